@@ -1,0 +1,144 @@
+"""The file container: named tensors and a JSON description in one checksummed safetensors file.
+
+It knows nothing about models. Reading runs no code from the file.
+"""
+
+import errno
+import hashlib
+import json
+import os
+import secrets
+import stat
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+FORMAT = "thinned"
+FORMAT_VERSION = 1
+
+Tensors = dict[str, NDArray[Any]]
+
+_LENGTH_BYTES = 8  # a safetensors file opens with the length of its JSON header
+_MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
+_METADATA = "__metadata__"
+
+
+def write(
+    path: str | os.PathLike[str], tensors: Mapping[str, NDArray[Any]], description: Mapping[str, Any]
+) -> None:
+    """Save `tensors` and a JSON-able `description`. On any failure, the previous file stays whole."""
+    if _METADATA in tensors:
+        raise ValueError(f"A tensor cannot be named {_METADATA!r}: safetensors reserves that name.")
+    # safetensors takes an array's memory as it lies, which would scramble a view.
+    packed = {name: np.asarray(a, a.dtype.newbyteorder("<"), order="C") for name, a in tensors.items()}
+    text = json.dumps(dict(description))
+    metadata = {
+        "format": FORMAT,
+        "format_version": str(FORMAT_VERSION),
+        "description": text,
+        "checksum": _checksum(text, packed),
+    }
+    _replace(Path(os.path.realpath(path)), safetensors.numpy.save(packed, metadata))
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Tensors, dict[str, Any]]:
+    """Return the tensors and the description. A cut, altered, foreign or newer file raises ValueError."""
+    # One handle for all of it, so that a save by another process cannot mix two files.
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        header_end = _header_end(path, file.read(_LENGTH_BYTES + 1), size)
+        file.seek(_LENGTH_BYTES)
+        metadata = _metadata(path, file.read(header_end - _LENGTH_BYTES), size - header_end)
+        file.seek(0)
+        content = file.read()
+    try:
+        # safetensors checks every declared shape against the bytes present before it allocates.
+        tensors = safetensors.numpy.load(content)
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise _altered(path, f"its tensors do not match their declarations ({error})") from error
+    text = metadata.get("description")
+    if text is None or metadata.get("checksum") != _checksum(text, tensors):
+        raise _altered(path, "its checksum does not match its contents")
+    return tensors, json.loads(text)
+
+
+def _checksum(description: str, tensors: Tensors) -> str:
+    names = sorted(tensors)
+    layout = [[name, tensors[name].dtype.str, tensors[name].shape] for name in names]
+    digest = hashlib.sha256(json.dumps([description, layout]).encode())
+    for name in names:
+        digest.update(tensors[name].reshape(-1).data)
+    return f"sha256:{digest.hexdigest()}"
+
+
+def _header_end(path: object, start: bytes, size: int) -> int:
+    """Where the header ends, judged from the file's first bytes and its size."""
+    length = int.from_bytes(start[:_LENGTH_BYTES], "little")
+    if length > _MAX_HEADER_BYTES or start[_LENGTH_BYTES:] not in (b"{", b""):
+        raise ValueError(f"{path} is not a thinned file: it is foreign, and not in safetensors format.")
+    if size < _LENGTH_BYTES + max(length, 1):
+        raise _cut(path, f"it ends inside its header, after {size} bytes")
+    return _LENGTH_BYTES + length
+
+
+def _metadata(path: object, header: bytes, data_bytes: int) -> dict[str, Any]:
+    """The header's metadata, once it is known to be ours, of a known version, with all its data present."""
+    try:
+        entries = json.loads(header)
+        metadata = dict(entries.pop(_METADATA, None) or {})
+        declared_bytes = max((int(entry["data_offsets"][1]) for entry in entries.values()), default=0)
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+        raise _altered(path, "its header cannot be read") from error
+    if metadata.get("format") != FORMAT:
+        raise ValueError(f"{path} is not a thinned file: it is a foreign safetensors file.")
+    version = str(metadata.get("format_version"))
+    if version != str(FORMAT_VERSION):
+        if version.isdecimal() and int(version) > FORMAT_VERSION:
+            raise ValueError(
+                f"{path} has format version {version}, newer than this release reads "
+                f"({FORMAT_VERSION}). Upgrade thinned to open it."
+            )
+        raise _altered(path, f"its format version is {version!r}")
+    if data_bytes < declared_bytes:
+        raise _cut(path, f"it holds {data_bytes} of {declared_bytes} bytes of tensors")
+    return metadata
+
+
+def _cut(path: object, evidence: str) -> ValueError:
+    return ValueError(f"{path} is cut short: {evidence}. Copy or save it again.")
+
+
+def _altered(path: object, evidence: str) -> ValueError:
+    return ValueError(f"{path} was altered or damaged after it was saved: {evidence}.")
+
+
+def _replace(target: Path, content: bytes) -> None:
+    """Put `content` at `target` in one step, so that a reader sees the old file or the new one."""
+    if not target.parent.exists():
+        raise FileNotFoundError(errno.ENOENT, "No such folder", str(target.parent))
+    # Beside the target, as a rename is atomic only within one file system. Not from `tempfile`,
+    # whose files only their owner can read.
+    temporary = target.with_name(f".thinned-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            with suppress(OSError):  # there may be no previous file, or no permissions on this file system
+                temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)
+    # Make the rename survive a power cut. Windows and some network drives cannot sync a folder.
+    with suppress(OSError):
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
