@@ -1,0 +1,29 @@
+"""The `thinned` command. Each command imports its work when it runs, so that `--help` answers at once."""
+
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+# Without a callback, Typer would run a lone command directly instead of by name.
+@app.callback()
+def overview() -> None:
+    """Train neural networks with dropout on a CPU, without computing what dropout drops."""
+
+
+@app.command()
+def demo(
+    epochs: Annotated[int, typer.Option(min=1, help="Passes over the training images.")] = 60,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the split, weights and masks.")] = 0,
+) -> None:
+    """Train on scikit-learn's bundled digits with and without dropout, and compare accuracy and time."""
+    from thinned.cli.digits import compare
+
+    compare(epochs, seed)
+
+
+def main() -> None:
+    """The entry point of the `thinned` script."""
+    app(prog_name="thinned")
