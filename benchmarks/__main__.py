@@ -1,0 +1,72 @@
+"""Benchmarks of thinned beside its peers. Times drift, so compare only the figures of one run."""
+
+import argparse
+import json
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks import contenders
+from benchmarks.report import machine
+from benchmarks.workloads import WORKLOADS
+
+
+def workload_name(text: str) -> str:
+    if text not in WORKLOADS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(WORKLOADS)}")
+    return text
+
+
+def output_file(text: str) -> Path:
+    """Refuse now what would otherwise fail after minutes of timing."""
+    path = Path(text)
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{text} must name a file in a folder that exists")
+    return path
+
+
+def chart_file(text: str) -> Path:
+    if Path(text).suffix not in (".svg", ".png"):
+        raise argparse.ArgumentTypeError(f"{text} must end in .svg or .png")
+    return output_file(text)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Each command is the module of that name, and its options are the arguments of the module's `run`."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    commands = {}
+    for name in ["train", "dropout", "sweep", "predict", "scaling", "startup"]:
+        summary = (import_module(f"benchmarks.{name}").__doc__ or "").partition("\n")[0]
+        commands[name] = command = subparsers.add_parser(name, help=summary, description=summary)
+        command.add_argument("--data", type=Path, default=Path("data"), metavar="FOLDER", help="holds mnist/")
+        command.add_argument("--json", type=output_file, metavar="FILE", help="also write the figures here")
+
+    for name in ["train", "predict"]:
+        choices = f"any of {', '.join(WORKLOADS)} (default: all)"
+        commands[name].add_argument("workloads", nargs="*", type=workload_name, help=choices)
+    for name in ["train", "dropout", "sweep"]:
+        allowed = contenders.ALL if name == "train" else contenders.DEFAULT
+        commands[name].add_argument("--contenders", nargs="+", choices=allowed, default=contenders.DEFAULT)
+    commands["sweep"].add_argument("--chart", type=chart_file, metavar="FILE", help="draw a .svg or .png")
+    commands["scaling"].add_argument("workload", nargs="?", choices=list(WORKLOADS), default="digits")
+    return parser
+
+
+def main() -> None:
+    parser = build_parser()
+    options = vars(parser.parse_args())
+    command, json_file = options.pop("command"), options.pop("json")
+    if options.get("chart") and not {"thinned"} < set(options["contenders"]):
+        parser.error("--chart draws thinned's lead, so it needs thinned and at least one peer")
+    try:
+        results = import_module(f"benchmarks.{command}").run(**options)
+    except FileNotFoundError as error:
+        parser.error(f"{error}; --data must name a folder that holds mnist/")
+    host = machine()
+    print(f"\n{host['cpu']}, {host['cores']} cores")
+    if json_file:
+        json_file.write_text(json.dumps({"machine": host, command: results}, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

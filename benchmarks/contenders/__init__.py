@@ -1,0 +1,22 @@
+"""One module for each library. It is imported only in the process that times that library."""
+
+from importlib import import_module
+from typing import Protocol
+
+import numpy as np
+
+from benchmarks.workloads import Workload
+
+DEFAULT = ["thinned", "jax", "torch"]
+ALL = [*DEFAULT, "sklearn"]
+
+
+class Trainer(Protocol):
+    """A network with fresh weights, bound to its rows."""
+
+    def epoch(self) -> float:
+        """Train for one shuffled epoch, wait for the result, and return the mean loss."""
+
+
+def trainer(contender: str, workload: Workload, X: np.ndarray, y: np.ndarray) -> Trainer:
+    return import_module(f"{__name__}.with_{contender}").Trainer(workload, X, y)

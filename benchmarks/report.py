@@ -1,0 +1,44 @@
+"""Markdown tables, and a description of the machine to go with them."""
+
+import os
+import platform
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+LIBRARIES = ["thinned", "numba", "numpy", "jax", "torch", "onnxruntime", "scikit-learn"]
+
+
+def ratio(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.2f}x"
+
+
+def cell(value: str | float) -> str:
+    """Text as it is, and a number to at least three significant digits."""
+    if isinstance(value, str):
+        return value
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
+    lines = [list(header), *([cell(value) for value in row] for row in rows)]
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    print()
+    for line in lines:
+        print("| " + " | ".join(text.ljust(width) for text, width in zip(line, widths, strict=True)) + " |")
+
+
+def machine() -> dict[str, Any]:
+    cpu = platform.processor() or platform.machine()
+    with suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        cpu = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    versions = {"python": platform.python_version()}
+    for library in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    return {"cpu": cpu, "cores": cores, "versions": versions}
