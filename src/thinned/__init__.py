@@ -1,0 +1,51 @@
+"""Dropout networks on a CPU, without computing what dropout drops."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from thinned import autograd, nn, optim, prng
+    from thinned.arena import Arena
+    from thinned.kernels.threads import get_num_threads, set_num_threads
+    from thinned.loading import load
+    from thinned.model import Callback, DivergenceError, History, Model
+
+__version__ = "0.1.0"
+__all__ = [
+    "Arena",
+    "Callback",
+    "DivergenceError",
+    "History",
+    "Model",
+    "autograd",
+    "get_num_threads",
+    "load",
+    "nn",
+    "optim",
+    "prng",
+    "set_num_threads",
+]
+
+# Names load on first use, so that a program pays only for the libraries that it needs.
+_HOMES = {
+    "Arena": "arena",
+    "Callback": "model",
+    "DivergenceError": "model",
+    "History": "model",
+    "Model": "model",
+    "get_num_threads": "kernels.threads",
+    "load": "loading",
+    "set_num_threads": "kernels.threads",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"thinned.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"thinned.{name}")
+    raise AttributeError(f"module 'thinned' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,100 @@
+"""What a thread passes down a call: the mode, whether gradients are wanted, and where kernels go.
+
+Every operation writes its kernel calls into a `Step`. Ordinarily that is a fresh one, which runs at
+once and owns no memory. While a `Model` records, all operations share one step and its arena, and
+nothing runs until the step is replayed. So both ways run the same code.
+"""
+
+import contextlib
+import enum
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from thinned import prng
+from thinned.arena import Arena
+from thinned.kernels.compiler import Kernel
+from thinned.kernels.matrix import Matrix, Size, aligned_zeros
+from thinned.kernels.program import Program
+
+
+class Mode(enum.Enum):
+    TRAINING = "training"
+    EVALUATION = "evaluation"
+
+
+class Update(NamedTuple):
+    """Where a gradient goes: a rule from `kernels.updates` and the matrices that it works on."""
+
+    rule: Kernel
+    target: Matrix
+    first_state: Matrix
+    second_state: Matrix
+    settings: Matrix
+
+
+class Step(Program):
+    def __init__(self, arena: Arena | None = None) -> None:
+        super().__init__()
+        self._allocate: Any = aligned_zeros if arena is None else arena.allocate
+        self._stream: Matrix | None = None
+        self.fused: dict[Any, Update] = {}  # weights that are updated as their gradient is computed
+
+    def matrix(self, rows: Size, width: Size) -> Matrix:
+        return Matrix.zeros(rows, width, self._allocate)
+
+    def like(self, other: Matrix) -> Matrix:
+        return self.matrix(other.rows, other.width)
+
+    def unpadded(self, rows: Size, width: Size, dtype: DTypeLike = np.float32) -> Matrix:
+        return Matrix(self._allocate((int(rows), int(width)), dtype), rows, width)
+
+    @property
+    def stream(self) -> Matrix:
+        """The generator of whichever thread runs the step."""
+        self._stream = self._stream or Matrix(prng.generator().words.memory)
+        return self._stream
+
+    def run(self, steps: int = 1) -> bool:
+        if self._stream and self._stream.memory is not (words := prng.generator().words.memory):
+            self._stream.point_to(words)
+        return super().run(steps)
+
+
+class _Context(threading.local):
+    mode: Mode | None = None  # None leaves it to each module
+    wants_gradients = True
+    recording: Step | None = None
+
+
+context = _Context()
+
+
+@contextlib.contextmanager
+def override(**settings: Any) -> Iterator[None]:
+    before = {name: getattr(context, name) for name in settings}
+    try:
+        vars(context).update(settings)
+        yield
+    finally:
+        vars(context).update(before)
+
+
+@contextlib.contextmanager
+def no_grad() -> Iterator[None]:
+    """Inside this block, or a function that it decorates, this thread records no gradients."""
+    with override(wants_gradients=False):
+        yield
+
+
+@contextlib.contextmanager
+def launch() -> Iterator[Step]:
+    """The step to write kernel calls into. Unless it is being recorded, it runs when the block ends."""
+    if context.recording:
+        yield context.recording
+    else:
+        yield (step := Step())
+        step.run()

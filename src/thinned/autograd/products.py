@@ -1,0 +1,146 @@
+"""x @ w + bias and its gradients: which kernels compute them, and how the work is split."""
+
+import math
+
+import numpy as np
+
+from thinned.autograd.context import Step, Update, context, launch
+from thinned.autograd.parameter import Parameter, Weight
+from thinned.autograd.variable import Gradient, Variable, as_rows, operation
+from thinned.kernels import dense, elementwise, sparse, updates
+from thinned.kernels.host import LANES, LINE, PANEL, STRIP, WORD
+from thinned.kernels.matrix import UNUSED, Count, Matrix, Size, numbers, round_up
+from thinned.kernels.program import Scratch
+
+_MOST_SPARSE_SHARE = 0.6  # with more survivors than this, the dense tile's reuse of its loads wins
+_FEWEST_DENSE_ROWS = 12  # fewer do not repay the dense products' packing
+_SHARED_WEIGHTS = 1 << 16  # up to so many, every core can keep all the weights in its own cache
+_PACKED = Scratch(dense.DEPTH, STRIP)
+
+
+def _ceil(n: int, divisor: int) -> int:
+    return -(-n // divisor)
+
+
+class _Product:
+    """One use of a weight matrix. Both forms are written down, and each step runs the one it chooses."""
+
+    def __init__(self, step: Step, x: Matrix, w: Matrix, slopes: Matrix | None, marks: Matrix | None) -> None:
+        self.x, self.w, self.slopes, self.marks = x, w, slopes or UNUSED, marks or UNUSED
+        self.rows, (self.inputs, self.outputs) = int(x.rows), w.shape
+        self.cycles = (self.rows + 8) * self.inputs * round_up(self.outputs, STRIP) / (2 * LANES)
+        self.sparse: Size = 0
+        self.dense: Size = 1
+        if self.outputs <= STRIP or self.inputs <= LANES:  # too thin for a list to repay its making
+            return
+        if marks is None:
+            self.marks = new_marks(step, x)
+            step.add_split(elementwise.mark, x, self.slopes, self.marks, items=x.rows, cycles=self.inputs / 3)
+        if self.rows < _FEWEST_DENSE_ROWS:
+            self.sparse, self.dense = 1, 0
+            return
+        self.sparse, self.dense = Count(1), Count(1)
+        limit = _MOST_SPARSE_SHARE * round_up(self.outputs, STRIP) / round_up(self.outputs, PANEL)
+        step.add(sparse.choose, x, self.marks, numbers(limit), self.sparse, self.dense)
+
+    def _grid(self, step: Step, most_rows: int, columns: int, multiple: int) -> tuple[int, int]:
+        """Tasks down and across a result. Small weights are split by rows, large ones by columns."""
+        pieces, down = step.pieces(self.cycles), _ceil(self.rows, most_rows)
+        if self.inputs * self.outputs <= _SHARED_WEIGHTS or columns <= multiple:
+            down = max(down, min(pieces, step.threads, _ceil(self.rows, 8)))
+            pieces = min(pieces, step.threads)
+        across = min(_ceil(pieces, max(down, 1)), _ceil(columns, multiple))
+        return max(down, min(pieces // max(across, 1), self.rows)), across
+
+    def forward(self, step: Step, bias: Matrix) -> Matrix:
+        x, w, z = self.x, self.w, step.matrix(self.x.rows, self.w.width)
+        grid = self._grid(step, sparse.BLOCK_ROWS, self.outputs, PANEL)
+        listed = Scratch(1, min(self.rows, sparse.BLOCK_ROWS) * min(self.inputs, sparse.DEPTH))
+        scratch = listed, listed, Scratch(1, sparse.BLOCK_ROWS)
+        step.add(sparse.forward, x, self.marks, w, bias, z, *grid, *scratch, tasks=math.prod(grid), when=self.sparse)
+        grid = self._grid(step, dense.BLOCK_ROWS, self.outputs, STRIP)
+        step.add(dense.forward, x, w, bias, z, *grid, dense.multiply_strip, _PACKED, tasks=math.prod(grid), when=self.dense)
+        return z
+
+    def backward(self, step: Step, dz: Matrix, dx: Matrix, update: Update | None) -> None:
+        # Without slopes nothing says that dx is unwanted where x is zero.
+        all_dense = dx is not UNUSED and self.slopes is UNUSED
+        when_sparse, when_dense = (0, 1) if all_dense else (self.sparse, self.dense)
+        pieces = step.pieces(2 * self.cycles)
+        units = next((n for n in (WORD, WORD // 2) if _ceil(self.inputs, n) >= pieces), WORD // 4)
+        down = _ceil(self.inputs, units)
+
+        across = 1 if dx is not UNUSED else min(_ceil(pieces, max(down, 1)), _ceil(self.outputs, PANEL))
+        rows = min(self.rows, sparse.BLOCK_ROWS)
+        listed, columns = Scratch(units, rows + 1), round_up(self.outputs, PANEL) + LINE
+        gradient = Scratch(units, columns) if self.rows > rows else Scratch(sparse.UPDATE_UNITS, PANEL)
+        step.add(
+            sparse.backward,
+            *(self.x, self.marks, self.slopes, self.w, dz, dx, *(update or (0, *[UNUSED] * 4)), units, across),
+            *(listed, listed, Scratch(1, units), gradient, Scratch(units * rows, LANES)),
+            tasks=down * across,
+            when=when_sparse,
+        )
+
+        if dx is not UNUSED:
+            grid = self._grid(step, dense.BLOCK_ROWS, self.inputs, STRIP)
+            arguments = dz, self.w, self.slopes, dx, *grid, dense.multiply_strip, _PACKED
+            step.add(dense.input_gradient, *arguments, tasks=math.prod(grid), when=when_dense)
+        if update:
+            down = max(_ceil(self.inputs, dense.BLOCK_ROWS), min(pieces, self.inputs // 48))
+            grid = down, min(_ceil(pieces, max(down, 1)), _ceil(self.outputs, STRIP))
+            gradient = Scratch(dense.BLOCK_ROWS, 4 * STRIP)
+            arguments = self.x, dz, *update, *grid, dense.multiply_strip, _PACKED, gradient
+            step.add(dense.weight_gradient, *arguments, tasks=math.prod(grid), when=when_dense)
+
+
+def new_marks(step: Step, x: Matrix) -> Matrix:
+    return step.unpadded(x.rows, _ceil(int(x.width), WORD), np.int64)
+
+
+def column_sums(step: Step, x: Matrix) -> Matrix:
+    sums, (rows, width) = step.matrix(1, x.width), x.shape
+    step.add_split(elementwise.column_sums, x, sums, items=_ceil(width, STRIP), cycles=4 * rows)
+    return sums
+
+
+def linear(x: Variable, weight: Variable, bias: Parameter | None = None) -> Variable:
+    """`weight` is a layer's `Weight`, or any other variable as (inputs, outputs)."""
+    x, rows = x.on_kernels()
+    weight, w = (weight, weight.matrix) if isinstance(weight, Weight) else weight.on_kernels()
+    with launch() as step:
+        # Outside a recording the user may have written to x since it was marked.
+        product = _Product(step, rows, w, x.slopes, x.marks if context.recording else None)
+        z = Variable.of(product.forward(step, step.matrix(1, w.width) if bias is None else bias.matrix), x.shape[:-1])
+    # The gradient passes through the slopes of x's activation on its way, straight to that one's input.
+    source = x.inputs[0] if x.slopes else x
+
+    def backward(gradient: Gradient) -> list[Matrix | None]:
+        dz, dw = as_rows(gradient), None
+        with launch() as step:
+            dx = step.like(rows) if source.requires_grad else UNUSED
+            update = step.fused.get(weight)
+            if weight.requires_grad and not update:
+                dw = step.like(w)
+                update = Update(updates.rule(updates.keep_gradient), dw, UNUSED, UNUSED, _NO_SETTINGS)
+            product.backward(step, dz, dx, update)
+            return [dx, dw] + ([] if bias is None else [column_sums(step, dz)])
+
+    return z.computed_from([source, weight] + ([] if bias is None else [bias]), backward)
+
+
+_NO_SETTINGS = numbers(*[0] * updates.SETTINGS)
+
+
+def matmul(a: Variable, b: Variable) -> Variable:
+    """NumPy's `@`. Products with one matrix run on the kernels, and stacks of matrices on NumPy."""
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
+        raise ValueError(f"Cannot multiply shapes {a.shape} and {b.shape}: their inner sizes must agree.")
+    if b.ndim == 1:
+        return linear(a, b.reshape(len(b), 1)).reshape(a.shape[:-1])
+    if b.ndim == 2:
+        return linear(a, b)
+    if a.ndim == 1:
+        return matmul(a.reshape(1, len(a)), b)[..., 0, :]
+    x, y = a.data, b.data
+    return operation(x @ y, [a, b], lambda g: (g @ y.swapaxes(-1, -2), x.swapaxes(-1, -2) @ g))

@@ -1,0 +1,95 @@
+"""Compiles each kernel on first use, and keeps it on disk."""
+
+import functools
+import hashlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from thinned.kernels import host
+from thinned.kernels.lang.bridge import MatrixType
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_lock = threading.RLock()
+_loaded: list[str] = []
+
+if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that is half-way through
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@functools.cache
+def _fingerprint() -> str:
+    """Names all that a kernel's code depends on. Numba's cache alone sees only the kernel's own file."""
+    digest = hashlib.sha256(f"{host.CPU_NAME} {host.FEATURES} {host.BOUNDS_CHECKED}".encode())
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+class _Notice(event.Listener):
+    """Says once that the wait is for the compiler."""
+
+    given = False
+
+    def on_start(self, _: Any) -> None:
+        if not _Notice.given:
+            _Notice.given = True
+            print("thinned: compiling kernels for this CPU, which takes some seconds", file=sys.stderr)
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+class Kernel:
+    """A function of integers and matrices. `variant` names what a closure was built from."""
+
+    def __init__(self, function: Callable[..., None], *variant: object, **dtypes: str) -> None:
+        self.name = "_".join(map(str, (function.__name__, *variant, *dtypes.values())))
+        self._function = function
+        self._compiled: Any = None
+        # For each parameter the dtype of its matrix, or None for an integer.
+        self.dtypes: list[str | None] = [
+            None if kind is int else dtypes.get(name) or kind.__metadata__[0]
+            for name, kind in function.__annotations__.items()
+            if name != "return"
+        ]
+
+    @property
+    def compiled(self) -> Any:
+        if self._compiled is None:
+            with _lock, event.install_listener("numba:run_pass", _Notice()):
+                self._compiled = self._compiled or self._compile()
+        return self._compiled
+
+    def _compile(self) -> Any:
+        # Numba files a function under its name, so each variant and each release gets its own file.
+        function = self._function
+        function.__qualname__ = f"{self.name}_{_fingerprint()}"
+        signature = numba.void(*(MatrixType(dtype) if dtype else numba.int64 for dtype in self.dtypes))
+        build = functools.partial(numba.cfunc, signature, error_model="numpy", _nrt=False)
+        try:
+            compiled = build(cache=True)(function)
+        except (RuntimeError, OSError):  # no folder can be written, or the disk is full
+            compiled = build(cache=False)(function)
+        _loaded.append(self.name)
+        return compiled
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    return Kernel(function)
+
+
+def subroutine(function: _Function) -> _Function:
+    """A function with loops, which is pasted into the kernels that call it."""
+    return cast(_Function, numba.njit(inline="always")(function))
+
+
+def compiled_kernels() -> list[str]:
+    """The kernels that this process has compiled or loaded."""
+    return list(_loaded)

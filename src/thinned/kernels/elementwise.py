@@ -1,0 +1,113 @@
+"""Kernels that treat each element alone. Tasks share out the rows.
+
+`marks` has one bit for each element, set where the value or its slope is not zero. It is all that
+the sparse products need to know of a matrix in order to skip the rest.
+"""
+
+import functools
+
+from thinned.kernels import pcg
+from thinned.kernels.activations import Formula
+from thinned.kernels.compiler import Kernel, kernel
+from thinned.kernels.host import LANES, STRIP, WORD
+from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
+from thinned.kernels.lang.values import Value
+from thinned.kernels.lang.vectors import columns, lane_bits, least, load, share, splat, store, where
+
+
+@inline
+def scaled(x: Value, factor: Value) -> Value:
+    """x * factor, but 0 where the factor is 0, even if x is infinite."""
+    return where(factor != 0.0, x * factor, 0.0)  # type: ignore[no-any-return]
+
+
+@functools.cache
+def activate(formula: Formula, drops: bool) -> Kernel:
+    """An activation function, a dropout mask and the marks in one pass."""
+    function = inline(formula)
+
+    def activate(
+        task: int,
+        x: Floats,
+        y: Floats,
+        slopes: Floats,  # optional: dy/dx, times the earlier slopes
+        earlier_slopes: Floats,  # optional: those of an activation that gave x
+        marks: Longs,
+        settings: Doubles,  # the formula's setting, the factor on survivors
+        stream: Longs,
+        keep_limit: int,  # the largest draw that keeps its element
+        tasks: int,
+    ) -> None:
+        first, last = share(task, tasks, x.rows)
+        setting, factor, width = splat(settings[0]), splat(settings[1]), x.width
+        reach = width if keep_limit >= 0 else 0
+        if drops:
+            row_states, next_vector = pcg.lane_states(stream, pcg.leap(stream, first * width))
+            next_row = pcg.leap(stream, width)
+        for i in range(first, last):
+            if drops:
+                states, row_states = row_states, pcg.stepped(row_states, next_row)
+            for start in range(0, width, WORD):
+                word = 0
+                for j in range(start, least(start + WORD, width), LANES):
+                    value, slope = function(load(x, i, j), setting)
+                    kept = columns(j) < reach
+                    if drops:
+                        kept = kept & pcg.at_most(pcg.output(states), keep_limit)
+                        states = pcg.stepped(states, next_vector)
+                        value, slope = value * factor, slope * factor
+                    value = where(kept, value, 0.0)
+                    store(y, i, j, value)
+                    live = value != 0.0
+                    if slopes.rows:
+                        slope = where(kept, slope, 0.0)
+                        if earlier_slopes.rows:
+                            slope = scaled(slope, load(earlier_slopes, i, j))
+                        store(slopes, i, j, slope)
+                        live = live | (slope != 0.0)
+                    word |= lane_bits(live) << (j - start)
+                marks[i, start // WORD] = word
+
+    return Kernel(activate, formula.__name__, drops)
+
+
+@kernel
+def mark(task: int, x: Floats, slopes: Floats, marks: Longs, tasks: int) -> None:
+    """The marks of a matrix that did not come straight from `activate`. The slopes are optional."""
+    first, last = share(task, tasks, x.rows)
+    for i in range(first, last):
+        for start in range(0, x.width, WORD):
+            word = 0
+            for j in range(start, least(start + WORD, x.width), LANES):
+                live = load(x, i, j) != 0.0
+                if slopes.rows:
+                    live = live | (load(slopes, i, j) != 0.0)
+                word |= lane_bits(live & (columns(j) < x.width)) << (j - start)
+            marks[i, start // WORD] = word
+
+
+@kernel
+def scale(task: int, x: Floats, factors: Floats, y: Floats, tasks: int) -> None:
+    first, last = share(task, tasks, x.rows)
+    for i in range(first, last):
+        for j in range(0, x.width, LANES):
+            store(y, i, j, scaled(load(x, i, j), load(factors, i, j)))
+
+
+@kernel
+def add(task: int, a: Floats, b: Floats, total: Floats, tasks: int) -> None:
+    first, last = share(task, tasks, a.rows)
+    for i in range(first, last):
+        for j in range(0, a.width, LANES):
+            store(total, i, j, load(a, i, j) + load(b, i, j))
+
+
+@kernel
+def column_sums(task: int, x: Floats, sums: Floats, tasks: int) -> None:
+    """Tasks share out the columns, so that no sum is split."""
+    left, right = share(task, tasks, x.width, STRIP)
+    for j in range(left, right, STRIP):
+        total = splat(0.0, STRIP)
+        for i in range(x.rows):
+            total = total + load(x, i, j, STRIP)
+        store(sums, 0, j, total)

@@ -1,0 +1,120 @@
+"""Teaches Numba the types in `values`, so that a kernel's loops can call `@inline` functions."""
+
+import operator
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.typing import templates
+from numba.extending import lower_builtin, lower_getattr_generic, models, register_model
+
+from thinned.kernels.lang.values import F32, F64, I1, I8, I32, I64, MatrixRef, Site, Value, scalar
+
+Floats = Annotated[MatrixRef, "float32"]
+Doubles = Annotated[MatrixRef, "float64"]
+Ints = Annotated[MatrixRef, "int32"]
+Longs = Annotated[MatrixRef, "int64"]
+
+_ELEMENTS = {"float32": F32, "float64": F64, "int32": I32, "int64": I64, "uint8": I8}
+_SCALARS = {F32: types.float32, F64: types.float64, I64: types.int64, I1: types.boolean}
+
+
+class MatrixType(types.Type):
+    def __init__(self, dtype: str) -> None:
+        self.element, self.llvm = _ELEMENTS[dtype], I64.as_pointer()
+        super().__init__(f"Matrix({dtype})")
+
+
+class VectorType(types.Type):
+    def __init__(self, llvm: Any) -> None:
+        self.llvm = llvm
+        super().__init__(f"Vector({llvm})")
+
+
+@register_model(MatrixType)
+@register_model(VectorType)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, kind.llvm)
+
+
+def _wrap(kind: Any, instruction: Any) -> Any:
+    """What an inline function sees for a Numba value; None stands for any value in the dry run."""
+    if isinstance(kind, types.Literal):
+        return kind.literal_value
+    if isinstance(kind, types.BaseTuple):
+        items = [None] * len(kind) if instruction is None else cgutils.unpack_tuple(Site.builder, instruction, len(kind))
+        return tuple(map(_wrap, kind, items))
+    if instruction is None:
+        llvm = getattr(kind, "llvm", None) or next((k for k, v in _SCALARS.items() if v == kind), I64)
+        instruction = ir.Constant(llvm, ir.Undefined)
+    return MatrixRef(instruction, kind.element) if isinstance(kind, MatrixType) else Value(instruction)
+
+
+def _unwrap(result: Any) -> tuple[Any, Any]:
+    """The Numba type and the instruction of an inline function's result."""
+    if result is None:
+        return types.none, Site.context and Site.context.get_dummy_value()
+    if isinstance(result, tuple):
+        kinds, items = zip(*map(_unwrap, result), strict=True)
+        kind = types.BaseTuple.from_types(kinds)
+        return kind, Site.context and Site.context.make_tuple(Site.builder, kind, items)
+    if isinstance(result, Value) and result.lanes:
+        return VectorType(result.ir.type), result.ir
+    if not isinstance(result, Value) or result.element not in _SCALARS:
+        result = scalar(result)
+    return _SCALARS[result.element], result.ir
+
+
+def _expose(function: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
+    """Let kernels call `function` on arguments whose types match a pattern, or on any."""
+
+    def matches(kinds: tuple[Any, ...]) -> bool:
+        return not patterns or any(
+            len(pattern) == len(kinds) and all(map(isinstance, kinds, pattern)) for pattern in patterns
+        )
+
+    def generic(_: Any, kinds: tuple[Any, ...], keywords: Any) -> Any:
+        if keywords or not matches(kinds):
+            return None
+        dry = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "dry_run")
+        Site.context, Site.builder = None, ir.IRBuilder(dry.append_basic_block())
+        return templates.signature(_unwrap(function(*(_wrap(kind, None) for kind in kinds)))[0], *kinds)
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        Site.context, Site.builder = context, builder
+        return _unwrap(function(*map(_wrap, signature.args, arguments)))[1]
+
+    members = {"key": staticmethod(function), "generic": generic, "prefer_literal": True}
+    template = type(function.__name__, (templates.AbstractTemplate,), members)
+    templates.infer_global(function, types.Function(template))
+    for pattern in patterns or [(types.VarArg(types.Any),)]:
+        lower_builtin(function, *pattern)(lower)
+
+
+def inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a function of `Value`s and `MatrixRef`s callable from kernels."""
+    _expose(function)
+    return function
+
+
+for _name in ("add", "sub", "mul", "truediv", "lt", "le", "gt", "ge", "eq", "ne", "and_", "or_"):
+    _pairs = (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)
+    _expose(getattr(operator, _name), *_pairs)
+_expose(operator.getitem, (MatrixType, types.Integer), (MatrixType, types.BaseTuple))
+_expose(operator.setitem, (MatrixType, types.Integer, types.Number), (MatrixType, types.BaseTuple, types.Number))
+
+
+@templates.infer_getattr
+class _Sizes(templates.AttributeTemplate):
+    key = MatrixType
+
+    def generic_resolve(self, kind: Any, name: str) -> Any:
+        return types.int64 if name in ("rows", "width", "stride", "step") else None
+
+
+@lower_getattr_generic(MatrixType)
+def _size(context: Any, builder: Any, kind: Any, descriptor: Any, name: str) -> Any:
+    Site.context, Site.builder = context, builder
+    return getattr(MatrixRef(descriptor, kind.element), name).ir

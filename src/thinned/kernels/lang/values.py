@@ -1,0 +1,181 @@
+"""Straight-line machine code written as Python.
+
+A function marked `@inline` runs once, while its kernel compiles. Its arguments are `Value`s and
+`MatrixRef`s whose operators emit LLVM instructions, so its Python loops unroll into registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from thinned.kernels import matrix
+from thinned.kernels.host import BOUNDS_CHECKED, LANES
+
+F32, F64 = ir.FloatType(), ir.DoubleType()
+I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+
+
+class Site:
+    """Where instructions go. Numba compiles under one global lock, so one site is enough."""
+
+    builder: Any = None
+    context: Any = None  # None in the dry run that only finds a result's type
+
+
+def _arithmetic(on_floats: str, on_ints: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
+    def method(self: Value, other: Any) -> Value:
+        a, b = alike(other, self) if reflected else alike(self, other)
+        return Value(getattr(Site.builder, on_floats if a.is_float else on_ints)(a.ir, b.ir))
+
+    return method
+
+
+def _comparison(symbol: str) -> Callable[[Value, Any], Any]:
+    def method(self: Value, other: Any) -> Value:
+        a, b = alike(self, other)
+        floats = Site.builder.fcmp_unordered if symbol == "!=" else Site.builder.fcmp_ordered
+        return Value((floats if a.is_float else Site.builder.icmp_signed)(symbol, a.ir, b.ir))
+
+    return method
+
+
+class Value:
+    """A scalar or a vector in registers. `>>` shifts zeros in; NaN compares as in NumPy."""
+
+    def __init__(self, instruction: Any) -> None:
+        self.ir = instruction
+        is_vector = isinstance(instruction.type, ir.VectorType)
+        self.lanes: int = instruction.type.count if is_vector else 0
+        self.element = instruction.type.element if is_vector else instruction.type
+        self.is_float = self.element in (F32, F64)
+
+    __add__, __radd__ = _arithmetic("fadd", "add"), _arithmetic("fadd", "add", True)
+    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", True)
+    __mul__, __rmul__ = _arithmetic("fmul", "mul"), _arithmetic("fmul", "mul", True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", True)
+    __and__, __or__, __xor__ = _arithmetic("", "and_"), _arithmetic("", "or_"), _arithmetic("", "xor")
+    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "lshr")
+    __lt__, __le__, __gt__, __ge__ = (_comparison(symbol) for symbol in ("<", "<=", ">", ">="))
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+
+    def __neg__(self) -> Value:
+        return Value(Site.builder.fneg(self.ir)) if self.is_float else 0 - self
+
+    def __abs__(self) -> Value:
+        return llvm("fabs", self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("A Value is not known while compiling: use where() instead of `if`.")
+
+    def _shaped(self, element: Any) -> Any:
+        return ir.VectorType(element, self.lanes) if self.lanes else element
+
+    def to(self, element: Any, signed: bool = True) -> Value:
+        """The same number in another element type."""
+        if element == self.element:
+            return self
+        signed = signed and self.element not in (I1, I8)
+        if element in (F32, F64):
+            widen = "fpext" if element == F64 else "fptrunc"
+            name = widen if self.is_float else "sitofp" if signed else "uitofp"
+        elif self.is_float:
+            name = "fptosi"
+        else:
+            name = "trunc" if element.width < self.element.width else "sext" if signed else "zext"
+        return Value(getattr(Site.builder, name)(self.ir, self._shaped(element)))
+
+    def bits_as(self, element: Any) -> Value:
+        return Value(Site.builder.bitcast(self.ir, self._shaped(element)))
+
+
+def scalar(x: Any, element: Any = I64) -> Value:
+    if isinstance(x, Value):
+        return x.to(element)
+    return Value(ir.Constant(element, float(x) if element in (F32, F64) else x))
+
+
+def spread(x: Any, lanes: int = LANES, element: Any = F32) -> Value:
+    """`x` in every lane."""
+    one = scalar(x, element)
+    if one.lanes or not lanes:
+        return one
+    first = Site.builder.insert_element(ir.Constant(ir.VectorType(element, lanes), None), one.ir, I32(0))
+    return Value(Site.builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(I32, lanes), None)))
+
+
+def alike(*operands: Any) -> list[Value]:
+    """The operands in one type: that of the first vector, or else of the first Value."""
+    values = [x for x in operands if isinstance(x, Value)]
+    model = next((x for x in values if x.lanes), values[0])
+    return [spread(x, model.lanes, model.element) for x in operands]
+
+
+def call_llvm(name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(Site.builder.module, kind, f"llvm.{name}")  # type: ignore[no-untyped-call]
+    return Site.builder.call(function, arguments, **options)
+
+
+def llvm(name: str, *operands: Any) -> Value:
+    """An element-wise LLVM intrinsic."""
+    values = alike(*operands)
+    first = values[0]
+    suffix = (f"v{first.lanes}" if first.lanes else "") + first.element.intrinsic_name
+    return Value(call_llvm(f"{name}.{suffix}", first.ir.type, *(x.ir for x in values)))
+
+
+def shuffle(a: Value, b: Value, picks: list[int]) -> Value:
+    """Lanes picked from `a` followed by `b`."""
+    return Value(Site.builder.shuffle_vector(a.ir, b.ir, ir.Constant(ir.VectorType(I32, len(picks)), picks)))
+
+
+class MatrixRef:
+    """A kernel's view of a `Matrix`: `m[i, j]`, `m[j]` in its first row, `m.rows` and `m.width`."""
+
+    def __init__(self, descriptor: Any, element: Any) -> None:
+        self.ir, self.element = descriptor, element
+
+    @staticmethod
+    def _steady(pointer: Any) -> Value:
+        # Sizes never change during a call that reads them; saying so lifts the loads out of loops.
+        loaded = Site.builder.load(pointer)
+        loaded.set_metadata("invariant.load", Site.builder.module.add_metadata([]))
+        return Value(loaded)
+
+    def _field(self, index: int) -> Value:
+        return self._steady(Site.builder.gep(self.ir, [I64(index)]))
+
+    def _size(self, index: int) -> Any:
+        return self._steady(Site.builder.inttoptr(self._field(index).ir, I64.as_pointer()))
+
+    rows = property(lambda self: self._size(matrix.ROWS_AT))
+    width = property(lambda self: self._size(matrix.WIDTH_AT))
+    stride = property(lambda self: self._field(matrix.STRIDE))
+    step = property(lambda self: self._field(matrix.STEP))
+
+    def check(self, i: Any, j: Any, lanes: int = 1) -> None:
+        if BOUNDS_CHECKED and Site.context:
+            for index, limit in ((i, matrix.ROW_LIMIT), (j, matrix.COLUMN_LIMIT), (j + lanes - 1, matrix.COLUMN_LIMIT)):
+                cgutils.do_boundscheck(Site.context, Site.builder, scalar(index).ir, self._field(limit).ir)  # type: ignore[no-untyped-call]
+
+    def unchecked_pointer(self, i: Any, j: Any) -> Any:
+        base = Site.builder.inttoptr(self._field(matrix.ADDRESS).ir, self.element.as_pointer())
+        row = Site.builder.gep(base, [(self.stride * i).ir])
+        return Site.builder.gep(row, [scalar(j).ir])
+
+    def pointer(self, i: Any, j: Any, lanes: int = 0) -> Any:
+        self.check(i, j, max(lanes, 1))
+        kind = ir.VectorType(self.element, lanes) if lanes else self.element
+        return Site.builder.bitcast(self.unchecked_pointer(i, j), kind.as_pointer())
+
+    def __getitem__(self, index: Any) -> Any:
+        i, j = index if isinstance(index, tuple) else (0, index)
+        return Value(Site.builder.load(self.pointer(i, j)))
+
+    def __setitem__(self, index: Any, x: Any) -> None:
+        i, j = index if isinstance(index, tuple) else (0, index)
+        Site.builder.store(scalar(x, self.element).ir, self.pointer(i, j))

@@ -1,0 +1,159 @@
+"""Loads, stores and lane-wise operations, for kernels and for other inline functions."""
+
+from typing import Any
+
+from llvmlite import ir
+
+from thinned.kernels.host import LANES
+from thinned.kernels.lang.bridge import inline
+from thinned.kernels.lang.values import (
+    F32,
+    I1,
+    I8,
+    I32,
+    I64,
+    MatrixRef,
+    Site,
+    Value,
+    alike,
+    call_llvm,
+    llvm,
+    scalar,
+    shuffle,
+    spread,
+)
+
+Index = int | Value
+Operand = float | Value
+
+
+@inline
+def load(m: MatrixRef, i: Index, j: Index, lanes: int = LANES) -> Value:
+    return Value(Site.builder.load(m.pointer(i, j, lanes), align=1))
+
+
+@inline
+def store(m: MatrixRef, i: Index, j: Index, x: Value) -> None:
+    Site.builder.store(x.to(m.element).ir, m.pointer(i, j, x.lanes), align=1)
+
+
+@inline
+def prefetch(m: MatrixRef, i: Index, j: Index) -> None:
+    """Start fetching a cache line. It is a hint that never faults, so it may point past the matrix."""
+    address = Site.builder.bitcast(m.unchecked_pointer(i, j), I8.as_pointer())
+    call_llvm("prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+
+
+@inline
+def splat(x: Operand, lanes: int = LANES) -> Value:
+    return spread(x, lanes)
+
+
+@inline
+def fma(a: Operand, b: Operand, c: Operand) -> Value:
+    """a * b + c. Nothing else is contracted or reordered, so NaN and the order of sums are kept."""
+    return llvm("fmuladd", a, b, c)
+
+
+@inline
+def sqrt(x: Value) -> Value:
+    return llvm("sqrt", x)
+
+
+@inline
+def where(condition: Value, a: Operand, b: Operand) -> Value:
+    if not isinstance(a, Value) and not isinstance(b, Value):
+        a = scalar(a, F32)
+    a, b = (spread(x, condition.lanes, x.element) for x in alike(a, b))
+    return Value(Site.builder.select(condition.ir, a.ir, b.ir))
+
+
+@inline
+def least(a: Operand, b: Operand) -> Value:
+    """The smaller one; `a` if either is NaN."""
+    a, b = alike(a, b)
+    return where(b < a, b, a)  # type: ignore[no-any-return]
+
+
+@inline
+def most(a: Operand, b: Operand) -> Value:
+    """The larger one; `a` if either is NaN."""
+    a, b = alike(a, b)
+    return where(b > a, b, a)  # type: ignore[no-any-return]
+
+
+@inline
+def columns(j: Index, lanes: int = LANES) -> Value:
+    """The column of each lane of a vector that starts at column j."""
+    return Value(ir.Constant(ir.VectorType(I32, lanes), list(range(lanes)))) + j
+
+
+@inline
+def trimmed(x: Value, j: Index, width: Index, fill: float = 0.0) -> Value:
+    """`x`, which starts at column j, with `fill` in the lanes past the width."""
+    return where(columns(j, x.lanes) < width, x, fill)  # type: ignore[no-any-return]
+
+
+def _fold(x: Value, combine: Any) -> Value:
+    while x.lanes > 1:
+        half = x.lanes // 2
+        x = combine(shuffle(x, x, list(range(half))), shuffle(x, x, list(range(half, 2 * half))))
+    return Value(Site.builder.extract_element(x.ir, I32(0)))
+
+
+@inline
+def lane_sum(x: Value) -> Value:
+    return _fold(x, Value.__add__)
+
+
+@inline
+def lane_max(x: Value) -> Value:
+    return _fold(x, most)
+
+
+@inline
+def lane_bits(condition: Value) -> Value:
+    """An integer with one bit for each lane."""
+    return Value(Site.builder.bitcast(condition.ir, ir.IntType(condition.lanes))).to(I64, signed=False)
+
+
+@inline
+def lowest_bit(word: Value) -> Value:
+    return Value(call_llvm("cttz.i64", I64, word.ir, I1(1)))
+
+
+@inline
+def count_bits(word: Value) -> Value:
+    return llvm("ctpop", word)
+
+
+@inline
+def bit_range(word: Value, first: Index, count: Index) -> Value:
+    """`count` bits of the word, from 1 to 64 of them, starting at bit `first`."""
+    return (word >> first) & (scalar(-1) >> (64 - count))
+
+
+@inline
+def transposed(*rows: Value) -> tuple[Value, ...]:
+    """The columns of a square of vectors, by swapping ever larger blocks across the diagonal."""
+    square, n, block = list(rows), len(rows), 1
+    while block < n:
+        low = [n + k - block if k & block else k for k in range(n)]
+        high = [n + k if k & block else k + block for k in range(n)]
+        for i in (i for i in range(n) if not i & block):
+            a, b = square[i], square[i + block]
+            square[i], square[i + block] = shuffle(a, b, low), shuffle(a, b, high)
+        block *= 2
+    return tuple(square)
+
+
+@inline
+def share(task: Value, tasks: Value, count: Value, multiple: int = 1) -> tuple[Value, Value]:
+    """The start and end of a task's even share of `count` items, cut at multiples of `multiple`."""
+
+    def divided(a: Value, b: Index) -> Value:
+        return Value(Site.builder.udiv(a.ir, scalar(b).ir))
+
+    groups = divided(count + (multiple - 1), multiple)
+    start, end = (least(divided(groups * k, tasks) * multiple, count) for k in (task, task + 1))
+    return start, end

@@ -1,0 +1,158 @@
+"""Losses and softmax. A loss kernel gives each row's weighted loss and the gradient of their mean."""
+
+import functools
+import math
+from collections.abc import Callable
+
+from thinned.kernels.compiler import Kernel, kernel, subroutine
+from thinned.kernels.host import LANES
+from thinned.kernels.lang import maths
+from thinned.kernels.lang.bridge import Doubles, Floats, inline
+from thinned.kernels.lang.maths import exp
+from thinned.kernels.lang.values import I32, Value, llvm
+from thinned.kernels.lang.vectors import (
+    columns,
+    fma,
+    lane_max,
+    lane_sum,
+    least,
+    load,
+    most,
+    share,
+    splat,
+    store,
+    trimmed,
+    where,
+)
+
+Formula = Callable[[Value, Value, Value], tuple[Value, Value]]  # output, target, setting: loss, slope
+
+
+def squared(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
+    return (z - y) * (z - y), (z - y) * 2.0
+
+
+def absolute(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
+    return abs(z - y), where(z > y, 1.0, where(z < y, -1.0, 0.0))
+
+
+def huber(z: Value, y: Value, delta: Value) -> tuple[Value, Value]:
+    slope = least(most(z - y, -delta), delta)
+    return slope * (z - y - slope * 0.5), slope
+
+
+def poisson(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
+    return exp(z) - y * z, exp(z) - y
+
+
+def logistic(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
+    return most(z, 0.0) - z * y + maths.log1p(exp(-abs(z))), maths.sigmoid(z) - y
+
+
+@functools.cache
+def elementwise(formula: Formula) -> Kernel:
+    function = inline(formula)
+
+    def loss(
+        task: int, z: Floats, y: Floats, weights: Floats, setting: Doubles, losses: Doubles, dz: Floats, tasks: int
+    ) -> None:
+        first, last = share(task, tasks, z.rows)
+        for i in range(first, last):
+            weight = (weights[i, 0] if weights.rows else 1.0) / z.width
+            total = splat(0.0)
+            for j in range(0, z.width, LANES):
+                value, slope = function(load(z, i, j), load(y, i, j), splat(setting[0]))
+                total = total + trimmed(value, j, z.width)
+                store(dz, i, j, trimmed(slope * (weight / z.rows), j, z.width))
+            losses[i] = lane_sum(total) * weight
+
+    return Kernel(loss, formula.__name__)
+
+
+_LOG_TWO_PI = math.log(2 * math.pi)
+
+
+@inline
+def _scalar_exp(x: Value) -> Value:
+    return llvm("exp", x)
+
+
+@inline
+def _scalar_log(x: Value) -> Value:
+    return llvm("log", x)
+
+
+@inline
+def _is_class(j: Value, label: Value) -> Value:
+    return where(columns(j) == label.to(I32), 1.0, 0.0)  # type: ignore[no-any-return]
+
+
+@kernel
+def gaussian(
+    task: int, z: Floats, y: Floats, weights: Floats, setting: Doubles, losses: Doubles, dz: Floats, tasks: int
+) -> None:
+    """A row of z holds the means and then the log variances."""
+    first, last = share(task, tasks, z.rows)
+    for i in range(first, last):
+        weight = (weights[i, 0] if weights.rows else 1.0) / y.width
+        total = 0.0
+        for j in range(y.width):
+            error, log_variance = z[i, j] - y[i, j], z[i, y.width + j]
+            pull = error * _scalar_exp(-log_variance)
+            total += 0.5 * (_LOG_TWO_PI + log_variance + error * pull)
+            dz[i, j] = pull * weight / z.rows
+            dz[i, y.width + j] = 0.5 * (1.0 - error * pull) * weight / z.rows
+        losses[i] = total * weight
+
+
+@subroutine
+def _exponentials(z: Floats, i: int, out: Floats) -> tuple[float, float]:
+    """Write exp(z[i] - top) to out[i], where top is the row's largest. Gives top and their sum."""
+    highest = splat(-math.inf)
+    for j in range(0, z.width, LANES):
+        highest = most(highest, trimmed(load(z, i, j), j, z.width, -math.inf))
+    top, total = lane_max(highest), splat(0.0)
+    for j in range(0, z.width, LANES):
+        grown = trimmed(exp(load(z, i, j) - top), j, z.width)
+        store(out, i, j, grown)
+        total = total + grown
+    return top, lane_sum(total)
+
+
+@kernel
+def cross_entropy(
+    task: int, z: Floats, y: Floats, weights: Floats, smoothing: Doubles, losses: Doubles, dz: Floats, tasks: int
+) -> None:
+    """y has one column of class indices, or a row of probabilities that sum to 1."""
+    first, last = share(task, tasks, z.rows)
+    sharp, flat = splat(1.0 - smoothing[0]), splat(smoothing[0] / z.width)
+    for i in range(first, last):
+        weight = weights[i, 0] if weights.rows else 1.0
+        top, total = _exponentials(z, i, dz)
+        shortfall = splat(0.0)
+        for j in range(0, z.width, LANES):
+            wanted = _is_class(j, y[i, 0]) if y.width == 1 else load(y, i, j)
+            wanted = trimmed(fma(wanted, sharp, flat), j, z.width)
+            shortfall = shortfall + where(wanted != 0.0, wanted * (top - load(z, i, j)), 0.0)
+            store(dz, i, j, (load(dz, i, j) / total - wanted) * (weight / z.rows))
+        losses[i] = (_scalar_log(total) + lane_sum(shortfall)) * weight
+
+
+@kernel
+def softmax(task: int, z: Floats, p: Floats, tasks: int) -> None:
+    first, last = share(task, tasks, z.rows)
+    for i in range(first, last):
+        _, total = _exponentials(z, i, p)
+        for j in range(0, z.width, LANES):
+            store(p, i, j, load(p, i, j) / total)
+
+
+@kernel
+def softmax_gradient(task: int, p: Floats, dp: Floats, dz: Floats, tasks: int) -> None:
+    first, last = share(task, tasks, p.rows)
+    for i in range(first, last):
+        products = splat(0.0)
+        for j in range(0, p.width, LANES):
+            products = fma(load(p, i, j), load(dp, i, j), products)
+        for j in range(0, p.width, LANES):
+            store(dz, i, j, trimmed(load(p, i, j) * (load(dp, i, j) - lane_sum(products)), j, p.width))

@@ -1,0 +1,62 @@
+"""Helper threads: plain Python threads that wait for a job and do it without the GIL."""
+
+import ctypes
+import operator
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable
+
+_libc = ctypes.CDLL("kernel32" if sys.platform == "win32" else None)
+YIELD_CORE = ctypes.cast(_libc.SwitchToThread if sys.platform == "win32" else _libc.sched_yield, ctypes.c_void_p).value
+MAX_THREADS = 1024
+
+_chosen: int | None = None
+
+
+def set_num_threads(n: int | None) -> None:
+    """Use `n` threads, or the default again for None. Results do not depend on the number."""
+    global _chosen
+    if n is not None and not 1 <= operator.index(n) <= MAX_THREADS:
+        raise ValueError(f"The number of threads must be from 1 to {MAX_THREADS}, not {n}.")
+    _chosen = None if n is None else int(n)
+
+
+def get_num_threads() -> int:
+    """The chosen number, or else the cores that this process may use."""
+    if _chosen:
+        return _chosen
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("NUMBA_NUM_THREADS", "")  # joblib sets it in its workers
+    return max(1, min(cores, int(limit))) if limit.isdecimal() else cores
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._jobs: queue.SimpleQueue[tuple[Callable[[int], None], int]] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._size = 0
+
+    def _serve(self) -> None:
+        while True:
+            operator.call(*self._jobs.get())
+
+    def invite(self, job: Callable[[int], None], helpers: int) -> None:
+        """Offer `job(seat)` for seats 1 to `helpers`. Nobody waits for it to be taken up."""
+        if self._size < helpers:
+            with self._lock:
+                while self._size < helpers:
+                    threading.Thread(target=self._serve, name="thinned", daemon=True).start()
+                    self._size += 1
+        if self._jobs.qsize() <= 2 * helpers:  # else they are busy for another caller
+            for seat in range(1, helpers + 1):
+                self._jobs.put((job, seat))
+
+
+POOL = _Pool()
+if hasattr(os, "register_at_fork"):  # a forked child has none of its parent's threads
+    os.register_at_fork(after_in_child=POOL.reset)

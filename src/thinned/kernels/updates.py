@@ -1,0 +1,194 @@
+"""Update rules: what becomes of a block of gradient. They follow PyTorch's formulas.
+
+A rule is a kernel of its own, which the products call by address. Each formula maps the weights,
+their gradient and two vectors of state to the new weights and as much state as it keeps.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from thinned.kernels.compiler import Kernel, kernel
+from thinned.kernels.host import LANES, STRIP
+from thinned.kernels.lang.bridge import Doubles, Floats, inline
+from thinned.kernels.lang.system import invoke
+from thinned.kernels.lang.values import F64, MatrixRef, Value
+from thinned.kernels.lang.vectors import fma, lane_bits, lane_sum, least, load, share, splat, sqrt, store, where
+
+# A parameter's settings. The first are its optimiser's, which `begin` copies in before each update.
+LR, GRADIENT_SCALE, DECAY, DECOUPLED_DECAY, BETA1, BETA2, EPS, NESTEROV = range(8)
+SHARED_SETTINGS = 8
+BETA1_POWER, BETA2_POWER, STEP_SIZE, CORRECTION = range(SHARED_SETTINGS, SHARED_SETTINGS + 4)
+SETTINGS = SHARED_SETTINGS + 4
+
+
+class Terms(NamedTuple):
+    """The settings as vectors, worked out in float64 before the loop."""
+
+    lr: Value
+    beta1: Value
+    beta2: Value
+    rest1: Value  # 1 - beta1
+    rest2: Value
+    eps: Value
+    nesterov: Value
+    step_size: Value  # lr / (1 - beta1 ** t)
+    correction: Value  # 1 / sqrt(1 - beta2 ** t)
+    shrink: Value  # 1 - lr * decoupled decay
+    gradient_scale: Value
+    decay: Value
+
+
+Formula = Callable[[Terms, Value, Value, Value, Value], tuple[Value, ...]]
+
+
+def keep_gradient(t: Terms, w: Value, g: Value, first: Value, second: Value) -> tuple[Value, ...]:
+    return (g,)
+
+
+def sgd(t: Terms, w: Value, g: Value, first: Value, second: Value) -> tuple[Value, ...]:
+    return (fma(-t.lr, g, w),)
+
+
+def sgd_momentum(t: Terms, w: Value, g: Value, velocity: Value, second: Value) -> tuple[Value, ...]:
+    velocity = fma(t.beta1, velocity, g)
+    return fma(-t.lr, where(t.nesterov != 0.0, fma(t.beta1, velocity, g), velocity), w), velocity
+
+
+def adam(t: Terms, w: Value, g: Value, mean: Value, square: Value) -> tuple[Value, ...]:
+    mean = fma(t.beta1, mean, t.rest1 * g)
+    square = fma(t.beta2, square, t.rest2 * g * g)
+    return fma(w, t.shrink, -t.step_size * mean / fma(sqrt(square), t.correction, t.eps)), mean, square
+
+
+def rmsprop(t: Terms, w: Value, g: Value, square: Value, second: Value) -> tuple[Value, ...]:
+    square = fma(t.beta2, square, t.rest2 * g * g)
+    return fma(-t.lr, g / (sqrt(square) + t.eps), w), square
+
+
+def rmsprop_momentum(t: Terms, w: Value, g: Value, square: Value, velocity: Value) -> tuple[Value, ...]:
+    square = fma(t.beta2, square, t.rest2 * g * g)
+    velocity = fma(t.beta1, velocity, g / (sqrt(square) + t.eps))
+    return fma(-t.lr, velocity, w), square, velocity
+
+
+def adagrad(t: Terms, w: Value, g: Value, square: Value, second: Value) -> tuple[Value, ...]:
+    square = fma(g, g, square)
+    return fma(-t.lr, g / (sqrt(square) + t.eps), w), square
+
+
+STATES = {keep_gradient: 0, sgd: 0, sgd_momentum: 1, adam: 2, rmsprop: 1, rmsprop_momentum: 2, adagrad: 1}
+
+
+@inline
+def _terms(s: MatrixRef) -> tuple[Value, ...]:
+    terms = (s[LR], s[BETA1], s[BETA2], 1.0 - s[BETA1], 1.0 - s[BETA2], s[EPS], s[NESTEROV], s[STEP_SIZE])
+    shrink = 1.0 - s[LR] * s[DECOUPLED_DECAY]
+    return tuple(map(splat, (*terms, s[CORRECTION], shrink, s[GRADIENT_SCALE], s[DECAY])))
+
+
+@functools.cache
+def rule(formula: Formula) -> Kernel:
+    def update_vector(terms: tuple[Value, ...], g: Value, i: Value, j: Value, *matrices: MatrixRef) -> None:
+        t, matrices = Terms(*terms), matrices[: 1 + STATES[formula]]
+        w, first, second, *_ = [load(m, i, j) for m in matrices] + [g, g]
+        if formula is not keep_gradient:
+            g = fma(t.decay, w, g * t.gradient_scale)
+        for m, new in zip(matrices, formula(t, w, g, first, second), strict=True):
+            store(m, i, j, new)
+
+    update_vector = inline(update_vector)
+
+    def rule(
+        gradient: Floats,
+        gradient_row: int,
+        gradient_column: int,
+        first: int,
+        last: int,
+        left: int,
+        right: int,
+        target: Floats,
+        first_state: Floats,
+        second_state: Floats,
+        settings: Doubles,
+    ) -> None:
+        """Update target[first:last, left:right], whose gradient starts at the given row and column."""
+        terms = _terms(settings)
+        for i in range(first, last):
+            for j in range(left, right, LANES):
+                g = load(gradient, gradient_row + i - first, gradient_column + j - left)
+                update_vector(terms, g, i, j, target, first_state, second_state)
+
+    return Kernel(rule, formula.__name__)
+
+
+@kernel
+def begin(task: int, shared: Doubles, settings: Doubles) -> None:
+    """Count a step of one parameter."""
+    for k in range(SHARED_SETTINGS):
+        settings[k] = shared[k]
+    settings[BETA1_POWER] *= shared[BETA1]
+    settings[BETA2_POWER] *= shared[BETA2]
+    settings[STEP_SIZE] = shared[LR] / (1.0 - settings[BETA1_POWER])
+    settings[CORRECTION] = 1.0 / sqrt(1.0 - settings[BETA2_POWER])
+
+
+@kernel
+def apply(
+    task: int,
+    gradient: Floats,
+    rule: int,
+    target: Floats,
+    first_state: Floats,
+    second_state: Floats,
+    settings: Doubles,
+    tasks: int,
+) -> None:
+    """Run a rule on a whole gradient. Tasks share out the rows, or the columns of a single row."""
+    (first, last), left, right = share(task, tasks, target.rows), 0, target.width
+    if target.rows == 1:
+        (left, right), first, last = share(task, tasks, target.width, STRIP), 0, 1
+    invoke(rule, gradient, first, left, first, last, left, right, target, first_state, second_state, settings)
+
+
+@inline
+def _wide_square(x: Value) -> Value:
+    return x.to(F64) * x.to(F64)  # the square of a large float32 would overflow
+
+
+@kernel
+def row_squares(task: int, gradient: Floats, squares: Doubles, offset: int, tasks: int) -> None:
+    first, last = share(task, tasks, gradient.rows)
+    for i in range(first, last):
+        total = _wide_square(splat(0.0))
+        for j in range(0, gradient.width, LANES):
+            total = total + _wide_square(load(gradient, i, j))
+        squares[offset + i] = lane_sum(total)
+
+
+@kernel
+def clip(task: int, squares: Doubles, limit: Doubles, shared: Doubles) -> None:
+    """Set the scale that brings the norm of all gradients down to the limit."""
+    total = 0.0
+    for k in range(squares.width):
+        total += squares[k]
+    shared[GRADIENT_SCALE] = least(limit[0] / (sqrt(total) + 1e-6), 1.0)
+
+
+@kernel
+def limit_norms(task: int, w: Floats, limit: Doubles, factors: Floats, tasks: int) -> None:
+    """Shrink each column of w that is longer than the limit. Tasks share out the columns."""
+    left, right = share(task, tasks, w.width, STRIP)
+    for j in range(left, right, LANES):
+        store(factors, 0, j, splat(0.0))
+    for i in range(w.rows):
+        for j in range(left, right, LANES):
+            store(factors, 0, j, fma(load(w, i, j), load(w, i, j), load(factors, 0, j)))
+    too_long = 0
+    for j in range(left, right, LANES):
+        factor = least(limit[0] / sqrt(load(factors, 0, j)), 1.0)
+        store(factors, 0, j, factor)
+        too_long |= lane_bits(factor < 1.0)
+    for i in range(w.rows if too_long else 0):
+        for j in range(left, right, LANES):
+            store(w, i, j, load(w, i, j) * load(factors, 0, j))

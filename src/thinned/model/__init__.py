@@ -1,0 +1,6 @@
+"""`Model`: the one training loop, and prediction."""
+
+from thinned.model.model import Model
+from thinned.model.training import Callback, DivergenceError, History
+
+__all__ = ["Callback", "DivergenceError", "History", "Model"]

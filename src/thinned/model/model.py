@@ -1,0 +1,240 @@
+"""A network together with its loss, its optimiser and its progress."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from numpy.typing import ArrayLike
+
+from thinned import nn, storage
+from thinned.arena import Arena
+from thinned.autograd.parameter import Parameter, pack
+from thinned.autograd.variable import Variable
+from thinned.kernels.matrix import Array
+from thinned.model import data, display, saving
+from thinned.model.passes import Learning, Pass, Prediction, Scoring
+from thinned.model.training import Callback, History, Progress, Run
+from thinned.nn import losses
+from thinned.optim import Optimizer, rules
+from thinned.optim.schedules import Schedule
+from thinned.settings import count
+
+_Pass = TypeVar("_Pass", bound=Pass)
+_Choice = TypeVar("_Choice")
+_BATCH_ELEMENTS = 1 << 19  # of the input, when the batch size is ours to choose
+_BATCH_SIZES = (1, 8, 32, 128, 512)  # each has its own recording
+
+
+def _named(what: str, name: str, choices: Mapping[str, _Choice]) -> _Choice:
+    if name.lower() not in choices:
+        raise ValueError(f"Unknown {what} {name!r}. Choose from {', '.join(choices)}.")
+    return choices[name.lower()]
+
+
+class Model:
+    """Layers in a row, with the loop that trains them.
+
+    `train` runs the layers in training mode and the other methods in evaluation mode, whatever the
+    layers' own modes are. Any number of threads may predict with one model at once.
+    """
+
+    def __init__(self, layers: Iterable[nn.Module] | nn.Module = ()) -> None:
+        if isinstance(layers, nn.Module) and type(layers) is not nn.Sequential:
+            layers = [layers]
+        self.network = nn.Sequential(layers)  # type: ignore[arg-type]
+        self.optimizer: Optimizer | None = None
+        self.loss: nn.Loss | None = None
+        self.schedule: Schedule | None = None
+        self.epochs, self.batch_size = 10, 128
+        self.progress = Progress()
+        self._start()
+
+    def _start(self) -> None:
+        self.arena: Arena | None = None
+        self._idle: dict[Any, list[Any]] = {}  # passes that no thread is using
+        self._training = threading.Lock()
+        self._pack()
+
+    def _pack(self) -> None:
+        # A layer that another model holds stays where it is.
+        self.arena = pack(leaf for leaf in self.network.leaves() if leaf.arena in (None, self.arena))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("arena", "_idle", "_training")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
+
+    @property
+    def layers(self) -> list[nn.Module]:
+        return self.network.layers
+
+    def add_layer(self, layer: nn.Module) -> None:
+        """Add a layer at the end. A compiled model then needs `compile` again."""
+        self.network.append(layer)
+        self.optimizer = None
+        if layer.leaves():
+            self._pack()
+
+    def parameters(self) -> list[Parameter]:
+        """The leaves that training changes."""
+        return self.network.parameters()
+
+    def num_parameters(self) -> int:
+        """How many numbers training changes."""
+        return self.network.num_parameters()
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the weights, with the names and shapes of the equivalent `torch.nn.Sequential`."""
+        return self.network.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
+        """Take the values of a `state_dict`. If any name or shape is wrong, nothing changes."""
+        self.network.load_state_dict(state)
+
+    def compile(
+        self,
+        optimizer: str | Optimizer = "adam",
+        loss: str | nn.Loss | Callable[[Variable, Array], Variable] = "cross_entropy",
+        lr: float | None = None,
+        epochs: int = 10,
+        batch_size: int = 128,
+        schedule: Schedule | None = None,
+        **optimizer_options: Any,
+    ) -> None:
+        """Choose how to train. It keeps the weights, and starts the count of epochs again.
+
+        `optimizer` is "sgd", "adam", "adamw", "rmsprop" or "adagrad", which takes `lr` and further
+        options such as `weight_decay`, `max_norm` and `clip_norm`; or it is an instance. `loss` is
+        "cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "poisson" or "gaussian", an
+        instance, or your `function(output, target)` that gives a Variable with a loss for each row.
+        `schedule` maps the epochs done to a factor on the learning rate.
+        """
+        epochs, batch_size = count("epochs", epochs, 0), count("batch_size", batch_size)
+        loss = _named("loss", loss, losses.BY_NAME)() if isinstance(loss, str) else loss
+        if isinstance(loss, type) or not callable(loss) or not (schedule is None or callable(schedule)):
+            raise TypeError("loss must be a name, an instance or a function, and schedule an instance or a function.")
+        self._check_last_layer(loss)
+        options = optimizer_options if lr is None else {"lr": lr, **optimizer_options}
+        if isinstance(optimizer, str):
+            # Frozen leaves are included, so that they train if the user thaws them.
+            optimizer = _named("optimizer", optimizer, rules.BY_NAME)(self.network.leaves(), **options)
+        elif not isinstance(optimizer, Optimizer):
+            raise TypeError(f"optimizer must be a name or an instance of optim.Optimizer, got {optimizer!r}.")
+        elif options:
+            raise ValueError(f"Give {', '.join(options)} to the optimiser itself, or choose the optimiser by name.")
+        elif set(optimizer.leaves).isdisjoint(self.network.leaves()):
+            raise ValueError("The optimiser has none of this model's parameters. Build it from model.parameters().")
+        self.optimizer, self.loss = optimizer, loss if isinstance(loss, nn.Loss) else losses.FunctionLoss(loss)
+        self.epochs, self.batch_size, self.schedule = epochs, batch_size, schedule
+        self.progress, self._idle = Progress(), {}
+
+    def _check_last_layer(self, loss: Any) -> None:
+        last: Any = self.network
+        while isinstance(last, nn.Sequential) and len(last):
+            last = next((layer for layer in last.layers[::-1] if type(layer) is not nn.Identity), None)
+        for kind, squash in ((nn.CrossEntropyLoss, nn.Softmax), (nn.BCEWithLogitsLoss, nn.Sigmoid)):
+            if isinstance(loss, kind) and isinstance(last, squash):
+                raise ValueError(
+                    f"{kind.__name__} takes logits and applies {squash.__name__} itself. "
+                    f"Remove the last {squash.__name__} layer."
+                )
+
+    @contextlib.contextmanager
+    def _borrowed(self, kind: type[_Pass], *arguments: Any) -> Iterator[_Pass]:
+        """A pass for this thread alone. It is kept for later calls unless something went wrong in it."""
+        idle = self._idle.setdefault((kind, *arguments), [])
+        try:
+            borrowed = idle.pop()
+        except IndexError:
+            borrowed = kind(self.network, *arguments)
+        yield borrowed
+        borrowed.release()
+        idle.append(borrowed)
+
+    def _compiled(self) -> tuple[nn.Loss, Optimizer]:
+        if self.loss is None or self.optimizer is None:
+            raise ValueError("This model has no loss and optimiser yet. Call compile() after its last add_layer().")
+        return self.loss, self.optimizer
+
+    def train(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        epochs: int | None = None,
+        shuffle: bool = True,
+        validation_data: tuple[ArrayLike, ...] | None = None,
+        sample_weight: ArrayLike | None = None,
+        patience: int | None = None,
+        callbacks: Iterable[Callback] = (),
+        verbose: bool | None = None,
+    ) -> History:
+        """Train for `epochs` more: by default the compiled number, or the rest of an interrupted run.
+
+        `validation_data` is `(X, y)` or `(X, y, sample_weight)`. With `patience`, training stops after
+        so many epochs without a lower validation loss, and ends on the weights that had the lowest.
+        Sample weights count relative to their mean. `verbose=None` shows a bar on a terminal only.
+        """
+        loss, optimizer = self._compiled()
+        training, validation = data.labelled(X, y, sample_weight, loss), None
+        if validation_data is not None:
+            validation = data.validation(validation_data, training, loss)
+        if patience is not None and count("patience", patience) and validation is None:
+            raise ValueError("Early stopping needs rows to watch. Pass validation_data=(X, y) with patience.")
+        callbacks = list(callbacks)
+        if not all(isinstance(callback, Callback) for callback in callbacks):
+            raise TypeError("Each callback must be an instance of a subclass of thinned.Callback.")
+        if not self._training.acquire(blocking=False):
+            raise RuntimeError("This model is already training. Give each thread a model of its own.")
+        try:
+            rows, progress = len(training.features), self.progress
+            with self._borrowed(Learning, min(self.batch_size, rows), loss, optimizer) as learning:
+                learning.bind(training)
+                if learning.prepare() and validation:  # refuse wrong shapes and labels before anything changes
+                    loss.check(validation.targets, learning.outputs)  # type: ignore[arg-type]
+                progress.begin(rows, epochs if epochs is None else count("epochs", epochs, 0), self.epochs)
+                with display.showing(verbose, progress.epochs, progress.goal - progress.epochs) as shown:
+                    run = Run(self, learning, progress, training, validation, shuffle, patience, callbacks, shown)
+                    return run.to_the_end()
+        finally:
+            self._training.release()
+
+    def evaluate(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The mean loss, with dropout off."""
+        return self._score(data.labelled(X, y, sample_weight, self.loss or self._compiled()[0]))
+
+    def _score(self, labelled: data.Data) -> float:
+        with self._borrowed(Scoring, _batch_size(labelled.features), self.loss) as scoring:
+            scoring.bind(labelled)
+            scoring.total[0] = 0
+            scoring.run_all(scoring.prepare())
+            return float(scoring.total[0]) / len(labelled.features)
+
+    def predict(self, X: ArrayLike) -> Array:
+        """The last layer's output, with dropout off. A row's result does not depend on the others."""
+        features = data.features(X)
+        with self._borrowed(Prediction, _batch_size(features)) as prediction:
+            return prediction.predict(features)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a safetensors file, which `thinned.load` opens."""
+        storage.write(path, *saving.pack(self))
+
+    def summary(self) -> str:
+        """A table of the layers and their parameters, to print."""
+        rows = [(f"{k}  {' '.join(repr(layer).split())}", layer.num_parameters()) for k, layer in enumerate(self.layers)]
+        rows.append(("Parameters in all", self.num_parameters()))
+        width = max(len(text) for text, _ in rows)
+        return "\n".join(f"{text:<{width}}  {number:>11,}" for text, number in rows)
+
+    def __repr__(self) -> str:
+        return "Model" + repr(self.network).removeprefix("Sequential")
+
+
+def _batch_size(features: Array) -> int:
+    wanted = min(len(features), _BATCH_ELEMENTS // max(features.shape[1], 1))
+    return next((size for size in _BATCH_SIZES if size >= wanted), _BATCH_SIZES[-1])

@@ -1,0 +1,249 @@
+"""What is done to one batch: predicting, scoring or learning.
+
+Each is written once, as ordinary calls of layers. For built-in layers it is recorded once and then
+replayed by compiled code. For a user's own module or loss it runs in Python at every step.
+"""
+
+import operator
+import time
+from typing import Any, ClassVar
+
+import numpy as np
+
+from thinned.arena import Arena
+from thinned.autograd.context import Mode, Step, launch, override
+from thinned.autograd.variable import Variable
+from thinned.kernels import batches
+from thinned.kernels.batches import BATCH, END, START, STEP, TOTAL
+from thinned.kernels.matrix import UNUSED, Array, Count, Matrix, Size, numbers
+from thinned.kernels.threads import get_num_threads
+from thinned.model.data import Data
+from thinned.nn.losses import FunctionLoss, Loss, Measured, as_columns, check_finite
+from thinned.nn.module import Module
+from thinned.optim.optimizer import Optimizer
+
+MAX_STEPS = 4096  # in one run
+_RUN_SECONDS = 0.03  # Ctrl-C and the progress bar wait for a run to end
+_NO_ORDER = np.zeros((0, 0), np.int64)
+
+
+class Pass:
+    """One thread at a time may use it. `bind` gives it data, and `run` takes the next batches."""
+
+    mode: ClassVar[Mode] = Mode.EVALUATION
+
+    def __init__(self, network: Module, batch_size: int) -> None:
+        self.network = network
+        self._rows, self._cursor = Count(batch_size), Matrix(np.zeros(5, np.int64))
+        self.cursor = self._cursor.memory[0]
+        self.cursor[BATCH] = batch_size
+        self._order, self._sources = Matrix(_NO_ORDER), [Matrix(UNUSED.memory) for _ in Data._fields]
+        self._rates = self._settings = UNUSED
+        self._halt = Matrix(np.zeros(1, np.int64))
+        self._arena, self._pace = Arena(), 1
+        self._recording: Step | None = None
+        self._recipe: list[Any] = []
+        self._layout: list[Any] = []
+
+    def bind(self, data: Data, order: Array = _NO_ORDER, position: int = 0) -> None:
+        self.data = data
+        self.cursor[END], self.cursor[TOTAL] = position, len(data.features)
+        if order is not _NO_ORDER:
+            self._order.point_to(order)
+        for source, array in zip(self._sources, data, strict=True):
+            if array is not None and array.ndim <= 2:  # only a user's loss takes more, and not from here
+                source.point_to(array)
+
+    def release(self) -> None:
+        """Let go of the user's arrays."""
+        del self.data
+        for source in self._sources:
+            source.memory = UNUSED.memory
+        if self._order.memory is not _NO_ORDER:
+            self._order.point_to(_NO_ORDER)
+
+    @property
+    def position(self) -> int:
+        return int(self.cursor[END])
+
+    @property
+    def steps_left(self) -> int:
+        return -(-(len(self.data.features) - self.position) // self._rows.limit)
+
+    def _depends_on(self, parts: list[Any]) -> bool:
+        return self.network.recipe(parts)
+
+    def prepare(self) -> Step | None:
+        """The recording for the layers and the data as they are now, if they can have one."""
+        recipe: list[Any] = []
+        if not self._depends_on(recipe):
+            return None
+        layout = [get_num_threads(), *(None if x is None else (x.dtype, x.shape[1]) for x in self.data)]
+        if layout != self._layout or len(recipe) != len(self._recipe) or any(map(operator.is_not, recipe, self._recipe)):
+            self._layout, self._pace = [], 1
+            self._arena.rewind()
+            self._recording = Step(self._arena)
+            self._recording.halt = self._halt
+            self._take_batch(self._recording)
+            self._recipe, self._layout = recipe, layout
+        return self._recording
+
+    def next_steps(self, recording: Step | None) -> int:
+        """How many steps to run before Python looks up again. It changes no result."""
+        return min(self._pace, self.steps_left) if recording else 1
+
+    def run(self, steps: int, recording: Step | None) -> None:
+        self.cursor[STEP] = 0
+        if recording:
+            started = time.perf_counter()
+            recording.run(steps)
+            affordable = int(steps * _RUN_SECONDS / max(time.perf_counter() - started, 1e-6))
+            self._pace = max(1, min(affordable, 8 * self._pace, MAX_STEPS))
+        else:
+            self._halt.memory[:] = 0
+            self._take_batch(None)
+        if self.halted == batches.BAD_INPUT:
+            check_finite("X", self.data.features)
+
+    def run_all(self, recording: Step | None) -> None:
+        while steps := self.steps_left and self.next_steps(recording):
+            self.run(steps, recording)
+
+    @property
+    def halted(self) -> int:
+        return int(self._halt.memory[0, 0])
+
+    def _take_batch(self, recording: Step | None) -> None:
+        with override(recording=recording, mode=self.mode, wants_gradients=self.mode is Mode.TRAINING):
+            with launch() as step:
+                step.add(batches.advance, self._cursor, self._rows, self._rates, self._settings)
+            rows = self._rows if recording else int(self.cursor[END] - self.cursor[START])
+            self._finish(self.network(Variable.of(self._gather(0, rows))), rows, recording)
+
+    def _gather(self, field: int, rows: Size) -> Matrix:
+        if self.data[field] is None:
+            return UNUSED
+        source = self._sources[field]
+        with launch() as step:
+            batch = step.matrix(rows, source.width)
+            arguments = source, self._order, self._cursor, batch, self._halt
+            gather = batches.gather(source.memory.dtype.name)
+            step.add_split(gather, *arguments, items=rows, cycles=30 + int(source.width))
+        return batch
+
+    def _finish(self, output: Variable, rows: Size, recording: Step | None) -> None:
+        raise NotImplementedError
+
+
+def _check_rows(output: Variable, rows: Size) -> None:
+    if output.shape[:1] != (int(rows),):
+        raise ValueError(f"The network gave shape {output.shape} for {int(rows)} rows. It must keep the rows.")
+
+
+class Prediction(Pass):
+    def __init__(self, network: Module, batch_size: int) -> None:
+        super().__init__(network, batch_size)
+        self._out = Matrix(UNUSED.memory)
+        self.outputs = 0
+        self._parts: list[Array] = []
+
+    def _finish(self, output: Variable, rows: Size, recording: Step | None) -> None:
+        _check_rows(output, rows)
+        if recording:
+            (_, batch), self.outputs = output.on_kernels(), output.shape[1]
+            recording.add_split(batches.deliver, batch, self._cursor, self._out, items=rows, cycles=10 + self.outputs)
+        else:
+            self._parts.append(np.array(output.data))
+
+    def predict(self, features: Array) -> Array:
+        self.bind(Data(features))
+        try:
+            if recording := self.prepare():
+                self._out.point_to(result := np.empty((len(features), self.outputs), np.float32))
+                self.run_all(recording)
+                return result
+            if len(features):
+                self.run_all(None)
+            else:
+                self._take_batch(None)
+            return np.concatenate(self._parts)
+        finally:
+            self._parts, self._out.memory = [], UNUSED.memory
+
+
+class Scoring(Pass):
+    """Adds up the weighted losses of the rows in `total`."""
+
+    def __init__(self, network: Module, batch_size: int, loss: Loss) -> None:
+        super().__init__(network, batch_size)
+        self.loss, self._total = loss, numbers(0)
+        self.total = self._total.memory[0]
+        self.outputs = 0
+        self._checked: tuple[Any, int] = None, 0
+
+    def _depends_on(self, parts: list[Any]) -> bool:
+        parts += vars(self.loss).values()
+        return super()._depends_on(parts) and self.loss.is_built_in() and not isinstance(self.loss, FunctionLoss)
+
+    def _check_targets(self) -> None:
+        targets: Any = self.data.targets
+        if self._checked[0] is not targets or self._checked[1] != self.outputs:
+            self.loss.check(targets, self.outputs)
+            self._checked = targets, self.outputs
+
+    def prepare(self) -> Step | None:
+        if recording := super().prepare():
+            self._check_targets()
+        return recording
+
+    def release(self) -> None:
+        super().release()
+        self._checked = None, 0
+
+    def _finish(self, output: Variable, rows: Size, recording: Step | None) -> None:
+        _check_rows(output, rows)
+        targets: Any
+        if isinstance(self.loss, FunctionLoss):  # it gets the user's own y, of any type and shape
+            places = np.arange(self.cursor[START], self.cursor[END])
+            targets = np.take(self.data.targets, self._order.memory[0, places] if self._order.rows else places, axis=0)  # type: ignore[arg-type]
+        else:
+            output = as_columns(output)
+            self.outputs = output.shape[1]
+            self._check_targets()
+            targets = self._gather(1, rows)
+        measured = self.loss.measure(output, targets, self._gather(2, rows))
+        self._use(measured, recording)
+
+    def _use(self, measured: Measured, recording: Step | None) -> None:
+        with launch() as step:
+            step.add(batches.tally, measured.rows, self._total, self._halt if self.mode is Mode.TRAINING else UNUSED)
+
+
+class Learning(Scoring):
+    """Scoring, and then an update at the learning rate that `rates` has for the step."""
+
+    mode = Mode.TRAINING
+
+    def __init__(self, network: Module, batch_size: int, loss: Loss, optimizer: Optimizer) -> None:
+        super().__init__(network, batch_size, loss)
+        self.optimizer, self._settings = optimizer, optimizer.shared
+        self._rates = Matrix(np.zeros(MAX_STEPS))
+        self.rates = self._rates.memory[0]
+
+    def _depends_on(self, parts: list[Any]) -> bool:
+        parts += self.optimizer.recipe()
+        return super()._depends_on(parts)
+
+    def _use(self, measured: Measured, recording: Step | None) -> None:
+        super()._use(measured, recording)
+        if self.halted and not recording or not measured.mean.requires_grad:
+            return
+        self.optimizer.zero_grad()
+        try:
+            if recording:
+                self.optimizer.fuse(recording, measured.mean)
+            measured.mean.backward()
+            self.optimizer.update()
+        finally:
+            for leaf in self.network.leaves() if recording else ():
+                leaf.gradient = None  # it lies in the arena, and must not reach the user

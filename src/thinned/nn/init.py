@@ -1,0 +1,43 @@
+"""Initial weights. Each function gives an (n_out, n_in) array, drawn from the thread's generator."""
+
+import math
+
+import numpy as np
+
+from thinned import prng
+from thinned.kernels.matrix import Array
+
+
+def uniform(bound: float, *shape: int) -> Array:
+    return ((2 * prng.generator().randf_array(*shape) - 1) * bound).astype(np.float32)
+
+
+def _normal(spread: float, *shape: int) -> Array:
+    radius, angle = prng.generator().randf_array(2, *shape)  # Box and Muller
+    values: Array = spread * np.sqrt(-2 * np.log1p(-radius)) * np.cos(2 * np.pi * angle)
+    return values.astype(np.float32)
+
+
+def default(n_in: int, n_out: int) -> Array:
+    """PyTorch's: uniform within 1 / sqrt(n_in)."""
+    return uniform(1 / math.sqrt(n_in), n_out, n_in)
+
+
+def xavier_uniform(n_in: int, n_out: int) -> Array:
+    """Uniform with variance 2 / (n_in + n_out), for tanh and sigmoid."""
+    return uniform(math.sqrt(6 / (n_in + n_out)), n_out, n_in)
+
+
+def xavier_normal(n_in: int, n_out: int) -> Array:
+    """Normal with variance 2 / (n_in + n_out), for tanh and sigmoid."""
+    return _normal(math.sqrt(2 / (n_in + n_out)), n_out, n_in)
+
+
+def kaiming_uniform(n_in: int, n_out: int) -> Array:
+    """Uniform with variance 2 / n_in, for ReLU."""
+    return uniform(math.sqrt(6 / n_in), n_out, n_in)
+
+
+def kaiming_normal(n_in: int, n_out: int) -> Array:
+    """Normal with variance 2 / n_in, for ReLU."""
+    return _normal(math.sqrt(2 / n_in), n_out, n_in)

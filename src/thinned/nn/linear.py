@@ -1,0 +1,53 @@
+"""The fully connected layer."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from thinned.autograd.parameter import Parameter, Weight
+from thinned.autograd.products import linear
+from thinned.autograd.variable import Variable
+from thinned.nn import init as initialisers
+from thinned.nn.module import Module, check_width, one_each
+from thinned.settings import count
+
+Initialiser = Callable[[int, int], ArrayLike]
+
+
+class Linear(Module):
+    """`x @ weight.T + bias` on the last axis, skipping the zeros of x.
+
+    `init(n_in, n_out)` gives the (n_out, n_in) weights, and then the bias starts at zero. Without
+    it, both are uniform within 1 / sqrt(n_in), as in PyTorch.
+    """
+
+    def __init__(self, n_in: int, n_out: int, bias: bool = True, init: Initialiser | None = None) -> None:
+        n_in, n_out = count("n_in", n_in), count("n_out", n_out)
+        self.weight = Weight((init or initialisers.default)(n_in, n_out))
+        if self.weight.shape != (n_out, n_in):
+            raise ValueError(f"init must give weights of shape {(n_out, n_in)}, not {self.weight.shape}.")
+        self.bias: Parameter | None = None
+        if bias:
+            self.bias = Parameter([0.0] * n_out if init else initialisers.uniform(1 / math.sqrt(n_in), n_out))
+
+    @property
+    def n_in(self) -> int:
+        return self.weight.shape[1]
+
+    @property
+    def n_out(self) -> int:
+        return self.weight.shape[0]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight" and not isinstance(value, Weight):
+            raise TypeError("weight takes another Linear's weight. To set its values, assign to weight.data.")
+        super().__setattr__(name, value)
+
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "bias": self.bias is not None}
+
+    def forward(self, x: Variable) -> Variable:
+        check_width(self, x, self.n_in)
+        return linear(x, self.weight, None if self.bias is None else one_each(self, self.bias, self.n_out))

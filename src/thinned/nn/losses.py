@@ -1,0 +1,230 @@
+"""Losses. A row's loss is the mean over its outputs, and a batch's is the weighted mean over rows."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from thinned.autograd.context import launch
+from thinned.autograd.variable import Gradient, Operand, Variable, as_variable
+from thinned.kernels import losses
+from thinned.kernels.compiler import Kernel
+from thinned.kernels.matrix import UNUSED, Array, Matrix, numbers
+from thinned.settings import Configured, number, positive
+
+_MAX_CLASSES = 1 << 24  # class indices travel as float32
+
+
+class Measured(NamedTuple):
+    rows: Matrix  # each row's loss times its weight, as one row of float64
+    mean: Variable
+
+
+def numeric(name: str, values: Any) -> Array:
+    array = np.asarray(values.data if isinstance(values, Variable) else values)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold numbers, not {array.dtype}. Encode text as numbers first.")
+    return array
+
+
+def check_finite(name: str, values: Array) -> None:
+    """Reads the array in blocks that stay in the cache, and copies none of it."""
+    largest, block = np.finfo(np.float32).max, max(1, (1 << 16) // max(1, values[:1].size))
+    for start in range(0, len(values) if values.dtype.kind == "f" and values.size else 0, block):
+        part = values[start : start + block]
+        if not -largest <= part.min() <= part.max() <= largest:
+            row, *columns = np.argwhere(~(np.abs(part) <= largest))[0]
+            value = part[row, *columns]
+            what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value}, too large for float32,"
+            where = f"row {start + row}" + "".join(f", column {column}" for column in columns)
+            raise ValueError(f"{name} has {what} in {where}. Fill in or remove such values.")
+
+
+def relative_weights(sample_weight: ArrayLike, rows: int) -> Array:
+    """A column of weights with mean 1, or all 0."""
+    weights = numeric("sample_weight", sample_weight).astype(np.float64)
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight needs one number for each of the {rows} rows, not shape {weights.shape}.")
+    check_finite("sample_weight", weights)
+    if (weights < 0).any():
+        raise ValueError(f"sample_weight is negative in row {np.argmax(weights < 0)}. Weights must be 0 or more.")
+    return (weights / weights.mean() if weights.any() else weights).astype(np.float32)[:, None]
+
+
+class Loss(Configured):
+    """The base of the built-in losses. For a loss of your own, pass a function to `Model.compile`."""
+
+    kernel: ClassVar[Kernel]
+    target_range: ClassVar[tuple[float, float]] = -np.inf, np.inf
+    outputs_per_target: ClassVar[int] = 1
+
+    @property
+    def setting(self) -> float:
+        return 0.0
+
+    def targets(self, y: Any) -> Array:
+        """y as float32 rows and columns."""
+        array = numeric("y", y)
+        if array.ndim not in (1, 2):
+            raise ValueError(f"y must have one or two dimensions, not shape {array.shape}.")
+        check_finite("y", array)
+        return np.require(array[:, None] if array.ndim == 1 else array, np.float32, "A")
+
+    def check(self, targets: Array, outputs: int) -> None:
+        """Refuse targets that do not suit so many outputs."""
+        wanted, (low, high) = targets.shape[1] * self.outputs_per_target, self.target_range
+        if outputs != wanted:
+            raise ValueError(
+                f"y has {targets.shape[1]} column(s), for which {self!r} needs {wanted} output(s), but the "
+                f"network has {outputs}. Change the width of the last layer, or the shape of y."
+            )
+        if np.isfinite(low) and not low <= targets.min() <= targets.max() <= high:
+            row, column = np.argwhere((targets < low) | (targets > high))[0]
+            raise ValueError(f"{self!r} takes targets from {low} to {high}, but y is {targets[row, column]:g} in row {row}.")
+
+    def measure(self, output: Variable, targets: Any, weights: Matrix) -> Measured:
+        output, z = output.on_kernels()
+        with launch() as step:
+            rows, dz = step.unpadded(1, z.rows, np.float64), step.like(z)
+            arguments = z, targets, weights, numbers(self.setting), rows, dz
+            step.add_split(self.kernel, *arguments, items=z.rows, cycles=100 + 3 * int(z.width))
+
+        def backward(gradient: Any) -> list[Gradient]:
+            return [dz if gradient == 1 else output.as_array(dz) * gradient]
+
+        return Measured(rows, Variable(rows.values.mean()).computed_from([output], backward))
+
+    def __call__(self, output: Operand, target: ArrayLike, sample_weight: ArrayLike | None = None) -> Variable:
+        """The loss of a batch, as a Variable with one number."""
+        z, targets = as_columns(as_variable(output)), self.targets(target)
+        if not len(z) or len(targets) != len(z):
+            raise ValueError(f"The output has {len(z)} rows and the target {len(targets)}. Both need the same, above 0.")
+        self.check(targets, z.shape[1])
+        weights = UNUSED if sample_weight is None else Matrix(relative_weights(sample_weight, len(z)))
+        return self.measure(z, Matrix.copy_of(targets), weights).mean
+
+
+def as_columns(output: Variable) -> Variable:
+    if output.ndim not in (1, 2):
+        raise ValueError(f"A loss takes an output with rows and columns, not shape {output.shape}. Reshape it.")
+    return output if output.ndim == 2 else output.reshape(-1, 1)
+
+
+class CrossEntropyLoss(Loss):
+    """Softmax and negative log-likelihood, on logits. Targets are class indices or rows of probabilities."""
+
+    kernel = losses.cross_entropy
+    target_range = 0, 1
+
+    def __init__(self, label_smoothing: float = 0.0) -> None:
+        self.label_smoothing = number("label_smoothing", label_smoothing, 0, 1)
+
+    @property
+    def setting(self) -> float:
+        return self.label_smoothing
+
+    def check(self, targets: Array, outputs: int) -> None:
+        if not 2 <= outputs <= _MAX_CLASSES:
+            raise ValueError(
+                f"Cross-entropy needs one output for each of 2 to {_MAX_CLASSES} classes, but the network has "
+                f'{outputs}. For a single output use loss="binary_cross_entropy".'
+            )
+        if targets.shape[1] == 1:
+            wrong = (targets < 0) | (targets >= outputs) | (targets != np.floor(targets))
+            if wrong.any():
+                raise ValueError(
+                    f"The label {targets[wrong.argmax(), 0]:g} in row {wrong.argmax()} is out of range: with "
+                    f"{outputs} outputs, labels are the whole numbers from 0 to {outputs - 1}."
+                )
+            return
+        super().check(targets, outputs)
+        if (wrong := np.abs(targets.sum(axis=1) - 1) > 1e-3).any():
+            raise ValueError(
+                f"Row {wrong.argmax()} of y does not sum to 1. Give class indices or one-hot rows; for several "
+                'labels in a row use loss="binary_cross_entropy".'
+            )
+
+
+class BCEWithLogitsLoss(Loss):
+    """Sigmoid and binary cross-entropy, on logits. Targets lie from 0 to 1."""
+
+    kernel = losses.elementwise(losses.logistic)
+    target_range = 0, 1
+
+
+class MSELoss(Loss):
+    """The squared error."""
+
+    kernel = losses.elementwise(losses.squared)
+
+
+class MAELoss(Loss):
+    """The absolute error."""
+
+    kernel = losses.elementwise(losses.absolute)
+
+
+class HuberLoss(Loss):
+    """Half the squared error up to `delta`, and linear beyond."""
+
+    kernel = losses.elementwise(losses.huber)
+
+    def __init__(self, delta: float = 1.0) -> None:
+        self.delta = positive("delta", delta)
+
+    @property
+    def setting(self) -> float:
+        return self.delta
+
+
+class PoissonLoss(Loss):
+    """`exp(z) - y * z`, where the output z is the log of the rate."""
+
+    kernel = losses.elementwise(losses.poisson)
+    target_range = 0, np.inf
+
+
+class GaussianNLLLoss(Loss):
+    """The normal negative log-likelihood. For k targets the output has k means, then k log variances."""
+
+    kernel = losses.gaussian
+    outputs_per_target = 2
+
+
+class FunctionLoss(Loss):
+    """A user's `function(output, target)`, which gives a loss for each row or element, or their mean."""
+
+    def __init__(self, function: Callable[[Variable, Array], Variable]) -> None:
+        self.function = function
+
+    def targets(self, y: Any) -> Array:
+        check_finite("y", array := np.atleast_1d(numeric("y", y)))
+        return array
+
+    def check(self, targets: Array, outputs: int) -> None:
+        pass
+
+    def measure(self, output: Variable, targets: Any, weights: Matrix) -> Measured:
+        loss, rows = self.function(output, targets), len(targets)
+        if not isinstance(loss, Variable):
+            raise TypeError(f"The loss function must return a Variable, not {type(loss).__name__}.")
+        if loss.shape[:1] != (rows,) and (loss.size != 1 or weights is not UNUSED):
+            raise ValueError(
+                f"The loss function gave shape {loss.shape} for {rows} rows. It must give a loss for each row; "
+                "only without sample weights may it give their mean."
+            )
+        each = loss.reshape(rows if loss.size > 1 else 1, -1).mean(axis=1)
+        each = each * (np.ones(rows) if weights is UNUSED else weights.values[:, 0])
+        return Measured(Matrix(each.data.astype(np.float64)), each.mean())
+
+
+BY_NAME: dict[str, type[Loss]] = {
+    "cross_entropy": CrossEntropyLoss,
+    "binary_cross_entropy": BCEWithLogitsLoss,
+    "mse": MSELoss,
+    "mae": MAELoss,
+    "huber": HuberLoss,
+    "poisson": PoissonLoss,
+    "gaussian": GaussianNLLLoss,
+}

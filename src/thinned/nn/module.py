@@ -1,0 +1,150 @@
+"""The base of all layers."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from thinned.autograd.context import Mode, context
+from thinned.autograd.parameter import Parameter
+from thinned.autograd.variable import Operand, Variable, as_variable
+from thinned.kernels.matrix import Array
+from thinned.settings import Configured
+
+
+class Module(Configured):
+    """A layer. Subclasses write `forward`.
+
+    Attributes that are modules, leaves from `create_leaf`, or lists, tuples and dicts of them are
+    found and saved. Leaves with `requires_grad` are trained.
+    """
+
+    _mode = Mode.TRAINING
+
+    def forward(self, x: Variable) -> Variable:
+        """The layer's output. Call the layer itself, not this."""
+        raise NotImplementedError(f"{type(self).__name__} needs a forward(self, x) method.")
+
+    def __call__(self, x: Operand, *more: Any, **options: Any) -> Variable:
+        result = self.forward(as_variable(x), *more, **options)
+        if result is None or isinstance(result, np.ndarray):
+            raise TypeError(
+                f"{type(self).__name__}.forward returned {type(result).__name__}, which has no gradient. "
+                "Return a Variable: compute with x and not x.data, or use autograd.operation."
+            )
+        return result
+
+    def _members(self) -> Iterator[tuple[str, Module | Parameter]]:
+        pending = list(vars(self).items())[::-1]
+        while pending:
+            name, value = pending.pop()
+            if isinstance(value, Module | Parameter):
+                yield name, value
+            elif isinstance(value, list | tuple | dict):
+                items = value.items() if isinstance(value, dict) else enumerate(value)
+                pending += [(f"{name}.{key}", item) for key, item in items][::-1]
+
+    def named_modules(self, prefix: str = "", above: tuple[Module, ...] = ()) -> Iterator[tuple[str, Module]]:
+        """This module and all inside it, each with the prefix of its names in `state_dict`."""
+        yield prefix, self
+        for name, member in self._members():
+            if isinstance(member, Module) and member not in (*above, self):
+                yield from member.named_modules(f"{prefix}{name}.", (*above, self))
+
+    def modules(self) -> list[Module]:
+        """This module and all inside it."""
+        return [module for _, module in self.named_modules()]
+
+    def leaves(self) -> list[Parameter]:
+        """Parameters, frozen ones and running statistics included, each once."""
+        found = (member for module in self.modules() for _, member in module._members())
+        return list(dict.fromkeys(member for member in found if isinstance(member, Parameter)))
+
+    def parameters(self) -> list[Parameter]:
+        """The leaves that training changes, each once."""
+        return [leaf for leaf in self.leaves() if leaf.requires_grad]
+
+    def num_parameters(self) -> int:
+        """How many numbers training changes."""
+        return sum(parameter.size for parameter in self.parameters())
+
+    def _set_mode(self, mode: Mode) -> Self:
+        for module in self.modules():
+            module._mode = mode
+        return self
+
+    def train(self, on: bool = True) -> Self:
+        """Switch this module and all inside it to training."""
+        return self._set_mode(Mode.TRAINING if on else Mode.EVALUATION)
+
+    def eval(self) -> Self:
+        """Switch this module and all inside it to evaluation."""
+        return self._set_mode(Mode.EVALUATION)
+
+    @property
+    def mode(self) -> Mode:
+        """The mode of the `Model` call that is running in this thread, or else the module's own."""
+        return context.mode or self._mode
+
+    def is_training(self) -> bool:
+        """Whether `mode` is training."""
+        return self.mode is Mode.TRAINING
+
+    def _own_tensors(self) -> dict[str, Array]:
+        return {name: np.asarray(x.data) for name, x in self._members() if isinstance(x, Parameter)}
+
+    def tensors(self) -> dict[str, Array]:
+        """`state_dict` as views, not copies."""
+        return {prefix + name: x for prefix, module in self.named_modules() for name, x in module._own_tensors().items()}
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the weights and statistics, named and shaped as in PyTorch."""
+        return {name: tensor.copy() for name, tensor in self.tensors().items()}
+
+    def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
+        """Take the values of a `state_dict`. If any name or shape is wrong, nothing changes."""
+        own, given = self.tensors(), {name: np.asarray(value) for name, value in state.items()}
+        faults = [f"{name} is not in this model; given {given[name].shape}" for name in given if name not in own]
+        for name, tensor in own.items():
+            if name not in given:
+                faults.append(f"{name} is missing; expected {tensor.shape}")
+            elif given[name].shape != tensor.shape:
+                faults.append(f"{name} has shape {given[name].shape}; expected {tensor.shape}")
+            elif given[name].dtype.kind not in "iuf":
+                faults.append(f"{name} holds {given[name].dtype}; expected numbers")
+        if faults:
+            raise ValueError("The state does not fit this model:\n  " + "\n  ".join(faults))
+        for name, tensor in own.items():
+            tensor[...] = given[name]
+
+    def recipe(self, parts: list[Any]) -> bool:
+        """Append all that a recording of this module depends on. False means it cannot be recorded."""
+        parts.append(self)
+        parts += vars(self).values()
+        return self.is_built_in() and "forward" not in vars(self)
+
+    def __repr__(self) -> str:
+        children = [f"({name}): {member!r}" for name, member in self._members() if isinstance(member, Module)]
+        if not children:
+            return super().__repr__()
+        return f"{type(self).__name__}(\n" + textwrap.indent("\n".join(children), "  ") + "\n)"
+
+
+def check_width(layer: Module, x: Variable, width: int) -> None:
+    if x.shape[-1:] != (width,):
+        got = f"{x.shape[-1]}" if x.ndim else "a single number"
+        raise ValueError(
+            f"{layer!r} takes {width} columns, but its input has {got}. "
+            "Make it match the data's columns, or the width of the layer before it."
+        )
+
+
+def one_each(layer: Module, leaf: Any, width: int) -> Parameter:
+    """A layer's leaf with a number for each unit. Users can replace it, and kernels trust its size."""
+    if type(leaf) is not Parameter or leaf.shape != (width,):
+        raise ValueError(f"{layer!r} needs leaves of shape ({width},). To set their values, assign to .data.")
+    return leaf

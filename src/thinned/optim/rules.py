@@ -1,0 +1,132 @@
+"""The optimisers. Their formulas and defaults are PyTorch's."""
+
+from collections.abc import Iterable
+
+from thinned.autograd.parameter import Parameter
+from thinned.kernels import updates
+from thinned.kernels.updates import BETA1, BETA2, DECAY, DECOUPLED_DECAY, EPS, NESTEROV, Formula
+from thinned.optim.optimizer import Optimizer
+from thinned.settings import number
+
+Rule = tuple[Formula, dict[int, float]]
+
+
+def _eps(value: float) -> float:
+    return number("eps", value, 1e-30)  # it must survive as float32, or 0 / 0 follows
+
+
+def _fraction(name: str, value: float) -> float:
+    return number(name, value, 0, 1, exclude=[1])
+
+
+class SGD(Optimizer):
+    """Gradient descent, with momentum or Nesterov's momentum if asked."""
+
+    def __init__(
+        self,
+        parameters: Iterable[Parameter],
+        lr: float = 1e-3,
+        momentum: float = 0.0,
+        nesterov: bool = False,
+        weight_decay: float = 0.0,
+        *,
+        max_norm: float | None = None,
+        clip_norm: float | None = None,
+    ) -> None:
+        self.momentum, self.nesterov = momentum, nesterov
+        super().__init__(parameters, lr, weight_decay, max_norm, clip_norm)
+
+    def _rule(self) -> Rule:
+        if self.nesterov and not self.momentum:
+            raise ValueError("nesterov=True needs a momentum above 0, such as momentum=0.9.")
+        settings = {BETA1: _fraction("momentum", self.momentum), NESTEROV: bool(self.nesterov)}
+        return updates.sgd_momentum if self.momentum else updates.sgd, settings
+
+
+class Adam(Optimizer):
+    """Adam. Its weight decay is added to the gradient."""
+
+    def __init__(
+        self,
+        parameters: Iterable[Parameter],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        *,
+        max_norm: float | None = None,
+        clip_norm: float | None = None,
+    ) -> None:
+        self.betas, self.eps = betas, eps
+        super().__init__(parameters, lr, weight_decay, max_norm, clip_norm)
+
+    def _rule(self) -> Rule:
+        beta1, beta2 = (_fraction("Each of betas", beta) for beta in self.betas)
+        return updates.adam, {BETA1: beta1, BETA2: beta2, EPS: _eps(self.eps)}
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the weights directly."""
+
+    def __init__(
+        self,
+        parameters: Iterable[Parameter],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        *,
+        max_norm: float | None = None,
+        clip_norm: float | None = None,
+    ) -> None:
+        super().__init__(parameters, lr, betas, eps, weight_decay, max_norm=max_norm, clip_norm=clip_norm)
+
+    def _rule(self) -> Rule:
+        formula, settings = super()._rule()
+        return formula, {**settings, DECAY: 0.0, DECOUPLED_DECAY: self.weight_decay}
+
+
+class RMSprop(Optimizer):
+    """Divides the gradient by the root of its running mean square."""
+
+    def __init__(
+        self,
+        parameters: Iterable[Parameter],
+        lr: float = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        momentum: float = 0.0,
+        *,
+        max_norm: float | None = None,
+        clip_norm: float | None = None,
+    ) -> None:
+        self.alpha, self.eps, self.momentum = alpha, eps, momentum
+        super().__init__(parameters, lr, weight_decay, max_norm, clip_norm)
+
+    def _rule(self) -> Rule:
+        settings = {BETA1: _fraction("momentum", self.momentum), BETA2: _fraction("alpha", self.alpha)}
+        return updates.rmsprop_momentum if self.momentum else updates.rmsprop, {**settings, EPS: _eps(self.eps)}
+
+
+class Adagrad(Optimizer):
+    """Divides the gradient by the root of the sum of its squares so far."""
+
+    def __init__(
+        self,
+        parameters: Iterable[Parameter],
+        lr: float = 1e-2,
+        eps: float = 1e-10,
+        weight_decay: float = 0.0,
+        *,
+        max_norm: float | None = None,
+        clip_norm: float | None = None,
+    ) -> None:
+        self.eps = eps
+        super().__init__(parameters, lr, weight_decay, max_norm, clip_norm)
+
+    def _rule(self) -> Rule:
+        return updates.adagrad, {EPS: _eps(self.eps)}
+
+
+BY_NAME: dict[str, type[Optimizer]] = {kind.__name__.lower(): kind for kind in (SGD, Adam, AdamW, RMSprop, Adagrad)}

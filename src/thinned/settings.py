@@ -1,0 +1,46 @@
+"""Settings of layers, losses, optimisers and schedules: checking them, and reading them back."""
+
+import inspect
+import math
+import numbers
+from typing import Any
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, exclude: Any = ()) -> float:
+    """`value` as a finite float from `low` to `high`, and none of the excluded ends."""
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}.")
+    if not (math.isfinite(value) and low <= float(value) <= high) or value in exclude:
+        opening = "(" if low in exclude or math.isinf(low) else "["
+        closing = ")" if high in exclude or math.isinf(high) else "]"
+        raise ValueError(f"{name} must lie in {opening}{low:g}, {high:g}{closing}, got {value}.")
+    return float(value)
+
+
+def positive(name: str, value: Any) -> float:
+    return number(name, value, 0, exclude=[0])
+
+
+def count(name: str, value: Any, low: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} must be a whole number, got {value!r}.")
+    if int(value) < low:
+        raise ValueError(f"{name} must be at least {low}, got {value}.")
+    return int(value)
+
+
+class Configured:
+    """An object that keeps each argument of its constructor in an attribute of the same name."""
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments that would build it again."""
+        names = inspect.signature(type(self).__init__).parameters
+        return {name: getattr(self, name) for name in names if hasattr(self, name)}
+
+    def is_built_in(self) -> bool:
+        """False for a user's class, also one that derives from ours."""
+        return type(self).__module__.startswith("thinned.")
+
+    def __repr__(self) -> str:
+        settings = self.settings() if self.is_built_in() else {}
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in settings.items())})"
