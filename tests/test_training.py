@@ -64,11 +64,11 @@ def test_an_interrupted_run_is_finished_by_the_next_call():
             raise KeyboardInterrupt
 
     whole = compiled(epochs=5)
-    whole.train(X, y)
+    losses = whole.train(X, y).loss
     model = compiled(epochs=5)
     with pytest.raises(KeyboardInterrupt):
         model.train(X, y, callbacks=[EachEpoch(interrupt)])
-    assert len(model.train(X, y).loss) == 3
+    assert model.train(X, y).loss == losses
     assert bits(model) == bits(whole)
 
 

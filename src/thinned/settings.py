@@ -3,7 +3,7 @@
 import inspect
 import math
 import numbers
-from typing import Any
+from typing import Any, ClassVar
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, exclude: Any = ()) -> float:
@@ -32,15 +32,16 @@ def count(name: str, value: Any, low: int = 1) -> int:
 class Configured:
     """An object that keeps each argument of its constructor in an attribute of the same name."""
 
+    is_built_in: ClassVar[bool]  # False for a user's class, also one that derives from ours
+
+    def __init_subclass__(cls) -> None:
+        cls.is_built_in = cls.__module__.startswith("thinned.")
+
     def settings(self) -> dict[str, Any]:
         """The arguments that would build it again."""
         names = inspect.signature(type(self).__init__).parameters
         return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
-    def is_built_in(self) -> bool:
-        """False for a user's class, also one that derives from ours."""
-        return type(self).__module__.startswith("thinned.")
-
     def __repr__(self) -> str:
-        settings = self.settings() if self.is_built_in() else {}
+        settings = self.settings() if self.is_built_in else {}
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in settings.items())})"

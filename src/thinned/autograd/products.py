@@ -8,18 +8,24 @@ from thinned.autograd.context import Step, Update, context, launch
 from thinned.autograd.parameter import Parameter, Weight
 from thinned.autograd.variable import Gradient, Variable, as_rows, operation
 from thinned.kernels import dense, elementwise, sparse, updates
+from thinned.kernels.compiler import Kernel
 from thinned.kernels.host import LANES, LINE, PANEL, STRIP, WORD
 from thinned.kernels.matrix import UNUSED, Count, Matrix, Size, numbers, round_up
 from thinned.kernels.program import Scratch
 
-_MOST_SPARSE_SHARE = 0.6  # with more survivors than this, the dense tile's reuse of its loads wins
+_MOST_SPARSE_SHARE = 0.55  # with more survivors than this, the dense tile's reuse of its loads wins
 _FEWEST_DENSE_ROWS = 12  # fewer do not repay the dense products' packing
 _SHARED_WEIGHTS = 1 << 16  # up to so many, every core can keep all the weights in its own cache
-_PACKED = Scratch(dense.DEPTH, STRIP)
+_UPDATE_COLUMNS = 1024  # long runs of weights and optimiser state stream well from memory
+_PACKING = Scratch(dense.DEPTH, STRIP), UNUSED  # a packed strip, and the matrix that stands for none
 
 
 def _ceil(n: int, divisor: int) -> int:
     return -(-n // divisor)
+
+
+def _multiply(columns: int) -> Kernel:
+    return dense.multiply_strip(LANES if columns <= LANES else STRIP)
 
 
 class _Product:
@@ -52,14 +58,15 @@ class _Product:
         across = min(_ceil(pieces, max(down, 1)), _ceil(columns, multiple))
         return max(down, min(pieces // max(across, 1), self.rows)), across
 
-    def forward(self, step: Step, bias: Matrix) -> Matrix:
+    def forward(self, step: Step, bias: Matrix, rectify: bool) -> Matrix:
         x, w, z = self.x, self.w, step.matrix(self.x.rows, self.w.width)
         grid = self._grid(step, sparse.BLOCK_ROWS, self.outputs, PANEL)
         listed = Scratch(1, min(self.rows, sparse.BLOCK_ROWS) * min(self.inputs, sparse.DEPTH))
-        scratch = listed, listed, Scratch(1, sparse.BLOCK_ROWS)
-        step.add(sparse.forward, x, self.marks, w, bias, z, *grid, *scratch, tasks=math.prod(grid), when=self.sparse)
+        scratch = listed, listed, Scratch(1, sparse.BLOCK_ROWS), Scratch(sparse.DEPTH, PANEL)
+        step.add(sparse.forward, x, self.marks, w, bias, z, rectify, *grid, *scratch, tasks=math.prod(grid), when=self.sparse)
         grid = self._grid(step, dense.BLOCK_ROWS, self.outputs, STRIP)
-        step.add(dense.forward, x, w, bias, z, *grid, dense.multiply_strip, _PACKED, tasks=math.prod(grid), when=self.dense)
+        multiply = _multiply(self.outputs)
+        step.add(dense.forward, x, w, bias, z, rectify, *grid, multiply, *_PACKING, tasks=math.prod(grid), when=self.dense)
         return z
 
     def backward(self, step: Step, dz: Matrix, dx: Matrix, update: Update | None) -> None:
@@ -73,24 +80,24 @@ class _Product:
         across = 1 if dx is not UNUSED else min(_ceil(pieces, max(down, 1)), _ceil(self.outputs, PANEL))
         rows = min(self.rows, sparse.BLOCK_ROWS)
         listed, columns = Scratch(units, rows + 1), round_up(self.outputs, PANEL) + LINE
-        gradient = Scratch(units, columns) if self.rows > rows else Scratch(sparse.UPDATE_UNITS, PANEL)
+        gradient = Scratch(units, columns if self.rows > rows else min(columns, _UPDATE_COLUMNS + LINE))
         step.add(
             sparse.backward,
             *(self.x, self.marks, self.slopes, self.w, dz, dx, *(update or (0, *[UNUSED] * 4)), units, across),
-            *(listed, listed, Scratch(1, units), gradient, Scratch(units * rows, LANES)),
+            *(listed, listed, Scratch(1, units), gradient, Scratch(units * rows, LANES), Scratch(rows, PANEL)),
             tasks=down * across,
             when=when_sparse,
         )
 
         if dx is not UNUSED:
             grid = self._grid(step, dense.BLOCK_ROWS, self.inputs, STRIP)
-            arguments = dz, self.w, self.slopes, dx, *grid, dense.multiply_strip, _PACKED
+            arguments = dz, self.w, self.slopes, dx, *grid, _multiply(STRIP), *_PACKING
             step.add(dense.input_gradient, *arguments, tasks=math.prod(grid), when=when_dense)
         if update:
             down = max(_ceil(self.inputs, dense.BLOCK_ROWS), min(pieces, self.inputs // 48))
             grid = down, min(_ceil(pieces, max(down, 1)), _ceil(self.outputs, STRIP))
-            gradient = Scratch(dense.BLOCK_ROWS, 4 * STRIP)
-            arguments = self.x, dz, *update, *grid, dense.multiply_strip, _PACKED, gradient
+            gradient = Scratch(dense.BLOCK_ROWS, min(round_up(self.outputs, STRIP), 256) + LINE)
+            arguments = self.x, dz, *update, *grid, _multiply(self.outputs), *_PACKING, gradient
             step.add(dense.weight_gradient, *arguments, tasks=math.prod(grid), when=when_dense)
 
 
@@ -104,14 +111,17 @@ def column_sums(step: Step, x: Matrix) -> Matrix:
     return sums
 
 
-def linear(x: Variable, weight: Variable, bias: Parameter | None = None) -> Variable:
-    """`weight` is a layer's `Weight`, or any other variable as (inputs, outputs)."""
+def linear(x: Variable, weight: Variable, bias: Parameter | None = None, rectify: bool = False) -> Variable:
+    """`weight` is a layer's `Weight`, or any other variable as (inputs, outputs).
+
+    `rectify` adds a ReLU that has no gradient, and saves a pass over the result.
+    """
     x, rows = x.on_kernels()
     weight, w = (weight, weight.matrix) if isinstance(weight, Weight) else weight.on_kernels()
     with launch() as step:
         # Outside a recording the user may have written to x since it was marked.
         product = _Product(step, rows, w, x.slopes, x.marks if context.recording else None)
-        z = Variable.of(product.forward(step, step.matrix(1, w.width) if bias is None else bias.matrix), x.shape[:-1])
+        z = Variable.of(product.forward(step, step.matrix(1, w.width) if bias is None else bias.matrix, rectify), x.shape[:-1])
     # The gradient passes through the slopes of x's activation on its way, straight to that one's input.
     source = x.inputs[0] if x.slopes else x
 

@@ -124,9 +124,13 @@ class Variable:
     def as_array(self, gradient: Gradient) -> Array:
         return gradient.values.reshape(self.shape) if isinstance(gradient, Matrix) else gradient
 
+    @property
+    def has_rows(self) -> bool:
+        return self.matrix is not None and type(self) is Variable  # a Parameter has a layout of its own
+
     def on_kernels(self) -> tuple[Variable, Matrix]:
         """This variable and its matrix of rows, or else a copy that has one."""
-        if self.matrix and type(self) is Variable:  # a Parameter has a layout of its own
+        if self.matrix and self.has_rows:
             return self, self.matrix
         matrix = as_rows(self._data)
 

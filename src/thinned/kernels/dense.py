@@ -4,9 +4,11 @@ x is (rows, inputs), w is (inputs, outputs), and z and its gradient dz are (rows
 All three products are `multiply_strip`, the one tile loop.
 """
 
-from thinned.kernels.compiler import kernel
-from thinned.kernels.elementwise import scaled
-from thinned.kernels.host import LANES, STRIP
+import functools
+
+from thinned.kernels.compiler import Kernel, kernel, subroutine
+from thinned.kernels.elementwise import rectified, scaled
+from thinned.kernels.host import LANES, LINE, STRIP
 from thinned.kernels.lang.bridge import Doubles, Floats, inline
 from thinned.kernels.lang.system import invoke
 from thinned.kernels.lang.values import MatrixRef, Site, Value
@@ -15,6 +17,7 @@ from thinned.kernels.lang.vectors import (
     fma,
     least,
     load,
+    most,
     prefetch,
     share,
     splat,
@@ -30,8 +33,18 @@ Tile = tuple[Value, ...]  # a few rows of a strip, in registers
 
 
 @inline
-def _load_tile(c: MatrixRef, i: Value, j: Value, last: Value, height: int) -> Tile:
-    return tuple(load(c, least(i + r, last), j, STRIP) for r in range(height))
+def _load_tile(c: MatrixRef, i: Value, j: Value, last: Value, height: int, lanes: int) -> Tile:
+    return tuple(load(c, least(i + r, last), j, lanes) for r in range(height))
+
+
+@inline
+def _repeated(row: Value, height: int) -> Tile:
+    return (row,) * height
+
+
+@inline
+def _scaled_tile(tile: Tile, factors: Tile) -> Tile:
+    return tuple(map(scaled, tile, factors))
 
 
 @inline
@@ -53,112 +66,111 @@ def _add_outer(tile: Tile, a: MatrixRef, flip: Value, i: Value, last: Value, k: 
     return tuple(sums)
 
 
-@kernel
-def multiply_strip(
-    c: Floats, ci: int, cj: int, rows: int, a: Floats, flip: int, ai: int, ak: int, depth: int, b: Floats
-) -> None:
-    """c[ci : ci + rows, cj : cj + STRIP] += a[ai : ai + rows, ak : ak + depth] @ b[:depth].
+@functools.cache
+def multiply_strip(lanes: int) -> Kernel:
+    """`lanes` is the width of a strip: STRIP, or one register for a result that is no wider."""
 
-    A tile of c stays in registers while k runs over the depth. Each k loads one row of b and one
-    number from each row of a, and does a multiply-add for every register of the tile. Each element
-    adds its terms in the order of k, as in the sparse product. Tiles of six and of four rows cover
-    any even count; a tile that hangs over the end does the last row again.
-    """
-    done, c_last, a_last = 0, ci + rows - 1, ai + rows - 1
-    while done < rows:
-        left = rows - done
-        if left > 8 or left == 5 or left == 6:
-            six = _load_tile(c, ci + done, cj, c_last, 6)
-            for k in range(depth):
-                six = _add_outer(six, a, flip, ai + done, a_last, ak + k, load(b, k, 0, STRIP))
-            _store_tile(c, ci + done, cj, c_last, six)
-            done += 6
-        else:
-            four = _load_tile(c, ci + done, cj, c_last, 4)
-            for k in range(depth):
-                four = _add_outer(four, a, flip, ai + done, a_last, ak + k, load(b, k, 0, STRIP))
-            _store_tile(c, ci + done, cj, c_last, four)
-            done += 4
+    def multiply_strip(
+        c: Floats, ci: int, cj: int, rows: int, a: Floats, flip: int, ai: int, ak: int, depth: int, b: Floats,
+        bias: Floats, factors: Floats, rectify: int,
+    ) -> None:  # fmt: skip
+        """c[ci : ci + rows, cj : cj + lanes] += a[ai : ai + rows, ak : ak + depth] @ b[:depth].
+
+        The sums start from the bias, or zero, when ak is 0. They end times the factors, if there are
+        any, or under ReLU if asked.
+
+        A tile of c stays in registers while k runs over the depth. Each k loads one row of b and one
+        number from each row of a, and does a multiply-add for every register of the tile. Each element
+        adds its terms in the order of k, as in the sparse product. Tiles of six and of four rows cover
+        any even count; a tile that hangs over the end does the last row again.
+        """
+        i, last, a_last = ci, ci + rows - 1, ai + rows - 1
+        origin = load(bias, 0, cj, lanes) if bias.rows else splat(0.0, lanes)
+        while i <= last:
+            left = last + 1 - i
+            if left > 8 or left == 5 or left == 6:
+                six = _load_tile(c, i, cj, last, 6, lanes) if ak else _repeated(origin, 6)
+                for k in range(depth):  # the tile loop
+                    six = _add_outer(six, a, flip, ai + i - ci, a_last, ak + k, load(b, k, 0, lanes))
+                if factors.rows:
+                    six = _scaled_tile(six, _load_tile(factors, i, cj, last, 6, lanes))
+                _store_tile(c, i, cj, last, rectified(six) if rectify else six)
+                i += 6
+            else:
+                four = _load_tile(c, i, cj, last, 4, lanes) if ak else _repeated(origin, 4)
+                for k in range(depth):
+                    four = _add_outer(four, a, flip, ai + i - ci, a_last, ak + k, load(b, k, 0, lanes))
+                if factors.rows:
+                    four = _scaled_tile(four, _load_tile(factors, i, cj, last, 4, lanes))
+                _store_tile(c, i, cj, last, rectified(four) if rectify else four)
+                i += 4
+
+    return Kernel(multiply_strip, lanes)
+
+
+@subroutine
+def _pack(m: Floats, top: int, depth: int, j: int, packed: Floats) -> None:
+    for n in range(depth):
+        store(packed, n, 0, load(m, top + n, j, STRIP))
+        prefetch(m, top + n, j + STRIP)
 
 
 @kernel
 def forward(
-    task: int, x: Floats, w: Floats, bias: Floats, z: Floats, row_tasks: int, column_tasks: int, multiply: int, packed: Floats
-) -> None:
-    """z = x @ w + bias. A task takes a block of z."""
+    task: int, x: Floats, w: Floats, bias: Floats, z: Floats, rectify: int, row_tasks: int, column_tasks: int, multiply: int,
+    packed: Floats, nothing: Floats,
+) -> None:  # fmt: skip
+    """z = x @ w + bias, and then ReLU if asked. A task takes a block of z."""
     first, last = share(task % row_tasks, row_tasks, x.rows)
     left, right = share(task // row_tasks, column_tasks, z.width, STRIP)
-    for i in range(first, last):
-        for j in range(left, right, STRIP):
-            store(z, i, j, load(bias, 0, j, STRIP))
-    for k in range(0, x.width, DEPTH):
+    for k in range(0, most(x.width, 1), DEPTH):
         depth = least(DEPTH, x.width - k)
+        relu = rectify if k + depth == x.width else 0
         for j in range(left, right, STRIP):
-            for n in range(depth):
-                store(packed, n, 0, load(w, k + n, j, STRIP))
-                prefetch(w, k + n, j + STRIP)
-            invoke(multiply, z, first, j, last - first, x, 0, first, k, depth, packed)
+            _pack(w, k, depth, j, packed)
+            invoke(multiply, z, first, j, last - first, x, 0, first, k, depth, packed, bias, nothing, relu)
 
 
 @inline
 def _pack_transposed(w: MatrixRef, unit: Value, last: Value, j: Value, packed: MatrixRef, n: Index, at: Index) -> None:
     square = transposed(*(load(w, least(unit + r, last), j) for r in range(LANES)))
     for r, row in enumerate(square):
-        store(packed, n + r, at, row)
+        store(packed, n + r, at, trimmed(row, unit, last + 1))
 
 
 @kernel
 def input_gradient(
-    task: int, dz: Floats, w: Floats, slopes: Floats, dx: Floats, row_tasks: int, column_tasks: int, multiply: int, packed: Floats
-) -> None:
+    task: int, dz: Floats, w: Floats, slopes: Floats, dx: Floats, row_tasks: int, column_tasks: int, multiply: int,
+    packed: Floats, nothing: Floats,
+) -> None:  # fmt: skip
     """dx = dz @ w.T, times the slopes if there are any. A task takes a block of dx."""
     first, last = share(task % row_tasks, row_tasks, dz.rows)
     left, right = share(task // row_tasks, column_tasks, dx.width, STRIP)
-    for i in range(first, last):
-        for unit in range(left, right, STRIP):
-            store(dx, i, unit, splat(0.0, STRIP))
-    for k in range(0, dz.width, DEPTH):
+    for k in range(0, most(dz.width, 1), DEPTH):
         depth = least(DEPTH, dz.width - k)
+        factors = slopes if k + depth == dz.width else nothing
         for unit in range(left, right, STRIP):
             for at in range(0, STRIP, LANES):
                 for n in range(0, depth, LANES):
                     _pack_transposed(w, unit + at, right - 1, k + n, packed, n, at)
-            invoke(multiply, dx, first, unit, last - first, dz, 0, first, k, depth, packed)
-    for i in range(first, last):
-        for unit in range(left, right, STRIP):
-            factor = load(slopes, i, unit, STRIP) if slopes.rows else splat(1.0, STRIP)
-            store(dx, i, unit, scaled(load(dx, i, unit, STRIP), trimmed(factor, unit, right)))
+            invoke(multiply, dx, first, unit, last - first, dz, 0, first, k, depth, packed, nothing, factors, 0)
 
 
 @kernel
 def weight_gradient(
-    task: int,
-    x: Floats,
-    dz: Floats,
-    rule: int,
-    target: Floats,
-    first_state: Floats,
-    second_state: Floats,
-    settings: Doubles,
-    unit_tasks: int,
-    column_tasks: int,
-    multiply: int,
-    packed: Floats,
-    gradient: Floats,
-) -> None:
+    task: int, x: Floats, dz: Floats,
+    rule: int, target: Floats, first_state: Floats, second_state: Floats, settings: Doubles,
+    unit_tasks: int, column_tasks: int, multiply: int, packed: Floats, nothing: Floats, gradient: Floats,
+) -> None:  # fmt: skip
     """Hand x.T @ dz to an update rule, a piece at a time. A task takes a block of the weights."""
     first, last = share(task % unit_tasks, unit_tasks, x.width)
     left, right = share(task // unit_tasks, column_tasks, dz.width, STRIP)
-    for start in range(left, right, gradient.width):
-        end = least(start + gradient.width, right)
-        for unit in range(last - first):
-            for j in range(0, end - start, STRIP):
-                store(gradient, unit, j, splat(0.0, STRIP))
-        for k in range(0, x.rows, DEPTH):
+    piece = gradient.width - LINE
+    for start in range(left, right, piece):
+        end = least(start + piece, right)
+        for k in range(0, most(x.rows, 1), DEPTH):
             depth = least(DEPTH, x.rows - k)
             for j in range(start, end, STRIP):
-                for n in range(depth):
-                    store(packed, n, 0, load(dz, k + n, j, STRIP))
-                    prefetch(dz, k + n, j + STRIP)
-                invoke(multiply, gradient, 0, j - start, last - first, x, 1, first, k, depth, packed)
+                _pack(dz, k, depth, j, packed)
+                invoke(multiply, gradient, 0, j - start, last - first, x, 1, first, k, depth, packed, nothing, nothing, 0)
         invoke(rule, gradient, 0, 0, first, last, start, end, target, first_state, second_state, settings)

@@ -12,7 +12,7 @@ from thinned.kernels.compiler import Kernel, kernel
 from thinned.kernels.host import LANES, STRIP, WORD
 from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
 from thinned.kernels.lang.values import Value
-from thinned.kernels.lang.vectors import columns, lane_bits, least, load, share, splat, store, where
+from thinned.kernels.lang.vectors import columns, lane_bits, least, load, most, share, splat, store, where
 
 
 @inline
@@ -21,8 +21,13 @@ def scaled(x: Value, factor: Value) -> Value:
     return where(factor != 0.0, x * factor, 0.0)  # type: ignore[no-any-return]
 
 
+@inline
+def rectified(vectors: tuple[Value, ...]) -> tuple[Value, ...]:
+    return tuple(most(x, 0.0) for x in vectors)
+
+
 @functools.cache
-def activate(formula: Formula, drops: bool) -> Kernel:
+def activate(formula: Formula, drops: bool, sloped: bool, chained: bool) -> Kernel:
     """An activation function, a dropout mask and the marks in one pass."""
     function = inline(formula)
 
@@ -30,8 +35,8 @@ def activate(formula: Formula, drops: bool) -> Kernel:
         task: int,
         x: Floats,
         y: Floats,
-        slopes: Floats,  # optional: dy/dx, times the earlier slopes
-        earlier_slopes: Floats,  # optional: those of an activation that gave x
+        slopes: Floats,  # if sloped: dy/dx, times the earlier slopes
+        earlier_slopes: Floats,  # if chained: those of an activation that gave x
         marks: Longs,
         settings: Doubles,  # the formula's setting, the factor on survivors
         stream: Longs,
@@ -46,29 +51,30 @@ def activate(formula: Formula, drops: bool) -> Kernel:
             next_row = pcg.leap(stream, width)
         for i in range(first, last):
             if drops:
-                states, row_states = row_states, pcg.stepped(row_states, next_row)
+                states, row_states = row_states, pcg.all_stepped(row_states, next_row)
+            remaining = reach - columns(0)
             for start in range(0, width, WORD):
                 word = 0
                 for j in range(start, least(start + WORD, width), LANES):
                     value, slope = function(load(x, i, j), setting)
-                    kept = columns(j) < reach
+                    kept, remaining = remaining > 0, remaining - LANES
                     if drops:
-                        kept = kept & pcg.at_most(pcg.output(states), keep_limit)
-                        states = pcg.stepped(states, next_vector)
+                        kept = kept & pcg.at_most(pcg.draws(states), keep_limit)
+                        states = pcg.all_stepped(states, next_vector)
                         value, slope = value * factor, slope * factor
                     value = where(kept, value, 0.0)
                     store(y, i, j, value)
                     live = value != 0.0
-                    if slopes.rows:
+                    if sloped:
                         slope = where(kept, slope, 0.0)
-                        if earlier_slopes.rows:
+                        if chained:
                             slope = scaled(slope, load(earlier_slopes, i, j))
                         store(slopes, i, j, slope)
                         live = live | (slope != 0.0)
                     word |= lane_bits(live) << (j - start)
                 marks[i, start // WORD] = word
 
-    return Kernel(activate, formula.__name__, drops)
+    return Kernel(activate, formula.__name__, drops, sloped, chained)
 
 
 @kernel

@@ -45,16 +45,21 @@ def padded_shape(rows: int, width: int) -> tuple[int, int]:
 class Matrix:
     """Memory with a number of rows and a width. Either may be a `Count` that kernels set as they run."""
 
-    __slots__ = ("_descriptor", "address", "memory", "rows", "width")
+    __slots__ = ("_descriptor", "_layout", "address", "memory", "rows", "width")
 
     def __init__(self, memory: Array, rows: Size | None = None, width: Size | None = None) -> None:
         self._descriptor = _Descriptor()
         self.address = ctypes.addressof(self._descriptor)
+        self._layout: tuple[Any, ...] = ()
         self.point_to(memory, rows, width)
 
     def point_to(self, memory: Array, rows: Size | None = None, width: Size | None = None) -> None:
         """Use other memory from now on, also in programs that are already recorded."""
         self.memory = memory = memory if memory.ndim == 2 else memory[None]
+        if (layout := (memory.shape, memory.strides, memory.itemsize, rows, width)) == self._layout:
+            self._descriptor[ADDRESS] = memory.ctypes.data
+            return
+        self._layout = layout
         row_limit, column_limit = memory.shape
         self.rows: Size = row_limit if rows is None else rows
         self.width: Size = column_limit if width is None else width

@@ -4,13 +4,15 @@ The state moves by a linear congruence, so n steps are again one multiply and on
 every lane of every thread start where a plain loop over the elements would be.
 """
 
+from llvmlite import ir
+
 from thinned.kernels.compiler import kernel, subroutine
 from thinned.kernels.host import LANES
 from thinned.kernels.lang.bridge import Floats, Longs, inline
-from thinned.kernels.lang.values import I32, I64, MatrixRef, Value, llvm, spread
-from thinned.kernels.lang.vectors import columns, where
+from thinned.kernels.lang.values import I32, I64, MatrixRef, Site, Value, llvm, scalar, shuffle, spread
 
 MULTIPLIER = 6364136223846793005
+Move = tuple[Value, Value]  # a multiplier and an addend
 
 
 @subroutine
@@ -26,26 +28,51 @@ def leap(stream: Longs, steps: int) -> tuple[int, int]:
 
 
 @inline
-def stepped(state: Value, move: tuple[Value, Value]) -> Value:
+def stepped(state: Value, move: Move) -> Value:
     return state * move[0] + move[1]
 
 
+# A vector of states is kept as (a, b, high). `high` has the upper 32 bits of each state. The lower 32
+# lie in the 64-bit lanes of a and b, where a widening multiply finds them; of every four states, a has
+# the first two. This takes half the instructions of plain 64-bit lanes.
+States = tuple[Value, Value, Value]
+
+
+def _halves(a: Value, b: Value, upper: int) -> Value:
+    words = ir.VectorType(I32, LANES)
+    a, b = (Value(Site.builder.bitcast(x.ir, words)) for x in (a, b))
+    return shuffle(a, b, [k // 4 * 4 + k % 2 * 2 + (LANES if k & 2 else 0) + upper for k in range(LANES)])
+
+
 @inline
-def lane_states(stream: MatrixRef, move: tuple[Value, Value]) -> tuple[Value, tuple[Value, Value]]:
+def lane_states(stream: MatrixRef, move: Move) -> tuple[States, Move]:
     """The states of a vector of successive draws after a move, and the move to the next vector."""
-    state, plus = stepped(stream[0], move), 0
-    states = spread(state, LANES, I64)
-    for lane in range(LANES):
-        states = where(columns(0) == lane, state, states)
-        state, plus = state * MULTIPLIER + stream[1], stream[1] + plus * MULTIPLIER
-    return states, ((pow(MULTIPLIER, LANES, 2**64) + 2**63) % 2**64 - 2**63, plus)  # type: ignore[return-value]
+    state, times, plus = stepped(stream[0], move), scalar(1), scalar(0)
+    pair = [spread(0, LANES // 2, I64)] * 2
+    for k in range(LANES):
+        place = I32(k // 4 * 2 + k % 2)
+        pair[k // 2 % 2] = Value(Site.builder.insert_element(pair[k // 2 % 2].ir, state.ir, place))
+        state, times, plus = state * MULTIPLIER + stream[1], times * MULTIPLIER, plus * MULTIPLIER + stream[1]
+    return (pair[0], pair[1], _halves(pair[0], pair[1], 1)), (times, plus)
 
 
 @inline
-def output(state: Value) -> Value:
-    """The 32 random bits that a state gives."""
-    shuffled = (((state >> 18) ^ state) >> 27).to(I32)
-    return llvm("fshr", shuffled, shuffled, (state >> 59).to(I32))
+def all_stepped(states: States, move: Move) -> States:
+    (a, b, high), (times, plus) = states, move
+    cross = high * times + _halves(a, b, 0) * (times >> 32)
+    a, b = ((x & 0xFFFFFFFF) * (times & 0xFFFFFFFF) + plus for x in (a, b))
+    return a, b, cross + _halves(a, b, 1)
+
+
+def _bits(low: Value, high: Value) -> Value:
+    """The 32 random bits of a state: ((state >> 18) ^ state) >> 27, rotated by state >> 59."""
+    shuffled = (high >> 13) ^ ((high << 5) | (low >> 27))
+    return llvm("fshr", shuffled, shuffled, high >> 27)
+
+
+@inline
+def draws(states: States) -> Value:
+    return _bits(_halves(states[0], states[1], 0), states[2])
 
 
 @inline
@@ -62,11 +89,11 @@ def skip(task: int, stream: Longs, drawn: Floats) -> None:
 
 @inline
 def _scaled_draw(state: Value, n: Value) -> Value:
-    return (output(state).to(I64, signed=False) * n) >> 32
+    return (_bits(state.to(I32), (state >> 32).to(I32)).to(I64, signed=False) * n) >> 32
 
 
 @kernel
-def shuffle(task: int, stream: Longs, order: Longs) -> None:
+def permute(task: int, stream: Longs, order: Longs) -> None:
     """Fill `order` with a random permutation, by one draw for each place (Fisher and Yates)."""
     state = stream[0]
     for i in range(order.width):

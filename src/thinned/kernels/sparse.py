@@ -6,7 +6,7 @@ while it runs down a list, and each survivor adds its multiple of one row of the
 """
 
 from thinned.kernels.compiler import kernel
-from thinned.kernels.elementwise import scaled
+from thinned.kernels.elementwise import rectified, scaled
 from thinned.kernels.host import LANES, LINE, PANEL, WORD
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
 from thinned.kernels.lang.system import invoke
@@ -28,8 +28,8 @@ from thinned.kernels.lang.vectors import (
 )
 
 BLOCK_ROWS = 128  # rows that are listed at a time
-DEPTH = 256  # inputs that the forward product lists at a time
-UPDATE_UNITS = 8  # rows of a panel that go to the update rule together
+DEPTH = 8192 // PANEL  # inputs that the forward product lists at a time: a packed block is 32 kB
+_USES_THAT_REPAY_PACKING = 3  # of each row of a block
 _SAMPLED_ROWS = 16
 Panel = tuple[Value, ...]
 
@@ -63,15 +63,15 @@ def _add_multiple(sums: Panel, factor: Value, row: Panel) -> Panel:
 
 @inline
 def _add_multiple_and_dot(
-    sums: Panel, factor: Value, dz: MatrixRef, i: Value, j: Value, weights: Panel, dot: Value
+    sums: Panel, factor: Value, dz: MatrixRef, i: Value, weights: Panel
 ) -> tuple[Panel, Value]:
-    """sums += factor * dz[i], and dot += dz[i] * weights: each load of dz serves both gradients."""
-    added = []
+    """sums += factor * dz[i], and the lanes of dz[i] . weights. Each load of dz serves both gradients."""
+    added, chains = [], []  # two chains of products, so that neither waits long for its last term
     for k, (total, weight) in enumerate(zip(sums, weights, strict=True)):
-        vector = load(dz, i, j + k * LANES)
+        vector = load(dz, i, k * LANES)
         added.append(fma(factor, vector, total))
-        dot = fma(vector, weight, dot)
-    return tuple(added), dot
+        chains.append(vector * weight if k < 2 else fma(vector, weight, chains[k - 2]))
+    return tuple(added), chains[-2] + chains[-1]
 
 
 @kernel
@@ -94,13 +94,15 @@ def forward(
     w: Floats,
     bias: Floats,
     z: Floats,
+    rectify: int,
     row_tasks: int,
     column_tasks: int,
     units: Ints,
     values: Floats,
     ends: Ints,
+    packed: Floats,
 ) -> None:
-    """z = x @ w + bias. A task takes a block of z."""
+    """z = x @ w + bias, and then ReLU if asked. A task takes a block of z."""
     first, last = share(task % row_tasks, row_tasks, x.rows)
     left, right = share(task // row_tasks, column_tasks, z.width, PANEL)
     for k in range(0, most(x.width, 1), DEPTH):
@@ -111,13 +113,20 @@ def forward(
                 word = marks[i, start // WORD]
                 while word:
                     unit = start + lowest_bit(word)
-                    units[listed], values[listed] = unit, x[i, unit]
+                    units[listed], values[listed] = unit - k, x[i, unit]
                     listed += 1
                     word &= word - 1
             ends[i - first] = listed
 
-        ahead = (k_end - k) // most(last - first, 8) + 1
+        # A panel of w is rows far apart, which the caches and the address translation serve badly.
+        packs = listed >= _USES_THAT_REPAY_PACKING * (k_end - k)
+        ahead = (k_end - k + last - first - 1) // most(last - first, 1) if packs else 0
         for j in range(left, right, PANEL):
+            source, top, column = (packed, 0, 0) if packs else (w, k, j)
+            for u in range(k_end - k if packs else 0):
+                _store_panel(packed, u, 0, _load_panel(w, k + u, j))
+            for n in range(0 if packs or j + PANEL >= right else listed):
+                _prefetch_panel(w, k + units[n], j + PANEL)
             n = 0
             fetch, next_j = (k, j + PANEL) if j + PANEL < right else (k_end, left)
             for i in range(first, last):
@@ -127,9 +136,9 @@ def forward(
                 sums = _load_panel(z, i, j) if k else _load_panel(bias, 0, j)
                 end = ends[i - first]
                 while n < end:  # the tile loop
-                    sums = _add_multiple(sums, values[n], _load_panel(w, units[n], j))
+                    sums = _add_multiple(sums, values[n], _load_panel(source, top + units[n], column))
                     n += 1
-                _store_panel(z, i, j, sums)
+                _store_panel(z, i, j, rectified(sums) if rectify and k_end == x.width else sums)
 
 
 @kernel
@@ -153,6 +162,7 @@ def backward(
     counts: Ints,
     gradient: Floats,
     dots: Floats,
+    packed: Floats,
 ) -> None:
     """Hand x.T @ dz to an update rule and, if dx has rows, set dx = (dz @ w.T) * slopes.
 
@@ -170,51 +180,45 @@ def backward(
         for u in range(units):
             counts[u] = 0
         for i in range(top, bottom):
+            _prefetch_panel(x, i + 4, first)
             word = bit_range(marks[i, first // WORD], first % WORD, units)
             while word:
                 u = lowest_bit(word)
                 n = counts[u]
-                rows[u, n], values[u, n], counts[u] = i, x[i, first + u], n + 1
+                rows[u, n], values[u, n], counts[u] = i - top, x[i, first + u], n + 1
                 word &= word - 1
 
-        for j in range(left, right, PANEL):
-            slot = 0
-            for group in range(0, units, UPDATE_UNITS):
-                group_end = least(group + UPDATE_UNITS, units)
-                # With one block of rows nothing is carried over, so one corner of the scratch serves.
-                row_shift, column = (0, j) if x.rows > BLOCK_ROWS else (group, 0)
-                for u in range(group, group_end):
-                    soon = u + UPDATE_UNITS
-                    soon_unit, soon_j = (first + soon, j) if soon < units else (first + soon - units, j + PANEL)
-                    _prefetch_panel(w, soon_unit, soon_j)
-                    _prefetch_panel(first_state, soon_unit, soon_j)
-                    _prefetch_panel(second_state, soon_unit, soon_j)
-                    sums = _load_panel(gradient, u, j) if top else _zero_panel()
+        for i in range(top, bottom if dx.rows else top):
+            _prefetch_panel(slopes, i, first)
+            for unit in range(first, first + units, LANES):
+                store(dx, i, unit, splat(0.0))
+
+        for start in range(left, right, gradient.width - LINE):
+            end = least(start + gradient.width - LINE, right)
+            for j in range(start, end, PANEL):
+                for i in range(top, bottom):
+                    _store_panel(packed, i - top, 0, _load_panel(dz, i, j))
+                slot = 0
+                for u in range(units):
+                    sums = _load_panel(gradient, u, j - start) if top else _zero_panel()
                     if dx.rows:
+                        _prefetch_panel(w, first + u, j + PANEL)
                         weights = _load_panel(w, first + u, j)
                         for n in range(counts[u]):  # the tile loop
-                            dot = load(dots, slot, 0) if j else splat(0.0)
-                            sums, dot = _add_multiple_and_dot(sums, values[u, n], dz, rows[u, n], j, weights, dot)
-                            store(dots, slot, 0, dot)
+                            sums, dot = _add_multiple_and_dot(sums, values[u, n], packed, rows[u, n], weights)
+                            # A survivor's dot product waits in `dots` from panel to panel.
+                            store(dots, slot, 0, dot + load(dots, slot, 0) if j else dot)
                             slot += 1
                     else:
                         for n in range(counts[u]):
-                            sums = _add_multiple(sums, values[u, n], _load_panel(dz, rows[u, n], j))
-                    _store_panel(gradient, u - row_shift, column, sums)
-                if bottom == x.rows and rule:
-                    end = least(j + PANEL, right)
-                    invoke(
-                        rule, gradient, group - row_shift, column, first + group, first + group_end, j, end,
-                        target, first_state, second_state, settings,
-                    )  # fmt: skip
+                            sums = _add_multiple(sums, values[u, n], _load_panel(packed, rows[u, n], 0))
+                    _store_panel(gradient, u, j - start, sums)
+            if bottom == x.rows and rule:
+                invoke(rule, gradient, 0, 0, first, first + units, start, end, target, first_state, second_state, settings)
 
-        if dx.rows:
-            for i in range(top, bottom):
-                for unit in range(first, first + units, LANES):
-                    store(dx, i, unit, splat(0.0))
-            slot = 0
-            for u in range(units):
-                for n in range(counts[u]):
-                    i = rows[u, n]
-                    dx[i, first + u] = scaled(lane_sum(load(dots, slot, 0)), slopes[i, first + u])
-                    slot += 1
+        slot = 0
+        for u in range(units if dx.rows else 0):
+            for n in range(counts[u]):
+                i = top + rows[u, n]
+                dx[i, first + u] = scaled(lane_sum(load(dots, slot, 0)), slopes[i, first + u])
+                slot += 1

@@ -11,6 +11,7 @@ from collections.abc import Callable
 _libc = ctypes.CDLL("kernel32" if sys.platform == "win32" else None)
 YIELD_CORE = ctypes.cast(_libc.SwitchToThread if sys.platform == "win32" else _libc.sched_yield, ctypes.c_void_p).value
 MAX_THREADS = 1024
+_LIMIT = max(1, int(os.environ.get("NUMBA_NUM_THREADS", MAX_THREADS)))  # joblib sets it in its workers
 
 _chosen: int | None = None
 
@@ -28,8 +29,7 @@ def get_num_threads() -> int:
     if _chosen:
         return _chosen
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limit = os.environ.get("NUMBA_NUM_THREADS", "")  # joblib sets it in its workers
-    return max(1, min(cores, int(limit))) if limit.isdecimal() else cores
+    return min(cores, _LIMIT)
 
 
 class _Pool:

@@ -1,20 +1,17 @@
 """The user's arrays, checked and ready for kernels to read in place."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from thinned.kernels.batches import DTYPES
 from thinned.kernels.matrix import Array
+from thinned.model.passes import Data, Pass
+from thinned.nn import Sequential
 from thinned.nn.losses import Loss, check_finite, numeric, relative_weights
 
 _READ_IN_PLACE = frozenset(map(np.dtype, DTYPES))
-
-
-class Data(NamedTuple):
-    features: Array
-    targets: Array | None = None
-    weights: Array | None = None
+_BLOCK = 1 << 17  # elements that the cores search for NaN at a time, in a large array
 
 
 def features(X: Any) -> Array:
@@ -36,7 +33,12 @@ def labelled(X: Any, y: Any, sample_weight: Any, loss: Loss) -> Data:
         raise ValueError(f"X has {len(rows)} rows and y has {len(targets)}. They need the same number.")
     if not len(rows):
         raise ValueError("X is empty: it has no rows.")
-    check_finite("X", rows)
+    if rows.size < 16 * _BLOCK:
+        check_finite("X", rows)
+    else:
+        reading = Pass(Sequential(), max(1, _BLOCK // rows.shape[1]))
+        reading.bind(Data(rows))
+        reading.run_all(reading.prepare())
     weights = None if sample_weight is None else relative_weights(sample_weight, len(rows))
     if weights is not None and not weights.any():
         raise ValueError("sample_weight is zero in every row. At least one weight must be above 0.")

@@ -1,9 +1,9 @@
 """A network together with its loss, its optimiser and its progress."""
 
-import contextlib
+import bisect
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from thinned.autograd.parameter import Parameter, pack
 from thinned.autograd.variable import Variable
 from thinned.kernels.matrix import Array
 from thinned.model import data, display, saving
-from thinned.model.passes import Learning, Pass, Prediction, Scoring
+from thinned.model.passes import Data, Learning, Pass, Prediction, Scoring
 from thinned.model.training import Callback, History, Progress, Run
 from thinned.nn import losses
 from thinned.optim import Optimizer, rules
@@ -143,17 +143,15 @@ class Model:
                     f"Remove the last {squash.__name__} layer."
                 )
 
-    @contextlib.contextmanager
-    def _borrowed(self, kind: type[_Pass], *arguments: Any) -> Iterator[_Pass]:
-        """A pass for this thread alone. It is kept for later calls unless something went wrong in it."""
+    def _borrowed(self, kind: type[_Pass], *arguments: Any) -> _Pass:
+        """A pass for this thread alone, to use in a `with` block."""
         idle = self._idle.setdefault((kind, *arguments), [])
         try:
-            borrowed = idle.pop()
+            return idle.pop()  # type: ignore[no-any-return]
         except IndexError:
             borrowed = kind(self.network, *arguments)
-        yield borrowed
-        borrowed.release()
-        idle.append(borrowed)
+            borrowed.home = idle
+            return borrowed
 
     def _compiled(self) -> tuple[nn.Loss, Optimizer]:
         if self.loss is None or self.optimizer is None:
@@ -207,7 +205,7 @@ class Model:
         """The mean loss, with dropout off."""
         return self._score(data.labelled(X, y, sample_weight, self.loss or self._compiled()[0]))
 
-    def _score(self, labelled: data.Data) -> float:
+    def _score(self, labelled: Data) -> float:
         with self._borrowed(Scoring, _batch_size(labelled.features), self.loss) as scoring:
             scoring.bind(labelled)
             scoring.total[0] = 0
@@ -236,5 +234,5 @@ class Model:
 
 
 def _batch_size(features: Array) -> int:
-    wanted = min(len(features), _BATCH_ELEMENTS // max(features.shape[1], 1))
-    return next((size for size in _BATCH_SIZES if size >= wanted), _BATCH_SIZES[-1])
+    rows, columns = features.shape
+    return _BATCH_SIZES[bisect.bisect_left(_BATCH_SIZES, min(rows, _BATCH_ELEMENTS // (columns or 1), _BATCH_SIZES[-1]))]

@@ -6,7 +6,7 @@ replayed by compiled code. For a user's own module or loss it runs in Python at 
 
 import operator
 import time
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from thinned.kernels import batches
 from thinned.kernels.batches import BATCH, END, START, STEP, TOTAL
 from thinned.kernels.matrix import UNUSED, Array, Count, Matrix, Size, numbers
 from thinned.kernels.threads import get_num_threads
-from thinned.model.data import Data
 from thinned.nn.losses import FunctionLoss, Loss, Measured, as_columns, check_finite
 from thinned.nn.module import Module
 from thinned.optim.optimizer import Optimizer
@@ -27,13 +26,26 @@ _RUN_SECONDS = 0.03  # Ctrl-C and the progress bar wait for a run to end
 _NO_ORDER = np.zeros((0, 0), np.int64)
 
 
+class Data(NamedTuple):
+    features: Array
+    targets: Array | None = None
+    weights: Array | None = None
+
+
+_NO_DATA = Data(UNUSED.memory)
+
+
 class Pass:
-    """One thread at a time may use it. `bind` gives it data, and `run` takes the next batches."""
+    """Reads batches, refusing NaN and infinity, and runs the network on them.
+
+    One thread at a time may use it. `bind` gives it data, and `run` takes the next batches.
+    """
 
     mode: ClassVar[Mode] = Mode.EVALUATION
 
     def __init__(self, network: Module, batch_size: int) -> None:
         self.network = network
+        self.home: list[Any] = []  # where it waits between calls
         self._rows, self._cursor = Count(batch_size), Matrix(np.zeros(5, np.int64))
         self.cursor = self._cursor.memory[0]
         self.cursor[BATCH] = batch_size
@@ -54,17 +66,21 @@ class Pass:
             if array is not None and array.ndim <= 2:  # only a user's loss takes more, and not from here
                 source.point_to(array)
 
-    def release(self) -> None:
-        """Let go of the user's arrays."""
-        del self.data
-        for source in self._sources:
-            source.memory = UNUSED.memory
-        if self._order.memory is not _NO_ORDER:
-            self._order.point_to(_NO_ORDER)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        """Let go of the user's arrays and go home for later calls, unless something went wrong."""
+        if error is None:
+            self.data = _NO_DATA
+            for source in self._sources:
+                source.memory = UNUSED.memory
+            self._order.memory = _NO_ORDER
+            self.home.append(self)
 
     @property
     def position(self) -> int:
-        return int(self.cursor[END])
+        return self.cursor.item(END)  # type: ignore[no-any-return]
 
     @property
     def steps_left(self) -> int:
@@ -78,7 +94,7 @@ class Pass:
         recipe: list[Any] = []
         if not self._depends_on(recipe):
             return None
-        layout = [get_num_threads(), *(None if x is None else (x.dtype, x.shape[1]) for x in self.data)]
+        layout = [get_num_threads(), [x is None or (x.dtype, x.shape[1]) for x in self.data]]
         if layout != self._layout or len(recipe) != len(self._recipe) or any(map(operator.is_not, recipe, self._recipe)):
             self._layout, self._pace = [], 1
             self._arena.rewind()
@@ -88,13 +104,15 @@ class Pass:
             self._recipe, self._layout = recipe, layout
         return self._recording
 
-    def next_steps(self, recording: Step | None) -> int:
+    def next_steps(self, left: int, recording: Step | None) -> int:
         """How many steps to run before Python looks up again. It changes no result."""
-        return min(self._pace, self.steps_left) if recording else 1
+        return min(self._pace, left) if recording else 1
 
     def run(self, steps: int, recording: Step | None) -> None:
         self.cursor[STEP] = 0
-        if recording:
+        if recording and steps < self._pace:  # the last few steps say little about the pace
+            recording.run(steps)
+        elif recording:
             started = time.perf_counter()
             recording.run(steps)
             affordable = int(steps * _RUN_SECONDS / max(time.perf_counter() - started, 1e-6))
@@ -106,12 +124,14 @@ class Pass:
             check_finite("X", self.data.features)
 
     def run_all(self, recording: Step | None) -> None:
-        while steps := self.steps_left and self.next_steps(recording):
-            self.run(steps, recording)
+        left = self.steps_left
+        while left:
+            self.run(steps := self.next_steps(left, recording), recording)
+            left -= steps
 
     @property
     def halted(self) -> int:
-        return int(self._halt.memory[0, 0])
+        return self._halt.memory.item()  # type: ignore[no-any-return]
 
     def _take_batch(self, recording: Step | None) -> None:
         with override(recording=recording, mode=self.mode, wants_gradients=self.mode is Mode.TRAINING):
@@ -132,7 +152,7 @@ class Pass:
         return batch
 
     def _finish(self, output: Variable, rows: Size, recording: Step | None) -> None:
-        raise NotImplementedError
+        """Use the network's output."""
 
 
 def _check_rows(output: Variable, rows: Size) -> None:
@@ -183,7 +203,7 @@ class Scoring(Pass):
 
     def _depends_on(self, parts: list[Any]) -> bool:
         parts += vars(self.loss).values()
-        return super()._depends_on(parts) and self.loss.is_built_in() and not isinstance(self.loss, FunctionLoss)
+        return super()._depends_on(parts) and self.loss.is_built_in and not isinstance(self.loss, FunctionLoss)
 
     def _check_targets(self) -> None:
         targets: Any = self.data.targets
@@ -196,9 +216,9 @@ class Scoring(Pass):
             self._check_targets()
         return recording
 
-    def release(self) -> None:
-        super().release()
+    def __exit__(self, error: object, *_: object) -> None:
         self._checked = None, 0
+        super().__exit__(error)
 
     def _finish(self, output: Variable, rows: Size, recording: Step | None) -> None:
         _check_rows(output, rows)

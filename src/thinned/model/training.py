@@ -16,9 +16,8 @@ from thinned import prng
 from thinned.autograd.context import launch
 from thinned.kernels import pcg
 from thinned.kernels.matrix import Array, Matrix
-from thinned.model.data import Data
 from thinned.model.display import Display
-from thinned.model.passes import Learning
+from thinned.model.passes import Data, Learning
 from thinned.settings import number
 
 if TYPE_CHECKING:
@@ -31,7 +30,7 @@ class DivergenceError(FloatingPointError, ValueError):
 
 @dataclass
 class History:
-    """The epochs of one call of `Model.train`.
+    """The epochs of one run of `Model.train`, those before an interruption included.
 
     `loss` is the mean over each epoch's batches, with dropout on, and `val_loss` is measured after
     each epoch with dropout off. `best_epoch` is the index of the lowest `val_loss`.
@@ -98,7 +97,7 @@ def _uninterrupted() -> Iterator[None]:
 
 def _permutation(order: Array) -> None:
     with launch() as step:
-        step.add(pcg.shuffle, step.stream, Matrix(order))
+        step.add(pcg.permute, step.stream, Matrix(order))
 
 
 @dataclass
@@ -123,7 +122,7 @@ class Run:
             while progress.position < progress.rows:
                 self._take_steps()
             self._end_epoch()
-        if not all(np.isfinite(leaf.matrix.memory.sum()) for leaf in self.learning.optimizer.leaves):
+        if not all(np.isfinite([leaf.matrix.memory.min(), leaf.matrix.memory.max()]).all() for leaf in self.learning.optimizer.leaves):
             raise self._divergence("the weights are")
         history = progress.history
         if progress.best_weights:
@@ -151,7 +150,7 @@ class Run:
         watchers = [c for c in self.callbacks if type(c).on_step is not Callback.on_step]
         learning.optimizer.refresh()
         recording = learning.prepare()
-        steps = 1 if watchers else learning.next_steps(recording)
+        steps = 1 if watchers else learning.next_steps(learning.steps_left, recording)
         learning.rates[:steps] = learning.optimizer.lr
         if schedule:
             batch = self.model.batch_size

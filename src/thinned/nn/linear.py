@@ -48,6 +48,6 @@ class Linear(Module):
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "bias": self.bias is not None}
 
-    def forward(self, x: Variable) -> Variable:
+    def forward(self, x: Variable, rectify: bool = False) -> Variable:
         check_width(self, x, self.n_in)
-        return linear(x, self.weight, None if self.bias is None else one_each(self, self.bias, self.n_out))
+        return linear(x, self.weight, None if self.bias is None else one_each(self, self.bias, self.n_out), rectify)

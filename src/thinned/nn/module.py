@@ -123,9 +123,8 @@ class Module(Configured):
 
     def recipe(self, parts: list[Any]) -> bool:
         """Append all that a recording of this module depends on. False means it cannot be recorded."""
-        parts.append(self)
-        parts += vars(self).values()
-        return self.is_built_in() and "forward" not in vars(self)
+        parts += self, *self.__dict__.values()
+        return self.is_built_in and "forward" not in self.__dict__
 
     def __repr__(self) -> str:
         children = [f"({name}): {member!r}" for name, member in self._members() if isinstance(member, Module)]

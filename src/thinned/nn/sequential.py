@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from thinned.autograd.context import context
 from thinned.autograd.elementwise import activate
 from thinned.autograd.variable import Variable
-from thinned.nn.activations import Activation, Identity
+from thinned.nn.activations import Activation, Identity, ReLU
 from thinned.nn.dropout import Dropout
 from thinned.nn.linear import Linear
 from thinned.nn.module import Module
@@ -44,14 +45,17 @@ class Sequential(Module):
         return ((name.removeprefix("layers."), member) for name, member in super()._members())
 
     def recipe(self, parts: list[Any]) -> bool:
-        return super().recipe(parts) and all(layer.recipe(parts) for layer in self.layers)
+        return super().recipe(parts) and all([layer.recipe(parts) for layer in self.layers])
 
     def forward(self, x: Variable) -> Variable:
         layers: list[Any] = [None, *self.layers, None]
         k = 1
         while (layer := layers[k]) is not None:
             before, after = layers[k - 1], layers[k + 1]
-            if _is_plain(layer, Activation) and not isinstance(layer, Identity):
+            if _is_plain(layer, Linear) and _is_plain(after, ReLU) and not context.wants_gradients:
+                x = layer(x, rectify=True)
+                k += 1
+            elif _is_plain(layer, Activation) and not isinstance(layer, Identity):
                 masked = _is_plain(after, Dropout)
                 # Those layers do not need their output for their gradient, and nobody else sees it.
                 in_place = _is_plain(before, Linear, BatchNorm1d, LayerNorm)
