@@ -33,7 +33,9 @@ class Arena:
         """A zeroed, contiguous array that is valid until the next `rewind`."""
         sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
         if min(sizes, default=0) < 0 or np.dtype(dtype).hasobject:
-            raise ValueError(f"An arena holds numbers in shapes without negative sizes, not {dtype} in {sizes}.")
+            raise ValueError(
+                f"An arena holds numbers in shapes without negative sizes, not {dtype} in {sizes}."
+            )
         size = math.prod(sizes) * np.dtype(dtype).itemsize
         while self._offset + size > len(self._blocks[self._block]):
             self._block, self._offset = self._block + 1, 0

@@ -74,7 +74,10 @@ class PCG32:
             n = min(_BLOCK, len(flat) - start)
             states = powers[: n + 1] * words[0] + sums[: n + 1] * words[1]
             words[0], states = states[n], states[:n]
-            shuffled, turn = ((states >> 18 ^ states) >> 27).astype(np.uint32), (states >> 59).astype(np.uint32)
+            shuffled, turn = (
+                ((states >> 18 ^ states) >> 27).astype(np.uint32),
+                (states >> 59).astype(np.uint32),
+            )
             flat[start : start + n] = (shuffled >> turn | shuffled << (-turn & 31)) / 2**32
         return result
 

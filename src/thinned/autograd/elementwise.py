@@ -19,7 +19,9 @@ class Function(NamedTuple):
 IDENTITY = Function(activations.identity)
 
 
-def activate(x: Variable, function: Function = IDENTITY, rate: float = 0.0, in_place: bool = False) -> Variable:
+def activate(
+    x: Variable, function: Function = IDENTITY, rate: float = 0.0, in_place: bool = False
+) -> Variable:
     """function(x), with each element then dropped at the rate. `in_place` says that x is not needed again."""
     if x.ndim != 1 and not x.has_rows and (not x.ndim or x.shape[-1] < STRIP):  # it would be mostly padding
         return activate(x.reshape(-1), function, rate).reshape(x.shape)
@@ -33,7 +35,16 @@ def activate(x: Variable, function: Function = IDENTITY, rate: float = 0.0, in_p
         settings = numbers(function.setting, 1 / (1 - rate) if rate < 1 else 0.0)
         step.add_split(
             elementwise.activate(function.formula, rate > 0, sloped, sloped and x.slopes is not None),
-            *(rows, y, slopes, x.slopes or UNUSED, marks, settings, step.stream if rate else UNUSED, keep_limit),
+            *(
+                rows,
+                y,
+                slopes,
+                x.slopes or UNUSED,
+                marks,
+                settings,
+                step.stream if rate else UNUSED,
+                keep_limit,
+            ),
             items=rows.rows,
             cycles=int(rows.width) * (3 if rate else 1),
         )
@@ -43,7 +54,9 @@ def activate(x: Variable, function: Function = IDENTITY, rate: float = 0.0, in_p
     def backward(gradient: Gradient) -> list[Gradient]:
         with launch() as step:
             dx = step.like(rows)
-            step.add_split(elementwise.scale, as_rows(gradient), slopes, dx, items=rows.rows, cycles=int(rows.width))
+            step.add_split(
+                elementwise.scale, as_rows(gradient), slopes, dx, items=rows.rows, cycles=int(rows.width)
+            )
         return [dx]
 
     # A chain of these operations has one matrix of slopes, against the input of the first.

@@ -10,7 +10,13 @@ from thinned.kernels.matrix import Matrix, numbers
 
 
 def batch_norm(
-    x: Variable, gain: Parameter, shift: Parameter, running: tuple[Matrix, ...], eps: float, momentum: float, training: bool
+    x: Variable,
+    gain: Parameter,
+    shift: Parameter,
+    running: tuple[Matrix, Matrix, Matrix],
+    eps: float,
+    momentum: float,
+    training: bool,
 ) -> Variable:
     """`running` holds the mean, the variance and the count of batches, which training updates."""
     x, rows = x.on_kernels()
@@ -41,7 +47,9 @@ def layer_norm(x: Variable, gain: Parameter, shift: Parameter, eps: float) -> Va
         with launch() as step:
             dy, dx, gain_terms = as_rows(gradient), step.like(rows), step.like(rows)
             arguments = normal, inverses, gain.matrix, dy, dx, gain_terms
-            step.add_split(norms.layer_norm_gradient, *arguments, items=rows.rows, cycles=int(rows.width) + 50)
+            step.add_split(
+                norms.layer_norm_gradient, *arguments, items=rows.rows, cycles=int(rows.width) + 50
+            )
             return dx, column_sums(step, gain_terms), column_sums(step, dy)
 
     return Variable.of(y, x.shape[:-1]).computed_from([x, gain, shift], backward)
@@ -56,7 +64,14 @@ def softmax(x: Variable) -> Variable:
     def backward(gradient: Gradient) -> list[Matrix]:
         with launch() as step:
             dx = step.like(rows)
-            step.add_split(losses.softmax_gradient, p, as_rows(gradient), dx, items=rows.rows, cycles=int(rows.width) + 20)
+            step.add_split(
+                losses.softmax_gradient,
+                p,
+                as_rows(gradient),
+                dx,
+                items=rows.rows,
+                cycles=int(rows.width) + 20,
+            )
         return [dx]
 
     return Variable.of(p, x.shape[:-1]).computed_from([x], backward)

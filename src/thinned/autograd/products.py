@@ -17,6 +17,8 @@ _MOST_SPARSE_SHARE = 0.55  # with more survivors than this, the dense tile's reu
 _FEWEST_DENSE_ROWS = 12  # fewer do not repay the dense products' packing
 _SHARED_WEIGHTS = 1 << 16  # up to so many, every core can keep all the weights in its own cache
 _UPDATE_COLUMNS = 1024  # long runs of weights and optimiser state stream well from memory
+_NO_SETTINGS = numbers(*[0] * updates.SETTINGS)
+_NO_UPDATE = 0, UNUSED, UNUSED, UNUSED, UNUSED
 _PACKING = Scratch(dense.DEPTH, STRIP), UNUSED  # a packed strip, and the matrix that stands for none
 
 
@@ -59,46 +61,67 @@ class _Product:
         return max(down, min(pieces // max(across, 1), self.rows)), across
 
     def forward(self, step: Step, bias: Matrix, rectify: bool) -> Matrix:
-        x, w, z = self.x, self.w, step.matrix(self.x.rows, self.w.width)
+        z = step.matrix(self.x.rows, self.w.width)
         grid = self._grid(step, sparse.BLOCK_ROWS, self.outputs, PANEL)
         listed = Scratch(1, min(self.rows, sparse.BLOCK_ROWS) * min(self.inputs, sparse.DEPTH))
-        scratch = listed, listed, Scratch(1, sparse.BLOCK_ROWS), Scratch(sparse.DEPTH, PANEL)
-        step.add(sparse.forward, x, self.marks, w, bias, z, rectify, *grid, *scratch, tasks=math.prod(grid), when=self.sparse)
+        step.add(
+            sparse.forward,
+            *(self.x, self.marks, self.w, bias, z, rectify, *grid),
+            *(listed, listed, Scratch(1, sparse.BLOCK_ROWS), Scratch(sparse.DEPTH, PANEL)),
+            tasks=math.prod(grid),
+            when=self.sparse,
+        )
         grid = self._grid(step, dense.BLOCK_ROWS, self.outputs, STRIP)
-        multiply = _multiply(self.outputs)
-        step.add(dense.forward, x, w, bias, z, rectify, *grid, multiply, *_PACKING, tasks=math.prod(grid), when=self.dense)
+        arguments = self.x, self.w, bias, z, rectify, *grid, _multiply(self.outputs), *_PACKING
+        step.add(dense.forward, *arguments, tasks=math.prod(grid), when=self.dense)
         return z
 
     def backward(self, step: Step, dz: Matrix, dx: Matrix, update: Update | None) -> None:
         # Without slopes nothing says that dx is unwanted where x is zero.
         all_dense = dx is not UNUSED and self.slopes is UNUSED
-        when_sparse, when_dense = (0, 1) if all_dense else (self.sparse, self.dense)
-        pieces = step.pieces(2 * self.cycles)
-        units = next((n for n in (WORD, WORD // 2) if _ceil(self.inputs, n) >= pieces), WORD // 4)
-        down = _ceil(self.inputs, units)
-
-        across = 1 if dx is not UNUSED else min(_ceil(pieces, max(down, 1)), _ceil(self.outputs, PANEL))
-        rows = min(self.rows, sparse.BLOCK_ROWS)
-        listed, columns = Scratch(units, rows + 1), round_up(self.outputs, PANEL) + LINE
-        gradient = Scratch(units, columns if self.rows > rows else min(columns, _UPDATE_COLUMNS + LINE))
-        step.add(
-            sparse.backward,
-            *(self.x, self.marks, self.slopes, self.w, dz, dx, *(update or (0, *[UNUSED] * 4)), units, across),
-            *(listed, listed, Scratch(1, units), gradient, Scratch(units * rows, LANES), Scratch(rows, PANEL)),
-            tasks=down * across,
-            when=when_sparse,
-        )
-
+        if not all_dense:
+            self._sparse_backward(step, dz, dx, update)
+        when = 1 if all_dense else self.dense
         if dx is not UNUSED:
             grid = self._grid(step, dense.BLOCK_ROWS, self.inputs, STRIP)
             arguments = dz, self.w, self.slopes, dx, *grid, _multiply(STRIP), *_PACKING
-            step.add(dense.input_gradient, *arguments, tasks=math.prod(grid), when=when_dense)
+            step.add(dense.input_gradient, *arguments, tasks=math.prod(grid), when=when)
         if update:
-            down = max(_ceil(self.inputs, dense.BLOCK_ROWS), min(pieces, self.inputs // 48))
-            grid = down, min(_ceil(pieces, max(down, 1)), _ceil(self.outputs, STRIP))
+            pieces = step.pieces(2 * self.cycles)
+            down = max(1, _ceil(self.inputs, dense.BLOCK_ROWS), min(pieces, self.inputs // 48))
+            across = min(_ceil(pieces, down), _ceil(self.outputs, STRIP))
             gradient = Scratch(dense.BLOCK_ROWS, min(round_up(self.outputs, STRIP), 256) + LINE)
-            arguments = self.x, dz, *update, *grid, _multiply(self.outputs), *_PACKING, gradient
-            step.add(dense.weight_gradient, *arguments, tasks=math.prod(grid), when=when_dense)
+            step.add(
+                dense.weight_gradient,
+                *(self.x, dz, *update, down, across, _multiply(self.outputs), *_PACKING, gradient),
+                tasks=down * across,
+                when=when,
+            )
+
+    def _sparse_backward(self, step: Step, dz: Matrix, dx: Matrix, update: Update | None) -> None:
+        pieces = step.pieces(2 * self.cycles)
+        units = next((n for n in (WORD, WORD // 2) if _ceil(self.inputs, n) >= pieces), WORD // 4)
+        down = max(1, _ceil(self.inputs, units))
+        # dx sums along the outputs, and a sum is never split.
+        across = min(_ceil(pieces, down), _ceil(self.outputs, PANEL)) if dx is UNUSED else 1
+        rows, columns = min(self.rows, sparse.BLOCK_ROWS), round_up(self.outputs, PANEL)
+        if rows == self.rows:  # no sums are carried from one block of rows to the next
+            columns = min(columns, _UPDATE_COLUMNS)
+        listed, gradient = Scratch(units, rows + 1), Scratch(units, columns + LINE)
+        step.add(
+            sparse.backward,
+            *(self.x, self.marks, self.slopes, self.w, dz, dx, *(update or _NO_UPDATE), units, across),
+            *(
+                listed,
+                listed,
+                Scratch(1, units),
+                gradient,
+                Scratch(units * rows, LANES),
+                Scratch(rows, PANEL),
+            ),
+            tasks=down * across,
+            when=self.sparse,
+        )
 
 
 def new_marks(step: Step, x: Matrix) -> Matrix:
@@ -121,7 +144,10 @@ def linear(x: Variable, weight: Variable, bias: Parameter | None = None, rectify
     with launch() as step:
         # Outside a recording the user may have written to x since it was marked.
         product = _Product(step, rows, w, x.slopes, x.marks if context.recording else None)
-        z = Variable.of(product.forward(step, step.matrix(1, w.width) if bias is None else bias.matrix, rectify), x.shape[:-1])
+        z = Variable.of(
+            product.forward(step, step.matrix(1, w.width) if bias is None else bias.matrix, rectify),
+            x.shape[:-1],
+        )
     # The gradient passes through the slopes of x's activation on its way, straight to that one's input.
     source = x.inputs[0] if x.slopes else x
 
@@ -137,9 +163,6 @@ def linear(x: Variable, weight: Variable, bias: Parameter | None = None, rectify
             return [dx, dw] + ([] if bias is None else [column_sums(step, dz)])
 
     return z.computed_from([source, weight] + ([] if bias is None else [bias]), backward)
-
-
-_NO_SETTINGS = numbers(*[0] * updates.SETTINGS)
 
 
 def matmul(a: Variable, b: Variable) -> Variable:

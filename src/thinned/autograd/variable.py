@@ -53,7 +53,9 @@ class Variable:
     @staticmethod
     def of(matrix: Matrix, leading: tuple[int, ...] | None = None) -> Variable:
         """A view of a matrix, with its rows split into the leading axes."""
-        result = Variable(matrix.values if leading is None else matrix.values.reshape(*leading, int(matrix.width)))
+        result = Variable(
+            matrix.values if leading is None else matrix.values.reshape(*leading, int(matrix.width))
+        )
         result.matrix = matrix
         return result
 
@@ -158,14 +160,18 @@ class Variable:
                 "requires_grad=True."
             )
         if gradient is None and self.size != 1:
-            raise ValueError(f"backward() needs one number, not shape {self.shape}. Take .sum() or .mean() first.")
+            raise ValueError(
+                f"backward() needs one number, not shape {self.shape}. Take .sum() or .mean() first."
+            )
         seed = np.ones(self.shape, np.float32) if gradient is None else self._checked(gradient, "gradient")
         pending: dict[Variable, Gradient] = {self: seed}
         for node in self.graph():
             if (arrived := pending.pop(node, None)) is None:
                 continue
             if node._backward is None:
-                node.gradient = node._sum(node.gradient, arrived if isinstance(arrived, Matrix) else np.array(arrived))
+                node.gradient = node._sum(
+                    node.gradient, arrived if isinstance(arrived, Matrix) else np.array(arrived)
+                )
                 continue
             for source, part in zip(node.inputs, node._backward(arrived), strict=True):
                 if source.requires_grad and part is not None:
@@ -175,7 +181,7 @@ class Variable:
         """The variables that need a gradient, each before those that it was computed from."""
         order, seen, stack = [], {self}, [(self, iter(self.inputs))]
         while stack:
-            node, sources = stack[-1]
+            _, sources = stack[-1]
             source = next((x for x in sources if x.requires_grad and x not in seen), None)
             if source is None:
                 order.append(stack.pop()[0])
@@ -253,7 +259,7 @@ class Variable:
         return operation(self._data.reshape(*shape), [self], lambda g: [g.reshape(self.shape)])
 
     @property
-    def T(self) -> Variable:  # noqa: N802
+    def T(self) -> Variable:
         return operation(self._data.T, [self], lambda g: [g.T])
 
     def __getitem__(self, index: Any) -> Variable:
@@ -289,7 +295,9 @@ def operation(
     def backward_arrays(gradient: Gradient) -> list[Array | None]:
         parts = backward(gradient)  # type: ignore[arg-type]  # without a matrix it gets only arrays
         if isinstance(parts, np.ndarray) or len(parts) != len(inputs):
-            raise ValueError(f"backward must return a list with one gradient for each of the {len(inputs)} inputs.")
+            raise ValueError(
+                f"backward must return a list with one gradient for each of the {len(inputs)} inputs."
+            )
         return [
             None if part is None or not x.requires_grad else _unbroadcast(float_array(part), x.shape)
             for x, part in zip(inputs, parts, strict=True)

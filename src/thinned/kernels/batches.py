@@ -40,7 +40,9 @@ def _element(source: MatrixRef, i: Value, j: Value) -> Value:
 
 @functools.cache
 def gather(dtype: str) -> Kernel:
-    def gather(task: int, source: Floats, order: Longs, cursor: Longs, batch: Floats, halt: Longs, tasks: int) -> None:
+    def gather(
+        task: int, source: Floats, order: Longs, cursor: Longs, batch: Floats, halt: Longs, tasks: int
+    ) -> None:
         """Copy a batch of rows, in the given order if there is one. The source has any strides."""
         first, last = share(task, tasks, batch.rows)
         start, width = cursor[START], batch.width

@@ -32,7 +32,7 @@ def _fingerprint() -> str:
     return digest.hexdigest()[:16]
 
 
-class _Notice(event.Listener):
+class _Notice(event.Listener):  # type: ignore[misc]
     """Says once that the wait is for the compiler."""
 
     given = False

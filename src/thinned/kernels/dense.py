@@ -71,13 +71,24 @@ def multiply_strip(lanes: int) -> Kernel:
     """`lanes` is the width of a strip: STRIP, or one register for a result that is no wider."""
 
     def multiply_strip(
-        c: Floats, ci: int, cj: int, rows: int, a: Floats, flip: int, ai: int, ak: int, depth: int, b: Floats,
-        bias: Floats, factors: Floats, rectify: int,
-    ) -> None:  # fmt: skip
+        c: Floats,
+        ci: int,
+        cj: int,
+        rows: int,
+        a: Floats,
+        flip: int,
+        ai: int,
+        ak: int,
+        depth: int,
+        b: Floats,
+        bias: Floats,
+        factors: Floats,
+        rectify: int,
+    ) -> None:
         """c[ci : ci + rows, cj : cj + lanes] += a[ai : ai + rows, ak : ak + depth] @ b[:depth].
 
-        The sums start from the bias, or zero, when ak is 0. They end times the factors, if there are
-        any, or under ReLU if asked.
+        When ak is 0 the sums start from the bias, or from zero. They end times the factors, if there
+        are any, and under ReLU if asked.
 
         A tile of c stays in registers while k runs over the depth. Each k loads one row of b and one
         number from each row of a, and does a multiply-add for every register of the tile. Each element
@@ -117,9 +128,18 @@ def _pack(m: Floats, top: int, depth: int, j: int, packed: Floats) -> None:
 
 @kernel
 def forward(
-    task: int, x: Floats, w: Floats, bias: Floats, z: Floats, rectify: int, row_tasks: int, column_tasks: int, multiply: int,
-    packed: Floats, nothing: Floats,
-) -> None:  # fmt: skip
+    task: int,
+    x: Floats,
+    w: Floats,
+    bias: Floats,
+    z: Floats,
+    rectify: int,
+    row_tasks: int,
+    column_tasks: int,
+    multiply: int,
+    packed: Floats,
+    nothing: Floats,
+) -> None:
     """z = x @ w + bias, and then ReLU if asked. A task takes a block of z."""
     first, last = share(task % row_tasks, row_tasks, x.rows)
     left, right = share(task // row_tasks, column_tasks, z.width, STRIP)
@@ -132,7 +152,9 @@ def forward(
 
 
 @inline
-def _pack_transposed(w: MatrixRef, unit: Value, last: Value, j: Value, packed: MatrixRef, n: Index, at: Index) -> None:
+def _pack_transposed(
+    w: MatrixRef, unit: Value, last: Value, j: Value, packed: MatrixRef, n: Index, at: Index
+) -> None:
     square = transposed(*(load(w, least(unit + r, last), j) for r in range(LANES)))
     for r, row in enumerate(square):
         store(packed, n + r, at, trimmed(row, unit, last + 1))
@@ -140,9 +162,17 @@ def _pack_transposed(w: MatrixRef, unit: Value, last: Value, j: Value, packed: M
 
 @kernel
 def input_gradient(
-    task: int, dz: Floats, w: Floats, slopes: Floats, dx: Floats, row_tasks: int, column_tasks: int, multiply: int,
-    packed: Floats, nothing: Floats,
-) -> None:  # fmt: skip
+    task: int,
+    dz: Floats,
+    w: Floats,
+    slopes: Floats,
+    dx: Floats,
+    row_tasks: int,
+    column_tasks: int,
+    multiply: int,
+    packed: Floats,
+    nothing: Floats,
+) -> None:
     """dx = dz @ w.T, times the slopes if there are any. A task takes a block of dx."""
     first, last = share(task % row_tasks, row_tasks, dz.rows)
     left, right = share(task // row_tasks, column_tasks, dx.width, STRIP)
@@ -153,15 +183,28 @@ def input_gradient(
             for at in range(0, STRIP, LANES):
                 for n in range(0, depth, LANES):
                     _pack_transposed(w, unit + at, right - 1, k + n, packed, n, at)
-            invoke(multiply, dx, first, unit, last - first, dz, 0, first, k, depth, packed, nothing, factors, 0)
+            invoke(
+                multiply, dx, first, unit, last - first, dz, 0, first, k, depth, packed, nothing, factors, 0
+            )
 
 
 @kernel
 def weight_gradient(
-    task: int, x: Floats, dz: Floats,
-    rule: int, target: Floats, first_state: Floats, second_state: Floats, settings: Doubles,
-    unit_tasks: int, column_tasks: int, multiply: int, packed: Floats, nothing: Floats, gradient: Floats,
-) -> None:  # fmt: skip
+    task: int,
+    x: Floats,
+    dz: Floats,
+    rule: int,
+    target: Floats,
+    first_state: Floats,
+    second_state: Floats,
+    settings: Doubles,
+    unit_tasks: int,
+    column_tasks: int,
+    multiply: int,
+    packed: Floats,
+    nothing: Floats,
+    gradient: Floats,
+) -> None:
     """Hand x.T @ dz to an update rule, a piece at a time. A task takes a block of the weights."""
     first, last = share(task % unit_tasks, unit_tasks, x.width)
     left, right = share(task // unit_tasks, column_tasks, dz.width, STRIP)
@@ -172,5 +215,20 @@ def weight_gradient(
             depth = least(DEPTH, x.rows - k)
             for j in range(start, end, STRIP):
                 _pack(dz, k, depth, j, packed)
-                invoke(multiply, gradient, 0, j - start, last - first, x, 1, first, k, depth, packed, nothing, nothing, 0)
+                invoke(
+                    multiply,
+                    gradient,
+                    0,
+                    j - start,
+                    last - first,
+                    x,
+                    1,
+                    first,
+                    k,
+                    depth,
+                    packed,
+                    nothing,
+                    nothing,
+                    0,
+                )
         invoke(rule, gradient, 0, 0, first, last, start, end, target, first_state, second_state, settings)

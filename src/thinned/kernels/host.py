@@ -5,12 +5,12 @@ import platform
 from llvmlite import binding
 from numba.core import codegen, config
 
-CPU_NAME: str = config.CPU_NAME or binding.get_host_cpu_name()  # type: ignore[attr-defined]
-FEATURES: str = config.CPU_FEATURES  # type: ignore[attr-defined]
+CPU_NAME: str = config.CPU_NAME or binding.get_host_cpu_name()
+FEATURES: str = config.CPU_FEATURES
 if FEATURES is None:
-    FEATURES = codegen.get_host_cpu_features()  # type: ignore[no-untyped-call]
+    FEATURES = codegen.get_host_cpu_features()
 IS_X86 = platform.machine().lower() in {"x86_64", "amd64"}
-BOUNDS_CHECKED = bool(config.BOUNDSCHECK)  # type: ignore[attr-defined]
+BOUNDS_CHECKED = bool(config.BOUNDSCHECK)
 
 _enabled = FEATURES.split(",")
 LANES = 16 if "+avx512f" in _enabled else 8 if "+avx" in _enabled else 4  # floats in a register

@@ -54,7 +54,14 @@ def elementwise(formula: Formula) -> Kernel:
     function = inline(formula)
 
     def loss(
-        task: int, z: Floats, y: Floats, weights: Floats, setting: Doubles, losses: Doubles, dz: Floats, tasks: int
+        task: int,
+        z: Floats,
+        y: Floats,
+        weights: Floats,
+        setting: Doubles,
+        losses: Doubles,
+        dz: Floats,
+        tasks: int,
     ) -> None:
         first, last = share(task, tasks, z.rows)
         for i in range(first, last):
@@ -89,7 +96,14 @@ def _is_class(j: Value, label: Value) -> Value:
 
 @kernel
 def gaussian(
-    task: int, z: Floats, y: Floats, weights: Floats, setting: Doubles, losses: Doubles, dz: Floats, tasks: int
+    task: int,
+    z: Floats,
+    y: Floats,
+    weights: Floats,
+    setting: Doubles,
+    losses: Doubles,
+    dz: Floats,
+    tasks: int,
 ) -> None:
     """A row of z holds the means and then the log variances."""
     first, last = share(task, tasks, z.rows)
@@ -121,7 +135,14 @@ def _exponentials(z: Floats, i: int, out: Floats) -> tuple[float, float]:
 
 @kernel
 def cross_entropy(
-    task: int, z: Floats, y: Floats, weights: Floats, smoothing: Doubles, losses: Doubles, dz: Floats, tasks: int
+    task: int,
+    z: Floats,
+    y: Floats,
+    weights: Floats,
+    smoothing: Doubles,
+    losses: Doubles,
+    dz: Floats,
+    tasks: int,
 ) -> None:
     """y has one column of class indices, or a row of probabilities that sum to 1."""
     first, last = share(task, tasks, z.rows)

@@ -15,8 +15,8 @@ Array = NDArray[Any]
 ALIGNMENT = 4 * LINE  # bytes
 
 # The words of a descriptor, which is what a kernel receives. Strides count elements.
-ADDRESS, STRIDE, STEP, ROW_LIMIT, COLUMN_LIMIT, ROWS_AT, WIDTH_AT, _ROWS, _WIDTH = range(9)
-_Descriptor = ctypes.c_int64 * 9
+ADDRESS, STRIDE, STEP, ROW_LIMIT, COLUMN_LIMIT, ROWS_AT, WIDTH_AT, _ROWS, _WIDTH, _WORDS = range(10)
+_Descriptor = ctypes.c_int64 * _WORDS
 
 
 def round_up(n: int, multiple: int) -> int:
@@ -64,7 +64,7 @@ class Matrix:
         self.rows: Size = row_limit if rows is None else rows
         self.width: Size = column_limit if width is None else width
         stride, step = memory.strides
-        self._descriptor[:] = (
+        self._descriptor[:] = [
             memory.ctypes.data,
             stride // memory.itemsize,
             step // memory.itemsize,
@@ -74,10 +74,12 @@ class Matrix:
             self.width.word if isinstance(self.width, Count) else self.address + 8 * _WIDTH,
             int(self.rows),
             int(self.width),
-        )
+        ]
 
     @staticmethod
-    def zeros(rows: Size, width: Size, allocate: Callable[[tuple[int, int]], Array] = aligned_zeros) -> Matrix:
+    def zeros(
+        rows: Size, width: Size, allocate: Callable[[tuple[int, int]], Array] = aligned_zeros
+    ) -> Matrix:
         """A padded float32 matrix."""
         return Matrix(allocate(padded_shape(int(rows), int(width))), rows, width)
 
@@ -95,7 +97,7 @@ class Matrix:
     @staticmethod
     def for_each_row(memory: Array, rows: int, columns: int) -> Array:
         """Descriptors, side by side, of one matrix at the start of each row of `memory`."""
-        descriptors = np.empty((len(memory), _Descriptor._length_), np.int64)
+        descriptors = np.empty((len(memory), _WORDS), np.int64)
         data, own = memory.ctypes.data, descriptors.ctypes.data
         for descriptor in descriptors:
             descriptor[:] = data, columns, 1, rows, columns, own + 8 * _ROWS, own + 8 * _WIDTH, rows, columns

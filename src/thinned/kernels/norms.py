@@ -81,7 +81,15 @@ def batch_norm_gradient(
 
 @kernel
 def layer_norm(
-    task: int, x: Floats, gain: Floats, shift: Floats, eps: Doubles, y: Floats, normal: Floats, inverses: Floats, tasks: int
+    task: int,
+    x: Floats,
+    gain: Floats,
+    shift: Floats,
+    eps: Doubles,
+    y: Floats,
+    normal: Floats,
+    inverses: Floats,
+    tasks: int,
 ) -> None:
     """`normal` gets the rows at mean 0 and variance 1, and `inverses` one over their spreads."""
     first, last = share(task, tasks, x.rows)
@@ -104,7 +112,14 @@ def layer_norm(
 
 @kernel
 def layer_norm_gradient(
-    task: int, normal: Floats, inverses: Floats, gain: Floats, dy: Floats, dx: Floats, gain_terms: Floats, tasks: int
+    task: int,
+    normal: Floats,
+    inverses: Floats,
+    gain: Floats,
+    dy: Floats,
+    dx: Floats,
+    gain_terms: Floats,
+    tasks: int,
 ) -> None:
     """The column sums of `gain_terms` are the gain's gradient."""
     first, last = share(task, tasks, dy.rows)

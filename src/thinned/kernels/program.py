@@ -62,7 +62,9 @@ class Program:
         if tasks and int(when):
             self._calls.append(_Call(kernel, arguments, tasks, when if isinstance(when, Count) else _ALWAYS))
 
-    def add_split(self, kernel: Kernel, *arguments: Argument, items: Size, cycles: float, when: Size = 1) -> None:
+    def add_split(
+        self, kernel: Kernel, *arguments: Argument, items: Size, cycles: float, when: Size = 1
+    ) -> None:
         """Append a kernel whose last parameter is the number of tasks that share its items."""
         tasks = min(int(items), self.pieces(int(items) * cycles))
         self.add(kernel, *arguments, tasks, tasks=tasks, when=when)

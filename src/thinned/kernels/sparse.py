@@ -66,7 +66,8 @@ def _add_multiple_and_dot(
     sums: Panel, factor: Value, dz: MatrixRef, i: Value, weights: Panel
 ) -> tuple[Panel, Value]:
     """sums += factor * dz[i], and the lanes of dz[i] . weights. Each load of dz serves both gradients."""
-    added, chains = [], []  # two chains of products, so that neither waits long for its last term
+    added: list[Value] = []
+    chains: list[Value] = []  # two chains of products, so that neither waits long for its last term
     for k, (total, weight) in enumerate(zip(sums, weights, strict=True)):
         vector = load(dz, i, k * LANES)
         added.append(fma(factor, vector, total))
@@ -214,7 +215,20 @@ def backward(
                             sums = _add_multiple(sums, values[u, n], _load_panel(packed, rows[u, n], 0))
                     _store_panel(gradient, u, j - start, sums)
             if bottom == x.rows and rule:
-                invoke(rule, gradient, 0, 0, first, first + units, start, end, target, first_state, second_state, settings)
+                invoke(
+                    rule,
+                    gradient,
+                    0,
+                    0,
+                    first,
+                    first + units,
+                    start,
+                    end,
+                    target,
+                    first_state,
+                    second_state,
+                    settings,
+                )
 
         slot = 0
         for u in range(units if dx.rows else 0):

@@ -1,6 +1,7 @@
 """Helper threads: plain Python threads that wait for a job and do it without the GIL."""
 
 import ctypes
+import functools
 import operator
 import os
 import queue
@@ -9,7 +10,9 @@ import threading
 from collections.abc import Callable
 
 _libc = ctypes.CDLL("kernel32" if sys.platform == "win32" else None)
-YIELD_CORE = ctypes.cast(_libc.SwitchToThread if sys.platform == "win32" else _libc.sched_yield, ctypes.c_void_p).value
+YIELD_CORE = ctypes.cast(
+    _libc.SwitchToThread if sys.platform == "win32" else _libc.sched_yield, ctypes.c_void_p
+).value
 MAX_THREADS = 1024
 _LIMIT = max(1, int(os.environ.get("NUMBA_NUM_THREADS", MAX_THREADS)))  # joblib sets it in its workers
 
@@ -37,13 +40,13 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self._jobs: queue.SimpleQueue[tuple[Callable[[int], None], int]] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._size = 0
 
     def _serve(self) -> None:
         while True:
-            operator.call(*self._jobs.get())
+            self._jobs.get()()
 
     def invite(self, job: Callable[[int], None], helpers: int) -> None:
         """Offer `job(seat)` for seats 1 to `helpers`. Nobody waits for it to be taken up."""
@@ -54,7 +57,7 @@ class _Pool:
                     self._size += 1
         if self._jobs.qsize() <= 2 * helpers:  # else they are busy for another caller
             for seat in range(1, helpers + 1):
-                self._jobs.put((job, seat))
+                self._jobs.put(functools.partial(job, seat))
 
 
 POOL = _Pool()

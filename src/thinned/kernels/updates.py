@@ -13,7 +13,18 @@ from thinned.kernels.host import LANES, STRIP
 from thinned.kernels.lang.bridge import Doubles, Floats, inline
 from thinned.kernels.lang.system import invoke
 from thinned.kernels.lang.values import F64, MatrixRef, Value
-from thinned.kernels.lang.vectors import fma, lane_bits, lane_sum, least, load, share, splat, sqrt, store, where
+from thinned.kernels.lang.vectors import (
+    fma,
+    lane_bits,
+    lane_sum,
+    least,
+    load,
+    share,
+    splat,
+    sqrt,
+    store,
+    where,
+)
 
 # A parameter's settings. The first are its optimiser's, which `begin` copies in before each update.
 LR, GRADIENT_SCALE, DECAY, DECOUPLED_DECAY, BETA1, BETA2, EPS, NESTEROV = range(8)
@@ -77,7 +88,15 @@ def adagrad(t: Terms, w: Value, g: Value, square: Value, second: Value) -> tuple
     return fma(-t.lr, g / (sqrt(square) + t.eps), w), square
 
 
-STATES = {keep_gradient: 0, sgd: 0, sgd_momentum: 1, adam: 2, rmsprop: 1, rmsprop_momentum: 2, adagrad: 1}
+STATES: dict[Formula, int] = {
+    keep_gradient: 0,
+    sgd: 0,
+    sgd_momentum: 1,
+    adam: 2,
+    rmsprop: 1,
+    rmsprop_momentum: 2,
+    adagrad: 1,
+}
 
 
 @inline
@@ -89,6 +108,7 @@ def _terms(s: MatrixRef) -> tuple[Value, ...]:
 
 @functools.cache
 def rule(formula: Formula) -> Kernel:
+    @inline
     def update_vector(terms: tuple[Value, ...], g: Value, i: Value, j: Value, *matrices: MatrixRef) -> None:
         t, matrices = Terms(*terms), matrices[: 1 + STATES[formula]]
         w, first, second, *_ = [load(m, i, j) for m in matrices] + [g, g]
@@ -96,8 +116,6 @@ def rule(formula: Formula) -> Kernel:
             g = fma(t.decay, w, g * t.gradient_scale)
         for m, new in zip(matrices, formula(t, w, g, first, second), strict=True):
             store(m, i, j, new)
-
-    update_vector = inline(update_vector)
 
     def rule(
         gradient: Floats,

@@ -19,7 +19,11 @@ def features(X: Any) -> Array:
         raise ValueError("X is a sparse matrix, and Model takes arrays. Pass X.toarray().")
     array = numeric("X", X)
     if array.ndim != 2:
-        cure = "X.reshape(1, -1) for one row or X.reshape(-1, 1) for one column" if array.ndim < 2 else "X.reshape(len(X), -1)"
+        cure = (
+            "X.reshape(1, -1) for one row or X.reshape(-1, 1) for one column"
+            if array.ndim < 2
+            else "X.reshape(len(X), -1)"
+        )
         raise ValueError(f"X must have rows and columns, but its shape is {array.shape}. Use {cure}.")
     if array.dtype in _READ_IN_PLACE and array.flags.aligned:
         return array

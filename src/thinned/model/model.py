@@ -43,7 +43,7 @@ class Model:
     def __init__(self, layers: Iterable[nn.Module] | nn.Module = ()) -> None:
         if isinstance(layers, nn.Module) and type(layers) is not nn.Sequential:
             layers = [layers]
-        self.network = nn.Sequential(layers)  # type: ignore[arg-type]
+        self.network = nn.Sequential(layers)
         self.optimizer: Optimizer | None = None
         self.loss: nn.Loss | None = None
         self.schedule: Schedule | None = None
@@ -62,7 +62,9 @@ class Model:
         self.arena = pack(leaf for leaf in self.network.leaves() if leaf.arena in (None, self.arena))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("arena", "_idle", "_training")}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("arena", "_idle", "_training")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -116,7 +118,9 @@ class Model:
         epochs, batch_size = count("epochs", epochs, 0), count("batch_size", batch_size)
         loss = _named("loss", loss, losses.BY_NAME)() if isinstance(loss, str) else loss
         if isinstance(loss, type) or not callable(loss) or not (schedule is None or callable(schedule)):
-            raise TypeError("loss must be a name, an instance or a function, and schedule an instance or a function.")
+            raise TypeError(
+                "loss must be a name, an instance or a function, and schedule an instance or a function."
+            )
         self._check_last_layer(loss)
         options = optimizer_options if lr is None else {"lr": lr, **optimizer_options}
         if isinstance(optimizer, str):
@@ -125,10 +129,17 @@ class Model:
         elif not isinstance(optimizer, Optimizer):
             raise TypeError(f"optimizer must be a name or an instance of optim.Optimizer, got {optimizer!r}.")
         elif options:
-            raise ValueError(f"Give {', '.join(options)} to the optimiser itself, or choose the optimiser by name.")
+            raise ValueError(
+                f"Give {', '.join(options)} to the optimiser itself, or choose the optimiser by name."
+            )
         elif set(optimizer.leaves).isdisjoint(self.network.leaves()):
-            raise ValueError("The optimiser has none of this model's parameters. Build it from model.parameters().")
-        self.optimizer, self.loss = optimizer, loss if isinstance(loss, nn.Loss) else losses.FunctionLoss(loss)
+            raise ValueError(
+                "The optimiser has none of this model's parameters. Build it from model.parameters()."
+            )
+        self.optimizer, self.loss = (
+            optimizer,
+            loss if isinstance(loss, nn.Loss) else losses.FunctionLoss(loss),
+        )
         self.epochs, self.batch_size, self.schedule = epochs, batch_size, schedule
         self.progress, self._idle = Progress(), {}
 
@@ -155,7 +166,9 @@ class Model:
 
     def _compiled(self) -> tuple[nn.Loss, Optimizer]:
         if self.loss is None or self.optimizer is None:
-            raise ValueError("This model has no loss and optimiser yet. Call compile() after its last add_layer().")
+            raise ValueError(
+                "This model has no loss and optimiser yet. Call compile() after its last add_layer()."
+            )
         return self.loss, self.optimizer
 
     def train(
@@ -192,11 +205,15 @@ class Model:
             rows, progress = len(training.features), self.progress
             with self._borrowed(Learning, min(self.batch_size, rows), loss, optimizer) as learning:
                 learning.bind(training)
-                if learning.prepare() and validation:  # refuse wrong shapes and labels before anything changes
+                if (
+                    learning.prepare() and validation
+                ):  # refuse wrong shapes and labels before anything changes
                     loss.check(validation.targets, learning.outputs)  # type: ignore[arg-type]
                 progress.begin(rows, epochs if epochs is None else count("epochs", epochs, 0), self.epochs)
                 with display.showing(verbose, progress.epochs, progress.goal - progress.epochs) as shown:
-                    run = Run(self, learning, progress, training, validation, shuffle, patience, callbacks, shown)
+                    run = Run(
+                        self, learning, progress, training, validation, shuffle, patience, callbacks, shown
+                    )
                     return run.to_the_end()
         finally:
             self._training.release()
@@ -224,7 +241,10 @@ class Model:
 
     def summary(self) -> str:
         """A table of the layers and their parameters, to print."""
-        rows = [(f"{k}  {' '.join(repr(layer).split())}", layer.num_parameters()) for k, layer in enumerate(self.layers)]
+        rows = [
+            (f"{k}  {' '.join(repr(layer).split())}", layer.num_parameters())
+            for k, layer in enumerate(self.layers)
+        ]
         rows.append(("Parameters in all", self.num_parameters()))
         width = max(len(text) for text, _ in rows)
         return "\n".join(f"{text:<{width}}  {number:>11,}" for text, number in rows)
@@ -235,4 +255,6 @@ class Model:
 
 def _batch_size(features: Array) -> int:
     rows, columns = features.shape
-    return _BATCH_SIZES[bisect.bisect_left(_BATCH_SIZES, min(rows, _BATCH_ELEMENTS // (columns or 1), _BATCH_SIZES[-1]))]
+    return _BATCH_SIZES[
+        bisect.bisect_left(_BATCH_SIZES, min(rows, _BATCH_ELEMENTS // (columns or 1), _BATCH_SIZES[-1]))
+    ]

@@ -95,7 +95,11 @@ class Pass:
         if not self._depends_on(recipe):
             return None
         layout = [get_num_threads(), [x is None or (x.dtype, x.shape[1]) for x in self.data]]
-        if layout != self._layout or len(recipe) != len(self._recipe) or any(map(operator.is_not, recipe, self._recipe)):
+        if (
+            layout != self._layout
+            or len(recipe) != len(self._recipe)
+            or any(map(operator.is_not, recipe, self._recipe))
+        ):
             self._layout, self._pace = [], 1
             self._arena.rewind()
             self._recording = Step(self._arena)
@@ -157,7 +161,9 @@ class Pass:
 
 def _check_rows(output: Variable, rows: Size) -> None:
     if output.shape[:1] != (int(rows),):
-        raise ValueError(f"The network gave shape {output.shape} for {int(rows)} rows. It must keep the rows.")
+        raise ValueError(
+            f"The network gave shape {output.shape} for {int(rows)} rows. It must keep the rows."
+        )
 
 
 class Prediction(Pass):
@@ -171,7 +177,9 @@ class Prediction(Pass):
         _check_rows(output, rows)
         if recording:
             (_, batch), self.outputs = output.on_kernels(), output.shape[1]
-            recording.add_split(batches.deliver, batch, self._cursor, self._out, items=rows, cycles=10 + self.outputs)
+            recording.add_split(
+                batches.deliver, batch, self._cursor, self._out, items=rows, cycles=10 + self.outputs
+            )
         else:
             self._parts.append(np.array(output.data))
 
@@ -203,7 +211,9 @@ class Scoring(Pass):
 
     def _depends_on(self, parts: list[Any]) -> bool:
         parts += vars(self.loss).values()
-        return super()._depends_on(parts) and self.loss.is_built_in and not isinstance(self.loss, FunctionLoss)
+        return (
+            super()._depends_on(parts) and self.loss.is_built_in and not isinstance(self.loss, FunctionLoss)
+        )
 
     def _check_targets(self) -> None:
         targets: Any = self.data.targets
@@ -225,7 +235,9 @@ class Scoring(Pass):
         targets: Any
         if isinstance(self.loss, FunctionLoss):  # it gets the user's own y, of any type and shape
             places = np.arange(self.cursor[START], self.cursor[END])
-            targets = np.take(self.data.targets, self._order.memory[0, places] if self._order.rows else places, axis=0)  # type: ignore[arg-type]
+            targets = np.asarray(self.data.targets)[
+                self._order.memory[0, places] if self._order.rows else places
+            ]
         else:
             output = as_columns(output)
             self.outputs = output.shape[1]
@@ -236,7 +248,12 @@ class Scoring(Pass):
 
     def _use(self, measured: Measured, recording: Step | None) -> None:
         with launch() as step:
-            step.add(batches.tally, measured.rows, self._total, self._halt if self.mode is Mode.TRAINING else UNUSED)
+            step.add(
+                batches.tally,
+                measured.rows,
+                self._total,
+                self._halt if self.mode is Mode.TRAINING else UNUSED,
+            )
 
 
 class Learning(Scoring):
@@ -256,7 +273,7 @@ class Learning(Scoring):
 
     def _use(self, measured: Measured, recording: Step | None) -> None:
         super()._use(measured, recording)
-        if self.halted and not recording or not measured.mean.requires_grad:
+        if (self.halted and not recording) or not measured.mean.requires_grad:
             return
         self.optimizer.zero_grad()
         try:

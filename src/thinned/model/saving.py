@@ -87,7 +87,7 @@ def pack(model: Model) -> tuple[dict[str, Array], dict[str, Any]]:
 def unpack(model_class: type[Model], tensors: dict[str, Array], description: dict[str, Any]) -> Model:
     if description["layers"] is None:
         raise ValueError(
-            "This file has the weights of a model with its author's own Module. Build that model, and pass it "
+            "This file has the weights of a model with a Module of its own. Build that model, and pass it "
             "as thinned.load(path, into=model)."
         )
     with prng.using(prng.PCG32(0)):  # layers draw weights when they are built

@@ -122,7 +122,10 @@ class Run:
             while progress.position < progress.rows:
                 self._take_steps()
             self._end_epoch()
-        if not all(np.isfinite([leaf.matrix.memory.min(), leaf.matrix.memory.max()]).all() for leaf in self.learning.optimizer.leaves):
+        if not all(
+            np.isfinite([leaf.matrix.memory.min(), leaf.matrix.memory.max()]).all()
+            for leaf in self.learning.optimizer.leaves
+        ):
             raise self._divergence("the weights are")
         history = progress.history
         if progress.best_weights:
@@ -155,7 +158,9 @@ class Run:
         if schedule:
             batch = self.model.batch_size
             done, per_epoch = progress.position // batch, math.ceil(progress.rows / batch)
-            factors = np.array([schedule(progress.epochs + (done + k) / per_epoch) for k in range(steps)], float)
+            factors = np.array(
+                [schedule(progress.epochs + (done + k) / per_epoch) for k in range(steps)], float
+            )
             number("The schedule's factor", factors.min() if factors.max() < np.inf else factors.max(), 0)
             learning.rates[:steps] *= factors
         with _uninterrupted():
@@ -164,7 +169,9 @@ class Run:
                 raise self._divergence("the loss is")
             progress.steps += steps
             progress.position, progress.loss_sum = learning.position, float(learning.total[0])
-        self.display.advance(progress.epochs + progress.position / progress.rows, progress.loss_sum / progress.position)
+        self.display.advance(
+            progress.epochs + progress.position / progress.rows, progress.loss_sum / progress.position
+        )
         for callback in watchers:
             callback.on_step(self.model, progress.steps)
 
@@ -178,8 +185,9 @@ class Run:
             if val_loss is not None:
                 self._note_validation(val_loss)
         self.display.end_epoch(history.loss[-1], val_loss)
-        if any([callback.on_epoch(self.model, history) for callback in self.callbacks]):
-            progress.goal = progress.epochs
+        for callback in self.callbacks:
+            if callback.on_epoch(self.model, history):
+                progress.goal = progress.epochs
 
     def _note_validation(self, val_loss: float) -> None:
         progress, history = self.progress, self.progress.history

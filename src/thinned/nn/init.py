@@ -9,7 +9,7 @@ from thinned.kernels.matrix import Array
 
 
 def uniform(bound: float, *shape: int) -> Array:
-    return ((2 * prng.generator().randf_array(*shape) - 1) * bound).astype(np.float32)
+    return ((2 * prng.generator().randf_array(*shape) - 1) * bound).astype(np.float32)  # type: ignore[no-any-return]
 
 
 def _normal(spread: float, *shape: int) -> Array:

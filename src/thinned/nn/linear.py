@@ -50,4 +50,6 @@ class Linear(Module):
 
     def forward(self, x: Variable, rectify: bool = False) -> Variable:
         check_width(self, x, self.n_in)
-        return linear(x, self.weight, None if self.bias is None else one_each(self, self.bias, self.n_out), rectify)
+        return linear(
+            x, self.weight, None if self.bias is None else one_each(self, self.bias, self.n_out), rectify
+        )

@@ -36,7 +36,13 @@ def check_finite(name: str, values: Array) -> None:
         if not -largest <= part.min() <= part.max() <= largest:
             row, *columns = np.argwhere(~(np.abs(part) <= largest))[0]
             value = part[row, *columns]
-            what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value}, too large for float32,"
+            what = (
+                "NaN"
+                if np.isnan(value)
+                else "infinity"
+                if np.isinf(value)
+                else f"{value}, too large for float32,"
+            )
             where = f"row {start + row}" + "".join(f", column {column}" for column in columns)
             raise ValueError(f"{name} has {what} in {where}. Fill in or remove such values.")
 
@@ -45,10 +51,12 @@ def relative_weights(sample_weight: ArrayLike, rows: int) -> Array:
     """A column of weights with mean 1, or all 0."""
     weights = numeric("sample_weight", sample_weight).astype(np.float64)
     if weights.shape != (rows,):
-        raise ValueError(f"sample_weight needs one number for each of the {rows} rows, not shape {weights.shape}.")
+        raise ValueError(
+            f"sample_weight needs one number for each of {rows} rows, not shape {weights.shape}."
+        )
     check_finite("sample_weight", weights)
     if (weights < 0).any():
-        raise ValueError(f"sample_weight is negative in row {np.argmax(weights < 0)}. Weights must be 0 or more.")
+        raise ValueError(f"sample_weight is negative in row {np.argmax(weights < 0)}. It must be 0 or more.")
     return (weights / weights.mean() if weights.any() else weights).astype(np.float32)[:, None]
 
 
@@ -81,7 +89,9 @@ class Loss(Configured):
             )
         if np.isfinite(low) and not low <= targets.min() <= targets.max() <= high:
             row, column = np.argwhere((targets < low) | (targets > high))[0]
-            raise ValueError(f"{self!r} takes targets from {low} to {high}, but y is {targets[row, column]:g} in row {row}.")
+            raise ValueError(
+                f"{self!r} takes targets from {low} to {high}, but y is {targets[row, column]:g} in row {row}."
+            )
 
     def measure(self, output: Variable, targets: Any, weights: Matrix) -> Measured:
         output, z = output.on_kernels()
@@ -95,11 +105,15 @@ class Loss(Configured):
 
         return Measured(rows, Variable(rows.values.mean()).computed_from([output], backward))
 
-    def __call__(self, output: Operand, target: ArrayLike, sample_weight: ArrayLike | None = None) -> Variable:
+    def __call__(
+        self, output: Operand, target: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Variable:
         """The loss of a batch, as a Variable with one number."""
         z, targets = as_columns(as_variable(output)), self.targets(target)
         if not len(z) or len(targets) != len(z):
-            raise ValueError(f"The output has {len(z)} rows and the target {len(targets)}. Both need the same, above 0.")
+            raise ValueError(
+                f"The output has {len(z)} rows and the target {len(targets)}. Both need the same, above 0."
+            )
         self.check(targets, z.shape[1])
         weights = UNUSED if sample_weight is None else Matrix(relative_weights(sample_weight, len(z)))
         return self.measure(z, Matrix.copy_of(targets), weights).mean
@@ -107,7 +121,9 @@ class Loss(Configured):
 
 def as_columns(output: Variable) -> Variable:
     if output.ndim not in (1, 2):
-        raise ValueError(f"A loss takes an output with rows and columns, not shape {output.shape}. Reshape it.")
+        raise ValueError(
+            f"A loss takes an output with rows and columns, not shape {output.shape}. Reshape it."
+        )
     return output if output.ndim == 2 else output.reshape(-1, 1)
 
 
@@ -127,7 +143,7 @@ class CrossEntropyLoss(Loss):
     def check(self, targets: Array, outputs: int) -> None:
         if not 2 <= outputs <= _MAX_CLASSES:
             raise ValueError(
-                f"Cross-entropy needs one output for each of 2 to {_MAX_CLASSES} classes, but the network has "
+                f"Cross-entropy needs one output for each of 2 to {_MAX_CLASSES} classes, but there are "
                 f'{outputs}. For a single output use loss="binary_cross_entropy".'
             )
         if targets.shape[1] == 1:
@@ -141,7 +157,7 @@ class CrossEntropyLoss(Loss):
         super().check(targets, outputs)
         if (wrong := np.abs(targets.sum(axis=1) - 1) > 1e-3).any():
             raise ValueError(
-                f"Row {wrong.argmax()} of y does not sum to 1. Give class indices or one-hot rows; for several "
+                f"Row {wrong.argmax()} of y does not sum to 1. Give class indices or one-hot rows. For many "
                 'labels in a row use loss="binary_cross_entropy".'
             )
 
@@ -211,7 +227,7 @@ class FunctionLoss(Loss):
             raise TypeError(f"The loss function must return a Variable, not {type(loss).__name__}.")
         if loss.shape[:1] != (rows,) and (loss.size != 1 or weights is not UNUSED):
             raise ValueError(
-                f"The loss function gave shape {loss.shape} for {rows} rows. It must give a loss for each row; "
+                f"The loss function gave shape {loss.shape} for {rows} rows. It must give one for each row; "
                 "only without sample weights may it give their mean."
             )
         each = loss.reshape(rows if loss.size > 1 else 1, -1).mean(axis=1)

@@ -99,7 +99,11 @@ class Module(Configured):
 
     def tensors(self) -> dict[str, Array]:
         """`state_dict` as views, not copies."""
-        return {prefix + name: x for prefix, module in self.named_modules() for name, x in module._own_tensors().items()}
+        return {
+            prefix + name: x
+            for prefix, module in self.named_modules()
+            for name, x in module._own_tensors().items()
+        }
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the weights and statistics, named and shaped as in PyTorch."""
@@ -108,7 +112,9 @@ class Module(Configured):
     def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
         """Take the values of a `state_dict`. If any name or shape is wrong, nothing changes."""
         own, given = self.tensors(), {name: np.asarray(value) for name, value in state.items()}
-        faults = [f"{name} is not in this model; given {given[name].shape}" for name in given if name not in own]
+        faults = [
+            f"{name} is not in this model; given {given[name].shape}" for name in given if name not in own
+        ]
         for name, tensor in own.items():
             if name not in given:
                 faults.append(f"{name} is missing; expected {tensor.shape}")

@@ -50,6 +50,8 @@ class BatchNorm1d(_Normalisation):
     def forward(self, x: Variable) -> Variable:
         if x.ndim != 2:
             raise ValueError(f"BatchNorm1d takes rows and columns, not shape {x.shape}. Reshape its input.")
-        mean, variance = (one_each(self, leaf, self.n).matrix for leaf in (self.running_mean, self.running_var))
+        mean, variance = (
+            one_each(self, leaf, self.n).matrix for leaf in (self.running_mean, self.running_var)
+        )
         running = mean, variance, self._batches
         return batch_norm(x, *self._gain_and_shift(x), running, self.eps, self.momentum, self.is_training())

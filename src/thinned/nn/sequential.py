@@ -45,7 +45,7 @@ class Sequential(Module):
         return ((name.removeprefix("layers."), member) for name, member in super()._members())
 
     def recipe(self, parts: list[Any]) -> bool:
-        return super().recipe(parts) and all([layer.recipe(parts) for layer in self.layers])
+        return super().recipe(parts) and all(layer.recipe(parts) for layer in self.layers)
 
     def forward(self, x: Variable) -> Variable:
         layers: list[Any] = [None, *self.layers, None]

@@ -24,14 +24,21 @@ class Optimizer(Configured):
     """
 
     def __init__(
-        self, parameters: Iterable[Parameter], lr: float, weight_decay: float, max_norm: float | None, clip_norm: float | None
+        self,
+        parameters: Iterable[Parameter],
+        lr: float,
+        weight_decay: float,
+        max_norm: float | None,
+        clip_norm: float | None,
     ) -> None:
-        given = list(parameters) if not isinstance(parameters, Variable) else [parameters]
+        given: list[Any] = list(parameters) if not isinstance(parameters, Variable) else [parameters]
         if not all(isinstance(parameter, Parameter) for parameter in given):
             raise TypeError("An optimiser takes leaves: module.parameters(), or results of create_leaf.")
         if not given:
-            raise ValueError("There are no parameters to optimise. Add a layer that has some, such as nn.Linear.")
-        self.leaves = list(dict.fromkeys(given))
+            raise ValueError(
+                "There are no parameters to optimise. Add a layer that has some, such as nn.Linear."
+            )
+        self.leaves: list[Parameter] = list(dict.fromkeys(given))
         self.lr, self.weight_decay, self.max_norm, self.clip_norm = lr, weight_decay, max_norm, clip_norm
         self.shared = numbers(*[0] * updates.SHARED_SETTINGS)
         self._states: dict[Parameter, list[Matrix]] = {}
@@ -88,12 +95,16 @@ class Optimizer(Configured):
             for parameter, gradient in gradients.items():
                 rows, width = gradient.shape
                 items, each = (rows, width) if rows > 1 else (width // STRIP + 1, STRIP)
-                step.add_split(updates.apply, gradient, *self._begin(step, parameter), items=items, cycles=2 * each)
+                step.add_split(
+                    updates.apply, gradient, *self._begin(step, parameter), items=items, cycles=2 * each
+                )
             for leaf in (*gradients, *step.fused):
                 if isinstance(leaf, Weight) and self.max_norm is not None:
                     w, (rows, width) = leaf.matrix, leaf.matrix.shape
                     arguments = w, numbers(self.max_norm), step.matrix(1, width)
-                    step.add_split(updates.limit_norms, *arguments, items=width // STRIP + 1, cycles=rows * STRIP / 4)
+                    step.add_split(
+                        updates.limit_norms, *arguments, items=width // STRIP + 1, cycles=rows * STRIP / 4
+                    )
 
     def _clip(self, step: Step, gradients: list[Matrix], limit: float) -> None:
         squares, offset = step.unpadded(1, sum(g.shape[0] for g in gradients), np.float64), 0

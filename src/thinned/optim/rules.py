@@ -106,7 +106,10 @@ class RMSprop(Optimizer):
 
     def _rule(self) -> Rule:
         settings = {BETA1: _fraction("momentum", self.momentum), BETA2: _fraction("alpha", self.alpha)}
-        return updates.rmsprop_momentum if self.momentum else updates.rmsprop, {**settings, EPS: _eps(self.eps)}
+        return updates.rmsprop_momentum if self.momentum else updates.rmsprop, {
+            **settings,
+            EPS: _eps(self.eps),
+        }
 
 
 class Adagrad(Optimizer):
@@ -129,4 +132,6 @@ class Adagrad(Optimizer):
         return updates.adagrad, {EPS: _eps(self.eps)}
 
 
-BY_NAME: dict[str, type[Optimizer]] = {kind.__name__.lower(): kind for kind in (SGD, Adam, AdamW, RMSprop, Adagrad)}
+BY_NAME: dict[str, type[Optimizer]] = {
+    kind.__name__.lower(): kind for kind in (SGD, Adam, AdamW, RMSprop, Adagrad)
+}

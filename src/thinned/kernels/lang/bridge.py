@@ -20,13 +20,13 @@ _ELEMENTS = {"float32": F32, "float64": F64, "int32": I32, "int64": I64, "uint8"
 _SCALARS = {F32: types.float32, F64: types.float64, I64: types.int64, I1: types.boolean}
 
 
-class MatrixType(types.Type):
+class MatrixType(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: str) -> None:
         self.element, self.llvm = _ELEMENTS[dtype], I64.as_pointer()
         super().__init__(f"Matrix({dtype})")
 
 
-class VectorType(types.Type):
+class VectorType(types.Type):  # type: ignore[misc]
     def __init__(self, llvm: Any) -> None:
         self.llvm = llvm
         super().__init__(f"Vector({llvm})")
@@ -34,7 +34,7 @@ class VectorType(types.Type):
 
 @register_model(MatrixType)
 @register_model(VectorType)
-class _Model(models.PrimitiveModel):
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, kind.llvm)
 
@@ -44,7 +44,11 @@ def _wrap(kind: Any, instruction: Any) -> Any:
     if isinstance(kind, types.Literal):
         return kind.literal_value
     if isinstance(kind, types.BaseTuple):
-        items = [None] * len(kind) if instruction is None else cgutils.unpack_tuple(Site.builder, instruction, len(kind))
+        items = (
+            [None] * len(kind)
+            if instruction is None
+            else cgutils.unpack_tuple(Site.builder, instruction, len(kind))
+        )
         return tuple(map(_wrap, kind, items))
     if instruction is None:
         llvm = getattr(kind, "llvm", None) or next((k for k, v in _SCALARS.items() if v == kind), I64)
@@ -103,18 +107,20 @@ for _name in ("add", "sub", "mul", "truediv", "lt", "le", "gt", "ge", "eq", "ne"
     _pairs = (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)
     _expose(getattr(operator, _name), *_pairs)
 _expose(operator.getitem, (MatrixType, types.Integer), (MatrixType, types.BaseTuple))
-_expose(operator.setitem, (MatrixType, types.Integer, types.Number), (MatrixType, types.BaseTuple, types.Number))
+_expose(
+    operator.setitem, (MatrixType, types.Integer, types.Number), (MatrixType, types.BaseTuple, types.Number)
+)
 
 
 @templates.infer_getattr
-class _Sizes(templates.AttributeTemplate):
+class _Sizes(templates.AttributeTemplate):  # type: ignore[misc]
     key = MatrixType
 
     def generic_resolve(self, kind: Any, name: str) -> Any:
         return types.int64 if name in ("rows", "width", "stride", "step") else None
 
 
-@lower_getattr_generic(MatrixType)
+@lower_getattr_generic(MatrixType)  # type: ignore[untyped-decorator]
 def _size(context: Any, builder: Any, kind: Any, descriptor: Any, name: str) -> Any:
     Site.context, Site.builder = context, builder
     return getattr(MatrixRef(descriptor, kind.element), name).ir

@@ -37,7 +37,7 @@ def exp(x: Value) -> Value:
 def expm1(x: Value) -> Value:
     """For x up to 88."""
     power, rest = _exp_parts(x)
-    return fma(power, rest, power - 1.0)
+    return fma(power, rest, power - 1.0)  # type: ignore[no-any-return]
 
 
 def log1p(x: Value) -> Value:
@@ -54,7 +54,7 @@ def log(x: Value) -> Value:
     exponent = ((bits >> 23) - 127).to(F32)
     high = mantissa > math.sqrt(2)
     rest = log1p(where(high, mantissa * 0.5, mantissa) - 1.0)
-    return fma(where(high, exponent + 1.0, exponent), math.log(2), rest)
+    return fma(where(high, exponent + 1.0, exponent), math.log(2), rest)  # type: ignore[no-any-return]
 
 
 def tanh(x: Value) -> Value:
@@ -63,11 +63,11 @@ def tanh(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    return 1.0 / (exp(-x) + 1.0)
+    return 1.0 / (exp(-x) + 1.0)  # type: ignore[no-any-return]
 
 
 def softplus(x: Value) -> Value:
-    return most(x, 0.0) + log1p(exp(-abs(x)))
+    return most(x, 0.0) + log1p(exp(-abs(x)))  # type: ignore[no-any-return]
 
 
 def normal_cdf_and_density(x: Value) -> tuple[Value, Value]:

@@ -60,7 +60,7 @@ class Value:
     __and__, __or__, __xor__ = _arithmetic("", "and_"), _arithmetic("", "or_"), _arithmetic("", "xor")
     __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "lshr")
     __lt__, __le__, __gt__, __ge__ = (_comparison(symbol) for symbol in ("<", "<=", ">", ">="))
-    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")
 
     def __neg__(self) -> Value:
         return Value(Site.builder.fneg(self.ir)) if self.is_float else 0 - self
@@ -116,7 +116,7 @@ def alike(*operands: Any) -> list[Value]:
 
 def call_llvm(name: str, result: Any, *arguments: Any, **options: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(Site.builder.module, kind, f"llvm.{name}")  # type: ignore[no-untyped-call]
+    function = cgutils.get_or_insert_function(Site.builder.module, kind, f"llvm.{name}")
     return Site.builder.call(function, arguments, **options)
 
 
@@ -159,8 +159,12 @@ class MatrixRef:
 
     def check(self, i: Any, j: Any, lanes: int = 1) -> None:
         if BOUNDS_CHECKED and Site.context:
-            for index, limit in ((i, matrix.ROW_LIMIT), (j, matrix.COLUMN_LIMIT), (j + lanes - 1, matrix.COLUMN_LIMIT)):
-                cgutils.do_boundscheck(Site.context, Site.builder, scalar(index).ir, self._field(limit).ir)  # type: ignore[no-untyped-call]
+            for index, limit in (
+                (i, matrix.ROW_LIMIT),
+                (j, matrix.COLUMN_LIMIT),
+                (j + lanes - 1, matrix.COLUMN_LIMIT),
+            ):
+                cgutils.do_boundscheck(Site.context, Site.builder, scalar(index).ir, self._field(limit).ir)
 
     def unchecked_pointer(self, i: Any, j: Any) -> Any:
         base = Site.builder.inttoptr(self._field(matrix.ADDRESS).ir, self.element.as_pointer())
