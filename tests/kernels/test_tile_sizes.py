@@ -1,0 +1,32 @@
+"""Training with the tile sizes of other CPUs. LLVM splits a vector that is too wide for this one."""
+
+from pathlib import Path
+
+import pytest
+
+from helpers import run_python
+from kernels import rig
+
+SCRIPT = """
+import sys
+from thinned.kernels import host
+
+sys.path.insert(0, sys.argv[1])
+host.LANES, host.PANEL, host.STRIP = map(int, sys.argv[2:])
+
+from kernels import steps
+from thinned.autograd import products
+
+assert (products.LANES, products.PANEL, products.STRIP) == (host.LANES, host.PANEL, host.STRIP)
+for path in "sparse", "dense":
+    steps.check_training(steps.hidden(67, 257, 131), 200, 147, path, 3, lr=0.1)
+    steps.check_training(steps.hidden(17, 33, 65), 20, 13, path, 1, lr=0.1)
+"""
+
+
+@rig.native_only
+@pytest.mark.parametrize("sizes", ["16 128 64", "4 32 16"], ids=["avx512", "arm"])
+def test_training_matches_the_twin(sizes, cache, monkeypatch):
+    # Cached kernels are filed by CPU and not by tile size, so these must stay apart from the real ones.
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(cache.mkdir("tiles-" + sizes.replace(" ", "-"))))
+    run_python("-c", SCRIPT, str(Path(__file__).parents[1]), *sizes.split())
