@@ -3,6 +3,7 @@
 import inspect
 import math
 import numbers
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 
@@ -29,6 +30,12 @@ def count(name: str, value: Any, low: int = 1) -> int:
     return int(value)
 
 
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
+    return value
+
+
 class Configured:
     """An object that keeps each argument of its constructor in an attribute of the same name."""
 
@@ -43,5 +50,10 @@ class Configured:
         return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
     def __repr__(self) -> str:
-        settings = self.settings() if self.is_built_in else {}
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in settings.items())})"
+        defaults = inspect.signature(type(self).__init__).parameters
+        shown = [
+            f"{name}={value!r}"
+            for name, value in (self.settings() if self.is_built_in else {}).items()
+            if name == "p" or value != defaults[name].default
+        ]
+        return f"{type(self).__name__}({', '.join(shown)})"

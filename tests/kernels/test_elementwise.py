@@ -11,7 +11,7 @@ from kernels import rig
 from thinned import nn, prng
 from thinned.autograd.context import launch
 from thinned.kernels import pcg
-from thinned.kernels.matrix import Matrix
+from thinned.kernels.matrix import Count, Matrix
 
 NAMES = ["ReLU", "LeakyReLU", "Tanh", "Sigmoid", "ELU", "SELU", "GELU", "SiLU", "Softplus"]
 words = st.integers(0, 2**64 - 1)
@@ -83,7 +83,7 @@ def test_long_jumps(rows, width, state, stream):
     prng.seed(state, stream)
     twin = prng.PCG32(state, stream)
     with launch() as step:
-        step.add(pcg.skip, step.stream, Matrix(np.zeros((0, 0), np.float32), rows, width))
+        step.add(pcg.reserve, step.stream, Matrix(np.zeros(2, np.int64)), Count(rows), Count(width), Count(1))
     twin.advance(rows * width)
     assert prng.get_state() == twin.get_state()
 

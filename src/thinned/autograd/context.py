@@ -8,7 +8,7 @@ nothing runs until the step is replayed. So both ways run the same code.
 import contextlib
 import enum
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +17,14 @@ from numpy.typing import DTypeLike
 from thinned import prng
 from thinned.arena import Arena
 from thinned.kernels.compiler import Kernel
-from thinned.kernels.matrix import Matrix, Size, aligned_zeros
+from thinned.kernels.matrix import Array, Matrix, Size, aligned_zeros
 from thinned.kernels.program import Program
 
 
 class Mode(enum.Enum):
     TRAINING = "training"
     EVALUATION = "evaluation"
+    SAMPLING = "sampling"
 
 
 class Update(NamedTuple):
@@ -36,12 +37,28 @@ class Update(NamedTuple):
     settings: Matrix
 
 
+class Memo:
+    """Holds a way to read a value of the step that ran last. A copy or a pickle of it is empty."""
+
+    read: Callable[[], Array] | None = None
+
+    def note(self, read: Callable[[], Array]) -> None:
+        if context.recording:
+            context.recording.notes.append((self, read))
+        else:
+            self.read = read
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memo, ()
+
+
 class Step(Program):
     def __init__(self, arena: Arena | None = None) -> None:
         super().__init__()
         self._allocate: Any = aligned_zeros if arena is None else arena.allocate
         self._stream: Matrix | None = None
-        self.fused: dict[Any, Update] = {}  # weights that are updated as their gradient is computed
+        self.fused: dict[Any, Callable[[], Update]] = {}  # weights to update as their gradient is computed
+        self.notes: list[tuple[Memo, Any]] = []
 
     def matrix(self, rows: Size, width: Size) -> Matrix:
         return Matrix.zeros(rows, width, self._allocate)
@@ -61,6 +78,8 @@ class Step(Program):
     def run(self, steps: int = 1) -> bool:
         if self._stream and self._stream.memory is not (words := prng.generator().words.memory):
             self._stream.point_to(words)
+        for memo, read in self.notes:
+            memo.read = read
         return super().run(steps)
 
 
@@ -68,6 +87,11 @@ class _Context(threading.local):
     mode: Mode | None = None  # None leaves it to each module
     wants_gradients = True
     recording: Step | None = None
+    rate_factor = 1.0  # on every dropout rate, from a model's schedule
+    row_share: Matrix | None = None  # one over the rows that a model trains on
+    # By module. These are replaced, never changed.
+    mask_controls: Mapping[Any, Any] = {}
+    ablations: Mapping[Any, Any] = {}
 
 
 context = _Context()

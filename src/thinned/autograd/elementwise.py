@@ -1,14 +1,14 @@
-"""Activation functions and dropout masks, which run as one operation."""
+"""Activation functions and masks, which run as one operation, and the sum of two matrices."""
 
 import math
 from typing import NamedTuple
 
 from thinned.autograd.context import launch
 from thinned.autograd.products import new_marks
-from thinned.autograd.variable import Gradient, Variable, as_rows, needs_gradient
-from thinned.kernels import activations, elementwise, pcg
+from thinned.autograd.variable import Gradient, Variable, added, as_rows, needs_gradient
+from thinned.kernels import activations, elementwise
 from thinned.kernels.host import STRIP
-from thinned.kernels.matrix import UNUSED, numbers
+from thinned.kernels.matrix import UNUSED, Matrix, numbers
 
 
 class Function(NamedTuple):
@@ -16,40 +16,50 @@ class Function(NamedTuple):
     setting: float = 0.0
 
 
-IDENTITY = Function(activations.identity)
+class Noise(NamedTuple):
+    """x becomes x * m * factor, where m is 1, or is drawn from `start` at the rate, or is the mask.
+
+    A mask may have one row or one column for all, and then shift + m * kept_shift is added.
+    """
+
+    factor: float = 1.0
+    start: Matrix | None = None
+    rate: float = 0.0
+    mask: Matrix | None = None
+    shift: float = 0.0
+    kept_shift: float = 0.0
+
+
+IDENTITY, NO_NOISE = Function(activations.identity), Noise()
+
+
+def keep_limit(rate: float) -> int:
+    """The largest draw for which draw / 2**32 < 1 - rate, or -1."""
+    return math.ceil((1 - rate) * 2**32) - 1
 
 
 def activate(
-    x: Variable, function: Function = IDENTITY, rate: float = 0.0, in_place: bool = False
+    x: Variable, function: Function = IDENTITY, noise: Noise = NO_NOISE, in_place: bool = False
 ) -> Variable:
-    """function(x), with each element then dropped at the rate. `in_place` says that x is not needed again."""
-    if x.ndim != 1 and not x.has_rows and (not x.ndim or x.shape[-1] < STRIP):  # it would be mostly padding
-        return activate(x.reshape(-1), function, rate).reshape(x.shape)
+    """function(x) under the noise. `in_place` says that x is not needed again."""
+    if x.ndim != 1 and not x.has_rows and not noise.mask and (not x.ndim or x.shape[-1] < STRIP):
+        return activate(x.reshape(-1), function, noise).reshape(x.shape)  # rows would be mostly padding
     x, rows = x.on_kernels()
+    sloped = needs_gradient(x)
     with launch() as step:
         y = rows if in_place else step.like(rows)
-        sloped = needs_gradient(x)
         slopes, marks = step.like(rows) if sloped else UNUSED, new_marks(step, rows)
-        # An element is kept when draw / 2**32 < 1 - rate. No draw is at most -1.
-        keep_limit = math.ceil((1 - rate) * 2**32) - 1
-        settings = numbers(function.setting, 1 / (1 - rate) if rate < 1 else 0.0)
-        step.add_split(
-            elementwise.activate(function.formula, rate > 0, sloped, sloped and x.slopes is not None),
-            *(
-                rows,
-                y,
-                slopes,
-                x.slopes or UNUSED,
-                marks,
-                settings,
-                step.stream if rate else UNUSED,
-                keep_limit,
-            ),
-            items=rows.rows,
-            cycles=int(rows.width) * (3 if rate else 1),
+        source = (
+            elementwise.DRAWN if noise.start else elementwise.GIVEN if noise.mask else elementwise.NO_MASK
         )
-        if 0 < rate < 1:
-            step.add(pcg.skip, step.stream, rows)
+        settings = numbers(function.setting, noise.factor, noise.shift, noise.kept_shift)
+        step.add_split(
+            elementwise.activate(function.formula, source, sloped, sloped and x.slopes is not None),
+            *(rows, y, slopes, x.slopes or UNUSED, marks, settings),
+            *(noise.start or UNUSED, keep_limit(noise.rate), noise.mask or UNUSED),
+            items=rows.rows,
+            cycles=int(rows.width) * (3 if noise.start else 1),
+        )
 
     def backward(gradient: Gradient) -> list[Gradient]:
         with launch() as step:
@@ -60,6 +70,14 @@ def activate(
         return [dx]
 
     # A chain of these operations has one matrix of slopes, against the input of the first.
-    result = Variable.of(y, x.shape[:-1]).computed_from([x.inputs[0] if x.slopes else x], backward)
-    result.slopes, result.marks = (slopes if result.requires_grad else None), marks
+    result = Variable.of(y, x.shape[:-1]).computed_from([x.before_slopes], backward)
+    result.slopes, result.marks, result.units = slopes if sloped else None, marks, x.units
+    return result
+
+
+def add(a: Variable, b: Variable) -> Variable:
+    """a + b for equal shapes, on the kernels."""
+    (a, left), (b, right) = a.on_kernels(), b.on_kernels()
+    result = Variable.of(added(left, right), a.shape[:-1]).computed_from([a, b], lambda g: (g, g))
+    result.units = a.units
     return result

@@ -11,8 +11,8 @@ from thinned.kernels.matrix import Matrix, numbers
 
 def batch_norm(
     x: Variable,
-    gain: Parameter,
-    shift: Parameter,
+    gain: Variable,
+    shift: Variable,
     running: tuple[Matrix, Matrix, Matrix],
     eps: float,
     momentum: float,
@@ -23,13 +23,13 @@ def batch_norm(
     strips, cycles = -(-int(rows.width) // STRIP), int(rows.rows) * STRIP
     with launch() as step:
         y, statistics = step.like(rows), step.matrix(2, rows.width)
-        arguments = rows, gain.matrix, shift.matrix, *running, numbers(eps, momentum), training, y, statistics
+        arguments = rows, gain.stored, shift.stored, *running, numbers(eps, momentum), training, y, statistics
         step.add_split(norms.batch_norm, *arguments, items=strips, cycles=cycles)
 
     def backward(gradient: Gradient) -> tuple[Matrix, ...]:
         with launch() as step:
-            results = step.like(rows), step.like(gain.matrix), step.like(shift.matrix)
-            arguments = rows, gain.matrix, statistics, training, as_rows(gradient), *results
+            results = step.like(rows), step.like(gain.stored), step.like(shift.stored)
+            arguments = rows, gain.stored, statistics, training, as_rows(gradient), *results
             step.add_split(norms.batch_norm_gradient, *arguments, items=strips, cycles=cycles)
         return results
 

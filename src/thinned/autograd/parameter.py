@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import weakref
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from thinned.arena import Arena
-from thinned.autograd.variable import Gradient, Variable, float_array
+from thinned.autograd.variable import Gradient, Variable, as_rows, float_array
 from thinned.kernels.matrix import ALIGNMENT, Array, Matrix
 
 
@@ -26,14 +26,15 @@ class Parameter(Variable):
         self.requires_grad = requires_grad
 
     def as_matrix(self, gradient: Gradient) -> Matrix:
-        return gradient if isinstance(gradient, Matrix) else Matrix.copy_of(gradient.reshape(1, -1))
+        return as_rows(gradient.reshape(1, -1) if isinstance(gradient, np.ndarray) else gradient)
 
-    def move_to(self, arena: Arena) -> None:
-        memory = arena.allocate(self.matrix.memory.shape)
-        memory[:] = self.matrix.memory
-        self._data.flags.writeable = False  # a write through a view from before would be lost
+    def _lie_in(self, memory: Array, arena: Arena | None) -> None:
         self.matrix.point_to(memory, *self.matrix.shape)
         self._data, self.arena = self.as_array(self.matrix), arena
+
+    def clear_padding(self) -> None:
+        """A step that was not finite leaves NaN in the padding too, where new values do not reach."""
+        self.matrix.memory[:, int(self.matrix.width) :] = 0
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "arena": None}
@@ -47,10 +48,10 @@ class Weight(Parameter):
     """A linear layer's weights. `.data` is (outputs, inputs), and the matrix has a row for each input."""
 
     def as_matrix(self, gradient: Gradient) -> Matrix:
-        return gradient if isinstance(gradient, Matrix) else Matrix.copy_of(gradient.T)
+        return as_rows(gradient.T if isinstance(gradient, np.ndarray) else gradient)
 
     def as_array(self, gradient: Gradient) -> Array:
-        return gradient.values.T.view(_Strided) if isinstance(gradient, Matrix) else gradient
+        return gradient if isinstance(gradient, np.ndarray) else as_rows(gradient).values.T.view(_Strided)
 
 
 class _Strided(np.ndarray[Any, Any]):
@@ -82,10 +83,19 @@ def create_leaf(array: ArrayLike, requires_grad: bool = False) -> Parameter:
     return Parameter(float_array(array), requires_grad)
 
 
-def pack(parameters: Iterable[Parameter]) -> Arena:
-    """Move parameters side by side into one new arena."""
-    parameters = list(parameters)
+def pack(parameters: list[Parameter]) -> Arena:
+    """Move parameters side by side into one new arena, except those that the user holds a view of."""
     arena = Arena(sum(p.matrix.memory.nbytes + ALIGNMENT for p in parameters))
-    for parameter in parameters:
-        parameter.move_to(arena)
+    places = [_move(parameter, arena) for parameter in parameters]
+    for parameter, (owner, offset) in zip(parameters, places, strict=True):
+        if (old := owner()) is not None:  # a view keeps it alive, and writes through that must take effect
+            parameter._lie_in(np.ndarray(parameter.matrix.memory.shape, np.float32, old, offset), None)
     return arena
+
+
+def _move(parameter: Parameter, arena: Arena) -> tuple[weakref.ref[Any], int]:
+    old: Any = parameter.matrix.memory
+    new = arena.allocate(old.shape)
+    new[:] = old
+    parameter._lie_in(new, arena)
+    return weakref.ref(old.base), old.ctypes.data - old.base.ctypes.data

@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from thinned.autograd.context import Step, Update, context, launch
-from thinned.autograd.parameter import Parameter, Weight
 from thinned.autograd.variable import Gradient, Variable, as_rows, operation
 from thinned.kernels import dense, elementwise, sparse, updates
-from thinned.kernels.compiler import Kernel
+from thinned.kernels.compiler import Kernel, load
 from thinned.kernels.host import LANES, LINE, PANEL, STRIP, WORD
 from thinned.kernels.matrix import UNUSED, Count, Matrix, Size, numbers, round_up
 from thinned.kernels.program import Scratch
@@ -61,6 +60,7 @@ class _Product:
         return max(down, min(pieces // max(across, 1), self.rows)), across
 
     def forward(self, step: Step, bias: Matrix, rectify: bool) -> Matrix:
+        load(sparse.choose, elementwise.mark, sparse.forward, dense.forward, _multiply(1), _multiply(STRIP))
         z = step.matrix(self.x.rows, self.w.width)
         grid = self._grid(step, sparse.BLOCK_ROWS, self.outputs, PANEL)
         listed = Scratch(1, min(self.rows, sparse.BLOCK_ROWS) * min(self.inputs, sparse.DEPTH))
@@ -77,6 +77,7 @@ class _Product:
         return z
 
     def backward(self, step: Step, dz: Matrix, dx: Matrix, update: Update | None) -> None:
+        load(sparse.backward, dense.input_gradient, dense.weight_gradient)
         # Without slopes nothing says that dx is unwanted where x is zero.
         all_dense = dx is not UNUSED and self.slopes is UNUSED
         if not all_dense:
@@ -134,28 +135,27 @@ def column_sums(step: Step, x: Matrix) -> Matrix:
     return sums
 
 
-def linear(x: Variable, weight: Variable, bias: Parameter | None = None, rectify: bool = False) -> Variable:
-    """`weight` is a layer's `Weight`, or any other variable as (inputs, outputs).
+def linear(x: Variable, weight: Variable, bias: Variable | None = None, rectify: bool = False) -> Variable:
+    """The matrix of `weight` is (inputs, outputs).
 
     `rectify` adds a ReLU that has no gradient, and saves a pass over the result.
     """
     x, rows = x.on_kernels()
-    weight, w = (weight, weight.matrix) if isinstance(weight, Weight) else weight.on_kernels()
+    w = weight.stored
     with launch() as step:
         # Outside a recording the user may have written to x since it was marked.
         product = _Product(step, rows, w, x.slopes, x.marks if context.recording else None)
         z = Variable.of(
-            product.forward(step, step.matrix(1, w.width) if bias is None else bias.matrix, rectify),
+            product.forward(step, step.matrix(1, w.width) if bias is None else bias.stored, rectify),
             x.shape[:-1],
         )
-    # The gradient passes through the slopes of x's activation on its way, straight to that one's input.
-    source = x.inputs[0] if x.slopes else x
+    source = x.before_slopes
 
     def backward(gradient: Gradient) -> list[Matrix | None]:
         dz, dw = as_rows(gradient), None
         with launch() as step:
             dx = step.like(rows) if source.requires_grad else UNUSED
-            update = step.fused.get(weight)
+            update = step.fused[weight]() if weight in step.fused else None
             if weight.requires_grad and not update:
                 dw = step.like(w)
                 update = Update(updates.rule(updates.keep_gradient), dw, UNUSED, UNUSED, _NO_SETTINGS)
@@ -170,9 +170,9 @@ def matmul(a: Variable, b: Variable) -> Variable:
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise ValueError(f"Cannot multiply shapes {a.shape} and {b.shape}: their inner sizes must agree.")
     if b.ndim == 1:
-        return linear(a, b.reshape(len(b), 1)).reshape(a.shape[:-1])
+        return linear(a, b.reshape(len(b), 1).on_kernels()[0]).reshape(a.shape[:-1])
     if b.ndim == 2:
-        return linear(a, b)
+        return linear(a, b.on_kernels()[0])
     if a.ndim == 1:
         return matmul(a.reshape(1, len(a)), b)[..., 0, :]
     x, y = a.data, b.data

@@ -4,17 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from thinned.autograd.context import context, launch
 from thinned.kernels import elementwise
-from thinned.kernels.matrix import Array, Matrix
+from thinned.kernels.matrix import Array, Matrix, Size
+
+
+class Kept(NamedTuple):
+    """The rows or the units that a mask keeps."""
+
+    index: Matrix  # type: ignore[assignment]
+    count: Size  # type: ignore[assignment]
+    candidates: Size
+
+
+class Partial(NamedTuple):
+    """The gradient of some rows and columns of a parameter. The others took no part in the step."""
+
+    part: Matrix
+    rows: Matrix
+    columns: Matrix
+    whole: Callable[[], Matrix]  # with zeros for the others
+
 
 # An array in the variable's shape, or a matrix in the layout of the variable's own matrix.
-Gradient = Array | Matrix
+Gradient = Array | Matrix | Partial
 Backward = Callable[[Gradient], Sequence[Gradient | None]]
 Axis = int | tuple[int, ...] | None
 
@@ -42,6 +60,7 @@ class Variable:
     # After an activation or a mask: the slopes against its input, and where anything is non-zero.
     slopes: Matrix | None = None
     marks: Matrix | None = None
+    units: Kept | None = None  # if set, the columns are only these units
 
     def __init__(self, data: ArrayLike) -> None:
         self._data = float_array(data)
@@ -72,6 +91,10 @@ class Variable:
     @data.setter
     def data(self, values: ArrayLike) -> None:
         self._data[...] = self._checked(values, "data")
+        self.clear_padding()
+
+    def clear_padding(self) -> None:
+        """Only a parameter outlives a step, so only it has any to clear."""
 
     @property
     def grad(self) -> Array | None:
@@ -124,7 +147,29 @@ class Variable:
         return f"Variable({values}, requires_grad={self.requires_grad})"
 
     def as_array(self, gradient: Gradient) -> Array:
-        return gradient.values.reshape(self.shape) if isinstance(gradient, Matrix) else gradient
+        return gradient if isinstance(gradient, np.ndarray) else as_rows(gradient).values.reshape(self.shape)
+
+    @property
+    def stored(self) -> Matrix:
+        """The matrix of a parameter, or of a part of one."""
+        return self.matrix or as_rows(self._data)
+
+    @property
+    def sizes(self) -> tuple[Size, Size]:
+        """Its rows and its width as kernels see them."""
+        if self.matrix and self.has_rows:
+            return self.matrix.rows, self.matrix.width
+        return math.prod(self.shape[:-1]), math.prod(self.shape[-1:])
+
+    @property
+    def full_width(self) -> int:
+        """Its width with the dropped units counted."""
+        return int(self.units.candidates if self.units else self.sizes[1])
+
+    @property
+    def before_slopes(self) -> Variable:
+        """Where a gradient goes once it is multiplied by the slopes, past the operation that made them."""
+        return self.inputs[0] if self.slopes and self.requires_grad else self
 
     @property
     def has_rows(self) -> bool:
@@ -137,7 +182,7 @@ class Variable:
         matrix = as_rows(self._data)
 
         def backward(g: Gradient) -> list[Array]:
-            return [(g.values if isinstance(g, Matrix) else g).reshape(self.shape)]
+            return [(g if isinstance(g, np.ndarray) else as_rows(g).values).reshape(self.shape)]
 
         return Variable.of(matrix, self.shape[:-1]).computed_from([self], backward), matrix
 
@@ -145,12 +190,9 @@ class Variable:
         # Never in place: one gradient may have been passed to several inputs.
         if a is None:
             return b
-        if not isinstance(a, Matrix) or not isinstance(b, Matrix):
+        if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
             return np.asarray(self.as_array(a) + self.as_array(b))
-        with launch() as step:
-            total = step.like(a)
-            step.add_split(elementwise.add, a, b, total, items=a.rows, cycles=int(a.width))
-        return total
+        return added(as_rows(a), as_rows(b))
 
     def backward(self, gradient: ArrayLike | None = None) -> None:
         """Add the gradient of this variable to the `.grad` of every leaf that it depends on."""
@@ -170,7 +212,7 @@ class Variable:
                 continue
             if node._backward is None:
                 node.gradient = node._sum(
-                    node.gradient, arrived if isinstance(arrived, Matrix) else np.array(arrived)
+                    node.gradient, np.array(arrived) if isinstance(arrived, np.ndarray) else arrived
                 )
                 continue
             for source, part in zip(node.inputs, node._backward(arrived), strict=True):
@@ -318,6 +360,13 @@ def _unbroadcast(gradient: Array, shape: tuple[int, ...]) -> Array:
 
 def as_rows(values: Gradient) -> Matrix:
     """A matrix whose rows are all axes but the last."""
-    if isinstance(values, Matrix):
-        return values
+    if isinstance(values, Matrix | Partial):
+        return values if isinstance(values, Matrix) else values.whole()
     return Matrix.copy_of(values.reshape(math.prod(values.shape[:-1]), math.prod(values.shape[-1:])))
+
+
+def added(a: Matrix, b: Matrix) -> Matrix:
+    with launch() as step:
+        total = step.like(a)
+        step.add_split(elementwise.add, a, b, total, items=a.rows, cycles=int(a.width))
+    return total

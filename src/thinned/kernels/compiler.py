@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import pickle
 import sys
 import threading
 from collections.abc import Callable
@@ -30,6 +31,9 @@ def _fingerprint() -> str:
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
+
+
+_fingerprint()  # now, while the files are those that were imported
 
 
 class _Notice(event.Listener):  # type: ignore[misc]
@@ -75,7 +79,7 @@ class Kernel:
         build = functools.partial(numba.cfunc, signature, error_model="numpy", _nrt=False)
         try:
             compiled = build(cache=True)(function)
-        except (RuntimeError, OSError):  # no folder can be written, or the disk is full
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):  # the cache is read-only or damaged
             compiled = build(cache=False)(function)
         _loaded.append(self.name)
         return compiled
@@ -83,6 +87,12 @@ class Kernel:
 
 def kernel(function: Callable[..., None]) -> Kernel:
     return Kernel(function)
+
+
+def load(*kernels: Kernel) -> None:
+    """Compile now what other shapes would need, so that a new width or batch size never waits."""
+    for each in kernels:
+        _ = each.compiled
 
 
 def subroutine(function: _Function) -> _Function:

@@ -12,7 +12,20 @@ from thinned.kernels.compiler import Kernel, kernel
 from thinned.kernels.host import LANES, STRIP, WORD
 from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
 from thinned.kernels.lang.values import Value
-from thinned.kernels.lang.vectors import columns, lane_bits, least, load, most, share, splat, store, where
+from thinned.kernels.lang.vectors import (
+    columns,
+    fma,
+    lane_bits,
+    least,
+    load,
+    most,
+    share,
+    splat,
+    store,
+    where,
+)
+
+NO_MASK, DRAWN, GIVEN = range(3)  # where `activate` gets its mask
 
 
 @inline
@@ -27,9 +40,9 @@ def rectified(vectors: tuple[Value, ...]) -> tuple[Value, ...]:
 
 
 @functools.cache
-def activate(formula: Formula, drops: bool, sloped: bool, chained: bool) -> Kernel:
+def activate(formula: Formula, source: int, sloped: bool, chained: bool) -> Kernel:
     """An activation function, a dropout mask and the marks in one pass."""
-    function = inline(formula)
+    function, drops, given = inline(formula), source == DRAWN, source == GIVEN
 
     def activate(
         task: int,
@@ -38,13 +51,15 @@ def activate(formula: Formula, drops: bool, sloped: bool, chained: bool) -> Kern
         slopes: Floats,  # if sloped: dy/dx, times the earlier slopes
         earlier_slopes: Floats,  # if chained: those of an activation that gave x
         marks: Longs,
-        settings: Doubles,  # the formula's setting, the factor on survivors
-        stream: Longs,
+        settings: Doubles,  # the formula's setting, then the factor and the shifts of a `Noise`
+        stream: Longs,  # if drawn: where the draws start
         keep_limit: int,  # the largest draw that keeps its element
+        mask: Floats,  # if given
         tasks: int,
     ) -> None:
         first, last = share(task, tasks, x.rows)
         setting, factor, width = splat(settings[0]), splat(settings[1]), x.width
+        shift, kept_shift = splat(settings[2]), splat(settings[3])
         reach = width if keep_limit >= 0 else 0
         if drops:
             row_states, next_vector = pcg.lane_states(stream, pcg.leap(stream, first * width))
@@ -61,6 +76,12 @@ def activate(formula: Formula, drops: bool, sloped: bool, chained: bool) -> Kern
                     if drops:
                         kept = kept & pcg.at_most(pcg.draws(states), keep_limit)
                         states = pcg.all_stepped(states, next_vector)
+                    if given:
+                        row = i if mask.rows > 1 else 0
+                        m = load(mask, row, j) if mask.width > 1 else splat(mask[row, 0])
+                        value = scaled(value, m * factor) + fma(m, kept_shift, shift)
+                        slope = scaled(slope, m * factor)
+                    else:
                         value, slope = value * factor, slope * factor
                     value = where(kept, value, 0.0)
                     store(y, i, j, value)
@@ -74,7 +95,7 @@ def activate(formula: Formula, drops: bool, sloped: bool, chained: bool) -> Kern
                     word |= lane_bits(live) << (j - start)
                 marks[i, start // WORD] = word
 
-    return Kernel(activate, formula.__name__, drops, sloped, chained)
+    return Kernel(activate, formula.__name__, source, sloped, chained)
 
 
 @kernel

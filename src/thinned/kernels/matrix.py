@@ -114,6 +114,10 @@ class Matrix:
         """A view without the padding."""
         return self.memory[: int(self.rows), : int(self.width)]
 
+    def current(self) -> Array:
+        """A copy at the size that it had in the last step."""
+        return self.memory[: size_now(self.rows), : size_now(self.width)].copy()
+
 
 def _rebuilt(memory: Array, rows: int, width: int) -> Matrix:
     copy = Matrix(aligned_zeros(memory.shape, memory.dtype), rows, width)
@@ -135,6 +139,14 @@ class Count(Matrix):
 
 
 Size = int | Count
+
+
+def as_count(size: Size) -> Count:
+    return size if isinstance(size, Count) else Count(size)
+
+
+def size_now(size: Size) -> int:
+    return int(size.memory.item()) if isinstance(size, Count) else size
 
 
 def numbers(*values: float) -> Matrix:

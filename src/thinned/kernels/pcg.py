@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from thinned.kernels.compiler import kernel, subroutine
 from thinned.kernels.host import LANES
-from thinned.kernels.lang.bridge import Floats, Longs, inline
+from thinned.kernels.lang.bridge import Longs, inline
 from thinned.kernels.lang.values import I32, I64, MatrixRef, Site, Value, llvm, scalar, shuffle, spread
 
 MULTIPLIER = 6364136223846793005
@@ -82,9 +82,10 @@ def at_most(draws: Value, limit: Value) -> Value:
 
 
 @kernel
-def skip(task: int, stream: Longs, drawn: Floats) -> None:
-    """Move the stream past one draw for each element of a matrix."""
-    stream[0] = stepped(stream[0], leap(stream, drawn.rows * drawn.width))
+def reserve(task: int, stream: Longs, start: Longs, rows: Longs, width: Longs, wanted: Longs) -> None:
+    """Note where the stream is and, if they are wanted, move it past rows * width draws."""
+    start[0], start[1] = stream[0], stream[1]
+    stream[0] = stepped(stream[0], leap(stream, rows[0] * width[0] if wanted[0] else 0))
 
 
 @inline

@@ -176,7 +176,7 @@ def backward(
     left, right = share(task % column_tasks, column_tasks, dz.width, PANEL)
     if units <= 0:
         return
-    for top in range(0, x.rows, BLOCK_ROWS):
+    for top in range(0, most(x.rows, 1), BLOCK_ROWS):
         bottom = least(top + BLOCK_ROWS, x.rows)
         for u in range(units):
             counts[u] = 0
@@ -231,7 +231,7 @@ def backward(
                 )
 
         slot = 0
-        for u in range(units if dx.rows else 0):
+        for u in range(units if dx.rows and right else 0):
             for n in range(counts[u]):
                 i = top + rows[u, n]
                 dx[i, first + u] = scaled(lane_sum(load(dots, slot, 0)), slopes[i, first + u])

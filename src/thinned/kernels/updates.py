@@ -107,15 +107,19 @@ def _terms(s: MatrixRef) -> tuple[Value, ...]:
 
 
 @functools.cache
-def rule(formula: Formula) -> Kernel:
+def rule(formula: Formula, masked: bool = False) -> Kernel:
+    """A masked rule takes one row at a time, and the gradient's next row is 0 for columns to leave alone."""
+
     @inline
-    def update_vector(terms: tuple[Value, ...], g: Value, i: Value, j: Value, *matrices: MatrixRef) -> None:
+    def update_vector(
+        terms: tuple[Value, ...], g: Value, kept: Value, i: Value, j: Value, *matrices: MatrixRef
+    ) -> None:
         t, matrices = Terms(*terms), matrices[: 1 + STATES[formula]]
         w, first, second, *_ = [load(m, i, j) for m in matrices] + [g, g]
         if formula is not keep_gradient:
             g = fma(t.decay, w, g * t.gradient_scale)
         for m, new in zip(matrices, formula(t, w, g, first, second), strict=True):
-            store(m, i, j, new)
+            store(m, i, j, where(kept != 0.0, new, load(m, i, j)) if masked else new)
 
     def rule(
         gradient: Floats,
@@ -135,9 +139,10 @@ def rule(formula: Formula) -> Kernel:
         for i in range(first, last):
             for j in range(left, right, LANES):
                 g = load(gradient, gradient_row + i - first, gradient_column + j - left)
-                update_vector(terms, g, i, j, target, first_state, second_state)
+                kept = load(gradient, 1, j) if masked else g
+                update_vector(terms, g, kept, i, j, target, first_state, second_state)
 
-    return Kernel(rule, formula.__name__)
+    return Kernel(rule, formula.__name__, masked)
 
 
 @kernel
@@ -175,11 +180,11 @@ def _wide_square(x: Value) -> Value:
 
 
 @kernel
-def row_squares(task: int, gradient: Floats, squares: Doubles, offset: int, tasks: int) -> None:
-    first, last = share(task, tasks, gradient.rows)
+def row_squares(task: int, gradient: Floats, squares: Doubles, offset: int, rows: int, tasks: int) -> None:
+    first, last = share(task, tasks, rows)  # the most that it can have
     for i in range(first, last):
         total = _wide_square(splat(0.0))
-        for j in range(0, gradient.width, LANES):
+        for j in range(0, gradient.width if i < gradient.rows else 0, LANES):
             total = total + _wide_square(load(gradient, i, j))
         squares[offset + i] = lane_sum(total)
 

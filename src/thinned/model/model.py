@@ -3,20 +3,24 @@
 import bisect
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from thinned import nn, storage
+from thinned import nn, prng, storage
 from thinned.arena import Arena
 from thinned.autograd.parameter import Parameter, pack
 from thinned.autograd.variable import Variable
 from thinned.kernels.matrix import Array
 from thinned.model import data, display, saving
 from thinned.model.passes import Data, Learning, Pass, Prediction, Scoring
+from thinned.model.sampling import Sampling
 from thinned.model.training import Callback, History, Progress, Run
 from thinned.nn import losses
+from thinned.nn.control import Address
 from thinned.optim import Optimizer, rules
 from thinned.optim.schedules import Schedule
 from thinned.settings import count
@@ -43,10 +47,12 @@ class Model:
     def __init__(self, layers: Iterable[nn.Module] | nn.Module = ()) -> None:
         if isinstance(layers, nn.Module) and type(layers) is not nn.Sequential:
             layers = [layers]
-        self.network = nn.Sequential(layers)
+        self._network = nn.Sequential(layers)
         self.optimizer: Optimizer | None = None
         self.loss: nn.Loss | None = None
         self.schedule: Schedule | None = None
+        self.dropout_schedule: Schedule | None = None
+        self.trains_all = True  # unless the user's optimiser has chosen the parameters
         self.epochs, self.batch_size = 10, 128
         self.progress = Progress()
         self._start()
@@ -59,7 +65,9 @@ class Model:
 
     def _pack(self) -> None:
         # A layer that another model holds stays where it is.
-        self.arena = pack(leaf for leaf in self.network.leaves() if leaf.arena in (None, self.arena))
+        leaves = [leaf for leaf in self.network.leaves() if leaf.arena in (None, self.arena)]
+        self.arena = None
+        self.arena = pack(leaves)
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -71,7 +79,13 @@ class Model:
         self._start()
 
     @property
+    def network(self) -> nn.Sequential:
+        """The layers as one module."""
+        return self._network
+
+    @property
     def layers(self) -> list[nn.Module]:
+        """The list of layers."""
         return self.network.layers
 
     def add_layer(self, layer: nn.Module) -> None:
@@ -105,6 +119,7 @@ class Model:
         epochs: int = 10,
         batch_size: int = 128,
         schedule: Schedule | None = None,
+        dropout_schedule: Schedule | None = None,
         **optimizer_options: Any,
     ) -> None:
         """Choose how to train. It keeps the weights, and starts the count of epochs again.
@@ -113,21 +128,30 @@ class Model:
         options such as `weight_decay`, `max_norm` and `clip_norm`; or it is an instance. `loss` is
         "cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "poisson" or "gaussian", an
         instance, or your `function(output, target)` that gives a Variable with a loss for each row.
-        `schedule` maps the epochs done to a factor on the learning rate.
+        `schedule` maps the epochs done to a factor on the learning rate, before each step.
+        `dropout_schedule` does so for every fixed dropout rate, before each epoch.
         """
         epochs, batch_size = count("epochs", epochs, 0), count("batch_size", batch_size)
         loss = _named("loss", loss, losses.BY_NAME)() if isinstance(loss, str) else loss
-        if isinstance(loss, type) or not callable(loss) or not (schedule is None or callable(schedule)):
+        if (
+            isinstance(loss, type)
+            or not callable(loss)
+            or not all(s is None or callable(s) for s in (schedule, dropout_schedule))
+        ):
             raise TypeError(
                 "loss must be a name, an instance or a function, and schedule an instance or a function."
             )
         self._check_last_layer(loss)
         options = optimizer_options if lr is None else {"lr": lr, **optimizer_options}
+        trains_all = isinstance(optimizer, str)
         if isinstance(optimizer, str):
-            # Frozen leaves are included, so that they train if the user thaws them.
             optimizer = _named("optimizer", optimizer, rules.BY_NAME)(self.network.leaves(), **options)
         elif not isinstance(optimizer, Optimizer):
             raise TypeError(f"optimizer must be a name or an instance of optim.Optimizer, got {optimizer!r}.")
+        elif type(optimizer).step is not Optimizer.step:
+            raise TypeError(
+                "Model does not call an optimiser's own step(). Use a Callback, or your own loop."
+            )
         elif options:
             raise ValueError(
                 f"Give {', '.join(options)} to the optimiser itself, or choose the optimiser by name."
@@ -136,17 +160,15 @@ class Model:
             raise ValueError(
                 "The optimiser has none of this model's parameters. Build it from model.parameters()."
             )
-        self.optimizer, self.loss = (
-            optimizer,
-            loss if isinstance(loss, nn.Loss) else losses.FunctionLoss(loss),
-        )
-        self.epochs, self.batch_size, self.schedule = epochs, batch_size, schedule
+        self.optimizer, self.trains_all = optimizer, trains_all
+        ours = isinstance(loss, nn.Loss) and type(loss).__call__ is nn.Loss.__call__
+        self.loss = loss if ours else losses.FunctionLoss(loss)  # type: ignore[assignment]
+        self.epochs, self.batch_size = epochs, batch_size
+        self.schedule, self.dropout_schedule = schedule, dropout_schedule
         self.progress, self._idle = Progress(), {}
 
     def _check_last_layer(self, loss: Any) -> None:
-        last: Any = self.network
-        while isinstance(last, nn.Sequential) and len(last):
-            last = next((layer for layer in last.layers[::-1] if type(layer) is not nn.Identity), None)
+        last = (self.network.flat() or [self.network])[-1]
         for kind, squash in ((nn.CrossEntropyLoss, nn.Softmax), (nn.BCEWithLogitsLoss, nn.Sigmoid)):
             if isinstance(loss, kind) and isinstance(last, squash):
                 raise ValueError(
@@ -168,6 +190,12 @@ class Model:
         if self.loss is None or self.optimizer is None:
             raise ValueError(
                 "This model has no loss and optimiser yet. Call compile() after its last add_layer()."
+            )
+        if self.trains_all:  # layers may have been replaced or thawed since
+            self.optimizer.leaves = self.network.leaves()
+        if not any(leaf.requires_grad for leaf in self.optimizer.leaves):
+            raise ValueError(
+                "Every parameter is frozen, so there is nothing to train. Set requires_grad on some."
             )
         return self.loss, self.optimizer
 
@@ -203,7 +231,8 @@ class Model:
             raise RuntimeError("This model is already training. Give each thread a model of its own.")
         try:
             rows, progress = len(training.features), self.progress
-            with self._borrowed(Learning, min(self.batch_size, rows), loss, optimizer) as learning:
+            capacity = min(self.batch_size, 1 << (rows - 1).bit_length())  # few sizes, so few recordings
+            with self._borrowed(Learning, capacity, loss, optimizer) as learning:
                 learning.bind(training)
                 if (
                     learning.prepare() and validation
@@ -234,6 +263,39 @@ class Model:
         features = data.features(X)
         with self._borrowed(Prediction, _batch_size(features)) as prediction:
             return prediction.predict(features)
+
+    def _samples(self, X: ArrayLike, n_samples: int, seed: int | None) -> Iterator[tuple[int, slice, Array]]:
+        features, state = data.features(X), prng.PCG32(seed).get_state()
+        with self._borrowed(Sampling, _batch_size(features)) as sampling:
+            yield from sampling.outputs(features, count("n_samples", n_samples), state)
+
+    def sample(self, X: ArrayLike, n_samples: int = 100, seed: int | None = 0) -> Array:
+        """Monte Carlo dropout: the outputs of `n_samples` sub-networks, as (n_samples, rows, outputs).
+
+        The seed fixes the sub-networks, which all rows share; None takes new ones. Batch normalisation
+        is frozen, and the thread's generator is not used.
+        """
+        features, result = data.features(X), np.empty(0, np.float32)
+        for sample, rows, output in self._samples(features, n_samples, seed):
+            if sample == rows.start == 0:
+                result = np.empty((n_samples, len(features), *output.shape[1:]), np.float32)
+            result[sample, rows] = output
+        return result
+
+    def sample_moments(self, X: ArrayLike, n_samples: int = 100, seed: int | None = 0) -> tuple[Array, Array]:
+        """The mean and the standard deviation of `sample`, without keeping the samples."""
+        features, mean, squares = data.features(X), np.empty(0), np.empty(0)
+        for sample, rows, output in self._samples(features, n_samples, seed):
+            if sample == rows.start == 0:
+                mean, squares = np.zeros((2, len(features), *output.shape[1:]))
+            change = output - mean[rows]  # Welford's update, which cancels nothing
+            mean[rows] += change / (sample + 1)
+            squares[rows] += change * (output - mean[rows])
+        return mean.astype(np.float32), np.sqrt(squares / n_samples).astype(np.float32)
+
+    def ablate(self, layer: Address, units: Any = None, weights: Any = None) -> AbstractContextManager[None]:
+        """Switch off a layer, some of its units or some of its weights in a `with` block. See `nn.ablate`."""
+        return nn.ablate(self.network, layer, units, weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a safetensors file, which `thinned.load` opens."""

@@ -142,7 +142,10 @@ class Pass:
             with launch() as step:
                 step.add(batches.advance, self._cursor, self._rows, self._rates, self._settings)
             rows = self._rows if recording else int(self.cursor[END] - self.cursor[START])
-            self._finish(self.network(Variable.of(self._gather(0, rows))), rows, recording)
+            self._finish(self._forward(Variable.of(self._gather(0, rows))), rows, recording)
+
+    def _forward(self, x: Variable) -> Variable:
+        return self.network(x)
 
     def _gather(self, field: int, rows: Size) -> Matrix:
         if self.data[field] is None:
@@ -159,7 +162,7 @@ class Pass:
         """Use the network's output."""
 
 
-def _check_rows(output: Variable, rows: Size) -> None:
+def check_rows(output: Variable, rows: Size) -> None:
     if output.shape[:1] != (int(rows),):
         raise ValueError(
             f"The network gave shape {output.shape} for {int(rows)} rows. It must keep the rows."
@@ -174,7 +177,7 @@ class Prediction(Pass):
         self._parts: list[Array] = []
 
     def _finish(self, output: Variable, rows: Size, recording: Step | None) -> None:
-        _check_rows(output, rows)
+        check_rows(output, rows)
         if recording:
             (_, batch), self.outputs = output.on_kernels(), output.shape[1]
             recording.add_split(
@@ -231,7 +234,7 @@ class Scoring(Pass):
         super().__exit__(error)
 
     def _finish(self, output: Variable, rows: Size, recording: Step | None) -> None:
-        _check_rows(output, rows)
+        check_rows(output, rows)
         targets: Any
         if isinstance(self.loss, FunctionLoss):  # it gets the user's own y, of any type and shape
             places = np.arange(self.cursor[START], self.cursor[END])
@@ -266,9 +269,19 @@ class Learning(Scoring):
         self.optimizer, self._settings = optimizer, optimizer.shared
         self._rates = Matrix(np.zeros(MAX_STEPS))
         self.rates = self._rates.memory[0]
+        self.rate_factor = 1.0  # on the dropout rates
+        self._row_share = numbers(0)
+
+    def bind(self, data: Data, order: Array = _NO_ORDER, position: int = 0) -> None:
+        super().bind(data, order, position)
+        self._row_share.memory[:] = 1 / len(data.features)
+
+    def _forward(self, x: Variable) -> Variable:
+        with override(rate_factor=self.rate_factor, row_share=self._row_share):
+            return self.network(x)
 
     def _depends_on(self, parts: list[Any]) -> bool:
-        parts += self.optimizer.recipe()
+        parts += *self.optimizer.recipe(), self.rate_factor
         return super()._depends_on(parts)
 
     def _use(self, measured: Measured, recording: Step | None) -> None:
@@ -282,5 +295,5 @@ class Learning(Scoring):
             measured.mean.backward()
             self.optimizer.update()
         finally:
-            for leaf in self.network.leaves() if recording else ():
-                leaf.gradient = None  # it lies in the arena, and must not reach the user
+            for leaf in self.network.leaves() if recording else self.optimizer.leaves:
+                leaf.gradient = None  # it may lie in the arena, which must not reach the user

@@ -78,6 +78,7 @@ def pack(model: Model) -> tuple[dict[str, Array], dict[str, Any]]:
         "loss": _describe_or_none(model.loss),
         "optimizer": _describe_or_none(model.optimizer),
         "schedule": _describe_or_none(model.schedule),
+        "dropout_schedule": _describe_or_none(model.dropout_schedule),
         "epochs": model.epochs,
         "batch_size": model.batch_size,
     }
@@ -99,6 +100,7 @@ def unpack(model_class: type[Model], tensors: dict[str, Array], description: dic
     model = model_class(network)
     model.load_state_dict(tensors)
     model.loss, model.schedule = _build(description["loss"]), _build(description["schedule"])
+    model.dropout_schedule = _build(description["dropout_schedule"])
     model.optimizer = _build(description["optimizer"], network.leaves())
     model.epochs, model.batch_size = description["epochs"], description["batch_size"]
     return model

@@ -15,6 +15,7 @@ import numpy as np
 from thinned import prng
 from thinned.autograd.context import launch
 from thinned.kernels import pcg
+from thinned.kernels.batches import STEP
 from thinned.kernels.matrix import Array, Matrix
 from thinned.model.display import Display
 from thinned.model.passes import Data, Learning
@@ -122,11 +123,8 @@ class Run:
             while progress.position < progress.rows:
                 self._take_steps()
             self._end_epoch()
-        if not all(
-            np.isfinite([leaf.matrix.memory.min(), leaf.matrix.memory.max()]).all()
-            for leaf in self.learning.optimizer.leaves
-        ):
-            raise self._divergence("the weights are")
+        if not self.learning.optimizer.is_finite():
+            raise self._divergence("the weights or their gradients are")
         history = progress.history
         if progress.best_weights:
             self.model.load_state_dict(progress.best_weights)
@@ -145,12 +143,19 @@ class Run:
                 _permutation(order)
             else:
                 order[:] = np.arange(len(order))
+        factor = self.model.dropout_schedule(progress.epochs) if self.model.dropout_schedule else 1.0
+        if factor != self.learning.rate_factor:
+            self.learning.rate_factor = number("The dropout schedule's factor", factor, 0)
         self.learning.bind(self.data, order, progress.position)
         self.learning.total[0] = progress.loss_sum
 
     def _take_steps(self) -> None:
         learning, progress, schedule = self.learning, self.progress, self.model.schedule
         watchers = [c for c in self.callbacks if type(c).on_step is not Callback.on_step]
+        if self.model.optimizer is not learning.optimizer or self.model.loss is not learning.loss:
+            raise RuntimeError(
+                "The optimiser or the loss was replaced during training. Do that between calls."
+            )
         learning.optimizer.refresh()
         recording = learning.prepare()
         steps = 1 if watchers else learning.next_steps(learning.steps_left, recording)
@@ -207,6 +212,11 @@ class Run:
         kept = " The weights of the best epoch are restored." if progress.best_weights else ""
         progress.goal = progress.epochs
         progress.leave_epoch()
+        if not progress.steps and self.learning.cursor[STEP] == 1:
+            return DivergenceError(
+                "Training diverged at once: the loss is not finite before any update. Scale X and y "
+                "to moderate values, and check the weights and any code of your own."
+            )
         return DivergenceError(
             f"Training diverged in epoch {progress.epochs + 1}: {what} no longer finite. Start again with a "
             f"learning rate below {self.learning.optimizer.lr:g}, or set clip_norm.{kept}"

@@ -6,6 +6,7 @@ from thinned.nn.activations import (
     SELU,
     Identity,
     LeakyReLU,
+    MixedActivation,
     ReLU,
     Sigmoid,
     SiLU,
@@ -13,7 +14,9 @@ from thinned.nn.activations import (
     Softplus,
     Tanh,
 )
-from thinned.nn.dropout import Dropout
+from thinned.nn.control import ablate, rate_for_width, set_rates_by_width
+from thinned.nn.dropconnect import DropConnect
+from thinned.nn.dropout import AlphaDropout, ConcreteDropout, Dropout, GaussianDropout, NodeDropout
 from thinned.nn.init import kaiming_normal, kaiming_uniform, xavier_normal, xavier_uniform
 from thinned.nn.linear import Linear
 from thinned.nn.losses import (
@@ -28,16 +31,22 @@ from thinned.nn.losses import (
 )
 from thinned.nn.module import Module
 from thinned.nn.normalisation import BatchNorm1d, LayerNorm
+from thinned.nn.residual import Residual
 from thinned.nn.sequential import Sequential
+from thinned.nn.stochastic import Stochastic, parity
 
 __all__ = [
     "ELU",
     "GELU",
     "SELU",
+    "AlphaDropout",
     "BCEWithLogitsLoss",
     "BatchNorm1d",
+    "ConcreteDropout",
     "CrossEntropyLoss",
+    "DropConnect",
     "Dropout",
+    "GaussianDropout",
     "GaussianNLLLoss",
     "HuberLoss",
     "Identity",
@@ -47,17 +56,25 @@ __all__ = [
     "Loss",
     "MAELoss",
     "MSELoss",
+    "MixedActivation",
     "Module",
+    "NodeDropout",
     "PoissonLoss",
     "ReLU",
+    "Residual",
     "Sequential",
     "SiLU",
     "Sigmoid",
     "Softmax",
     "Softplus",
+    "Stochastic",
     "Tanh",
+    "ablate",
     "kaiming_normal",
     "kaiming_uniform",
+    "parity",
+    "rate_for_width",
+    "set_rates_by_width",
     "xavier_normal",
     "xavier_uniform",
 ]

@@ -1,12 +1,18 @@
 """Activation functions."""
 
-from typing import ClassVar
+import functools
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, ClassVar
 
-from thinned.autograd.elementwise import Function, activate
+import numpy as np
+
+from thinned.autograd.elementwise import Function, Noise, activate, add
 from thinned.autograd.normalisation import softmax
-from thinned.autograd.variable import Variable
+from thinned.autograd.thinning import taken
+from thinned.autograd.variable import Variable, as_rows
 from thinned.kernels import activations
-from thinned.nn.module import Module
+from thinned.nn.module import Module, check_width
 from thinned.settings import number
 
 
@@ -94,6 +100,30 @@ class Identity(Activation):
 
     def forward(self, x: Variable) -> Variable:
         return x
+
+
+class MixedActivation(Module):
+    """Gives each unit its own activation function: `functions[j]` for column j."""
+
+    def __init__(self, functions: Iterable[Activation]) -> None:
+        self.functions = tuple(functions)
+        if not self.functions or not all(isinstance(f, Activation) and f.is_built_in for f in self.functions):
+            raise TypeError("MixedActivation takes one built-in activation for each unit, such as nn.Tanh().")
+
+    def recipe(self, parts: list[Any]) -> bool:
+        return super().recipe(parts) and all(function.recipe(parts) for function in self.functions)
+
+    def forward(self, x: Variable) -> Variable:
+        check_width(self, x, len(self.functions))
+        functions, parts = [layer.function for layer in self.functions], []
+        for function in dict.fromkeys(functions):
+            mask = as_rows(np.array([f == function for f in functions]))
+            parts.append(activate(x, function, Noise(mask=taken(mask, None, x.units) if x.units else mask)))
+        return functools.reduce(add, parts)
+
+    def __repr__(self) -> str:
+        counts = Counter(map(repr, self.functions))
+        return f"MixedActivation({', '.join(f'{n} x {name}' for name, n in counts.items())})"
 
 
 class Softmax(Module):

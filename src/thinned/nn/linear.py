@@ -6,11 +6,15 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from thinned.autograd.context import context
+from thinned.autograd.elementwise import Noise, activate
 from thinned.autograd.parameter import Parameter, Weight
 from thinned.autograd.products import linear
-from thinned.autograd.variable import Variable
+from thinned.autograd.thinning import take_parameter
+from thinned.autograd.variable import Kept, Variable, as_rows
+from thinned.kernels.matrix import Matrix
 from thinned.nn import init as initialisers
-from thinned.nn.module import Module, check_width, one_each
+from thinned.nn.module import Ablation, Module, check_width, one_each
 from thinned.settings import count
 
 Initialiser = Callable[[int, int], ArrayLike]
@@ -48,8 +52,26 @@ class Linear(Module):
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "bias": self.bias is not None}
 
-    def forward(self, x: Variable, rectify: bool = False) -> Variable:
+    def _bias(self) -> Parameter | None:
+        return None if self.bias is None else one_each(self, self.bias, self.n_out)
+
+    def _weights_on(self) -> Matrix | None:
+        """A mask on the weight matrix, if `ablate` has switched some off."""
+        kept = context.ablations.get(self, Ablation()).weights
+        return None if kept is None else Matrix.copy_of(kept.T)
+
+    def _masked(self, x: Variable, mask: Matrix | None = None, factor: float = 1.0) -> Variable:
+        weight = Variable.of(self.weight.matrix).computed_from([self.weight], lambda g: [as_rows(g)])
+        for noise in (Noise(factor, mask=mask), Noise(mask=self._weights_on())):
+            weight = activate(weight, noise=noise) if noise.mask else weight
+        return linear(x, weight, self._bias())
+
+    def forward(self, x: Variable, kept: Kept | None = None, rectify: bool = False) -> Variable:
+        """`Sequential` may ask for the kept outputs only, or for a ReLU that needs no gradient."""
         check_width(self, x, self.n_in)
-        return linear(
-            x, self.weight, None if self.bias is None else one_each(self, self.bias, self.n_out), rectify
-        )
+        if self._weights_on():
+            return self._masked(x)
+        weight, bias = take_parameter(self.weight, x.units, kept), self._bias()
+        z = linear(x, weight, None if bias is None else take_parameter(bias, None, kept), rectify)
+        z.units = kept
+        return z

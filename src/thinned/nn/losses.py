@@ -22,6 +22,8 @@ class Measured(NamedTuple):
 
 
 def numeric(name: str, values: Any) -> Array:
+    if hasattr(values, "mask") and np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values. Fill in or remove them.")
     array = np.asarray(values.data if isinstance(values, Variable) else values)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold numbers, not {array.dtype}. Encode text as numbers first.")
@@ -90,7 +92,7 @@ class Loss(Configured):
         if np.isfinite(low) and not low <= targets.min() <= targets.max() <= high:
             row, column = np.argwhere((targets < low) | (targets > high))[0]
             raise ValueError(
-                f"{self!r} takes targets from {low} to {high}, but y is {targets[row, column]:g} in row {row}."
+                f"{self!r} takes targets from {low} to {high}, not {targets[row, column]:g} (row {row} of y)."
             )
 
     def measure(self, output: Variable, targets: Any, weights: Matrix) -> Measured:
@@ -229,6 +231,11 @@ class FunctionLoss(Loss):
             raise ValueError(
                 f"The loss function gave shape {loss.shape} for {rows} rows. It must give one for each row; "
                 "only without sample weights may it give their mean."
+            )
+        if rows > 1 and (loss.shape, output.shape, targets.shape) == ((rows, rows), (rows, 1), (rows,)):
+            raise ValueError(
+                f"The loss function gave shape {loss.shape}: the output's column was broadcast against 1-D "
+                "targets. Pass y.reshape(-1, 1), or use output[:, 0]."
             )
         each = loss.reshape(rows if loss.size > 1 else 1, -1).mean(axis=1)
         each = each * (np.ones(rows) if weights is UNUSED else weights.values[:, 0])

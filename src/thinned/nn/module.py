@@ -4,16 +4,34 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from thinned.autograd.context import Mode, context
+from thinned.autograd.elementwise import Noise, activate
 from thinned.autograd.parameter import Parameter
-from thinned.autograd.variable import Operand, Variable, as_variable
+from thinned.autograd.variable import Operand, Variable, as_rows, as_variable
 from thinned.kernels.matrix import Array
 from thinned.settings import Configured
+
+
+class Ablation(NamedTuple):
+    """What `ablate` has switched off in a layer."""
+
+    bypassed: bool = False
+    units: tuple[Any, ...] = ()  # indices into its outputs
+    weights: Array | None = None  # 0 for those that are off
+
+    def silenced(self, x: Variable) -> Variable:
+        kept = np.ones(x.full_width, np.float32)
+        for units in self.units:
+            try:
+                kept[list(units) if isinstance(units, tuple | set | range) else units] = 0
+            except IndexError:
+                raise ValueError(f"units={units!r} does not index a layer of {len(kept)} units.") from None
+        return activate(x, noise=Noise(mask=as_rows(kept)))
 
 
 class Module(Configured):
@@ -30,13 +48,16 @@ class Module(Configured):
         raise NotImplementedError(f"{type(self).__name__} needs a forward(self, x) method.")
 
     def __call__(self, x: Operand, *more: Any, **options: Any) -> Variable:
+        ablation = context.ablations.get(self)
+        if ablation and ablation.bypassed:
+            return as_variable(x)
         result = self.forward(as_variable(x), *more, **options)
         if result is None or isinstance(result, np.ndarray):
             raise TypeError(
                 f"{type(self).__name__}.forward returned {type(result).__name__}, which has no gradient. "
                 "Return a Variable: compute with x and not x.data, or use autograd.operation."
             )
-        return result
+        return ablation.silenced(result) if ablation and ablation.units else result
 
     def _members(self) -> Iterator[tuple[str, Module | Parameter]]:
         pending = list(vars(self).items())[::-1]
@@ -85,6 +106,10 @@ class Module(Configured):
         """Switch this module and all inside it to evaluation."""
         return self._set_mode(Mode.EVALUATION)
 
+    def sampling(self) -> Self:
+        """Switch this module and all inside it to sampling: one mask for all rows, and frozen statistics."""
+        return self._set_mode(Mode.SAMPLING)
+
     @property
     def mode(self) -> Mode:
         """The mode of the `Model` call that is running in this thread, or else the module's own."""
@@ -126,22 +151,33 @@ class Module(Configured):
             raise ValueError("The state does not fit this model:\n  " + "\n  ".join(faults))
         for name, tensor in own.items():
             tensor[...] = given[name]
+        for leaf in self.leaves():
+            leaf.clear_padding()
+
+    def is_plain(self) -> bool:
+        """Whether a call does just what our own `forward` does, so that it can be fused or recorded."""
+        return self.is_built_in and "forward" not in self.__dict__ and self not in context.ablations
 
     def recipe(self, parts: list[Any]) -> bool:
         """Append all that a recording of this module depends on. False means it cannot be recorded."""
         parts += self, *self.__dict__.values()
-        return self.is_built_in and "forward" not in self.__dict__
+        return self.is_plain()
 
     def __repr__(self) -> str:
         children = [f"({name}): {member!r}" for name, member in self._members() if isinstance(member, Module)]
         if not children:
             return super().__repr__()
-        return f"{type(self).__name__}(\n" + textwrap.indent("\n".join(children), "  ") + "\n)"
+        own = [
+            f"{k}={v!r}"
+            for k, v in self.settings().items()
+            if self.is_built_in and isinstance(v, float | str)
+        ]
+        return f"{type(self).__name__}(\n" + textwrap.indent("\n".join(own + children), "  ") + "\n)"
 
 
 def check_width(layer: Module, x: Variable, width: int) -> None:
-    if x.shape[-1:] != (width,):
-        got = f"{x.shape[-1]}" if x.ndim else "a single number"
+    if not x.ndim or x.full_width != width:
+        got = f"{x.full_width}" if x.ndim else "a single number"
         raise ValueError(
             f"{layer!r} takes {width} columns, but its input has {got}. "
             "Make it match the data's columns, or the width of the layer before it."

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from thinned.autograd.context import launch
 from thinned.autograd.normalisation import batch_norm, layer_norm
 from thinned.autograd.parameter import Parameter
+from thinned.autograd.thinning import put, take_parameter, taken
 from thinned.autograd.variable import Variable
 from thinned.kernels.matrix import Array, Matrix
 from thinned.nn.module import Module, check_width, one_each
@@ -50,8 +52,15 @@ class BatchNorm1d(_Normalisation):
     def forward(self, x: Variable) -> Variable:
         if x.ndim != 2:
             raise ValueError(f"BatchNorm1d takes rows and columns, not shape {x.shape}. Reshape its input.")
-        mean, variance = (
-            one_each(self, leaf, self.n).matrix for leaf in (self.running_mean, self.running_var)
+        gain, shift = (take_parameter(leaf, None, x.units) for leaf in self._gain_and_shift(x))
+        whole = [one_each(self, leaf, self.n).matrix for leaf in (self.running_mean, self.running_var)]
+        mean, variance = (taken(matrix, None, x.units) for matrix in whole) if x.units else whole
+        y = batch_norm(
+            x, gain, shift, (mean, variance, self._batches), self.eps, self.momentum, self.is_training()
         )
-        running = mean, variance, self._batches
-        return batch_norm(x, *self._gain_and_shift(x), running, self.eps, self.momentum, self.is_training())
+        y.units = x.units
+        if x.units and self.is_training():
+            with launch() as step:
+                put(step, mean, None, x.units, whole[0])
+                put(step, variance, None, x.units, whole[1])
+        return y

@@ -1,5 +1,6 @@
 """What all optimisers share: their state, clipping, the update and the max-norm limit."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -9,10 +10,11 @@ import numpy as np
 from thinned.arena import Arena
 from thinned.autograd.context import Step, Update, launch
 from thinned.autograd.parameter import Parameter, Weight
-from thinned.autograd.variable import Variable
-from thinned.kernels import updates
+from thinned.autograd.variable import Partial, Variable
+from thinned.kernels import subsets, updates
 from thinned.kernels.host import STRIP
-from thinned.kernels.matrix import ALIGNMENT, UNUSED, Matrix, numbers
+from thinned.kernels.matrix import ALIGNMENT, UNUSED, Matrix, numbers, round_up
+from thinned.kernels.program import Scratch
 from thinned.settings import Configured, number, positive
 
 
@@ -60,7 +62,13 @@ class Optimizer(Configured):
 
     def recipe(self) -> list[Any]:
         """All that a recorded update depends on."""
-        return [self, self._formula, self.max_norm, self.clip_norm, *(p.requires_grad for p in self.leaves)]
+        return [
+            self,
+            self._formula,
+            self.max_norm,
+            self.clip_norm,
+            *(p.requires_grad and p for p in self.leaves),
+        ]
 
     def state(self, parameter: Parameter) -> list[Matrix]:
         """A parameter's settings, which count its steps, and then the rule's matrices."""
@@ -74,43 +82,71 @@ class Optimizer(Configured):
             state += [Matrix.zeros(*parameter.matrix.shape, arena.allocate) for _ in range(missing)]
         return state
 
-    def _begin(self, step: Step, parameter: Parameter) -> Update:
+    def is_finite(self) -> bool:
+        """Whether the parameters and their state are."""
+        states = (matrix for state in self._states.values() for matrix in state[1:])
+        arrays = [matrix.memory for matrix in (*(leaf.matrix for leaf in self.leaves), *states)]
+        return all(np.isfinite([x.min(initial=0), x.max(initial=0)]).all() for x in arrays)
+
+    def _begin(self, step: Step, parameter: Parameter, masked: bool = False) -> Update:
         settings, first, second, *_ = *self.state(parameter), UNUSED, UNUSED
         step.add(updates.begin, self.shared, settings)
-        return Update(updates.rule(self._formula), parameter.matrix, first, second, settings)
+        return Update(updates.rule(self._formula, masked), parameter.matrix, first, second, settings)
 
     def fuse(self, step: Step, loss: Variable) -> None:
-        """Have the coming backward pass update each weight whose whole gradient nothing needs."""
+        """Let the coming backward pass update each weight whose whole gradient nothing needs."""
         uses = Counter(source for node in loss.graph() for source in node.inputs)
         for leaf in self.leaves:
             if isinstance(leaf, Weight) and leaf.requires_grad and uses[leaf] == 1 and self.clip_norm is None:
-                step.fused[leaf] = self._begin(step, leaf)
+                step.fused[leaf] = functools.partial(self._begin, step, leaf)
 
     def update(self) -> None:
         """`step` with the settings that the kernels already have."""
-        gradients = {p: p.as_matrix(p.gradient) for p in self.leaves if p.gradient is not None}
+        gradients = {
+            p: p.gradient if isinstance(p.gradient, Partial) else p.as_matrix(p.gradient)
+            for p in self.leaves
+            if p.gradient is not None
+        }
         with launch() as step:
             if self.clip_norm is not None:
-                self._clip(step, list(gradients.values()), self.clip_norm)
-            for parameter, gradient in gradients.items():
-                rows, width = gradient.shape
-                items, each = (rows, width) if rows > 1 else (width // STRIP + 1, STRIP)
-                step.add_split(
-                    updates.apply, gradient, *self._begin(step, parameter), items=items, cycles=2 * each
+                self._clip(
+                    step,
+                    [g.part if isinstance(g, Partial) else g for g in gradients.values()],
+                    self.clip_norm,
                 )
-            for leaf in (*gradients, *step.fused):
+            for parameter, gradient in gradients.items():
+                self._apply(step, parameter, gradient)
+            for leaf in {**gradients, **step.fused}:
                 if isinstance(leaf, Weight) and self.max_norm is not None:
-                    w, (rows, width) = leaf.matrix, leaf.matrix.shape
-                    arguments = w, numbers(self.max_norm), step.matrix(1, width)
+                    rows, width = leaf.matrix.shape
+                    arguments = leaf.matrix, numbers(self.max_norm), step.matrix(1, width)
                     step.add_split(
                         updates.limit_norms, *arguments, items=width // STRIP + 1, cycles=rows * STRIP / 4
                     )
+
+    def _apply(self, step: Step, parameter: Parameter, gradient: Matrix | Partial) -> None:
+        rows, width = parameter.matrix.shape
+        if isinstance(gradient, Partial):
+            update = self._begin(step, parameter, masked=gradient.columns is not UNUSED)
+            arguments = (
+                gradient.part,
+                gradient.rows,
+                gradient.columns,
+                *update,
+                Scratch(2, round_up(width, STRIP)),
+            )
+            step.add_split(subsets.update_kept, *arguments, items=rows, cycles=2 * width)
+        else:
+            items, each = (rows, width) if rows > 1 else (width // STRIP + 1, STRIP)
+            step.add_split(
+                updates.apply, gradient, *self._begin(step, parameter), items=items, cycles=2 * each
+            )
 
     def _clip(self, step: Step, gradients: list[Matrix], limit: float) -> None:
         squares, offset = step.unpadded(1, sum(g.shape[0] for g in gradients), np.float64), 0
         for gradient in gradients:
             rows, width = gradient.shape
-            step.add_split(updates.row_squares, gradient, squares, offset, items=rows, cycles=width)
+            step.add_split(updates.row_squares, gradient, squares, offset, rows, items=rows, cycles=width)
             offset += rows
         step.add(updates.clip, squares, numbers(limit), self.shared)
 

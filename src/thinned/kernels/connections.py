@@ -1,0 +1,92 @@
+"""A linear layer in which each row of the batch has its own mask on the weights.
+
+The masks are never stored. That of row i, input u and output j is draw (i * inputs + u) * outputs + j
+from `start`, so both passes compute it again, and only where the input is not zero. Input
+anchors[i, j] is kept whatever its draw.
+"""
+
+from thinned.kernels import pcg
+from thinned.kernels.compiler import kernel
+from thinned.kernels.elementwise import scaled
+from thinned.kernels.host import LANES
+from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
+from thinned.kernels.lang.values import MatrixRef, Value
+from thinned.kernels.lang.vectors import fma, lane_sum, load, share, splat, store, where
+
+
+@kernel
+def anchor(task: int, anchors: Floats, mask: Floats) -> None:
+    """Keep each output's anchor in a mask that the whole batch shares."""
+    for j in range(mask.width):
+        mask[int(anchors[j]), j] = 1.0
+
+
+@inline
+def _kept(
+    x: Value, states: pcg.States, limit: Value, anchors: MatrixRef, i: Value, u: Value, j: Value
+) -> Value:
+    drawn = pcg.at_most(pcg.draws(states), limit) & (limit >= 0)
+    return where(drawn | (load(anchors, i, j) == u), x, 0.0)  # type: ignore[no-any-return]
+
+
+@kernel
+def forward(
+    task: int,
+    x: Floats,
+    w: Floats,
+    bias: Floats,
+    start: Longs,
+    limit: int,
+    anchors: Floats,
+    factor: Doubles,
+    z: Floats,
+    tasks: int,
+) -> None:
+    first, last = share(task, tasks, x.rows)
+    input_states, next_vector = pcg.lane_states(start, pcg.leap(start, first * w.rows * w.width))
+    next_input = pcg.leap(start, w.width)
+    for i in range(first, last):
+        for j in range(0, w.width, LANES):
+            store(z, i, j, load(bias, 0, j))
+        for u in range(w.rows):
+            states, input_states = input_states, pcg.all_stepped(input_states, next_input)
+            value = splat(x[i, u] * factor[0])
+            for j in range(0, w.width if x[i, u] != 0 else 0, LANES):
+                term = _kept(value * load(w, u, j), states, limit, anchors, i, u, j)
+                store(z, i, j, load(z, i, j) + term)
+                states = pcg.all_stepped(states, next_vector)
+
+
+@kernel
+def backward(
+    task: int,
+    x: Floats,
+    slopes: Floats,
+    w: Floats,
+    start: Longs,
+    limit: int,
+    anchors: Floats,
+    factor: Doubles,
+    dz: Floats,
+    dx: Floats,
+    dw: Floats,
+    tasks: int,
+) -> None:
+    """dw, and dx times the slopes; dx and the slopes are optional. Tasks share out the inputs."""
+    first, last = share(task, tasks, w.rows, LANES)
+    next_row = pcg.leap(start, w.rows * w.width)
+    for u in range(first, last):
+        row_states, next_vector = pcg.lane_states(start, pcg.leap(start, u * w.width))
+        for j in range(0, w.width, LANES):
+            store(dw, u, j, splat(0.0))
+        for i in range(x.rows):
+            states, row_states = row_states, pcg.all_stepped(row_states, next_row)
+            slope = slopes[i, u] if slopes.rows else 1.0 if dx.rows else 0.0
+            value, dot = splat(x[i, u] * factor[0]), splat(0.0)
+            for j in range(0, w.width if x[i, u] != 0 or slope != 0 else 0, LANES):
+                arrived = _kept(load(dz, i, j), states, limit, anchors, i, u, j)
+                store(dw, u, j, load(dw, u, j) + scaled(value, arrived))
+                dot = fma(arrived, load(w, u, j), dot)
+                states = pcg.all_stepped(states, next_vector)
+            if dx.rows:
+                dx[i, u] = scaled(lane_sum(dot), slope * factor[0])

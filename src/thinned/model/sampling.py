@@ -1,0 +1,63 @@
+"""Monte Carlo dropout: the outputs of many sub-networks."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from thinned import prng
+from thinned.autograd.context import Mode, Step, override
+from thinned.autograd.variable import Variable
+from thinned.kernels.batches import START
+from thinned.kernels.matrix import Array, Size
+from thinned.model.passes import Data, Pass, check_rows
+from thinned.nn import Sequential
+from thinned.nn.stochastic import Stochastic
+
+
+def _drops(layer: Any) -> bool:
+    return any(isinstance(module, Stochastic) and module.p > 0 for module in layer.modules())
+
+
+class Sampling(Pass):
+    """Runs the layers before the first dropout once for a batch, and the rest once for each sample."""
+
+    mode = Mode.SAMPLING
+    network: Sequential
+
+    def _forward(self, x: Variable) -> Variable:
+        layers = self.network.flat()
+        first = next((k for k, layer in enumerate(layers) if _drops(layer)), None)
+        if first is None:
+            raise ValueError(
+                "This model has no dropout, so all its samples would be the same. Add a dropout layer "
+                "with p above 0, or use predict."
+            )
+        self._rest = Sequential(layers[first:])
+        return Sequential(layers[:first])(x)
+
+    def _finish(self, output: Variable, rows: Size, recording: Step | None) -> None:
+        self._common, self._replay = output, recording and Step(self._arena)
+        if self._replay:
+            self._output = self._sub_network(self._replay)
+
+    def _sub_network(self, recording: Step | None) -> Variable:
+        with override(recording=recording, mode=self.mode, wants_gradients=False):
+            return self._rest(self._common)
+
+    def outputs(
+        self, features: Array, n_samples: int, seed: prng.State
+    ) -> Iterator[tuple[int, slice, Array]]:
+        """Each sample's number, a batch's rows, and its output, which is valid until the next."""
+        self.bind(Data(features))
+        recording, generator = self.prepare(), prng.PCG32(0)
+        for _ in range(max(self.steps_left, 1)):
+            self.run(1, recording)
+            rows = slice(self.cursor.item(START), self.position)
+            generator.set_state(seed)  # so that every batch meets the same sub-networks
+            for sample in range(n_samples):
+                with prng.using(generator):
+                    if self._replay:
+                        self._replay.run()
+                    else:
+                        self._output = self._sub_network(None)
+                        check_rows(self._output, rows.stop - rows.start)
+                yield sample, rows, self._output.data[: rows.stop - rows.start]

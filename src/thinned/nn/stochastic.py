@@ -1,0 +1,129 @@
+"""What every kind of dropout shares: its rate, its modes, its draws and the user's control of its mask."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from thinned.autograd import masks
+from thinned.autograd.context import Memo, Mode, context, override
+from thinned.autograd.masks import Draws
+from thinned.autograd.variable import float_array
+from thinned.kernels.matrix import Array, Matrix, Size
+from thinned.nn.module import Module
+from thinned.settings import number
+
+Pattern = Callable[[int, tuple[int, ...]], ArrayLike]  # the count of calls so far, the mask's shape
+
+
+def parity(call: int, shape: tuple[int, ...]) -> Array:
+    """A pattern for `use_mask` that keeps the even and the odd units in turn. It suits p = 0.5."""
+    return (np.arange(shape[-1]) + call) % 2 == 0  # type: ignore[no-any-return]
+
+
+@dataclass
+class _Supplied:
+    pattern: Pattern
+    calls: Iterator[int]
+
+
+class Stochastic(Module):
+    """The base of the layers that drop something. They drop in training and in sampling."""
+
+    can_drop_all: ClassVar[bool] = True  # whether p = 1 has a meaning
+    binary: ClassVar[bool] = True  # whether masks hold only 0 and 1
+
+    def __init__(self, p: float) -> None:
+        self.p = p
+        self._last = Memo()
+
+    @property
+    def p(self) -> float:
+        """The chance of dropping. It can be set between steps."""
+        return self._p
+
+    @p.setter
+    def p(self, p: float) -> None:
+        self._p = self._checked(p)
+
+    def _checked(self, p: float) -> float:
+        return number("The dropout rate p", p, 0, 1, exclude=[] if self.can_drop_all else [1])
+
+    @property
+    def rate(self) -> float:
+        """The chance of dropping in this call: 0 in evaluation, and else p under the model's schedule."""
+        return 0.0 if self.mode is Mode.EVALUATION else self._checked(self.p * context.rate_factor)
+
+    @property
+    def last_mask(self) -> Array | None:
+        """A copy of the last mask that it drew or was given, before scaling. `Model.sample` leaves it."""
+        return self._last.read and self._last.read()
+
+    def _controlled(self, control: Any) -> contextlib.AbstractContextManager[None]:
+        return override(mask_controls={**context.mask_controls, self: control})
+
+    def use_mask(self, mask: ArrayLike | Pattern) -> contextlib.AbstractContextManager[None]:
+        """Inside the block, this thread's calls use the mask, scaled as usual, and draw nothing.
+
+        It broadcasts to the shape of `last_mask`. A function `pattern(call, shape)` gives a mask
+        for each call.
+        """
+        pattern = mask if callable(mask) else lambda call, shape: mask
+        return self._controlled(_Supplied(pattern, itertools.count()))
+
+    def hold_mask(self) -> contextlib.AbstractContextManager[None]:
+        """Inside the block, this thread's first call draws a mask, and its later calls use it again."""
+        return self._controlled({})
+
+    def recipe(self, parts: list[Any]) -> bool:
+        return super().recipe(parts) and self not in context.mask_controls
+
+    def _draws(self, rows: Size, width: Size, batch_rows: Size, purpose: str = "mask") -> Draws:
+        held = context.mask_controls.get(self, {})
+        if purpose not in held:
+            held[purpose] = masks.reserve(rows, width, batch_rows).start
+        return Draws(held[purpose], rows, width)
+
+    def _supplied(self, shape: tuple[int, ...]) -> Array | None:
+        """The user's mask for this call, if there is one."""
+        control = context.mask_controls.get(self)
+        if not isinstance(control, _Supplied):
+            return None
+        given = float_array(control.pattern(next(control.calls), shape))
+        if not (np.isin(given, (0, 1)) if self.binary else np.isfinite(given)).all():
+            raise ValueError(
+                f"A mask for {self!r} must hold {'0 and 1' if self.binary else 'finite numbers'} only."
+            )
+        try:
+            mask = np.broadcast_to(given, shape).copy()
+        except ValueError:
+            raise ValueError(
+                f"{self!r} needs a mask of shape {shape}, and was given {given.shape}."
+            ) from None
+        self._remember(mask.copy)
+        return mask
+
+    def _remember(self, read: Callable[[], Array]) -> None:
+        if context.mode is not Mode.SAMPLING:
+            self._last.note(read)
+
+    def _mask(self, shape: tuple[int, ...], rows: Size, width: Size, batch_rows: Size) -> Matrix:
+        """This call's mask as a matrix of rows x width, which the user sees in the given shape."""
+        if (given := self._supplied(shape)) is not None:
+            return Matrix.copy_of(given.reshape(int(rows), int(width)))
+        mask = self._fill(self._draws(rows, width, batch_rows))
+        self._remember(lambda: mask.current().reshape(_as_now(shape, mask)))
+        return mask
+
+    def _fill(self, draws: Draws) -> Matrix:
+        """Turn draws into this kind's mask."""
+        return masks.bernoulli(draws, self.rate)
+
+
+def _as_now(shape: tuple[int, ...], mask: Matrix) -> tuple[int, ...]:
+    """A recorded shape counts the rows of a full batch, and the last batch may be short."""
+    return shape if mask.current().shape == mask.shape else (-1, *shape[1:])
