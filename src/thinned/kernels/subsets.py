@@ -7,7 +7,7 @@ from thinned.kernels.compiler import kernel
 from thinned.kernels.host import LANES, PANEL
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
 from thinned.kernels.lang.system import invoke
-from thinned.kernels.lang.values import I32, MatrixRef, Site, Value
+from thinned.kernels.lang.values import F32, I32, MatrixRef, Site, Value, scalar
 from thinned.kernels.lang.vectors import least, load, prefetch, share, splat, store
 
 _RUN = 8  # elements moved between two tests of a loop
@@ -75,6 +75,11 @@ def put(task: int, part: Floats, rows: Ints, columns: Ints, whole: Floats, tasks
 
 
 @inline
+def _all_bits() -> Value:
+    return scalar(-1, I32).bits_as(F32)
+
+
+@inline
 def _put_run(gradient: MatrixRef, n: Value, index: MatrixRef, j: Value, spread: MatrixRef) -> None:
     for k in range(_RUN):
         spread[0, index[j + k]] = gradient[n, j + k]
@@ -105,7 +110,7 @@ def update_kept(
             store(spread, 0, j, splat(0.0))
             store(spread, 1, j, splat(0.0))
         for j in range(gradient.width):
-            spread[1, columns[j]] = 1.0
+            spread[1, columns[j]] = _all_bits()
     for n in range(first, last):
         i = rows[n] if rows.rows else n
         if columns.rows:

@@ -12,7 +12,7 @@ from thinned.kernels.compiler import Kernel, kernel
 from thinned.kernels.host import LANES, STRIP
 from thinned.kernels.lang.bridge import Doubles, Floats, inline
 from thinned.kernels.lang.system import invoke
-from thinned.kernels.lang.values import F64, MatrixRef, Value
+from thinned.kernels.lang.values import F32, F64, I32, MatrixRef, Value
 from thinned.kernels.lang.vectors import (
     fma,
     lane_bits,
@@ -106,9 +106,15 @@ def _terms(s: MatrixRef) -> tuple[Value, ...]:
     return tuple(map(splat, (*terms, s[CORRECTION], shrink, s[GRADIENT_SCALE], s[DECAY])))
 
 
+def _blend(kept: Value, new: Value, old: Value) -> Value:
+    # By bits, since `where` would become a masked store, which some CPUs take 40 cycles over.
+    kept, new, old = (x.bits_as(I32) for x in (kept, new, old))
+    return (old ^ ((old ^ new) & kept)).bits_as(F32)
+
+
 @functools.cache
 def rule(formula: Formula, masked: bool = False) -> Kernel:
-    """A masked rule takes one row at a time, and the gradient's next row is 0 for columns to leave alone."""
+    """A masked rule takes one row at a time, and changes the columns whose bits are set in the next."""
 
     @inline
     def update_vector(
@@ -119,7 +125,7 @@ def rule(formula: Formula, masked: bool = False) -> Kernel:
         if formula is not keep_gradient:
             g = fma(t.decay, w, g * t.gradient_scale)
         for m, new in zip(matrices, formula(t, w, g, first, second), strict=True):
-            store(m, i, j, where(kept != 0.0, new, load(m, i, j)) if masked else new)
+            store(m, i, j, _blend(kept, new, load(m, i, j)) if masked else new)
 
     def rule(
         gradient: Floats,
