@@ -42,7 +42,7 @@ def activate(
     x: Variable, function: Function = IDENTITY, noise: Noise = NO_NOISE, in_place: bool = False
 ) -> Variable:
     """function(x) under the noise. `in_place` says that x is not needed again."""
-    if x.ndim != 1 and not x.has_rows and not noise.mask and (not x.ndim or x.shape[-1] < STRIP):
+    if not x.ndim or (x.ndim > 1 and not x.has_rows and not noise.mask and x.shape[-1] < STRIP):
         return activate(x.reshape(-1), function, noise).reshape(x.shape)  # rows would be mostly padding
     x, rows = x.on_kernels()
     sloped = needs_gradient(x)

@@ -20,8 +20,8 @@ def _find(network: Module, layer: Address) -> Module:
     modules = {name.rstrip("."): module for name, module in network.named_modules()}
     if isinstance(layer, Module) and layer in modules.values():
         return layer
-    if isinstance(layer, int) and layer < 0 and isinstance(network, Sequential):
-        layer += len(network)
+    if isinstance(layer, int | np.integer) and layer < 0 and isinstance(network, Sequential):
+        layer = int(layer) + len(network)
     if str(layer) not in modules:
         raise ValueError(
             f"The network has no layer {layer!r}. Its layers are {', '.join(filter(None, modules))}."
@@ -51,7 +51,8 @@ def ablate(
         earlier = ablations.get(target, Ablation())
         kept = np.ones(target.weight.shape, np.float32) if earlier.weights is None else earlier.weights.copy()
         try:
-            kept[tuple(np.reshape(weights, (-1, 2)).T)] = 0
+            if np.size(weights):
+                kept[tuple(np.reshape(weights, (-1, 2)).T)] = 0
         except (IndexError, ValueError):
             raise ValueError(
                 f"weights must be (output, input) pairs within {kept.shape}, got {weights!r}."

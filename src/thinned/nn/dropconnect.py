@@ -41,16 +41,27 @@ class DropConnect(Linear, Stochastic):
             raise ValueError(f"DropConnect takes at most {_MAX_INPUTS} inputs, got {n_in}. Use Linear.")
         Linear.__init__(self, n_in, n_out, bias, init)
 
+    def _under(self, x: Variable, given: Array, factor: float) -> Variable:
+        """The output under a user's masks: one for all rows, or one for each."""
+        if len(given) and (given == given[0]).all():
+            return self._masked(x, Matrix.copy_of(given[0].T), factor)
+        z = (x.reshape(-1, 1, self.n_in) * (self.weight * given)).sum(-1) * factor
+        return (z if (bias := self._bias()) is None else z + bias).reshape(*x.shape[:-1], self.n_out)
+
     def forward(self, x: Variable) -> Variable:  # type: ignore[override]
         if not self.rate:
             return super().forward(x)
         check_width(self, x, self.n_in)
         n_in, n_out, rows = self.n_in, self.n_out, x.sizes[0]
         rate = min(self.rate, 1 - 1 / n_in)
-        if (given := self._supplied((n_out, n_in))) is not None:
-            return self._masked(x, Matrix.copy_of(given.T), 1 / (1 - rate))
-        others = min(rate * n_in / max(n_in - 1, 1), 1.0)  # the rate for weights that are not anchors
         each = self.per == "example" and self.mode is not Mode.SAMPLING
+        if each and self._weights_on() is not None:
+            raise ValueError(
+                'Single weights cannot be switched off while per="example" drops. Use evaluation mode.'
+            )
+        if (given := self._supplied((int(rows), n_out, n_in) if each else (n_out, n_in))) is not None:
+            return self._under(x, given.reshape(-1, n_out, n_in), 1 / (1 - rate))
+        others = min(rate * n_in / max(n_in - 1, 1), 1.0)  # the rate for weights that are not anchors
         anchors = masks.fill(self._draws(rows if each else 1, n_out, rows, "anchors"), formulas.pick, n_in)
         if not each:
             mask = masks.anchored(self._draws(n_in, n_out, rows), others, anchors)
@@ -58,10 +69,6 @@ class DropConnect(Linear, Stochastic):
             return self._masked(x, mask, 1 / (1 - rate))
         start = self._draws(rows, n_in * n_out, rows).start
         self._remember(lambda: _row_masks(start, others, anchors, n_in))
-        if self._weights_on() is not None:
-            raise ValueError(
-                'Single weights cannot be switched off while per="example" drops. Use evaluation mode.'
-            )
         return masks.linear_with_row_masks(
             x, self.weight, self._bias(), start, others, anchors, 1 / (1 - rate)
         )

@@ -24,6 +24,12 @@ from thinned.settings import count, number, positive
 class UnitNoise(Stochastic):
     """A mask on the elements of the input. A kind says what its mask holds and how it is applied."""
 
+    min_keep = 0
+
+    def _draws(self, rows: Size, width: Size, batch_rows: Size, purpose: str = "mask") -> Draws:
+        certain = self.can_drop_all and self.rate == 1 and not self.min_keep
+        return super()._draws(rows, width, 0 if certain else batch_rows, purpose)
+
     def _shared(self, ndim: int) -> set[int]:
         """The axes along which the mask is the same. A sample is one sub-network for all rows."""
         return {0} if self.mode is Mode.SAMPLING and ndim > 1 else set()
@@ -67,14 +73,13 @@ class Dropout(UnitNoise):
             raise ValueError(
                 f"shared_axes={self.shared_axes} names an axis that {ndim}-D input does not have."
             )
-        return super()._shared(ndim) | {axis % ndim for axis in self.shared_axes}
+        axes = {axis % ndim for axis in self.shared_axes}
+        if self.min_keep and ndim - 1 in axes:
+            raise ValueError("min_keep counts along the last axis, so shared_axes cannot name that axis.")
+        return super()._shared(ndim) | axes
 
     def _fill(self, draws: Draws) -> Matrix:
         return masks.bernoulli(draws, self.rate, self.min_keep)
-
-    def _draws(self, rows: Size, width: Size, batch_rows: Size, purpose: str = "mask") -> Draws:
-        certain = self.rate == 1 and not self.min_keep
-        return super()._draws(rows, width, 0 if certain else batch_rows, purpose)
 
     def keep_chance(self, width: int, p: float | None = None) -> float:
         """The chance that one of so many units survives, which `min_keep` raises above 1 - p."""
@@ -118,7 +123,9 @@ class NodeDropout(Dropout):
     """Drops one set of units for the whole batch, by one draw for each unit.
 
     In a `Model`, the `Linear` layers on both sides do not compute the dropped units, and the step
-    leaves their weights and optimiser state untouched.
+    leaves their weights, statistics and optimiser state untouched. That holds for a `Linear`
+    directly after it, and for one before it with only activations and `BatchNorm1d` between. Other
+    layers get a zero gradient. A tied weight is updated whole, and `max_norm` rescales whole units.
     """
 
     def __init__(self, p: float = 0.5, inverted: bool = True, min_keep: int = 0) -> None:
@@ -195,7 +202,7 @@ class ConcreteDropout(UnitNoise):
         if self.mode is Mode.EVALUATION:
             return x
         if not x.ndim:
-            return self(x.reshape(1)).reshape(())
+            return self.forward(x.reshape(1)).reshape(())
         weight = context.row_share
         if weight is None or self.entropy_weight is not None:
             weight = numbers(self.entropy_weight or 0.0 if weight else 0.0)

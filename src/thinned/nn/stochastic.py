@@ -70,7 +70,7 @@ class Stochastic(Module):
         """Inside the block, this thread's calls use the mask, scaled as usual, and draw nothing.
 
         It broadcasts to the shape of `last_mask`. A function `pattern(call, shape)` gives a mask
-        for each call.
+        for each call. A call that drops nothing, in evaluation or with p = 0, uses no mask.
         """
         pattern = mask if callable(mask) else lambda call, shape: mask
         return self._controlled(_Supplied(pattern, itertools.count()))
@@ -99,7 +99,7 @@ class Stochastic(Module):
                 f"A mask for {self!r} must hold {'0 and 1' if self.binary else 'finite numbers'} only."
             )
         try:
-            mask = np.broadcast_to(given, shape).copy()
+            mask = np.broadcast_to(given.copy(), shape)
         except ValueError:
             raise ValueError(
                 f"{self!r} needs a mask of shape {shape}, and was given {given.shape}."
