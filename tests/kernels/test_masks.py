@@ -1,0 +1,89 @@
+"""The kernels that draw masks, take subsets and drop connections, against plain loops."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+import reference
+import twins
+from helpers import Chain, assert_close, dataset, leaf, normal
+from kernels import rig
+from thinned import Model, nn, prng
+from thinned.autograd import thinning
+from thinned.kernels.matrix import Matrix
+
+rows, widths = rig.around(2, 8, 16), rig.around(2, 8, 16, 64, 128)
+
+
+@given(rows, widths, st.sampled_from([0.5, 0.9, 1.0]), st.integers(1, 9), rig.threads)
+def test_min_keep_adds_the_lowest_draws(rows, width, p, least, threads):
+    draws = twins.draws(reference.Generator(1, 2), (rows, width))
+    expected = (draws / 2**32 < 1 - p) | (draws.argsort().argsort() < least)
+    prng.seed(1, 2)
+    with rig.split_over(threads):
+        y = nn.Dropout(p, min_keep=least)(np.ones((rows, width)))
+    np.testing.assert_array_equal(y.data != 0, expected)
+    rig.assert_zero_padding(y.matrix)
+
+
+@given(rows, widths, rig.threads)
+def test_smooth_masks(rows, width, threads):
+    generator, x, layer = reference.Generator(1, 2), normal(rows, width), nn.ConcreteDropout(0.3, 0.5)
+    prng.seed(1, 2)
+    with rig.split_over(threads):
+        noisy, smooth = nn.GaussianDropout(0.2)(np.ones(x.shape)), layer(x)
+        smooth.backward(x)
+    np.testing.assert_allclose(noisy.data, twins.gaussian(generator, x.shape, 0.2), atol=3e-4)
+    u, logit = twins.uniform(generator, x.shape), layer.logit.item()
+    assert_close(smooth.data, x * twins.concrete(u, logit, 0.5))
+    terms = x**2 * (twins.concrete(u, logit + 1e-6, 0.5) - twins.concrete(u, logit - 1e-6, 0.5)) / 2e-6
+    assert abs(layer.logit.grad[0] - terms.sum()) < 1e-5 * np.abs(terms).sum()
+    rig.assert_zero_padding(noisy.matrix, smooth.matrix)
+
+
+@given(rows, widths, widths, st.sampled_from(["example", "batch"]), rig.zero_shares, rig.threads)
+def test_dropped_connections(rows, n_in, n_out, per, zeros, threads):
+    n_in += 1
+    layer, x = nn.DropConnect(n_in, n_out, 0.4, per), leaf(rig.with_zeros(normal(rows, n_in), zeros))
+    mask = twins.connections(reference.Generator(1, 2), rows if per == "example" else 1, n_in, n_out, 0.4)
+    upstream, h = normal(rows, n_out, seed=1), np.maximum(x.data, 0)[:, None].astype(float)
+    prng.seed(1, 2)
+    with rig.split_over(threads):
+        (y := layer(nn.ReLU()(x))).backward(upstream)
+    w = layer.weight.data * mask / 0.6
+    assert_close(y.data, (h * w).sum(2) + layer.bias.data)
+    assert_close(x.grad, (upstream[..., None] * w).sum(1) * (x.data > 0))
+    assert_close(layer.weight.grad, (upstream[..., None] * h * mask / 0.6).sum(0))
+    rig.assert_zero_padding(y.matrix, layer.weight.gradient)
+
+
+@given(rig.rows, rig.widths, rig.zero_shares, st.sampled_from(["rc", "r", "c"]), rig.threads)
+def test_take_and_spread(rows, width, share, axes, threads):
+    x = normal(rows, width)
+    on = [rig.with_zeros(np.ones(n), share * (a in axes)) > 0 for a, n in zip("rc", x.shape, strict=True)]
+    with rig.split_over(threads):
+        kept = [
+            thinning.kept_by(Matrix.copy_of(mask[None]), len(mask)) if axis in axes else None
+            for axis, mask in zip("rc", on, strict=True)
+        ]
+        part = thinning.take(leaf(x), *kept)
+        whole = thinning.spread(part, *kept)
+    np.testing.assert_array_equal(part.data, x[np.ix_(*on)])
+    np.testing.assert_array_equal(whole.data, x * np.outer(*on))
+    rig.assert_zero_padding(part.matrix, whole.matrix)
+
+
+@given(rig.rows, rig.widths, widths, rig.rates, st.sampled_from(["sparse", "dense"]), rig.threads)
+def test_sub_networks_of_changing_size_train_as_masked_ones(rows, a, b, p, path, threads):
+    (X, y), results = dataset(2 * rows + 1), []
+    for wrap in (list, Chain):
+        prng.seed(1, 2)
+        layers = [nn.Linear(7, a), nn.Tanh(), nn.NodeDropout(p), nn.Linear(a, b), nn.Tanh(), nn.NodeDropout()]
+        model = Model(wrap([*layers, nn.Residual(nn.Linear(b, b), p), nn.Linear(b, 3)]))
+        model.compile("sgd", lr=0.01, epochs=2, batch_size=rows)
+        with rig.split_over(threads), rig.on_path(path):
+            model.train(X, y)
+        results.append(model.state_dict().values())
+        rig.assert_zero_padding(*(parameter.matrix for parameter in model.parameters()))
+    for thinned, masked in zip(*results, strict=True):
+        assert_close(thinned, masked, 1e-4)
