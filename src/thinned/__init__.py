@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from thinned import autograd, nn, optim, prng
     from thinned.arena import Arena
+    from thinned.estimators import DropoutClassifier, DropoutRegressor
     from thinned.kernels.threads import get_num_threads, set_num_threads
     from thinned.loading import load
     from thinned.model import Callback, DivergenceError, History, Model
@@ -15,6 +16,8 @@ __all__ = [
     "Arena",
     "Callback",
     "DivergenceError",
+    "DropoutClassifier",
+    "DropoutRegressor",
     "History",
     "Model",
     "autograd",
@@ -31,6 +34,8 @@ _HOMES = {
     "Arena": "arena",
     "Callback": "model",
     "DivergenceError": "model",
+    "DropoutClassifier": "estimators",
+    "DropoutRegressor": "estimators",
     "History": "model",
     "Model": "model",
     "get_num_threads": "kernels.threads",

@@ -3,20 +3,38 @@
 import os
 from typing import Any
 
-from thinned import storage
+from thinned import prng, storage
 from thinned.model import Model, saving
 
 
-def load(path: str | os.PathLike[str], *, into: Model | None = None) -> Any:
-    """Open a file that `save` wrote. A damaged or foreign file raises ValueError.
+def load(path: str | os.PathLike[str], resume: bool = False, *, into: Model | None = None) -> Any:
+    """Open a file that `save` wrote: a `Model` or an estimator. A damaged or foreign one raises ValueError.
 
-    A model with a `Module` of your own is not rebuilt from the file: build it, and pass it as `into`.
+    `resume=True` also restores this thread's generator, so that `train` goes on as if it had never
+    stopped. No file holds code: for a model with a Module, loss or schedule of your own, build and
+    compile it, and pass it as `into`.
     """
     tensors, description = storage.read(path)
-    if into is not None:
-        into.load_state_dict(tensors)
-        return into
     try:
-        return saving.unpack(Model, tensors, description)
-    except (KeyError, TypeError, AttributeError) as error:
+        if description["kind"] != "Model":
+            if into is not None:
+                raise ValueError(
+                    f"{os.fspath(path)} holds an estimator, which cannot be loaded into a Model."
+                )
+            from thinned.estimators.saving import unpack  # only now is scikit-learn needed
+
+            return unpack(tensors, description)
+        if resume and not description["progress"]:
+            raise ValueError(f"{os.fspath(path)} was saved with weights_only=True. Load it without resume.")
+        model = into or saving.rebuild(Model, tensors, description)
+        if resume and description["optimizer"] and not model.optimizer:
+            raise ValueError(
+                "To resume a run with a loss, schedule or Module of your own, build and compile the model "
+                "as before, and pass it as thinned.load(path, resume=True, into=model)."
+            )
+        saving.restore(model, tensors, description)
+        if resume:
+            prng.set_state(description["progress"]["generator"])
+        return model
+    except (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ValueError(f"{os.fspath(path)} is damaged: it does not describe a model ({error!r}).") from None

@@ -4,7 +4,7 @@ import functools
 
 from thinned.kernels.compiler import Kernel, kernel
 from thinned.kernels.host import LANES
-from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
+from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
 from thinned.kernels.lang.values import F32, MatrixRef, Site, Value
 from thinned.kernels.lang.vectors import lane_sum, least, load, prefetch, share, splat, store
 from thinned.kernels.updates import LR
@@ -88,3 +88,24 @@ def tally(task: int, losses: Doubles, total: Doubles, halt: Longs) -> None:
     total[0] += batch_total
     if halt.rows and batch_total - batch_total != 0.0:
         halt[0] = BAD_LOSS
+
+
+@kernel
+def gather_sparse(
+    task: int,
+    values: Floats,
+    columns: Ints,
+    starts: Longs,
+    order: Longs,
+    cursor: Longs,
+    batch: Floats,
+    tasks: int,
+) -> None:
+    """`gather` from compressed sparse rows. Only the batch is ever spread out."""
+    first, last = share(task, tasks, batch.rows)
+    for i in range(first, last):
+        row = order[cursor[START] + i] if order.rows else cursor[START] + i
+        for j in range(0, batch.width, LANES):
+            store(batch, i, j, splat(0.0))
+        for n in range(starts[row], starts[row + 1]):
+            batch[i, columns[n]] += values[n]

@@ -177,3 +177,41 @@ def softmax_gradient(task: int, p: Floats, dp: Floats, dz: Floats, tasks: int) -
             products = fma(load(p, i, j), load(dp, i, j), products)
         for j in range(0, p.width, LANES):
             store(dz, i, j, trimmed(load(p, i, j) * (load(dp, i, j) - lane_sum(products)), j, p.width))
+
+
+@inline
+def _first_lane(x: Value) -> Value:
+    return lane_max(x)  # type: ignore[no-any-return]  # all lanes are equal
+
+
+@functools.cache
+def with_error_size(formula: Formula) -> Kernel:
+    """A row of z holds predictions under the formula, and then the log of each one's mean absolute error.
+
+    That second half learns by the Poisson loss, whose gradient is as large as the error itself. So it
+    never drowns the predictions' gradient, as a Gaussian likelihood's does where errors are small.
+    """
+    function, logarithmic = inline(formula), formula is poisson
+
+    def loss_and_size(
+        task: int,
+        z: Floats,
+        y: Floats,
+        weights: Floats,
+        setting: Doubles,
+        losses: Doubles,
+        dz: Floats,
+        tasks: int,
+    ) -> None:
+        first, last = share(task, tasks, z.rows)
+        for i in range(first, last):
+            weight, total = (weights[i, 0] if weights.rows else 1.0) / y.width, 0.0
+            for j in range(y.width):
+                value, slope = function(splat(z[i, j]), splat(y[i, j]), splat(setting[0]))
+                error = abs((_scalar_exp(z[i, j]) if logarithmic else z[i, j]) - y[i, j])
+                total += _first_lane(value)
+                dz[i, j] = _first_lane(slope) * weight / z.rows
+                dz[i, y.width + j] = (_scalar_exp(z[i, y.width + j]) - error) * weight / z.rows
+            losses[i] = total * weight
+
+    return Kernel(loss_and_size, formula.__name__)

@@ -19,6 +19,13 @@ _LIMIT = max(1, int(os.environ.get("NUMBA_NUM_THREADS", MAX_THREADS)))  # joblib
 _chosen: int | None = None
 
 
+class _Share(threading.local):
+    threads: int | None = None  # set by code that runs several jobs at once, for its own thread
+
+
+SHARE = _Share()
+
+
 def set_num_threads(n: int | None) -> None:
     """Use `n` threads, or the default again for None. Results do not depend on the number."""
     global _chosen
@@ -29,8 +36,8 @@ def set_num_threads(n: int | None) -> None:
 
 def get_num_threads() -> int:
     """The chosen number, or else the cores that this process may use."""
-    if _chosen:
-        return _chosen
+    if chosen := SHARE.threads or _chosen:
+        return chosen
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, _LIMIT)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from thinned.kernels.batches import DTYPES
 from thinned.kernels.matrix import Array
-from thinned.model.passes import Data, Pass
+from thinned.model.passes import Data, Features, Pass, SparseRows
 from thinned.nn import Sequential
 from thinned.nn.losses import Loss, check_finite, numeric, relative_weights
 
@@ -14,9 +14,26 @@ _READ_IN_PLACE = frozenset(map(np.dtype, DTYPES))
 _BLOCK = 1 << 17  # elements that the cores search for NaN at a time, in a large array
 
 
-def features(X: Any) -> Array:
+def _sparse_rows(X: Any) -> SparseRows:
+    if X.ndim != 2 or X.shape[1] >= 2**31:
+        raise ValueError(
+            f"A sparse X must have rows and fewer than 2**31 columns, but its shape is {X.shape}."
+        )
+    rows = X.tocsr()
+    check_finite("The list of X's stored values", numeric("X", rows.data))
+    values, columns, starts = map(
+        np.ascontiguousarray, (rows.data, rows.indices, rows.indptr), ("f4", "i4", "i8")
+    )
+    ends_fit = len(starts) == X.shape[0] + 1 and starts[0] == 0 and starts[-1] <= len(values) == len(columns)
+    columns_fit = not len(columns) or 0 <= columns.min() <= columns.max() < X.shape[1]
+    if not (ends_fit and columns_fit and (np.diff(starts) >= 0).all()):
+        raise ValueError("The sparse matrix X is damaged: its indices are out of range. Build it again.")
+    return SparseRows(values, columns, starts, (int(X.shape[0]), int(X.shape[1])))
+
+
+def features(X: Any) -> Features:
     if hasattr(X, "tocsr"):
-        raise ValueError("X is a sparse matrix, and Model takes arrays. Pass X.toarray().")
+        return _sparse_rows(X)
     array = numeric("X", X)
     if array.ndim != 2:
         cure = (
@@ -31,19 +48,24 @@ def features(X: Any) -> Array:
     return array.astype(np.float32)
 
 
-def labelled(X: Any, y: Any, sample_weight: Any, loss: Loss) -> Data:
-    rows, targets = features(X), loss.targets(y)
-    if len(rows) != len(targets):
-        raise ValueError(f"X has {len(rows)} rows and y has {len(targets)}. They need the same number.")
-    if not len(rows):
-        raise ValueError("X is empty: it has no rows.")
+def _check_all(rows: Array) -> None:
     if rows.size < 16 * _BLOCK:
         check_finite("X", rows)
     else:
         reading = Pass(Sequential(), max(1, _BLOCK // rows.shape[1]))
         reading.bind(Data(rows))
         reading.run_all(reading.prepare())
-    weights = None if sample_weight is None else relative_weights(sample_weight, len(rows))
+
+
+def labelled(X: Any, y: Any, sample_weight: Any, loss: Loss) -> Data:
+    rows, targets = features(X), loss.targets(y)
+    if rows.shape[0] != len(targets):
+        raise ValueError(f"X has {rows.shape[0]} rows and y has {len(targets)}. They need the same number.")
+    if not len(targets):
+        raise ValueError("X is empty: it has no rows.")
+    if not isinstance(rows, SparseRows):
+        _check_all(rows)
+    weights = None if sample_weight is None else relative_weights(sample_weight, len(targets))
     if weights is not None and not weights.any():
         raise ValueError("sample_weight is zero in every row. At least one weight must be above 0.")
     return Data(rows, targets, weights)

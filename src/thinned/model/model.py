@@ -16,7 +16,7 @@ from thinned.autograd.parameter import Parameter, pack
 from thinned.autograd.variable import Variable
 from thinned.kernels.matrix import Array
 from thinned.model import data, display, saving
-from thinned.model.passes import Data, Learning, Pass, Prediction, Scoring
+from thinned.model.passes import Data, Features, Learning, Pass, Prediction, Scoring
 from thinned.model.sampling import Sampling
 from thinned.model.training import Callback, History, Progress, Run
 from thinned.nn import losses
@@ -59,9 +59,13 @@ class Model:
 
     def _start(self) -> None:
         self.arena: Arena | None = None
-        self._idle: dict[Any, list[Any]] = {}  # passes that no thread is using
+        self.forget_recordings()
         self._training = threading.Lock()
         self._pack()
+
+    def forget_recordings(self) -> None:
+        """Free the memory that earlier calls keep for their batches."""
+        self._idle: dict[Any, list[Any]] = {}  # passes that no thread is using
 
     def _pack(self) -> None:
         # A layer that another model holds stays where it is.
@@ -165,7 +169,8 @@ class Model:
         self.loss = loss if ours else losses.FunctionLoss(loss)  # type: ignore[assignment]
         self.epochs, self.batch_size = epochs, batch_size
         self.schedule, self.dropout_schedule = schedule, dropout_schedule
-        self.progress, self._idle = Progress(), {}
+        self.progress = Progress()
+        self.forget_recordings()
 
     def _check_last_layer(self, loss: Any) -> None:
         last = (self.network.flat() or [self.network])[-1]
@@ -210,6 +215,7 @@ class Model:
         sample_weight: ArrayLike | None = None,
         patience: int | None = None,
         callbacks: Iterable[Callback] = (),
+        checkpoint: str | os.PathLike[str] | None = None,
         verbose: bool | None = None,
     ) -> History:
         """Train for `epochs` more: by default the compiled number, or the rest of an interrupted run.
@@ -217,6 +223,7 @@ class Model:
         `validation_data` is `(X, y)` or `(X, y, sample_weight)`. With `patience`, training stops after
         so many epochs without a lower validation loss, and ends on the weights that had the lowest.
         Sample weights count relative to their mean. `verbose=None` shows a bar on a terminal only.
+        The model is saved to `checkpoint` after each epoch or minute, and on Ctrl-C.
         """
         loss, optimizer = self._compiled()
         training, validation = data.labelled(X, y, sample_weight, loss), None
@@ -230,7 +237,7 @@ class Model:
         if not self._training.acquire(blocking=False):
             raise RuntimeError("This model is already training. Give each thread a model of its own.")
         try:
-            rows, progress = len(training.features), self.progress
+            rows, progress = training.rows, self.progress
             capacity = min(self.batch_size, 1 << (rows - 1).bit_length())  # few sizes, so few recordings
             with self._borrowed(Learning, capacity, loss, optimizer) as learning:
                 learning.bind(training)
@@ -241,7 +248,16 @@ class Model:
                 progress.begin(rows, epochs if epochs is None else count("epochs", epochs, 0), self.epochs)
                 with display.showing(verbose, progress.epochs, progress.goal - progress.epochs) as shown:
                     run = Run(
-                        self, learning, progress, training, validation, shuffle, patience, callbacks, shown
+                        self,
+                        learning,
+                        progress,
+                        training,
+                        validation,
+                        shuffle,
+                        patience,
+                        callbacks,
+                        checkpoint,
+                        shown,
                     )
                     return run.to_the_end()
         finally:
@@ -256,7 +272,7 @@ class Model:
             scoring.bind(labelled)
             scoring.total[0] = 0
             scoring.run_all(scoring.prepare())
-            return float(scoring.total[0]) / len(labelled.features)
+            return float(scoring.total[0]) / labelled.rows
 
     def predict(self, X: ArrayLike) -> Array:
         """The last layer's output, with dropout off. A row's result does not depend on the others."""
@@ -264,8 +280,10 @@ class Model:
         with self._borrowed(Prediction, _batch_size(features)) as prediction:
             return prediction.predict(features)
 
-    def _samples(self, X: ArrayLike, n_samples: int, seed: int | None) -> Iterator[tuple[int, slice, Array]]:
-        features, state = data.features(X), prng.PCG32(seed).get_state()
+    def _samples(
+        self, features: Features, n_samples: int, seed: int | None
+    ) -> Iterator[tuple[int, slice, Array]]:
+        state = prng.PCG32(seed).get_state()
         with self._borrowed(Sampling, _batch_size(features)) as sampling:
             yield from sampling.outputs(features, count("n_samples", n_samples), state)
 
@@ -278,7 +296,7 @@ class Model:
         features, result = data.features(X), np.empty(0, np.float32)
         for sample, rows, output in self._samples(features, n_samples, seed):
             if sample == rows.start == 0:
-                result = np.empty((n_samples, len(features), *output.shape[1:]), np.float32)
+                result = np.empty((n_samples, features.shape[0], *output.shape[1:]), np.float32)
             result[sample, rows] = output
         return result
 
@@ -287,7 +305,7 @@ class Model:
         features, mean, squares = data.features(X), np.empty(0), np.empty(0)
         for sample, rows, output in self._samples(features, n_samples, seed):
             if sample == rows.start == 0:
-                mean, squares = np.zeros((2, len(features), *output.shape[1:]))
+                mean, squares = np.zeros((2, features.shape[0], *output.shape[1:]))
             change = output - mean[rows]  # Welford's update, which cancels nothing
             mean[rows] += change / (sample + 1)
             squares[rows] += change * (output - mean[rows])
@@ -297,9 +315,9 @@ class Model:
         """Switch off a layer, some of its units or some of its weights in a `with` block. See `nn.ablate`."""
         return nn.ablate(self.network, layer, units, weights)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a safetensors file, which `thinned.load` opens."""
-        storage.write(path, *saving.pack(self))
+    def save(self, path: str | os.PathLike[str], weights_only: bool = False) -> None:
+        """Write a safetensors file for `thinned.load`, with the state of training unless `weights_only`."""
+        storage.write(path, *saving.pack(self, weights_only))
 
     def summary(self) -> str:
         """A table of the layers and their parameters, to print."""
@@ -315,7 +333,7 @@ class Model:
         return "Model" + repr(self.network).removeprefix("Sequential")
 
 
-def _batch_size(features: Array) -> int:
+def _batch_size(features: Features) -> int:
     rows, columns = features.shape
     return _BATCH_SIZES[
         bisect.bisect_left(_BATCH_SIZES, min(rows, _BATCH_ELEMENTS // (columns or 1), _BATCH_SIZES[-1]))

@@ -26,10 +26,27 @@ _RUN_SECONDS = 0.03  # Ctrl-C and the progress bar wait for a run to end
 _NO_ORDER = np.zeros((0, 0), np.int64)
 
 
+class SparseRows(NamedTuple):
+    """Compressed sparse rows, whose indices are known to be in range and whose values to be finite."""
+
+    values: Array
+    columns: Array
+    starts: Array
+    shape: tuple[int, int]
+    dtype: np.dtype[Any] = np.dtype(np.float32)
+
+
+Features = Array | SparseRows
+
+
 class Data(NamedTuple):
-    features: Array
+    features: Features
     targets: Array | None = None
     weights: Array | None = None
+
+    @property
+    def rows(self) -> int:
+        return int(self.features.shape[0])
 
 
 _NO_DATA = Data(UNUSED.memory)
@@ -49,7 +66,7 @@ class Pass:
         self._rows, self._cursor = Count(batch_size), Matrix(np.zeros(5, np.int64))
         self.cursor = self._cursor.memory[0]
         self.cursor[BATCH] = batch_size
-        self._order, self._sources = Matrix(_NO_ORDER), [Matrix(UNUSED.memory) for _ in Data._fields]
+        self._order, self._sources = Matrix(_NO_ORDER), [Matrix(UNUSED.memory) for _ in range(5)]
         self._rates = self._settings = UNUSED
         self._halt = Matrix(np.zeros(1, np.int64))
         self._arena, self._pace = Arena(), 1
@@ -59,10 +76,12 @@ class Pass:
 
     def bind(self, data: Data, order: Array = _NO_ORDER, position: int = 0) -> None:
         self.data = data
-        self.cursor[END], self.cursor[TOTAL] = position, len(data.features)
+        self.cursor[END], self.cursor[TOTAL] = position, data.rows
         if order is not _NO_ORDER:
             self._order.point_to(order)
-        for source, array in zip(self._sources, data, strict=True):
+        x = data.features
+        arrays: Any = (x.values, *data[1:], x.columns, x.starts) if isinstance(x, SparseRows) else data
+        for source, array in zip(self._sources, arrays, strict=False):
             if array is not None and array.ndim <= 2:  # only a user's loss takes more, and not from here
                 source.point_to(array)
 
@@ -84,7 +103,7 @@ class Pass:
 
     @property
     def steps_left(self) -> int:
-        return -(-(len(self.data.features) - self.position) // self._rows.limit)
+        return -(-(self.data.rows - self.position) // self._rows.limit)
 
     def _depends_on(self, parts: list[Any]) -> bool:
         return self.network.recipe(parts)
@@ -94,14 +113,14 @@ class Pass:
         recipe: list[Any] = []
         if not self._depends_on(recipe):
             return None
-        layout = [get_num_threads(), [x is None or (x.dtype, x.shape[1]) for x in self.data]]
+        layout = [get_num_threads(), [x is None or (type(x), x.dtype, x.shape[1]) for x in self.data]]
         if (
             layout != self._layout
             or len(recipe) != len(self._recipe)
             or any(map(operator.is_not, recipe, self._recipe))
         ):
             self._layout, self._pace = [], 1
-            self._arena.rewind()
+            self._arena = Arena()  # not rewound, since last_mask may still read the old one
             self._recording = Step(self._arena)
             self._recording.halt = self._halt
             self._take_batch(self._recording)
@@ -125,7 +144,7 @@ class Pass:
             self._halt.memory[:] = 0
             self._take_batch(None)
         if self.halted == batches.BAD_INPUT:
-            check_finite("X", self.data.features)
+            check_finite("X", np.asarray(self.data.features))
 
     def run_all(self, recording: Step | None) -> None:
         left = self.steps_left
@@ -148,11 +167,15 @@ class Pass:
         return self.network(x)
 
     def _gather(self, field: int, rows: Size) -> Matrix:
-        if self.data[field] is None:
+        if (given := self.data[field]) is None:
             return UNUSED
         source = self._sources[field]
         with launch() as step:
-            batch = step.matrix(rows, source.width)
+            batch = step.matrix(rows, given.shape[1])
+            if isinstance(given, SparseRows):
+                parts = source, self._sources[3], self._sources[4], self._order, self._cursor, batch
+                step.add_split(batches.gather_sparse, *parts, items=rows, cycles=100 + given.shape[1] / 4)
+                return batch
             arguments = source, self._order, self._cursor, batch, self._halt
             gather = batches.gather(source.memory.dtype.name)
             step.add_split(gather, *arguments, items=rows, cycles=30 + int(source.width))
@@ -186,14 +209,14 @@ class Prediction(Pass):
         else:
             self._parts.append(np.array(output.data))
 
-    def predict(self, features: Array) -> Array:
+    def predict(self, features: Features) -> Array:
         self.bind(Data(features))
         try:
             if recording := self.prepare():
-                self._out.point_to(result := np.empty((len(features), self.outputs), np.float32))
+                self._out.point_to(result := np.empty((self.data.rows, self.outputs), np.float32))
                 self.run_all(recording)
                 return result
-            if len(features):
+            if self.data.rows:
                 self.run_all(None)
             else:
                 self._take_batch(None)
@@ -274,7 +297,7 @@ class Learning(Scoring):
 
     def bind(self, data: Data, order: Array = _NO_ORDER, position: int = 0) -> None:
         super().bind(data, order, position)
-        self._row_share.memory[:] = 1 / len(data.features)
+        self._row_share.memory[:] = 1 / data.rows
 
     def _forward(self, x: Variable) -> Variable:
         with override(rate_factor=self.rate_factor, row_share=self._row_share):

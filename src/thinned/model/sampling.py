@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from thinned import prng
-from thinned.autograd.context import Mode, Step, override
+from thinned.autograd.context import Mode, Step, context, override
 from thinned.autograd.variable import Variable
 from thinned.kernels.batches import START
 from thinned.kernels.matrix import Array, Size
-from thinned.model.passes import Data, Pass, check_rows
+from thinned.model.passes import Data, Features, Pass, check_rows
 from thinned.nn import Sequential
 from thinned.nn.stochastic import Stochastic
 
 
 def _drops(layer: Any) -> bool:
-    return any(isinstance(module, Stochastic) and module.p > 0 for module in layer.modules())
+    off = [m for bypassed, how in context.ablations.items() if how.bypassed for m in bypassed.modules()]
+    return any(isinstance(m, Stochastic) and m.p > 0 and m not in off for m in layer.modules())
 
 
 class Sampling(Pass):
@@ -31,20 +32,23 @@ class Sampling(Pass):
                 "This model has no dropout, so all its samples would be the same. Add a dropout layer "
                 "with p above 0, or use predict."
             )
+        if context.ablations:  # units must stay off across the cut, so there is none
+            first = 0
         self._rest = Sequential(layers[first:])
         return Sequential(layers[:first])(x)
 
     def _finish(self, output: Variable, rows: Size, recording: Step | None) -> None:
-        self._common, self._replay = output, recording and Step(self._arena)
-        if self._replay:
-            self._output = self._sub_network(self._replay)
+        self._common = output
+        if recording:  # eager calls may come between its replays, and must leave these alone
+            self._replay = Step(self._arena)
+            self._replayed = self._sub_network(self._replay)
 
     def _sub_network(self, recording: Step | None) -> Variable:
         with override(recording=recording, mode=self.mode, wants_gradients=False):
             return self._rest(self._common)
 
     def outputs(
-        self, features: Array, n_samples: int, seed: prng.State
+        self, features: Features, n_samples: int, seed: prng.State
     ) -> Iterator[tuple[int, slice, Array]]:
         """Each sample's number, a batch's rows, and its output, which is valid until the next."""
         self.bind(Data(features))
@@ -55,9 +59,10 @@ class Sampling(Pass):
             generator.set_state(seed)  # so that every batch meets the same sub-networks
             for sample in range(n_samples):
                 with prng.using(generator):
-                    if self._replay:
+                    if recording:
                         self._replay.run()
+                        output = self._replayed
                     else:
-                        self._output = self._sub_network(None)
-                        check_rows(self._output, rows.stop - rows.start)
-                yield sample, rows, self._output.data[: rows.stop - rows.start]
+                        output = self._sub_network(None)
+                        check_rows(output, rows.stop - rows.start)
+                yield sample, rows, output.data[: rows.stop - rows.start]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import signal
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -23,6 +25,9 @@ from thinned.settings import number
 
 if TYPE_CHECKING:
     from thinned.model.model import Model
+
+
+_CHECKPOINT_SECONDS = 60
 
 
 class DivergenceError(FloatingPointError, ValueError):
@@ -43,10 +48,13 @@ class History:
 
 
 class Callback:
-    """Subclass it and define either method. Both may read and change the model."""
+    """Subclass it and define any of the methods. They may read and change the model."""
 
     def on_step(self, model: Model, step: int) -> None:
         """After each step; `step` counts all since `compile`. It costs a return from compiled code."""
+
+    def on_pause(self, model: Model) -> None:
+        """Between steps, about 30 times a second. It costs nothing, but which steps is not fixed."""
 
     def on_epoch(self, model: Model, history: History) -> bool | None:
         """After each epoch and its validation. Return True to stop training."""
@@ -59,6 +67,7 @@ class Progress:
     epochs: int = 0  # whole epochs since `compile`
     steps: int = 0
     goal: int = 0  # the value of `epochs` at which this run ends
+    unfinished: bool = False
     rows: int = 0  # in the data
     position: int = 0  # rows done in the epoch under way
     loss_sum: float = 0.0  # of those rows
@@ -67,10 +76,11 @@ class Progress:
     best_weights: dict[str, Array] = field(default_factory=dict)
 
     def begin(self, rows: int, epochs: int | None, compiled_epochs: int) -> None:
-        if epochs is not None or self.epochs >= self.goal:  # a new run, not the rest of one
+        if epochs is not None or not self.unfinished:  # a new run, not the rest of one
             self.goal = self.epochs + (compiled_epochs if epochs is None else epochs)
             self.history, self.best_weights = History(), {}
-        if rows != self.rows:  # an epoch under way cannot go on with other data
+        self.unfinished = True
+        if rows != self.rows or self.position > rows:  # an epoch under way cannot go on with other data
             self.rows = rows
             self.leave_epoch()
 
@@ -113,23 +123,42 @@ class Run:
     shuffle: bool
     patience: int | None
     callbacks: Sequence[Callback]
+    checkpoint: str | os.PathLike[str] | None
     display: Display
+    _saved_at: float = -math.inf
 
     def to_the_end(self) -> History:
-        progress = self.progress
+        progress, history = self.progress, self.progress.history
         order = np.arange(progress.rows)
-        while progress.epochs < progress.goal:
-            self._start_epoch(order)
-            while progress.position < progress.rows:
-                self._take_steps()
-            self._end_epoch()
+        try:
+            while progress.epochs < progress.goal:
+                self._start_epoch(order)
+                while progress.position < progress.rows:
+                    self._take_steps()
+                    if time.monotonic() > self._saved_at + _CHECKPOINT_SECONDS:
+                        self._save()  # at first too, so that a wrong path shows at once
+                self._end_epoch()
+                self._save()
+        except KeyboardInterrupt:
+            self._save()
+            raise
+        self._check_finite()
+        with _uninterrupted():
+            if progress.best_weights:
+                self.model.load_state_dict(progress.best_weights)
+            progress.history, progress.best_weights, progress.unfinished = History(), {}, False
+            self._save()
+        return history
+
+    def _check_finite(self) -> None:
         if not self.learning.optimizer.is_finite():
             raise self._divergence("the weights or their gradients are")
-        history = progress.history
-        if progress.best_weights:
-            self.model.load_state_dict(progress.best_weights)
-        progress.history, progress.best_weights = History(), {}
-        return history
+
+    def _save(self) -> None:
+        if self.checkpoint is not None:
+            self._check_finite()  # never replace a good checkpoint by a ruined one
+            self.model.save(self.checkpoint)
+            self._saved_at = time.monotonic()
 
     def _start_epoch(self, order: Array) -> None:
         progress = self.progress
@@ -177,6 +206,8 @@ class Run:
         self.display.advance(
             progress.epochs + progress.position / progress.rows, progress.loss_sum / progress.position
         )
+        for callback in self.callbacks:
+            callback.on_pause(self.model)
         for callback in watchers:
             callback.on_step(self.model, progress.steps)
 
@@ -210,7 +241,7 @@ class Run:
         if progress.best_weights:
             self.model.load_state_dict(progress.best_weights)
         kept = " The weights of the best epoch are restored." if progress.best_weights else ""
-        progress.goal = progress.epochs
+        progress.unfinished = False
         progress.leave_epoch()
         if not progress.steps and self.learning.cursor[STEP] == 1:
             return DivergenceError(

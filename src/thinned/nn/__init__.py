@@ -22,6 +22,7 @@ from thinned.nn.linear import Linear
 from thinned.nn.losses import (
     BCEWithLogitsLoss,
     CrossEntropyLoss,
+    ErrorSizeLoss,
     GaussianNLLLoss,
     HuberLoss,
     Loss,
@@ -46,6 +47,7 @@ __all__ = [
     "CrossEntropyLoss",
     "DropConnect",
     "Dropout",
+    "ErrorSizeLoss",
     "GaussianDropout",
     "GaussianNLLLoss",
     "HuberLoss",

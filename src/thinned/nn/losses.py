@@ -11,7 +11,7 @@ from thinned.autograd.variable import Gradient, Operand, Variable, as_variable
 from thinned.kernels import losses
 from thinned.kernels.compiler import Kernel
 from thinned.kernels.matrix import UNUSED, Array, Matrix, numbers
-from thinned.settings import Configured, number, positive
+from thinned.settings import Configured, choice, number, positive
 
 _MAX_CLASSES = 1 << 24  # class indices travel as float32
 
@@ -208,6 +208,33 @@ class GaussianNLLLoss(Loss):
 
     kernel = losses.gaussian
     outputs_per_target = 2
+
+
+class ErrorSizeLoss(Loss):
+    """A regression loss that also learns how wrong each prediction tends to be.
+
+    For k targets the output has k predictions under `loss` ("mse", "mae", "huber" or "poisson"), and
+    then the logarithm of each one's mean absolute error. Only the first half counts in the value.
+    """
+
+    outputs_per_target = 2
+    _FORMULAS: ClassVar = {
+        "mse": losses.squared,
+        "mae": losses.absolute,
+        "huber": losses.huber,
+        "poisson": losses.poisson,
+    }
+
+    def __init__(self, loss: str = "mse") -> None:
+        self.loss = choice("loss", loss, self._FORMULAS)
+
+    @property
+    def kernel(self) -> Kernel:  # type: ignore[override]
+        return losses.with_error_size(self._FORMULAS[self.loss])
+
+    @property
+    def setting(self) -> float:
+        return 1.0  # Huber's delta
 
 
 class FunctionLoss(Loss):

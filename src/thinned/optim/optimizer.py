@@ -43,7 +43,7 @@ class Optimizer(Configured):
         self.leaves: list[Parameter] = list(dict.fromkeys(given))
         self.lr, self.weight_decay, self.max_norm, self.clip_norm = lr, weight_decay, max_norm, clip_norm
         self.shared = numbers(*[0] * updates.SHARED_SETTINGS)
-        self._states: dict[Parameter, list[Matrix]] = {}
+        self.states: dict[Parameter, list[Matrix]] = {}
         self.refresh()
 
     def _rule(self) -> tuple[updates.Formula, dict[int, float]]:
@@ -72,11 +72,11 @@ class Optimizer(Configured):
 
     def state(self, parameter: Parameter) -> list[Matrix]:
         """A parameter's settings, which count its steps, and then the rule's matrices."""
-        if parameter not in self._states:
+        if parameter not in self.states:
             settings = numbers(*[0] * updates.SETTINGS)
             settings.memory[0, [updates.BETA1_POWER, updates.BETA2_POWER]] = 1
-            self._states[parameter] = [settings]
-        state = self._states[parameter]
+            self.states[parameter] = [settings]
+        state = self.states[parameter]
         if (missing := 1 + updates.STATES[self._formula] - len(state)) > 0:
             arena = Arena(missing * (parameter.matrix.memory.nbytes + ALIGNMENT))
             state += [Matrix.zeros(*parameter.matrix.shape, arena.allocate) for _ in range(missing)]
@@ -84,7 +84,7 @@ class Optimizer(Configured):
 
     def is_finite(self) -> bool:
         """Whether the parameters and their state are."""
-        states = (matrix for state in self._states.values() for matrix in state[1:])
+        states = (matrix for state in self.states.values() for matrix in state[1:])
         arrays = [matrix.memory for matrix in (*(leaf.matrix for leaf in self.leaves), *states)]
         return all(np.isfinite([x.min(initial=0), x.max(initial=0)]).all() for x in arrays)
 

@@ -1,0 +1,129 @@
+"""Training an ensemble: each member on its own rows, stopped by the rows that it holds out."""
+
+import math
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thinned import prng
+from thinned.kernels.matrix import Array
+from thinned.kernels.threads import SHARE
+from thinned.model import Callback, History, Model
+
+
+class Rows(NamedTuple):
+    features: Any  # encoded
+    targets: Array
+    weights: Array | None
+
+    def take(self, index: Array) -> "Rows":
+        return Rows(
+            self.features[index], self.targets[index], None if self.weights is None else self.weights[index]
+        )
+
+
+@dataclass
+class Member:
+    model: Model
+    generator: prng.PCG32
+    loss_curve: list[float] = field(default_factory=list)
+    validation_loss_curve: list[float] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)  # by the stopping metric; higher is better
+
+
+Judge = Callable[[Member], tuple[float, float]]  # the held-out loss and score
+
+
+class Job(NamedTuple):
+    member: Member
+    rows: Callable[[], Rows]  # called when its turn comes, so that few copies exist at once
+    judge: Judge | None
+    epochs: int
+    patience: int | None  # None trains to the end, and keeps the last weights
+
+
+class _StoppedError(Exception):
+    pass
+
+
+@dataclass
+class Crew:
+    """Runs jobs side by side. Members are cheaper to spread over cores than the parts of a step are."""
+
+    threads: int
+    shuffle: bool
+    verbose: bool
+    _unfinished: int = 0
+    _stop: threading.Event = field(default_factory=threading.Event)
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        self._unfinished = len(jobs)
+        if self.threads == 1 or len(jobs) == 1:
+            for k, job in enumerate(jobs):
+                self._train(k, job)
+            return
+        with ThreadPoolExecutor(self.threads, "thinned") as pool:
+            try:
+                for future in [pool.submit(self._train, k, job) for k, job in enumerate(jobs)]:
+                    future.result()
+            finally:
+                self._stop.set()  # after Ctrl-C or an error, the others end too
+
+    def _train(self, number: int, job: Job) -> None:
+        before, watch, model = SHARE.threads, _Watch(self, number, job), job.member.model
+        try:
+            self.look_up()
+            features, targets, weights = job.rows()
+            with prng.using(job.member.generator):
+                options: Any = {"shuffle": self.shuffle, "callbacks": [watch], "verbose": False}
+                model.train(features, targets, epochs=job.epochs, sample_weight=weights, **options)
+            if watch.best_weights:
+                model.load_state_dict(watch.best_weights)
+        finally:
+            SHARE.threads = before
+            self._unfinished -= 1
+            model.forget_recordings()
+
+    def look_up(self) -> None:
+        """End if told to, and else take over the cores that finished jobs have left."""
+        if self._stop.is_set():
+            raise _StoppedError
+        SHARE.threads = max(1, self.threads // max(1, self._unfinished))
+
+
+class _Watch(Callback):
+    def __init__(self, crew: Crew, number: int, job: Job) -> None:
+        self.crew, self.number, self.job = crew, number, job
+        self.best_weights: dict[str, Array] = {}
+        self.best_score, self.waited = -math.inf, 0
+
+    def on_pause(self, model: Model) -> None:
+        self.crew.look_up()
+
+    def on_epoch(self, model: Model, history: History) -> bool:
+        member, _, judge, epochs, patience = self.job
+        member.loss_curve.append(history.loss[-1])
+        line = f"network {self.number + 1}, epoch {len(history.loss)}/{epochs}: loss {history.loss[-1]:.4g}"
+        if judge:
+            loss, score = judge(member)
+            member.validation_loss_curve.append(loss)
+            member.scores.append(score)
+            line += f", validation {loss:.4g}"
+            self.waited += 1
+            if patience is not None and score > self.best_score:
+                self.best_score, self.best_weights, self.waited = score, model.state_dict(), 0
+        if self.crew.verbose:
+            print(line, file=sys.stderr)
+        return patience is not None and self.waited >= patience
+
+
+def mean_curve(curves: list[list[float]]) -> list[float]:
+    """The members' mean at each epoch. One that has stopped stays at its last value."""
+    length = max(map(len, curves))
+    padded = [curve + curve[-1:] * (length - len(curve)) for curve in curves if curve]
+    return np.mean(padded, axis=0).tolist() if padded else []

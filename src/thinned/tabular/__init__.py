@@ -1,0 +1,1 @@
+"""From files and columns to the numbers that a network takes."""

@@ -1,0 +1,107 @@
+"""What a column holds, and its values as numbers or as names."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas.api import types
+
+Kind = Literal["number", "date", "category"]
+MISSING = ""  # the name of a missing category
+CALENDAR = ("month", "weekday", "hour")  # the parts of a date that are also categories
+
+_FEWEST_NUMBERS_IN_TEXT = 20  # text with fewer distinct numbers is taken for codes
+_MOST_STRAY_WORDS = 3  # distinct ones, in text that is otherwise numbers
+_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_ISO_DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?"
+
+
+def _name(value: Any) -> str:
+    # One missing value turns a column of whole numbers into floats; that must not rename them.
+    return (
+        str(int(value)) if isinstance(value, float | np.floating) and value % 1 == 0 else str(value).strip()
+    )
+
+
+def names_of(values: "pd.Series[Any]") -> tuple[NDArray[np.intp], list[str]]:
+    """The distinct values as text, and each row's place among them."""
+    try:
+        codes, distinct = pd.factorize(values)
+    except TypeError:  # cells that hold lists or dicts
+        codes, distinct = pd.factorize(values.map(str, na_action="ignore"))
+    return np.where(codes < 0, len(distinct), codes), [*map(_name, distinct), MISSING]
+
+
+@dataclass
+class Column:
+    """How one column of the training data is read. Later data is read in the same way."""
+
+    name: str
+    kind: Kind
+    blanks: list[str] = field(default_factory=list)  # words that stand for a missing number
+
+    @staticmethod
+    def of(name: str, values: "pd.Series[Any]") -> "Column":
+        if types.is_complex_dtype(values):
+            raise ValueError(f"Complex data not supported, and column {name!r} is complex.")
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            return Column(name, "category")
+        held = types.infer_dtype(values, skipna=True)
+        if types.is_numeric_dtype(values) or held in _NUMERIC or held.startswith("timedelta"):
+            return Column(name, "number")
+        if held in ("datetime64", "datetime", "date", "period"):
+            return Column(name, "date")
+        texts = pd.Series([text for text in names_of(values)[1] if text], dtype=object)
+        if len(texts) and texts.str.fullmatch(_ISO_DATE).all():
+            return Column(name, "date")
+        words = texts[pd.to_numeric(texts, errors="coerce").isna()].tolist()
+        if len(texts) - len(words) < _FEWEST_NUMBERS_IN_TEXT or len(words) > _MOST_STRAY_WORDS:
+            return Column(name, "category")
+        if words:
+            warnings.warn(f"Column {name!r} is read as numbers, with {words} taken as missing.", stacklevel=2)
+        return Column(name, "number", words)
+
+    def _parsed(self, values: "pd.Series[Any]", parse: Any) -> "pd.Series[Any]":
+        codes, texts = names_of(values)
+        given = pd.Series([None if not text or text in self.blanks else text for text in texts], dtype=object)
+        parsed = parse(given)
+        if (wrong := (parsed.isna() & given.notna()).to_numpy()[codes]).any():
+            raise ValueError(
+                f"Column {self.name!r} held {self.kind}s in training, but row {wrong.argmax()} has "
+                f"{values.iloc[int(wrong.argmax())]!r}. Correct it, or make it a missing value."
+            )
+        return parsed.take(codes)
+
+    def dates(self, values: "pd.Series[Any]") -> "pd.Series[Any]":
+        """In UTC. A time without a zone is taken to be in it."""
+        if isinstance(values.dtype, pd.PeriodDtype):
+            values = values.dt.to_timestamp()
+        if types.is_datetime64_any_dtype(values):
+            return pd.to_datetime(values, utc=True)
+        return self._parsed(
+            values, lambda texts: pd.to_datetime(texts, errors="coerce", utc=True, format="ISO8601")
+        )
+
+    def numbers(self, values: "pd.Series[Any]") -> NDArray[np.float64]:
+        """NaN where missing. Dates count days since 1970, and durations days."""
+        if self.kind == "date":
+            values = self.dates(values) - pd.Timestamp(0, unit="s", tz="UTC")
+        if not types.is_numeric_dtype(values):
+            held = types.infer_dtype(values, skipna=True)
+            if held.startswith("timedelta"):
+                values = pd.to_timedelta(values) / pd.Timedelta(days=1)
+            elif held not in _NUMERIC:
+                values = self._parsed(values, lambda texts: pd.to_numeric(texts, errors="coerce"))
+        result = values.to_numpy(np.float64, na_value=np.nan)
+        if np.isinf(result).any():
+            raise ValueError(
+                f"Column {self.name!r} has infinity in row {np.isinf(result).argmax()}. Make it NaN or a number."
+            )
+        return result  # type: ignore[no-any-return]
+
+    def categories(self, values: "pd.Series[Any]", part: str | None) -> tuple[NDArray[np.intp], list[str]]:
+        """`names_of` the values, or of one part of their dates."""
+        return names_of(getattr(self.dates(values).dt, part) if part else values)
