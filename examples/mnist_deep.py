@@ -1,0 +1,61 @@
+"""Train 784-1024-1024-1024-10 with dropout on MNIST, without augmentation, and print its error.
+
+The settings were chosen with --validate, which holds out the last 10,000 training rows and never
+reads the test set.
+"""
+
+import argparse
+import statistics
+import time
+from pathlib import Path
+
+from mnist_data import load_mnist
+
+from thinned import Model, nn, optim, prng
+
+
+def network(epochs: int) -> Model:
+    model = Model([nn.Dropout(0.35)])
+    for inputs in (784, 1024, 1024):
+        for layer in (nn.Linear(inputs, 1024), nn.BatchNorm1d(1024), nn.ReLU(), nn.Dropout(0.4)):
+            model.add_layer(layer)
+    model.add_layer(nn.Linear(1024, 10))
+    model.compile(
+        optimizer="adamw",
+        loss=nn.CrossEntropyLoss(label_smoothing=0.2),
+        lr=3e-3,
+        weight_decay=0.1,
+        epochs=epochs,
+        batch_size=256,
+        schedule=optim.Warmup(1, then=optim.Cosine(max(epochs - 1, 1))),
+    )
+    return model
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, help="holds the four IDX files (default: use OpenML)")
+    parser.add_argument("--epochs", type=int, default=60)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--validate", action="store_true", help="score on held-out training rows")
+    options = parser.parse_args()
+    X, y = load_mnist(options.folder, "train")
+    if options.validate:
+        X, y, X_held, y_held = X[:50_000], y[:50_000], X[50_000:], y[50_000:]
+    else:
+        X_held, y_held = load_mnist(options.folder, "test")
+
+    errors = []
+    for seed in options.seeds:
+        prng.seed(seed, 1)
+        model = network(options.epochs)
+        start = time.perf_counter()
+        model.train(X, y)
+        seconds = time.perf_counter() - start
+        errors.append(float((model.predict(X_held).argmax(axis=1) != y_held).mean()))
+        print(f"Seed {seed}: error {errors[-1]:.2%} in {seconds:.0f} s", flush=True)
+    print(f"Mean {'held-out' if options.validate else 'test'} error {statistics.mean(errors):.3%}")
+
+
+if __name__ == "__main__":
+    main()
