@@ -9,6 +9,16 @@ from benchmarks import contenders
 from benchmarks.report import machine
 from benchmarks.workloads import WORKLOADS
 
+SPEED = ["train", "dropout", "nodes", "sweep", "predict", "scaling", "startup"]
+ACCURACY = ["kinds", "curves", "tables", "uci", "spread"]
+FOLDERS = "mnist/, tables/ and uci/"
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
 
 def workload_name(text: str) -> str:
     if text not in WORKLOADS:
@@ -35,20 +45,32 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     subparsers = parser.add_subparsers(dest="command", required=True)
     commands = {}
-    for name in ["train", "dropout", "sweep", "predict", "scaling", "startup"]:
+    for name in [*SPEED, *ACCURACY]:
         summary = (import_module(f"benchmarks.{name}").__doc__ or "").partition("\n")[0]
         commands[name] = command = subparsers.add_parser(name, help=summary, description=summary)
-        command.add_argument("--data", type=Path, default=Path("data"), metavar="FOLDER", help="holds mnist/")
+        command.add_argument(
+            "--data", type=Path, default=Path("data"), metavar="FOLDER", help=f"holds {FOLDERS}"
+        )
         command.add_argument("--json", type=output_file, metavar="FILE", help="also write the figures here")
 
     for name in ["train", "predict"]:
         choices = f"any of {', '.join(WORKLOADS)} (default: all)"
         commands[name].add_argument("workloads", nargs="*", type=workload_name, help=choices)
-    for name in ["train", "dropout", "sweep"]:
+    for name in ["train", "dropout", "nodes", "sweep"]:
         allowed = contenders.ALL if name == "train" else contenders.DEFAULT
         commands[name].add_argument("--contenders", nargs="+", choices=allowed, default=contenders.DEFAULT)
     commands["sweep"].add_argument("--chart", type=chart_file, metavar="FILE", help="draw a .svg or .png")
     commands["scaling"].add_argument("workload", nargs="?", choices=list(WORKLOADS), default="digits")
+    for name, option, default, meaning in [
+        ("kinds", "--rows", 20_000, "train on the first N rows"),
+        ("kinds", "--epochs", 8, "epochs for each kind"),
+        ("curves", "--rows", 60_000, "train on the first N rows"),
+        ("tables", "--threads", 1, "threads for every contender"),
+        ("uci", "--splits", 20, "use the first N splits"),
+    ]:
+        explanation = f"{meaning} (default: {default})"
+        commands[name].add_argument(option, type=positive, default=default, metavar="N", help=explanation)
+    commands["tables"].add_argument("--others", action="store_true", help="use tables outside the five")
     return parser
 
 
@@ -61,7 +83,7 @@ def main() -> None:
     try:
         results = import_module(f"benchmarks.{command}").run(**options)
     except FileNotFoundError as error:
-        parser.error(f"{error}; --data must name a folder that holds mnist/")
+        parser.error(f"{error}; --data must name a folder that holds {FOLDERS}")
     host = machine()
     print(f"\n{host['cpu']}, {host['cores']} cores")
     if json_file:
