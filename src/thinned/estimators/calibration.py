@@ -33,8 +33,9 @@ def threshold(sorted_scores: Array | None, coverage: float) -> Array:
     rank = math.ceil((len(sorted_scores) + 1) * coverage - 1e-9)
     if rank > len(sorted_scores):
         raise ValueError(
-            f"Too few rows were held out for a coverage of {coverage:g}: there are {len(sorted_scores)}, and it "
-            f"takes {math.ceil(coverage / (1 - coverage) - 1e-9)}. Ask for less, or fit or calibrate on more rows."
+            f"Too few rows were held out for a coverage of {coverage:g}: there are {len(sorted_scores)}, "
+            f"and it takes {math.ceil(coverage / (1 - coverage) - 1e-9)}. Ask for less, or fit or "
+            "calibrate on more rows."
         )
     return np.asarray(sorted_scores[max(rank, 1) - 1])
 
@@ -46,9 +47,8 @@ def variance_weights(parts: Array, squared_errors: Array) -> Array:
 
     def loss(weights: Array) -> tuple[float, Array]:
         variance = shares @ weights
-        return np.mean(np.log(variance) + errors / variance), (
-            1 - errors / variance
-        ) / variance @ shares / len(errors)
+        slopes = (1 - errors / variance) / variance
+        return np.mean(np.log(variance) + errors / variance), slopes @ shares / len(errors)
 
     start = np.full(parts.shape[1], 1 / parts.shape[1])
     best = optimize.minimize(loss, start, jac=True, bounds=[(1e-3, 100)] * len(start), method="L-BFGS-B")

@@ -1,34 +1,40 @@
 """`DropoutClassifier`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
 from sklearn.base import ClassifierMixin
-from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
-from sklearn.utils.validation import column_or_1d
+from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from thinned import nn
-from thinned.estimators.base import PARAMETERS, DropoutEstimator, HeldOut
+from thinned.estimators.base import DropoutEstimator, HeldOut
 from thinned.estimators.calibration import Uncertainty, threshold
 from thinned.estimators.members import Member, Rows
+from thinned.estimators.parameters import PARAMETERS
 from thinned.kernels.matrix import Array
-from thinned.settings import choice
+from thinned.settings import choice, number
 
 MAX_CLASSES = 10_000
 
 
+def _plain(y: Array) -> Array:
+    """Numbers and booleans in their own dtype, which pandas' nullable columns do not always give."""
+    held = pd.api.types.infer_dtype(y.ravel()) if y.dtype == object else "string"
+    if held in ("integer", "boolean", "floating", "mixed-integer-float"):
+        y = np.array(y.tolist())
+    elif held != "string":
+        raise ValueError(f"Unknown label type: y holds {held} values. Make them text, with y.astype(str).")
+    return y
+
+
 def _labels(y: Array) -> Array:
     """One label for each row, or a matrix of 0 and 1."""
-    if pd.isna(y).any():
-        raise ValueError(
-            f"y contains NaN or None in row {np.argwhere(pd.isna(y))[0, 0]}. Leave such rows out."
-        )
-    if y.dtype == object and pd.api.types.infer_dtype(y.ravel()) in ("integer", "boolean"):
-        y = np.array(y.tolist())
+    y = _plain(y)
+    assert_all_finite(y, input_name="y")
     check_classification_targets(y)
     if y.ndim == 1 or y.shape[1] == 1:
         return column_or_1d(y, warn=True)  # type: ignore[no-any-return]
@@ -97,9 +103,10 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
     def _learn_targets(self, y: Any, weights: Array | None, classes: Any = None) -> None:
         y = _labels(y)
         self.multilabel_ = y.ndim == 2
-        self.classes_ = (
-            np.arange(y.shape[1]) if self.multilabel_ else np.unique(y if classes is None else classes)
-        )
+        if self.multilabel_:
+            self.classes_ = np.arange(y.shape[1])
+        else:
+            self.classes_ = np.unique(_plain(np.asarray(y if classes is None else classes)))
         if len(self.classes_) < 2:
             raise ValueError(f"y has only 1 class, {self.classes_[0]!r}. A classifier needs at least two.")
         if len(self.classes_) > MAX_CLASSES:
@@ -121,24 +128,30 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
             )
         return places  # type: ignore[no-any-return]
 
-    def _class_weights(self, targets: Array) -> Array | None:
+    def _class_weights(self, targets: Array, weights: Array | None) -> Array | None:
         if self.class_weight is None:
             return None
         if self.multilabel_:
             raise ValueError(
                 "class_weight is for one label in each row. For multilabel targets use sample_weight."
             )
-        if isinstance(self.class_weight, str):
-            return compute_sample_weight(self.class_weight, targets)  # type: ignore[no-any-return]
-        if unknown := set(self.class_weight) - set(self.classes_.tolist()):
-            raise ValueError(f"class_weight names {unknown}, and the classes are {self.classes_.tolist()}.")
-        return np.array([self.class_weight.get(label, 1.0) for label in self.classes_.tolist()])[targets]
+        if not isinstance(self.class_weight, Mapping):
+            choice("class_weight, unless it is a dict,", self.class_weight, ["balanced"])
+            totals = np.bincount(targets, weights)
+            return totals[totals > 0].mean() / totals[targets]  # type: ignore[no-any-return]
+        labels = self.classes_.tolist()
+        # A rare class may be absent from one fold of a search, so a spare name alone is no mistake.
+        if (unknown := set(self.class_weight) - set(labels)) and set(labels) - set(self.class_weight):
+            raise ValueError(f"class_weight names {unknown}, and the classes are {labels}.")
+        return np.array([number("A class weight", self.class_weight.get(c, 1), 0) for c in labels])[targets]
 
     def _strata(self, targets: Array) -> Array:
         return targets.sum(axis=1) if self.multilabel_ else targets
 
     def _loss(self) -> nn.Loss:
         choice("loss", self.loss, ["log_loss"])
+        if self.multilabel_ and self.label_smoothing:
+            raise ValueError("label_smoothing is for one label in each row. Leave it at 0.")
         return nn.BCEWithLogitsLoss() if self.multilabel_ else nn.CrossEntropyLoss(self.label_smoothing)
 
     def _first_bias(self, rows: Rows) -> Array:
@@ -148,13 +161,14 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
         return logs - logs.mean()  # type: ignore[no-any-return]
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """One epoch on these rows, at a constant rate. The first call fixes the encoding and the `classes`."""
+        """One epoch on these rows, at a constant rate. The first call fixes the encoding and `classes`."""
         if isinstance(self.class_weight, str):
             raise ValueError(
                 'class_weight="balanced" would change from batch to batch. Give a dict of weights.'
             )
         if not self.__sklearn_is_fitted__():
-            if classes is None and np.ndim(np.asarray(y).squeeze()) < 2:
+            shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+            if classes is None and shape[1:] in ((), (1,)):
                 raise ValueError("classes must be passed on the first call to partial_fit.")
         elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
             raise ValueError(f"classes={classes!r} is not the same as on the first call, {self.classes_!r}.")
@@ -165,7 +179,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
         return special.expit(logits) if self.multilabel_ else special.softmax(logits, axis=-1)  # type: ignore[no-any-return]
 
     def _mean(self, members: Sequence[Member], features: Any) -> Array:
-        return sum(self._probabilities(member.model.predict(features)) for member in members) / len(members)  # type: ignore[return-value]
+        return sum(self._probabilities(self._outputs(member, features)) for member in members) / len(members)  # type: ignore[return-value]
 
     def predict_proba(self, X: Any) -> Array:
         """The mean probability of each class over the networks, with dropout off."""

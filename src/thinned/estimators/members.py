@@ -1,19 +1,23 @@
 """Training an ensemble: each member on its own rows, stopped by the rows that it holds out."""
 
+import contextlib
+import copy
 import math
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
 
-from thinned import prng
+from thinned import nn, prng
 from thinned.kernels.matrix import Array
-from thinned.kernels.threads import SHARE
+from thinned.kernels.threads import SHARE, get_num_threads
 from thinned.model import Callback, History, Model
+from thinned.model.training import DivergenceError
 
 
 class Rows(NamedTuple):
@@ -34,6 +38,43 @@ class Member:
     loss_curve: list[float] = field(default_factory=list)
     validation_loss_curve: list[float] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)  # by the stopping metric; higher is better
+
+    def sample(self, features: Any, n_samples: int) -> Array:
+        """The outputs of sub-networks that are always the same ones; of the whole if it drops nothing."""
+        if not any(isinstance(layer, nn.Stochastic) and layer.p for layer in self.model.layers):
+            return self.model.predict(features)[None]
+        stream = self.generator.get_state()[1]  # which training does not change
+        return self.model.sample(features, n_samples, stream)
+
+    def with_rates_of(self, wanted: list[nn.Module]) -> "Member":
+        """A copy to train on, with its own weights and state and the dropout rates of those layers."""
+        if _shapes(wanted) != _shapes(self.model.layers):
+            raise ValueError(
+                "The networks' layers cannot change while training goes on. Fit a new estimator."
+            )
+        twin = copy.deepcopy(self)
+        for layer, example in zip(twin.model.layers, wanted, strict=True):
+            if isinstance(layer, nn.Stochastic) and not isinstance(layer, nn.ConcreteDropout):
+                vars(layer).update({k: v for k, v in vars(example).items() if k in ("_p", "min_keep")})
+        return twin
+
+
+def _shapes(layers: list[nn.Module]) -> list[Any]:
+    return [(type(layer), [leaf.shape for leaf in layer.leaves()]) for layer in layers]
+
+
+def thread_count(n_jobs: int | None) -> int:
+    return get_num_threads() if n_jobs in (None, -1) else int(joblib.effective_n_jobs(n_jobs))
+
+
+@contextlib.contextmanager
+def using_threads(n_jobs: int | None) -> Iterator[None]:
+    before = SHARE.threads
+    SHARE.threads = before or thread_count(n_jobs)  # inside a job, its share holds
+    try:
+        yield
+    finally:
+        SHARE.threads = before
 
 
 Judge = Callable[[Member], tuple[float, float]]  # the held-out loss and score
@@ -84,6 +125,10 @@ class Crew:
                 model.train(features, targets, epochs=job.epochs, sample_weight=weights, **options)
             if watch.best_weights:
                 model.load_state_dict(watch.best_weights)
+        except DivergenceError as error:  # Model's advice names settings that an estimator has not
+            raise DivergenceError(
+                f"Training diverged in epoch {model.progress.epochs + 1}. Lower learning_rate_init."
+            ) from error
         finally:
             SHARE.threads = before
             self._unfinished -= 1
@@ -118,7 +163,7 @@ class _Watch(Callback):
             if patience is not None and score > self.best_score:
                 self.best_score, self.best_weights, self.waited = score, model.state_dict(), 0
         if self.crew.verbose:
-            print(line, file=sys.stderr)
+            sys.stderr.write(line + "\n")  # in one piece, since other members write too
         return patience is not None and self.waited >= patience
 
 

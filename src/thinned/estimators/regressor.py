@@ -8,9 +8,10 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_array
 
 from thinned import nn
-from thinned.estimators.base import PARAMETERS, DropoutEstimator, HeldOut
+from thinned.estimators.base import DropoutEstimator, HeldOut
 from thinned.estimators.calibration import Uncertainty, threshold, variance_weights
 from thinned.estimators.members import Member, Rows
+from thinned.estimators.parameters import PARAMETERS
 from thinned.kernels.matrix import Array
 from thinned.settings import choice
 
@@ -83,13 +84,14 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
 
     @staticmethod
     def _columns(y: Any) -> Array:
+        if y.dtype.kind in "mM":  # as numbers, their unit would be whichever pandas chose
+            raise ValueError("y holds dates or durations. Convert it to numbers, such as days.")
         return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y").reshape(len(y), -1)  # type: ignore[no-any-return]
 
     def _learn_targets(self, y: Any, weights: Array | None, classes: Any = None) -> None:
         self.flat_, self.log_link_, y = y.ndim == 1, self.loss == "poisson", self._columns(y)
-        unit = np.where(
-            y.any(axis=0), np.abs(y).max(axis=0), 1
-        )  # so that squares neither overflow nor vanish
+        # In units of the largest target, squares neither overflow nor vanish.
+        unit = np.where(y.any(axis=0), np.abs(y).max(axis=0), 1)
         centre = np.average(y / unit, 0, weights)
         scale = centre if self.log_link_ else np.sqrt(np.average((y / unit - centre) ** 2, 0, weights))
         self.target_centre_ = centre * unit * (not self.log_link_)
@@ -111,19 +113,22 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
     def _first_bias(self, rows: Rows) -> Array:
         return np.repeat([0.0, np.log(0.5)], len(self.target_scale_))
 
+    def _settled_outputs(self, rows: Rows) -> Array:
+        # A constant target has no scale by which a network's small errors would be small.
+        return np.flatnonzero(np.ptp(rows.targets, axis=0) == 0)
+
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """One epoch on these rows, at a constant rate. The first call fixes the encoding and the scale of y."""
+        """One epoch on these rows, at a constant rate. The first call fixes the encoding of X and y."""
         return self._partial_fit(X, y, sample_weight)
 
     def _halves(self, outputs: Array) -> tuple[Array, Array]:
         """The predictions, and the logarithms of their expected errors."""
         values, sizes = np.split(outputs.astype(np.float64), 2, axis=-1)
-        return np.exp(values.clip(max=_LOG_LIMIT)) if self.log_link_ else values, sizes.clip(
-            -_LOG_LIMIT, _LOG_LIMIT
-        )
+        values = np.exp(values.clip(max=_LOG_LIMIT)) if self.log_link_ else values
+        return values, sizes.clip(-_LOG_LIMIT, _LOG_LIMIT)
 
     def _each(self, members: Sequence[Member], features: Any) -> tuple[Array, Array]:
-        return self._halves(np.stack([member.model.predict(features) for member in members]))
+        return self._halves(np.stack([self._outputs(member, features) for member in members]))
 
     def _spread(self, members: Sequence[Member], features: Any) -> _Spread:
         values, sizes = self._each(members, features)
@@ -173,7 +178,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         )
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
-        """Lower and upper ends, as (rows, 2) or (rows, targets, 2), that held that share of the held-out rows."""
+        """Lower and upper ends that held that share of the held-out rows: (rows, 2) or (rows, targets, 2)."""
         mean, noise, model = self._mean_and_variances(X)
         reach = (
             np.sqrt(noise + model) * self.target_scale_ * threshold(self.calibration_.get("scores"), coverage)

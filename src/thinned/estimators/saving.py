@@ -34,10 +34,12 @@ def _plain(value: Any, tensors: Tensors) -> Any:
         return {"tensor": name}
     if isinstance(value, np.ndarray) and value.dtype.kind in "OU":
         return {"objects" if value.dtype == object else "texts": _plain(value.tolist(), tensors)}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "mM":  # as labels
+        return {"times": value.astype(np.int64).tolist(), "dtype": value.dtype.str}
     if _RECORDS.get(type(value).__name__) is type(value):
         fields = vars(value) if dataclasses.is_dataclass(value) else value._asdict()
         return {"record": type(value).__name__, "fields": {k: _plain(v, tensors) for k, v in fields.items()}}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         items = [_plain(item, tensors) for item in value]
         return {"tuple": items} if isinstance(value, tuple) else items
     if isinstance(value, dict):
@@ -55,6 +57,8 @@ def _restored(value: Any, tensors: Tensors) -> Any:
             return np.array(items, object)
         case {"texts": items}:
             return np.array(items, str)
+        case {"times": items, "dtype": dtype}:
+            return np.array(items, np.int64).astype(dtype)
         case {"record": name, "fields": fields}:
             return _RECORDS[name](**{k: _restored(v, tensors) for k, v in fields.items()})
         case {"tuple": items}:

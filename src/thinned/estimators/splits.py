@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_classifier
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import GroupKFold, check_cv
 
+from thinned.estimators.inputs import Labelled
 from thinned.kernels.matrix import Array
 from thinned.settings import count, number
 
@@ -13,7 +15,7 @@ from thinned.settings import count, number
 def _own_splits(settings: Any, strata: Array, groups: Any) -> list[tuple[Array, Array]]:
     """Deal the rows, or whole groups, out in turn. Unlike StratifiedKFold it takes a class of one row."""
     chance = np.random.default_rng(settings.seed_)
-    units = np.arange(len(strata)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    units = np.arange(len(strata)) if groups is None else pd.factorize(groups, use_na_sentinel=False)[0]
     n = int(units.max()) + 1
     if n < 2:
         raise ValueError(
@@ -28,20 +30,21 @@ def _own_splits(settings: Any, strata: Array, groups: Any) -> list[tuple[Array, 
     return [(np.flatnonzero(~test), np.flatnonzero(test)) for test in held]
 
 
-def split(
-    settings: Any, X: Any, y: Any, groups: Any, kept: Array, strata: Array
-) -> tuple[list[Array], list[Array]]:
-    """Places among the `kept` rows of X, to train on and to hold out."""
-    rows = np.shape(y)[0] if hasattr(y, "shape") else len(np.asarray(y))
+def split(settings: Any, data: Labelled, groups: Any, strata: Array) -> tuple[list[Array], list[Array]]:
+    """Places among the rows that have weight, to train on and to hold out."""
+    rows, kept, cv = len(data.y), data.counted(), settings.cv
     if groups is not None and np.shape(groups) != (rows,):
         raise ValueError(f"groups needs one entry for each of the {rows} rows, not shape {np.shape(groups)}.")
-    if settings.cv is None:
+    if cv is None:
         pairs = _own_splits(settings, strata, None if groups is None else np.asarray(groups)[kept])
     else:
         places = np.full(rows, -1)
         places[kept] = np.arange(len(kept))
-        given = check_cv(settings.cv, y, classifier=is_classifier(settings)).split(X, y, groups)
-        pairs = [tuple(side[side >= 0] for side in (places[train], places[test])) for train, test in given]
+        if groups is not None and isinstance(cv, int | np.integer):  # plain folds would ignore them
+            cv = GroupKFold(cv)
+        given = check_cv(cv, data.y, classifier=is_classifier(settings)).split(data.X, data.y, groups)
+        placed = ((places[train], places[test]) for train, test in given)
+        pairs = [(train[train >= 0], test[test >= 0]) for train, test in placed]
     if not pairs or not all(
         len(train) and len(test) and not np.isin(test, train).any() for train, test in pairs
     ):

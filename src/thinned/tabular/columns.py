@@ -14,25 +14,44 @@ MISSING = ""  # the name of a missing category
 CALENDAR = ("month", "weekday", "hour")  # the parts of a date that are also categories
 
 _FEWEST_NUMBERS_IN_TEXT = 20  # text with fewer distinct numbers is taken for codes
-_MOST_STRAY_WORDS = 3  # distinct ones, in text that is otherwise numbers
+_MOST_STRAY_WORDS = 3  # distinct ones, in text that is otherwise numbers or dates
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _ISO_DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?"
 
 
 def _name(value: Any) -> str:
     # One missing value turns a column of whole numbers into floats; that must not rename them.
-    return (
-        str(int(value)) if isinstance(value, float | np.floating) and value % 1 == 0 else str(value).strip()
-    )
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value)) if whole else str(value).strip()
 
 
 def names_of(values: "pd.Series[Any]") -> tuple[NDArray[np.intp], list[str]]:
     """The distinct values as text, and each row's place among them."""
     try:
         codes, distinct = pd.factorize(values)
-    except TypeError:  # cells that hold lists or dicts
-        codes, distinct = pd.factorize(values.map(str, na_action="ignore"))
+    except (TypeError, NotImplementedError):  # cells that hold lists or dicts
+        codes, distinct = pd.factorize(values.astype(object).map(str, na_action="ignore"))
     return np.where(codes < 0, len(distinct), codes), [*map(_name, distinct), MISSING]
+
+
+def _as_numbers(texts: "pd.Series[Any]") -> "pd.Series[Any]":
+    return pd.to_numeric(texts, errors="coerce")
+
+
+def _as_dates(texts: "pd.Series[Any]") -> "pd.Series[Any]":
+    return pd.to_datetime(texts, errors="coerce", utc=True, format="ISO8601")
+
+
+def _from_arrow(values: "pd.Series[Any]") -> "pd.Series[Any]":
+    """pandas' tests of type know its own dtypes better than Arrow's."""
+    if not isinstance(values.dtype, pd.ArrowDtype):
+        return values
+    return values.array.__arrow_array__().to_pandas(date_as_object=False)
+
+
+def _refuse_complex(name: str, values: "pd.Series[Any]") -> None:
+    if types.is_complex_dtype(values):
+        raise ValueError(f"Complex data not supported, and column {name!r} is complex.")
 
 
 @dataclass
@@ -41,12 +60,12 @@ class Column:
 
     name: str
     kind: Kind
-    blanks: list[str] = field(default_factory=list)  # words that stand for a missing number
+    blanks: list[str] = field(default_factory=list)  # words that stand for a missing number or date
 
     @staticmethod
     def of(name: str, values: "pd.Series[Any]") -> "Column":
-        if types.is_complex_dtype(values):
-            raise ValueError(f"Complex data not supported, and column {name!r} is complex.")
+        _refuse_complex(name, values)
+        values = _from_arrow(values)
         if isinstance(values.dtype, pd.CategoricalDtype):
             return Column(name, "category")
         held = types.infer_dtype(values, skipna=True)
@@ -55,14 +74,15 @@ class Column:
         if held in ("datetime64", "datetime", "date", "period"):
             return Column(name, "date")
         texts = pd.Series([text for text in names_of(values)[1] if text], dtype=object)
-        if len(texts) and texts.str.fullmatch(_ISO_DATE).all():
-            return Column(name, "date")
-        words = texts[pd.to_numeric(texts, errors="coerce").isna()].tolist()
-        if len(texts) - len(words) < _FEWEST_NUMBERS_IN_TEXT or len(words) > _MOST_STRAY_WORDS:
+        dated = texts.str.fullmatch(_ISO_DATE).astype(bool)
+        kind: Kind = "date" if dated.any() else "number"
+        words = texts[(_as_dates(texts.where(dated)) if dated.any() else _as_numbers(texts)).isna()].tolist()
+        fewest = len(words) + 1 if dated.any() else _FEWEST_NUMBERS_IN_TEXT
+        if len(texts) - len(words) < fewest or len(words) > _MOST_STRAY_WORDS:
             return Column(name, "category")
         if words:
-            warnings.warn(f"Column {name!r} is read as numbers, with {words} taken as missing.", stacklevel=2)
-        return Column(name, "number", words)
+            warnings.warn(f"Column {name!r} is read as {kind}s, with {words} taken as missing.", stacklevel=2)
+        return Column(name, kind, words)
 
     def _parsed(self, values: "pd.Series[Any]", parse: Any) -> "pd.Series[Any]":
         codes, texts = names_of(values)
@@ -77,16 +97,17 @@ class Column:
 
     def dates(self, values: "pd.Series[Any]") -> "pd.Series[Any]":
         """In UTC. A time without a zone is taken to be in it."""
+        values = _from_arrow(values)
         if isinstance(values.dtype, pd.PeriodDtype):
             values = values.dt.to_timestamp()
         if types.is_datetime64_any_dtype(values):
             return pd.to_datetime(values, utc=True)
-        return self._parsed(
-            values, lambda texts: pd.to_datetime(texts, errors="coerce", utc=True, format="ISO8601")
-        )
+        return self._parsed(values, _as_dates)
 
     def numbers(self, values: "pd.Series[Any]") -> NDArray[np.float64]:
         """NaN where missing. Dates count days since 1970, and durations days."""
+        _refuse_complex(self.name, values)
+        values = _from_arrow(values)
         if self.kind == "date":
             values = self.dates(values) - pd.Timestamp(0, unit="s", tz="UTC")
         if not types.is_numeric_dtype(values):
@@ -94,14 +115,17 @@ class Column:
             if held.startswith("timedelta"):
                 values = pd.to_timedelta(values) / pd.Timedelta(days=1)
             elif held not in _NUMERIC:
-                values = self._parsed(values, lambda texts: pd.to_numeric(texts, errors="coerce"))
+                values = self._parsed(values, _as_numbers)
         result = values.to_numpy(np.float64, na_value=np.nan)
         if np.isinf(result).any():
             raise ValueError(
-                f"Column {self.name!r} has infinity in row {np.isinf(result).argmax()}. Make it NaN or a number."
+                f"Column {self.name!r} has infinity in row {np.isinf(result).argmax()}. "
+                "Make it NaN or a number."
             )
         return result  # type: ignore[no-any-return]
 
     def categories(self, values: "pd.Series[Any]", part: str | None) -> tuple[NDArray[np.intp], list[str]]:
         """`names_of` the values, or of one part of their dates."""
-        return names_of(getattr(self.dates(values).dt, part) if part else values)
+        if not part:
+            return names_of(values)
+        return names_of(getattr(self.dates(values).dt, "day_of_week" if part == "weekday" else part))

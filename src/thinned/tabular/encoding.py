@@ -199,7 +199,7 @@ class SparseEncoder:
         places = pd.Index(self.kept).get_indexer(pd.Index(rows.indices))
         values = np.clip(np.nan_to_num(rows.data) / np.append(self.scales, np.inf)[places], -LIMIT, LIMIT)
         return sparse.csr_array(
-            (values.astype(np.float32), places.clip(0), rows.indptr), (rows.shape[0], self.width)
+            (values.astype(np.float32), places.clip(0), rows.indptr.copy()), (rows.shape[0], self.width)
         )
 
 

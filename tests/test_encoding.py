@@ -1,0 +1,169 @@
+"""Columns of every kind, as the inputs of a network."""
+
+import datetime
+import decimal
+import io
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from thinned.tabular import encoding
+from thinned.tabular.encoding import learn_encoder
+
+NUMBERS = pd.Series(np.arange(60.0) % 30).mask(np.arange(60) == 7)
+FLAGS = (NUMBERS % 2).astype("boolean")
+WORDS = (NUMBERS % 3).map({0: "ash", 1: "elm", 2: "oak"}).astype(object)
+SPANS = pd.to_timedelta(NUMBERS, "D")
+DATES = pd.Timestamp("2020-01-01") + SPANS * 9
+
+
+def arrow(values, kind=None):
+    array = pa.array(values, from_pandas=True)
+    return pd.Series(pd.arrays.ArrowExtensionArray(array if kind is None else array.cast(kind)))
+
+
+def encoded(train, later=None):
+    train, later = (pd.DataFrame({"x": values}) for values in (train, train if later is None else later))
+    result = learn_encoder(train).transform(later)
+    return result.toarray() if sparse.issparse(result) else result
+
+
+SAME = {
+    "Int64": (NUMBERS, NUMBERS.astype("Int64")),
+    "UInt8": (NUMBERS, NUMBERS.astype("UInt8")),
+    "Float32": (NUMBERS, NUMBERS.astype("Float32")),
+    "float16": (NUMBERS, NUMBERS.astype("float16")),
+    "sparse": (NUMBERS, NUMBERS.astype(pd.SparseDtype(float, 0))),
+    "objects with NA": (NUMBERS, NUMBERS.astype("Int64").astype(object)),
+    "decimals": (NUMBERS, NUMBERS.map(decimal.Decimal, na_action="ignore")),
+    "numbers as text": (NUMBERS, NUMBERS.astype("string")),
+    "arrow int": (NUMBERS, arrow(NUMBERS, pa.int16())),
+    "arrow decimal": (NUMBERS, arrow(NUMBERS, pa.decimal128(9, 2))),
+    "timedelta": (NUMBERS, SPANS),
+    "timedelta objects": (NUMBERS, SPANS.astype(object)),
+    "arrow duration": (NUMBERS, arrow(SPANS)),
+    "boolean": (NUMBERS % 2, FLAGS),
+    "boolean objects": (NUMBERS % 2, FLAGS.astype(object)),
+    "arrow bool": (NUMBERS % 2, arrow(FLAGS)),
+    "string": (WORDS, WORDS.astype("string")),
+    "padded": (WORDS, (WORDS + " ").fillna("")),
+    "categorical": (WORDS, WORDS.astype(pd.CategoricalDtype(["oak", "unused", "elm", "ash"], True))),
+    "arrow string": (WORDS, arrow(WORDS)),
+    "arrow dictionary": (WORDS, arrow(WORDS.astype("category"))),
+    "whole categories": ((NUMBERS % 3).astype("category"), (NUMBERS % 3).astype("Int8").astype("category")),
+    "seconds": (DATES, DATES.dt.as_unit("s")),
+    "zone": (DATES, DATES.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
+    "period": (DATES, DATES.dt.to_period("D")),
+    "date objects": (DATES, DATES.dt.date),
+    "dates as text": (DATES, DATES.dt.strftime("%Y-%m-%d")),
+    "arrow date": (DATES, arrow(DATES, pa.date32())),
+    "arrow zone": (DATES, arrow(DATES.dt.tz_localize("UTC").dt.tz_convert("Europe/Oslo"))),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_the_dtype_does_not_change_the_encoding(name):
+    plain, other = SAME[name]
+    expected = encoded(plain)
+    assert len(np.unique(expected, axis=0)) == plain.nunique(dropna=False)
+    for train, later in ((other, other), (plain, other), (other, plain)):
+        assert_allclose(encoded(train, later), expected, atol=1e-6)
+    assert_allclose(encoded(other, other[7:8]), expected[7:8])  # a missing value alone has no type
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pd.Series([[1], [2, 3]] * 4),
+        arrow([[1], [2, 3]] * 4),
+        arrow([datetime.time(9), datetime.time(17)] * 4),
+        pd.Series(pd.cut([1, 9] * 4, 2)),
+        pd.Series([1, "one"] * 4),
+        pd.Series([np.inf, 1] * 4, dtype="category"),
+        pd.Series(["2020-01-01", "9999-12-31"] * 4),
+    ],
+)
+def test_odd_cells_are_told_apart(values):
+    assert len(np.unique(encoded(values), axis=0)) == 2
+
+
+@pytest.mark.parametrize(("plain", "word"), [(NUMBERS, "?"), (DATES, "never"), (DATES, "0000-00-00")])
+def test_a_stray_word_is_missing_with_a_warning_and_a_new_one_is_refused(plain, word):
+    text = plain.astype("string").fillna(word)
+    with pytest.warns(UserWarning, match="taken as missing"):
+        assert_allclose(encoded(text), encoded(plain))
+    with pytest.raises(ValueError, match=f"'x'.*row 7 has '{word.replace('?', '.')}'"):
+        encoded(plain, text)
+
+
+def test_a_frame_read_back_from_csv_is_encoded_the_same():
+    frame = pd.DataFrame({"n": NUMBERS, "f": FLAGS, "w": WORDS, "d": DATES})
+    encoder, again = learn_encoder(frame), pd.read_csv(io.StringIO(frame.to_csv(index=False)))
+    assert_array_equal(encoder.transform(again).toarray(), encoder.transform(frame).toarray())
+
+
+def test_unseen_categories_join_the_rare_ones_or_set_no_flag():
+    assert encoded(list("aabbc"), list("acz")).tolist() == [[1, 0, 0], [0, 0, 1], [0, 0, 1]]
+    assert encoded(list("aabb"), list("bz")).tolist() == [[0, 1], [0, 0]]
+
+
+def test_constant_empty_and_identifier_columns_are_left_out():
+    frame = pd.DataFrame({"x": NUMBERS, "c": 3, "w": "a", "e": None, "id": [f"r{k}" for k in range(60)]})
+    assert_array_equal(learn_encoder(frame).transform(frame).toarray(), encoded(NUMBERS))
+
+
+def test_an_outlier_neither_flattens_the_other_rows_nor_swamps_the_network():
+    values = np.random.default_rng(0).normal(size=1000)
+    values[0] = 1e300
+    result = encoded(values)
+    assert np.abs(result).max() == encoding.LIMIT
+    assert result[1:, 0].std() > 0.5
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_the_unit_of_a_number_does_not_matter(unit):
+    assert_allclose(encoded(NUMBERS * unit), encoded(NUMBERS), atol=1e-5)
+
+
+def test_pixels_get_one_input_each_and_keep_their_zeros():
+    chance = np.random.default_rng(0)
+    pixels = (chance.integers(1, 256, (80, 1000)) * (chance.random((80, 1000)) < 0.2)).astype(np.uint8)
+    assert_array_equal(learn_encoder(pixels).transform(pixels) != 0, pixels != 0)
+
+
+def test_a_row_is_encoded_the_same_in_any_block(monkeypatch):
+    whole = encoded(DATES)
+    monkeypatch.setattr(encoding, "_BLOCK_CELLS", 7)
+    assert_array_equal(encoded(DATES, DATES[::-1]), whole[::-1])
+
+
+@pytest.mark.parametrize(("bad", "message"), [([1, np.inf], "infinity in row 1"), ([1j, 2], "Complex")])
+def test_bad_numbers_are_refused_in_training_and_later(bad, message):
+    with pytest.raises(ValueError, match=message):
+        encoded(bad)
+    with pytest.raises(ValueError, match=message):
+        encoded([1.0, 2.0], bad)
+
+
+def test_sparse_columns_are_scaled_and_the_callers_matrix_is_left_alone():
+    X = sparse.csr_array((np.float32([4, 1, 3, np.nan, -2]), [2, 0, 0, 0, 2], [0, 3, 5]), (2, 4))
+    parts = [part.copy() for part in (X.data, X.indices, X.indptr)]
+    encoder = learn_encoder(X)
+    result = encoder.transform(X)
+    result.sum_duplicates()
+    assert_allclose(result.toarray()[:, 1], [1, -0.5])
+    assert encoder.transform(sparse.csr_array([[0, 5, 2, 5]])).toarray().tolist() == [[0, 0.5]]
+    for before, after in zip(parts, (X.data, X.indices, X.indptr), strict=True):
+        assert_array_equal(after, before)
+
+
+def test_limits():
+    assert encoded([f"w{k // 2}" for k in range(2400)]).shape[1] == 1001
+    with pytest.raises(ValueError, match="limit of 100,000"):
+        learn_encoder(np.zeros((2, 100_001)))
+    with pytest.raises(ValueError, match="limit of 1,000,000"):
+        learn_encoder(sparse.csr_array(np.ones((1, 1_000_001))))
