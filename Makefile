@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-interop lint
 
 demo: .venv/.installed
 	$(BIN)/thinned demo
@@ -11,6 +11,10 @@ test: lint
 	$(BIN)/pytest
 	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= $(BIN)/pytest tests/kernels
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/kernels
+
+test-interop: .venv/.installed-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check torch==2.13.0
+	$(BIN)/pytest tests/interop
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ import thinned
 from thinned import prng
 
 pytest.register_assert_rewrite("helpers")
+collect_ignore = ["interop"]  # it needs PyTorch, so it runs only when named
 
 # No deadline, because the first example may compile a kernel.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

@@ -6,6 +6,7 @@ It knows nothing about models. Reading runs no code from the file.
 import errno
 import hashlib
 import json
+import math
 import os
 import secrets
 import stat
@@ -27,6 +28,7 @@ Tensors = dict[str, NDArray[Any]]
 _LENGTH_BYTES = 8  # a safetensors file opens with the length of its JSON header
 _MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
 _METADATA = "__metadata__"
+_MAX_DEPTH = 128  # of the description, so that nothing built from it can exhaust the stack
 
 
 def write(
@@ -37,6 +39,10 @@ def write(
         raise ValueError(f"A tensor cannot be named {_METADATA!r}: safetensors reserves that name.")
     # safetensors takes an array's memory as it lies, which would scramble a view.
     packed = {name: np.asarray(a, a.dtype.newbyteorder("<"), order="C") for name, a in tensors.items()}
+    if _too_deep(dict(description)):
+        raise ValueError(
+            f"A file cannot describe more than {_MAX_DEPTH} levels. Nest the layers less deeply."
+        )
     text = json.dumps(dict(description))
     metadata = {
         "format": FORMAT,
@@ -44,7 +50,7 @@ def write(
         "description": text,
         "checksum": _checksum(text, packed),
     }
-    _replace(Path(os.path.realpath(path)), safetensors.numpy.save(packed, metadata))
+    replace(path, safetensors.numpy.save(packed, metadata))
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Tensors, dict[str, Any]]:
@@ -62,10 +68,27 @@ def read(path: str | os.PathLike[str]) -> tuple[Tensors, dict[str, Any]]:
         tensors = safetensors.numpy.load(content)
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise _altered(path, f"its tensors do not match their declarations ({error})") from error
+    # An empty tensor needs no bytes, so it could declare any number of rows.
+    if sum(math.prod(filter(None, x.shape)) for x in tensors.values()) > size:
+        raise _altered(path, "it declares tensors larger than itself")
     text = metadata.get("description")
     if text is None or metadata.get("checksum") != _checksum(text, tensors):
         raise _altered(path, "its checksum does not match its contents")
-    return tensors, json.loads(text)
+    try:
+        description = json.loads(text)
+    except (ValueError, RecursionError):
+        description = None
+    if not isinstance(description, dict) or _too_deep(description):
+        raise _altered(path, f"its description is not a JSON object of at most {_MAX_DEPTH} levels")
+    return tensors, description
+
+
+def _too_deep(description: dict[str, Any]) -> bool:
+    level: list[Any] = [description]
+    for _ in range(_MAX_DEPTH):
+        inside = (x for each in level for x in (each.values() if isinstance(each, dict) else each))
+        level = [x for x in inside if isinstance(x, dict | list | tuple)]
+    return bool(level)
 
 
 def _checksum(description: str, tensors: Tensors) -> str:
@@ -118,8 +141,11 @@ def _altered(path: object, evidence: str) -> ValueError:
     return ValueError(f"{path} was altered or damaged after it was saved: {evidence}.")
 
 
-def _replace(target: Path, content: bytes) -> None:
-    """Put `content` at `target` in one step, so that a reader sees the old file or the new one."""
+def replace(path: str | os.PathLike[str], content: bytes) -> None:
+    """Put `content` at `path` in one step, so that a reader sees the old file or the new one."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():  # a rename would put a file in the place of a device
+        raise OSError(errno.EINVAL, "Not a regular file. Give the name of a file", os.fspath(path))
     if not target.parent.exists():
         raise FileNotFoundError(errno.ENOENT, "No such folder", str(target.parent))
     # Beside the target, as a rename is atomic only within one file system. Not from `tempfile`,

@@ -22,14 +22,26 @@ _COUNTERS = ("epochs", "steps", "goal", "rows", "position")
 _SECTIONS = ("optimizer/", "losses/", "best/")  # all other tensors are the state_dict
 _POWERS = [updates.BETA1_POWER, updates.BETA2_POWER]
 _CUSTOM = {"class": "custom"}  # stands for the user's own code, which no file holds
+_LARGEST = 2**63 - 1  # kernels count in int64
+
+
+def _classes(package: Any, *bases: type) -> dict[str, type]:
+    kinds = (getattr(package, name) for name in package.__all__)
+    abstract = nn.Module, nn.Stochastic, nn.Loss, optim.Optimizer
+    return {
+        k.__name__: k for k in kinds if isinstance(k, type) and issubclass(k, bases) and k not in abstract
+    }
+
 
 # A file can name only these, so loading it imports and runs nothing else.
-_CLASSES = {
-    name: kind
-    for package in (nn, optim)
-    for name in package.__all__
-    if isinstance(kind := getattr(package, name), type)
-}
+_LAYERS, _LOSSES = _classes(nn, nn.Module), _classes(nn, nn.Loss)
+_OPTIMIZERS = _classes(optim, optim.Optimizer)
+_SCHEDULES = {name: kind for name, kind in _classes(optim, Configured).items() if name not in _OPTIMIZERS}
+_CLASSES = _LAYERS | _LOSSES | _OPTIMIZERS | _SCHEDULES
+
+
+class UnsuitedError(ValueError):
+    """The file may be sound, but it does not suit the call."""
 
 
 class _CustomError(Exception):
@@ -56,13 +68,27 @@ def _described(value: Any) -> Any:
         return _CUSTOM
 
 
-def _build(description: Any, *first: Any) -> Any:
-    if isinstance(description, list):
-        return [_build(item) for item in description]
-    if not isinstance(description, dict):
-        return description
-    settings = {name: _build(value) for name, value in description.items() if name != "class"}
-    return _CLASSES[description["class"]](*first, **settings)
+def require(holds: object, fault: str) -> None:
+    """`thinned.load` puts the file's name before the fault."""
+    if not holds:
+        raise ValueError(fault)
+
+
+def _build(description: Any, classes: dict[str, type], *first: Any) -> Any:
+    """An object of one of the classes. Any object among its settings is of one of them too."""
+
+    def setting(value: Any) -> Any:
+        if isinstance(value, list):
+            return [setting(item) for item in value]
+        require(not isinstance(value, int) or abs(value) <= _LARGEST, "a setting is too large")
+        return _build(value, classes) if isinstance(value, dict) else value
+
+    name = description["class"]
+    require(name in classes, f"it names the class {name!r:.80}, where this release knows no such class")
+    built = classes[name](*first, **{k: setting(value) for k, value in description.items() if k != "class"})
+    if isinstance(built, optim.Warmup):
+        require(built.then is None or callable(built.then), "its Warmup is not followed by a schedule")
+    return built
 
 
 def _declared_size(description: Any) -> int:
@@ -135,63 +161,108 @@ def pack(model: Model, weights_only: bool = False) -> tuple[Tensors, dict[str, A
     return tensors | prefixed("best", progress.best_weights), description
 
 
-def rebuild(model_class: type[Model], tensors: Tensors, description: dict[str, Any]) -> Model:
-    """The model with its settings, and without its weights."""
+def _network(tensors: Tensors, description: dict[str, Any]) -> nn.Sequential:
     if description["layers"] == _CUSTOM:
-        raise ValueError(
+        raise UnsuitedError(
             "This file has the weights of a model with a Module of its own. Build that model, and pass it "
             "as thinned.load(path, into=model)."
         )
-    if _declared_size(description["layers"]) > sum(x.size for x in tensors.values()):
-        raise ValueError("The file is damaged: its layers are larger than the weights that it holds.")
+    held = sum(x.size for x in tensors.values())
+    require(_declared_size(description["layers"]) <= held, "its layers are larger than its weights")
     with prng.using(prng.PCG32(0)):  # layers draw weights when they are built
-        network = nn.Sequential(_build(description["layers"]))
+        network = nn.Sequential(_build(layer, _LAYERS) for layer in description["layers"])
     leaves, frozen = {name: leaf for name, _, _, leaf in _named_leaves(network)}, set(description["frozen"])
     for name, module, attribute, leaf in _named_leaves(network):
         leaf.requires_grad = name not in frozen
-        setattr(module, attribute, leaves[description["tied"].get(name, name)])
-    model = model_class(network)
-    loss, optimizer, schedule, dropout_schedule = choices = [description[name] for name in _CHOICES]
+        shared = leaves[description["tied"].get(name, name)]
+        require(shared.shape == leaf.shape, f"{name} is tied to a tensor of another shape")
+        setattr(module, attribute, shared)
+    return network
+
+
+def rebuild(model_class: type[Model], tensors: Tensors, description: dict[str, Any]) -> Model:
+    """The model with its settings, and without its weights."""
+    model = model_class(network := _network(tensors, description))
+    loss, optimizer, *_ = choices = [description[name] for name in _CHOICES]
+    model.loss = None if loss in (None, _CUSTOM) else _build(loss, _LOSSES)
     if optimizer is None or _CUSTOM in choices:  # it must not go on training in another way than before
-        model.loss = None if loss == _CUSTOM else _build(loss)
         return model
-    trained = (
-        network.leaves() if description["trained"] is None else [leaves[n] for n in description["trained"]]
-    )
-    lengths = {name: description[name] for name in ("epochs", "batch_size")}
-    schedules = {"schedule": _build(schedule), "dropout_schedule": _build(dropout_schedule)}
-    model.compile(_build(optimizer, trained), _build(loss), **lengths, **schedules)
-    model.trains_all = description["trained"] is None
+    leaves, trained = {name: leaf for name, _, _, leaf in _named_leaves(network)}, description["trained"]
+    options = {name: description[name] for name in ("epochs", "batch_size")}
+    for name in ("schedule", "dropout_schedule"):
+        options[name] = None if description[name] is None else _build(description[name], _SCHEDULES)
+    chosen = network.leaves() if trained is None else [leaves[name] for name in trained]
+    model.compile(_build(optimizer, _OPTIMIZERS, chosen), _build(loss, _LOSSES), **options)
+    model.trains_all = trained is None
     return model
 
 
-def restore(model: Model, tensors: Tensors, description: dict[str, Any]) -> None:
-    """Give a model the file's weights and, if it has the same kind of optimiser, the state of its training."""
-    model.load_state_dict({name: x for name, x in tensors.items() if not name.startswith(_SECTIONS)})
-    saved, optimizer = description["progress"], model.optimizer
-    if (
-        not saved
-        or not optimizer
-        or _described(optimizer)["class"] != (description["optimizer"] or {}).get("class")
-    ):
-        return
-    optimizer.states = {}
-    for leaf, name in _first_names(model.network).items():
-        if (powers := tensors.get(f"optimizer/{name}/powers")) is not None:
-            settings, *moments = optimizer.state(leaf)
-            settings.memory[0, _POWERS] = powers
-            for k, moment in enumerate(moments):
-                leaf.as_array(moment)[...] = tensors.get(f"optimizer/{name}/{k}", 0)
+def generator_state(words: Any) -> prng.State:
+    """Checked."""
+    (generator := prng.PCG32(0)).set_state(words)
+    return generator.get_state()
+
+
+def _layout(tensors: Tensors) -> dict[str, Any]:
+    return {name: (x.shape, x.dtype) for name, x in tensors.items()}
+
+
+def _progress(saved: dict[str, Any], tensors: Tensors, weights: Tensors) -> Progress:
     losses = section("losses", tensors)
-    best_epoch = None if saved["best_epoch"] is None else count("best_epoch", saved["best_epoch"], 0)
-    model.progress = Progress(
+    loss, val_loss = ([float(x) for x in losses[name].tolist()] for name in ("training", "validation"))
+    best = None if saved["best_epoch"] is None else count("best_epoch", saved["best_epoch"], 0)
+    p = Progress(
         **{name: count(name, saved[name], 0) for name in _COUNTERS},
         unfinished=bool(saved["unfinished"]),
-        loss_sum=float(losses["sum"]),
-        shuffled_from=saved["shuffled_from"] and tuple(saved["shuffled_from"]),
-        history=History(
-            list(map(float, losses["training"])), list(map(float, losses["validation"])), best_epoch
-        ),
+        loss_sum=float(losses["sum"].item()),
+        shuffled_from=None if saved["shuffled_from"] is None else generator_state(saved["shuffled_from"]),
+        history=History(loss, val_loss, best),
         best_weights=section("best", tensors),
     )
+    require(
+        len(val_loss) <= len(loss) <= p.epochs <= min(p.goal, p.steps)
+        and p.position <= (p.rows if p.unfinished else 0)
+        and (best < len(val_loss) if best is not None else not val_loss and not p.best_weights)
+        and max(p.steps, p.rows) <= _LARGEST,
+        "its counts of epochs, steps and rows contradict each other",
+    )
+    require(not p.best_weights or _layout(p.best_weights) == _layout(weights), "its best weights do not fit")
+    return p
+
+
+def _optimizer_states(tensors: Tensors, weights: Tensors) -> dict[str, Tensors]:
+    """By parameter: its "powers", and its moments "0" and "1" as far as the rule has them."""
+    states: dict[str, Tensors] = {}
+    for key, x in section("optimizer", tensors).items():
+        name, _, part = key.rpartition("/")
+        if part == "powers":
+            fits = x.shape == (2,) and x.dtype == np.float64 and bool(((x >= 0) & (x <= 1)).all())
+        else:
+            fits = x.shape == weights[name].shape and x.dtype == np.float32
+        require(fits and f"optimizer/{name}/powers" in tensors, f"its optimiser's {key} does not fit")
+        states.setdefault(name, {})[part] = x
+    return states
+
+
+def can_resume(model: Model, description: dict[str, Any]) -> bool:
+    """Whether the model has the kind of optimiser whose state the file holds."""
+    saved = description["optimizer"]
+    return bool(saved and model.optimizer and _described(model.optimizer)["class"] == saved["class"])
+
+
+def restore(model: Model, tensors: Tensors, description: dict[str, Any]) -> None:
+    """Give a model the file's weights and, if it can resume, the state of its training; or change nothing."""
+    weights = {name: x for name, x in tensors.items() if not name.startswith(_SECTIONS)}
+    progress = description["progress"] and _progress(description["progress"], tensors, weights)
+    states, resumable = _optimizer_states(tensors, weights), can_resume(model, description)
+    model.load_state_dict(weights)
+    if not (progress and resumable and model.optimizer):
+        return
+    model.optimizer.states, model.progress = {}, progress
+    for leaf, name in _first_names(model.network).items():
+        if name in states:
+            settings, *moments = model.optimizer.state(leaf)
+            settings.memory[0, _POWERS] = states[name]["powers"]
+            for k, moment in enumerate(moments):
+                leaf.as_array(moment)[...] = states[name].get(str(k), 0)
     model.forget_recordings()

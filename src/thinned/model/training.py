@@ -126,6 +126,7 @@ class Run:
     checkpoint: str | os.PathLike[str] | None
     display: Display
     _saved_at: float = -math.inf
+    _inside_step: bool = False
 
     def to_the_end(self) -> History:
         progress, history = self.progress, self.progress.history
@@ -140,7 +141,8 @@ class Run:
                 self._end_epoch()
                 self._save()
         except KeyboardInterrupt:
-            self._save()
+            if not self._inside_step:  # half a step could not be resumed, and the last checkpoint can
+                self._save()
             raise
         self._check_finite()
         with _uninterrupted():
@@ -198,11 +200,13 @@ class Run:
             number("The schedule's factor", factors.min() if factors.max() < np.inf else factors.max(), 0)
             learning.rates[:steps] *= factors
         with _uninterrupted():
+            self._inside_step = True
             learning.run(steps, recording)
             if learning.halted:
                 raise self._divergence("the loss is")
             progress.steps += steps
             progress.position, progress.loss_sum = learning.position, float(learning.total[0])
+            self._inside_step = False
         self.display.advance(
             progress.epochs + progress.position / progress.rows, progress.loss_sum / progress.position
         )
