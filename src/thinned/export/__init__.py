@@ -1,0 +1,31 @@
+"""ONNX files, for running a model where thinned is not installed."""
+
+import importlib.util
+import os
+from typing import Any
+
+from thinned import storage
+from thinned.model import Model
+from thinned.settings import count
+
+__all__ = ["export_onnx"]
+
+
+def export_onnx(model: Any, path: str | os.PathLike[str], samples: int = 0) -> None:
+    """Write a `Model`, or a fitted estimator with its preprocessing, as an ONNX graph for any number of rows.
+
+    With `samples=n` the graph carries n fixed sub-networks of each network, and gives the mean and the
+    spread. docs/files.md lists the inputs and outputs. What cannot be exported raises ValueError.
+    """
+    samples = count("samples", samples, 0)
+    if importlib.util.find_spec("onnx") is None:
+        raise ImportError("Export to ONNX needs the onnx package. Install it: pip install 'thinned[onnx]'")
+    if isinstance(model, Model):
+        from thinned.export.networks import model_graph
+
+        graph = model_graph(model, samples)
+    else:
+        from thinned.export.estimators import estimator_graph  # only now is scikit-learn needed
+
+        graph = estimator_graph(model, samples)
+    storage.replace(path, graph.serialised())

@@ -1,0 +1,114 @@
+"""Each built-in layer as ONNX operators.
+
+None becomes ONNX's Dropout, which runtimes remove. A sub-network's masks are data.
+"""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from thinned import nn, prng
+from thinned.autograd.variable import as_variable
+from thinned.export.graph import Value
+from thinned.export.masks import Masks
+from thinned.nn.dropout import UnitNoise
+
+_ACTIVATIONS: dict[type, Callable[[Any, Value], Value]] = {
+    nn.ELU: lambda layer, x: x.op("Elu", alpha=float(layer.alpha)),
+    nn.GELU: lambda layer, x: x.op("Gelu"),
+    nn.Identity: lambda layer, x: x,
+    nn.LeakyReLU: lambda layer, x: x.op("LeakyRelu", alpha=float(layer.negative_slope)),
+    nn.ReLU: lambda layer, x: x.op("Relu"),
+    nn.SELU: lambda layer, x: x.op("Selu"),
+    nn.SiLU: lambda layer, x: x * x.op("Sigmoid"),
+    nn.Sigmoid: lambda layer, x: x.op("Sigmoid"),
+    nn.Softmax: lambda layer, x: x.op("Softmax"),
+    nn.Softplus: lambda layer, x: x.op("Softplus"),
+    nn.Tanh: lambda layer, x: x.op("Tanh"),
+}
+_OTHERS = nn.Linear, nn.BatchNorm1d, nn.LayerNorm, nn.MixedActivation, nn.Residual, nn.Sequential, UnitNoise
+
+
+def refuse_unknown(network: nn.Module) -> None:
+    for prefix, layer in network.named_modules():
+        known = isinstance(layer, (*_ACTIVATIONS, *_OTHERS))
+        if not (known and layer.is_plain()):
+            raise ValueError(
+                f"Layer {prefix.rstrip('.')} ({type(layer).__name__}) cannot be exported to ONNX: it runs "
+                "code of your own, or is ablated. Use built-in layers, outside any ablate block."
+            )
+
+
+def input_width(network: nn.Module) -> int | None:
+    """None if every layer takes any width."""
+    for layer in network.modules():
+        if isinstance(layer, nn.MixedActivation):
+            return len(layer.functions)
+        if isinstance(layer, nn.Linear | nn.BatchNorm1d | nn.LayerNorm):
+            return layer.weight.shape[-1]
+    return None
+
+
+def apply(layer: nn.Module, x: Value, width: int, masks: Masks | None = None) -> tuple[Value, int]:
+    """The layer's output and its width: in evaluation, or in the sub-network that the masks give."""
+    match layer:
+        case nn.Sequential():
+            for part in layer:
+                x, width = apply(part, x, width, masks)
+        case nn.Linear():
+            return _linear(layer, x, masks), layer.n_out
+        case nn.Residual():
+            x = _residual(layer, x, width, masks)
+        case UnitNoise():
+            x = _noise(layer, x, width, masks)
+        case nn.BatchNorm1d():
+            gain = layer.weight.data / np.sqrt(layer.running_var.data + layer.eps)
+            x = (x - layer.running_mean.data) * gain + layer.bias.data
+        case nn.LayerNorm():
+            x = x.op("LayerNormalization", layer.weight.data, layer.bias.data, epsilon=float(layer.eps))
+        case nn.MixedActivation():
+            x = _mixed(layer, x)
+        case _:
+            x = _ACTIVATIONS[type(layer)](layer, x)
+    return x, width
+
+
+def _linear(layer: nn.Linear, x: Value, masks: Masks | None) -> Value:
+    weight, factor = x.graph.constant(layer.weight.data, np.float32), 1.0
+    if masks and isinstance(layer, nn.DropConnect) and layer.p:
+        weight = weight.where(masks.of(layer, layer.n_in, layer.weight.shape))
+        factor = 1 / (1 - min(layer.p, 1 - 1 / layer.n_in))
+    return x.op("Gemm", weight, *([] if layer.bias is None else [layer.bias.data]), alpha=factor, transB=1)
+
+
+def _residual(layer: nn.Residual, x: Value, width: int, masks: Masks | None) -> Value:
+    if not masks or not layer.p:
+        return x + apply(layer.block, x, width, masks)[0]
+    if layer.p == 1:
+        return x
+    kept = masks.of(nn.Residual(nn.Identity(), layer.p), 1, (1,))
+    with masks.under_last():
+        return x + (apply(layer.block, x, width, masks)[0] * (1 / (1 - layer.p))).where(kept)
+
+
+def _noise(layer: UnitNoise, x: Value, width: int, masks: Masks | None) -> Value:
+    if not layer.binary:
+        return x * masks.of(layer, width, (width,)) if masks and layer.p else x
+    twin = copy.deepcopy(layer)
+    with prng.using(prng.PCG32(0)):  # the layer knows its scale and shifts; this mask is not used
+        noise = (twin.sampling() if masks else twin.eval()).noise(as_variable(np.ones((1, width))))
+    x = x if noise.factor == 1 else x * noise.factor
+    x = x + noise.kept_shift if noise.kept_shift else x
+    x = x.where(masks.of(layer, width, (width,))) if masks and layer.p else x
+    return x + noise.shift if noise.shift else x
+
+
+def _mixed(layer: nn.MixedActivation, x: Value) -> Value:
+    def merged(y: Value, kind: Any) -> Value:
+        units = x.graph.constant([each.function == kind.function for each in layer.functions], bool)
+        return _ACTIVATIONS[type(kind)](kind, x).where(units, y)
+
+    return functools.reduce(merged, {each.function: each for each in layer.functions}.values(), x)

@@ -1,0 +1,64 @@
+"""The masks of fixed sub-networks, drawn by the layers themselves and stored for a loop's body."""
+
+import contextlib
+import copy
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from thinned import nn, prng
+from thinned.export.graph import Graph, Value
+from thinned.kernels.matrix import Array
+
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)  # of each byte
+
+
+class _Use(NamedTuple):
+    layer: nn.Stochastic  # a copy, in sampling mode
+    width: int  # of its input
+    shape: tuple[int, ...]
+    gates: tuple[int, ...]  # the uses that can skip the blocks around it
+
+
+class Masks:
+    """Gives `body` an input for each mask, in the order of the layers. Masks of 0 and 1 take a bit each."""
+
+    def __init__(self, body: Graph) -> None:
+        self._body = body
+        self._uses: list[_Use] = []
+        self._gates: tuple[int, ...] = ()
+
+    def of(self, layer: nn.Stochastic, width: int, shape: tuple[int, ...]) -> Value:
+        """The layer's mask in the current sub-network: booleans, unless its noise is smooth."""
+        self._uses.append(_Use(copy.deepcopy(layer).sampling(), width, shape, self._gates))
+        body, size = self._body, math.prod(shape)
+        if not layer.binary:
+            return body.input(body.new_name("mask"), np.float32, [size])
+        packed = body.input(body.new_name("mask"), np.uint8, [-(-size // 8)])
+        bits = body.constant(_BITS, bool).op("Gather", packed.cast(np.int32))
+        return bits.indexed("Reshape", [-1]).indexed("Slice", [0], [size]).indexed("Reshape", shape)
+
+    @contextlib.contextmanager
+    def under_last(self) -> Iterator[None]:
+        """Layers in this block draw nothing where the last mask skips them, as in `Model.sample`."""
+        before, self._gates = self._gates, (*self._gates, len(self._uses) - 1)
+        yield
+        self._gates = before
+
+    def _sub_network(self) -> list[Array]:
+        drawn: list[Array] = []
+        for layer, width, shape, gates in self._uses:
+            mask = np.zeros(shape, np.float32)
+            if all(drawn[gate].any() for gate in gates):
+                layer(np.zeros((1, width), np.float32))
+                mask[...] = layer.last_mask
+            drawn.append(np.packbits(mask != 0) if layer.binary else mask)
+        return drawn
+
+    def stored(self, graph: Graph, samples: int, seed: int) -> list[Value]:
+        """For each of the body's inputs, its values in the sub-networks that `Model.sample` takes."""
+        with prng.using(prng.PCG32(seed)):
+            drawn = [self._sub_network() for _ in range(samples)]
+        return [graph.constant(each, each[0].dtype) for each in zip(*drawn, strict=True)]

@@ -1,0 +1,52 @@
+"""A `Model` in a graph: whole, or as its fixed sub-networks."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from thinned import nn
+from thinned.export import layers
+from thinned.export.graph import ROWS, Graph, Value
+from thinned.export.masks import Masks
+from thinned.model import Model
+
+
+def drops(layer: nn.Module) -> bool:
+    return any(isinstance(module, nn.Stochastic) and module.p > 0 for module in layer.modules())
+
+
+def whole(model: Model, x: Value, width: int) -> Value:
+    """What `Model.predict` gives."""
+    return layers.apply(model.network, x, width)[0]
+
+
+def sub_networks(model: Model, x: Value, width: int, samples: int, seed: int) -> Value:
+    """What `Model.sample` gives, or the whole network as the only sample if nothing drops."""
+    flat, graph = model.network.flat(), x.graph
+    first = next((k for k, layer in enumerate(flat) if drops(layer)), len(flat))
+    x, width = layers.apply(nn.Sequential(flat[:first]), x, width)
+    # A loop, so that neither the weights nor the hidden values exist once for each sample.
+    masks = Masks(body := graph.body())
+    y, _ = layers.apply(rest := nn.Sequential(flat[first:]), replace(x, graph=body), width, masks)
+    if not body.inputs:  # nothing is left to chance, and a loop needs something to run over
+        return layers.apply(rest, x, width, masks)[0].unsqueezed(0)
+    return graph.scan(body, y, masks.stored(graph, samples, seed))
+
+
+def model_graph(model: Model, samples: int) -> Graph:
+    layers.refuse_unknown(model.network)
+    graph, width = Graph(), layers.input_width(model.network)
+    if samples and not drops(model.network):
+        raise ValueError("This model has no dropout, so its spread would be 0. Add some, or use samples=0.")
+    if not width and (samples or any(getattr(layer, "min_keep", 0) for layer in model.network.modules())):
+        raise ValueError("No layer of this model fixes its width, which its dropout needs. Add a Linear.")
+    x = graph.input("X", np.float32, [ROWS, width or "columns"])
+    # The prediction also refuses layers whose widths do not match.
+    shape = ROWS, model.predict(np.zeros((1, width), np.float32)).shape[1] if width else "columns"
+    if samples:
+        outputs = sub_networks(model, x, width or 1, samples, seed=0).cast(np.float64)
+        graph.output("mean", outputs.mean().cast(np.float32), shape)
+        graph.output("spread", outputs.variance().op("Sqrt").cast(np.float32), shape)
+    else:
+        graph.output("output", whole(model, x, width or 1), shape)
+    return graph
