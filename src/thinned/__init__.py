@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from thinned import autograd, nn, optim, prng
     from thinned.arena import Arena
     from thinned.estimators import DropoutClassifier, DropoutRegressor
+    from thinned.export import export_onnx
     from thinned.kernels.threads import get_num_threads, set_num_threads
     from thinned.loading import load
     from thinned.model import Callback, DivergenceError, History, Model
@@ -21,6 +22,7 @@ __all__ = [
     "History",
     "Model",
     "autograd",
+    "export_onnx",
     "get_num_threads",
     "load",
     "nn",
@@ -38,6 +40,7 @@ _HOMES = {
     "DropoutRegressor": "estimators",
     "History": "model",
     "Model": "model",
+    "export_onnx": "export",
     "get_num_threads": "kernels.threads",
     "load": "loading",
     "set_num_threads": "kernels.threads",
