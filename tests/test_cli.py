@@ -13,7 +13,7 @@ def test_help_lists_the_commands_and_loads_nothing_heavy():
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in result.stderr.splitlines()}
     assert "demo" in result.stdout
     assert "typer" in imported
-    assert not {"numba", "llvmlite", "sklearn"} & imported
+    assert not {"numba", "llvmlite", "sklearn", "pandas"} & imported
 
 
 def test_the_demo_prints_accuracy_and_time_with_and_without_dropout():

@@ -50,6 +50,9 @@ Missing = Annotated[
     list[str] | None, _reading("--missing", "A word for a missing value. Repeatable.", "WORD")
 ]
 Category = Annotated[list[str] | None, _reading("--category", "Read it as categories. Repeatable.", "COL")]
+Keep = Annotated[
+    list[str] | None, _reading("--keep", "Use a column that would be left out. Repeatable.", "COL")
+]
 
 
 def printable(text: str) -> str:
@@ -60,6 +63,12 @@ def printable(text: str) -> str:
 def say(text: str) -> None:
     """One line on standard error, since standard output is for data."""
     print(printable(text), file=sys.stderr)
+
+
+def emit(text: str) -> None:
+    """Data on standard output, in UTF-8 whatever the locale. Flushed, so that a closed pipe shows here."""
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()
 
 
 @contextlib.contextmanager
@@ -78,7 +87,7 @@ def plain_errors() -> Iterator[None]:
             problem = f"{error.filename}: {error.strerror}." if error.filename else str(error)
         except MemoryError:
             problem = "There is not enough memory. Use fewer rows or columns."
-        except (ValueError, ImportError, FloatingPointError) as error:
+        except (ValueError, ImportError) as error:
             problem = str(error)
     say(f"Error: {problem}")
     raise typer.Exit(1)
@@ -101,6 +110,14 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> Non
         taken.append(output)
 
 
+def check_standard_output(inputs: Iterable[Path]) -> None:
+    """`>> FILE` would feed predictions back into the file that is being read."""
+    for path in inputs:
+        with contextlib.suppress(OSError):  # no such input, or an output that is no file
+            if path.is_file() and os.path.samestat(os.fstat(sys.stdout.fileno()), path.stat()):
+                raise ValueError(f"The output is redirected to the input {path}. Choose another name.")
+
+
 def load_training(
     file: Path,
     target: str,
@@ -115,6 +132,7 @@ def load_training(
     dates: str | None = None,
     missing: Iterable[str] | None = (),
     category: Iterable[str] | None = (),
+    keep: Iterable[str] | None = (),
 ) -> "Training":
     """A file's `.X`, `.y` and `.task`, and the `.source` to keep as an estimator's `source_`.
 
@@ -124,7 +142,9 @@ def load_training(
     from thinned.tabular.training import describe, read_training
 
     options = Options(no_header, encoding, separator, sheet, decimal, dates, tuple(missing or ()))
-    training = read_training(file, target, options, task, list(drop or ()), list(category or ()))
+    training = read_training(
+        file, target, options, task, *(list(given or ()) for given in (drop, category, keep))
+    )
     for line in describe(training.source):
         say(line)
     return training

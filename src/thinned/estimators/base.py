@@ -111,7 +111,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         self.members_ = [member.with_rates_of(wanted) for member in self.members_]
 
     def _crew(self) -> Crew:
-        return Crew(thread_count(self.n_jobs), bool(self.shuffle), bool(self.verbose))
+        return Crew(thread_count(self.n_jobs), bool(self.shuffle), self.verbose)
 
     def _judge(self, rows: Rows, data: Labelled) -> Judge:
         scorer: Any = None if self.scoring == "loss" else check_scoring(self, self.scoring)

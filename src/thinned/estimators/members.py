@@ -98,7 +98,7 @@ class Crew:
 
     threads: int
     shuffle: bool
-    verbose: bool
+    verbose: Any  # a function is told, after each epoch, the network's number and the share that is done
     _unfinished: int = 0
     _stop: threading.Event = field(default_factory=threading.Event)
 
@@ -162,9 +162,12 @@ class _Watch(Callback):
             self.waited += 1
             if patience is not None and score > self.best_score:
                 self.best_score, self.best_weights, self.waited = score, model.state_dict(), 0
-        if self.crew.verbose:
+        stop = patience is not None and self.waited >= patience
+        if callable(self.crew.verbose):
+            self.crew.verbose(self.number, 1.0 if stop else len(history.loss) / epochs)
+        elif self.crew.verbose:
             sys.stderr.write(line + "\n")  # in one piece, since other members write too
-        return patience is not None and self.waited >= patience
+        return stop
 
 
 def mean_curve(curves: list[list[float]]) -> list[float]:

@@ -1,0 +1,182 @@
+"""How one column of a file is read: its cells as numbers, dates or categories, or a message."""
+
+import functools
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas.api import types
+
+from thinned.tabular import spellings
+from thinned.tabular.files import Options, tidy
+from thinned.tabular.records import text_of
+
+Array = NDArray[Any]
+NOT_AVAILABLE = {"", "?", "na", "nan"}  # among numbers and dates. Among categories they may be real.
+
+
+def _plain(text: str) -> str:
+    """One spelling for what programs respell as they pass it on: TRUE and true, 3.0 and 3."""
+    if text.casefold() in ("true", "false"):
+        return text.casefold()
+    return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0", text) else text
+
+
+class Cells:
+    """A column's distinct texts, so that each is parsed once. The values are indexed by row number."""
+
+    def __init__(self, values: "pd.Series[Any]", missing: Iterable[str] = (), truths: bool = False) -> None:
+        self.values = values
+        self._swaps = {"true": "1", "false": "0"} if truths else {}
+        self._swaps |= (blanks := {tidy(word).casefold(): "" for word in missing})
+        self.is_typed = types.is_any_real_numeric_dtype(values) and not blanks
+        self._readings: dict[tuple[str, str], tuple[Array, Array]] = {}
+
+    @functools.cached_property
+    def _distinct(self) -> tuple[Array, list[str]]:
+        codes, found = pd.factorize(self.values)
+        texts = [tidy(value if isinstance(value, str) else text_of(value)) for value in found.tolist()]
+        texts = [self._swaps.get(text.casefold(), text) for text in texts] + [""]
+        codes, kept = pd.factorize(np.array(texts, object)[codes])
+        return codes, kept.tolist()
+
+    @property
+    def codes(self) -> Array:
+        return self._distinct[0]
+
+    @property
+    def texts(self) -> list[str]:
+        return self._distinct[1]
+
+    @functools.cached_property
+    def given(self) -> Array:
+        """Which texts do not stand for a missing number."""
+        return np.array([text.casefold() not in NOT_AVAILABLE for text in self.texts], bool)
+
+    @functools.cached_property
+    def words(self) -> list[str]:
+        """The texts that are `given`."""
+        return [text for text, given in zip(self.texts, self.given, strict=True) if given]
+
+    @functools.cached_property
+    def counts(self) -> Array:
+        """The rows that have each of the `words`."""
+        return np.bincount(self.codes)[self.given]
+
+    def readings(self, kind: str, unit: str = "") -> tuple[Array, Array]:
+        """The `words` under each decimal mark, or each order of day and month."""
+        if (kind, unit) not in self._readings:
+            if kind == "date":
+                first, second = (spellings.dates(self.words, order) for order in spellings.ORDERS)
+            else:
+                first, second = (spellings.numbers(self.words, mark, unit) for mark in spellings.MARKS)
+            self._readings[kind, unit] = first, second
+        return self._readings[kind, unit]
+
+    def where(self, among_words: Array) -> tuple[int, str]:
+        """The first row that has one of those words, and the word."""
+        code = np.flatnonzero(self.given)[among_words.argmax()]
+        return self.values.index[(self.codes == code).argmax()], self.texts[code][:60]
+
+
+@dataclass
+class Field:
+    """Its attributes are plain data, and are saved with the estimator."""
+
+    name: str
+    kind: str  # "number", "date" or "category"
+    style: str | None = None  # the decimal mark, or the order of day and month, once it is known
+    unit: str = ""
+    levels: list[str] = field(default_factory=list)  # the categories seen in training
+    missing: list[str] = field(default_factory=list)  # further words that stand for a missing value
+    truths: bool = False  # true and false count as 1 and 0
+    warned: bool = False  # of a new category
+
+    def shown_style(self, cells: Cells) -> str | None:
+        """The style in which more of the cells can be read."""
+        if self.kind == "category" or cells.is_typed:
+            return None
+        first, second = (cells.counts[~pd.isna(each)].sum() for each in cells.readings(self.kind, self.unit))
+        return None if first == second else self._styles[int(second > first)]
+
+    @property
+    def _styles(self) -> tuple[str, str]:
+        return spellings.ORDERS if self.kind == "date" else spellings.MARKS
+
+    def read(self, cells: Cells, cure: str = "") -> Any:
+        """`cure` is a further way out of a stray word."""
+        if self.kind == "category":
+            return self._categories(cells)
+        if self.kind == "number" and cells.is_typed:
+            numbers = cells.values.to_numpy(np.float64, na_value=np.nan)
+            if not np.isinf(numbers).any():
+                return numbers
+        readings = cells.readings(self.kind, self.unit)
+        chosen, other = readings[::-1] if self.style == self._styles[1] else readings
+        option = "--dates" if self.kind == "date" else "--decimal"
+        either = " or ".join(f"{option} {style}" for style in self._styles)
+        if (stray := pd.isna(chosen)).any():
+            row, text = cells.where(stray)
+            if pd.isna(other[stray.argmax()]):
+                advice = f"Correct it, or pass --missing {text!r}{cure}."
+            else:
+                advice = f"That is not in the style of the others. Correct it, or pass {either}."
+            raise ValueError(f"Column {self.name!r} holds {self.kind}s, but row {row} has {text!r}. {advice}")
+        if self.style is None and (unsure := chosen != other).any():
+            row, text = cells.where(unsure)
+            raise ValueError(
+                f"Row {row} of column {self.name!r} has {text!r}, which has two readings. Pass {either}."
+            )
+        values = np.full(len(cells.texts), None, chosen.dtype)
+        values[cells.given] = chosen
+        return values[cells.codes]
+
+    def _categories(self, cells: Cells) -> pd.Categorical:
+        names = [_plain(text) for text in cells.texts]
+        if self.levels:
+            known = {"", *self.levels}
+            loose = {_plain(tidy(level)).casefold(): level for level in self.levels}
+            # A word for "missing" that training never met as a category is no category now.
+            loose = dict.fromkeys(NOT_AVAILABLE, "") | loose
+            names = [name if name in known else loose.get(name.casefold(), name) for name in names]
+            new = next((k for k, name in enumerate(names) if name not in known), None)
+            if new is not None and not self.warned:
+                self.warned, row = True, cells.values.index[(cells.codes == new).argmax()]
+                warnings.warn(
+                    f"Row {row} of column {self.name!r} has {names[new][:60]!r}, which was rare or absent in "
+                    "training. Such values tell the model little.",
+                    stacklevel=1,
+                )
+        codes, levels = pd.factorize(np.array([name or None for name in names], object))
+        return pd.Categorical.from_codes(codes[cells.codes], pd.Index(levels, dtype=object))
+
+
+def settle_styles(
+    columns: Sequence[tuple[Field, Cells]],
+    options: Options,
+    separator: str | None,
+    usual: dict[str, str | None],
+) -> None:
+    """Fill in the styles that the user, the column or else the whole file makes plain.
+
+    `usual` has, by column, the decimal mark to take where the file does not show one.
+    """
+    for kind, told in (("number", options.decimal), ("date", options.dates)):
+        alike = [(each, cells) for each, cells in columns if each.kind == kind]
+        for each, cells in alike:
+            each.style = (str(told) if told else None) or each.style or each.shown_style(cells)
+        shown = {each.style for each, _ in alike if each.style}
+        for each, cells in alike:
+            if not each.style and len(shown) == 1:
+                (each.style,) = shown
+            if not each.style and kind == "number":
+                each.style = usual.get(each.name)
+                # Programs that write decimal commas separate with semicolons or tabs.
+                if not each.style and separator not in (";", "\t") and not cells.is_typed:
+                    joined = "".join(cells.words)
+                    each.style = "point" if "." in joined and "," not in joined else None

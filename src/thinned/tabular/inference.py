@@ -1,0 +1,70 @@
+"""What a column of a training file holds, and whether a network can learn from it."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thinned.tabular import spellings
+from thinned.tabular.fields import Cells, Field
+
+MOST_NUMBERED_CLASSES = 20
+_ID_NAME = re.compile(r"(^|[\W_])(id|uuid|guid|number)$", re.IGNORECASE)
+_JOINED_ID_NAME = re.compile(r"(?<!pa|ac|gr)(?<!b)id$", re.IGNORECASE)  # userid, but not paid or bid
+
+
+def _mostly(cells: Cells, fitting: Any) -> bool:
+    """Most rows fit, or many values do beside a few words, however common those are."""
+    return bool(
+        2 * cells.counts[fitting].sum() > cells.counts.sum()
+        or (fitting.sum() >= 10 and (~fitting).sum() <= 3)
+    )
+
+
+def field_of(name: str, cells: Cells) -> Field:
+    """A column of numbers or dates stays one whatever strays it has, so that reading it names them."""
+    if cells.is_typed:
+        return Field(name, "number")
+    if isinstance(cells.values.dtype, pd.CategoricalDtype):
+        return Field(name, "category")
+    words, unit = cells.words, spellings.unit_of(cells.words)
+    if len(set(map(len, words))) == 1 and "".join(words).isdigit() and len(words[0]) > 3 and min(words) < "1":
+        return Field(name, "category")  # postcodes and the like, with leading zeros
+    point, comma = cells.readings("number", unit)
+    if _mostly(cells, ~np.isnan(point) | ~np.isnan(comma)):
+        return Field(name, "number", unit=unit)
+    dated = _mostly(cells, np.array([spellings.is_like_date(word) for word in words], bool))
+    return Field(name, "date" if dated else "category")
+
+
+def useless_text(name: str, cells: Cells) -> str | None:
+    """Why a column of categories is left out, if it is."""
+    filled, distinct = int(cells.counts.sum()), len(cells.words)
+    if distinct < 3:
+        return None
+    sample = cells.words[:1000]
+    if np.mean([len(word.split()) for word in sample]) >= 4:
+        remarks = 2 * filled < len(cells.codes) and 2 * sum(w[-1] in ".!?" for w in sample) > len(sample)
+        if remarks or 2 * distinct > filled:
+            return "free text"
+    return "an identifier" if distinct > filled * (0.4 if _ID_NAME.search(name) else 0.9) else None
+
+
+def useless_numbers(name: str, values: Any) -> str | None:
+    """Why a column of numbers is left out, if it is."""
+    if len(values) < 10 or not (values == values.round()).all():
+        return None
+    share = len(np.unique(values)) / len(values)
+    if (share > 0.4 and _ID_NAME.search(name)) or (share == 1 and _JOINED_ID_NAME.search(name)):
+        return "an identifier"
+    return "a row number" if values[0] in (0, 1) and (np.diff(values) == 1).all() else None
+
+
+def task_of(numbers: Any) -> str:
+    """For a target of numbers: a few whole ones that repeat are classes."""
+    distinct = np.unique(numbers)
+    few = (
+        len(distinct) <= min(MOST_NUMBERED_CLASSES, len(numbers) / 3) and (distinct == distinct.round()).all()
+    )
+    return "classification" if few or len(distinct) == 2 else "regression"

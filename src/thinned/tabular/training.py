@@ -1,0 +1,213 @@
+"""A file as typed training data, with a record of how each column was read."""
+
+import dataclasses
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from thinned.tabular import inference
+from thinned.tabular.fields import Array, Cells, Field, settle_styles
+from thinned.tabular.files import Options, Table, open_table
+
+FEWEST_ROWS = 5
+MAX_CELLS = 200_000_000
+_MOST_LEVELS_KEPT = 2_000
+
+
+class Training(NamedTuple):
+    X: pd.DataFrame  # of floats, datetimes and categoricals
+    y: Array  # floats, or labels as they were spelled
+    task: str  # "classification" or "regression"
+    source: dict[str, Any]  # plain data, for an estimator's `source_`
+
+
+def _place(table: Table, name: str, last: int) -> int:
+    if places := table.places(name):
+        return places[0]
+    by_position = name.casefold() == "last" or (name.isdecimal() and 1 <= int(name) <= len(table.names))
+    if not by_position or table.header_is_like_data:
+        raise table.lacks(name)
+    return int(name) - 1 if name.isdecimal() else last
+
+
+def _whole(table: Table) -> pd.DataFrame:
+    if twice := [name for name, count in Counter(table.names).items() if count > 1]:
+        cure = "pass --no-header if the first row is data" if table.header_is_like_data else "remove it"
+        raise ValueError(f"Two columns are named {twice[0]!r}. Rename one, or {cure}.")
+    chunks, size = [], 0
+    for chunk in table.chunks:
+        chunks.append(chunk)
+        if (size := size + chunk.size) > MAX_CELLS:
+            raise ValueError(f"The file is over the limit of {MAX_CELLS:,} cells for training. Use a sample.")
+    if not chunks:
+        raise ValueError("The file has a header and no rows. Give one with a row for each case.")
+    frame = pd.concat(chunks)
+    # Chunks with different categories lose their type when they are joined.
+    return frame.astype(dict.fromkeys(chunks[0].select_dtypes("category"), "category"))
+
+
+def _ends_in_totals(frame: pd.DataFrame) -> bool:
+    for place, cell in frame.iloc[-1].items():
+        if text := str(cell).strip():
+            named = re.fullmatch(r"(grand )?totals?:?|sum", text, re.IGNORECASE)
+            return bool(named) and (frame[place] == cell).sum() == 1
+    return False
+
+
+def _target_field(name: str, cells: Cells, task: str | None) -> Field:
+    field = inference.field_of(name, cells)
+    if task == "classification" and field.kind == "number":
+        point, comma = cells.readings("number")
+        return Field(name, "category") if (np.isnan(point) & np.isnan(comma)).any() else field
+    if task == "regression" and field.kind != "number":
+        if not cells.words or np.isnan(cells.readings("number")[0]).any():
+            example = f", such as {cells.words[0][:40]!r}" if cells.words else ""
+            raise ValueError(
+                f"Regression needs numbers, and {name!r} holds others{example}. Leave out --task."
+            )
+        return Field(name, "number")
+    if field.kind == "date" and task is None:
+        raise ValueError(f"The target {name!r} holds dates. Make it a number, such as days, or a class.")
+    return field if field.kind == "number" else Field(name, "category")
+
+
+def _targets(field: Field, cells: Cells, has: Array, task: str | None) -> tuple[Array, str]:
+    """The targets of the rows that have one, and the task."""
+    values = field.read(cells, " or --task classification" * (task is None))[has]
+    task = task or (inference.task_of(values) if field.kind == "number" else "classification")
+    codes, distinct = pd.factorize(values)
+    if len(distinct) < 2:
+        raise ValueError(f"The target {field.name!r} is the same in every row. Choose another --target.")
+    if task == "regression":
+        return values, task
+    if len(distinct) > max(inference.MOST_NUMBERED_CLASSES, has.sum() / 2):
+        raise ValueError(
+            f"The target {field.name!r} has {len(distinct):,} classes in {has.sum():,} rows, too many to "
+            "learn. Choose another --target, or for numbers --task regression."
+        )
+    # A class keeps its first spelling, though 1 and 1.0 are one class.
+    firsts = cells.codes[has][np.unique(codes, return_index=True)[1]]
+    return np.array(cells.texts, object)[firsts][codes], task
+
+
+def _note(field: Field, values: Any) -> str:
+    gaps = int(pd.isna(values).sum())
+    parts = [f"{len(values.categories):,} categories" if field.kind == "category" else f"{field.kind}s"]
+    parts += [f"in {field.unit}"] * bool(field.unit)
+    parts += {None: [], "point": [], "comma": ["decimal comma"]}.get(field.style, [str(field.style)])
+    return ", ".join(parts + [f"{gaps:,} missing"] * bool(gaps))
+
+
+def _target_note(y: Array, task: str) -> str:
+    if task == "regression":
+        return f"the target: regression, from {y.min():g} to {y.max():g}"
+    labels = sorted(set(y))
+    note = f"the target: classification, {len(labels):,} classes"
+    if doubtful := next((label for label in labels if label.casefold() in ("na", "n/a", "nan", "?")), None):
+        return f"{note} ({doubtful!r} is one; --missing {doubtful!r} leaves its rows out)"
+    numbered = len(labels) > 2 and all(label.lstrip("-").replace(".", "").isdigit() for label in labels)
+    return note + " (for an amount, pass --task regression)" * numbered
+
+
+def _features(
+    columns: dict[int, tuple[Field, Cells]], kept: set[int], notes: dict[int, str]
+) -> dict[int, Any]:
+    """The values of the columns that are of use. `notes` gains a line for each column."""
+    features = {}
+    for k, (field, cells) in columns.items():
+        values = field.read(cells, f", --category {field.name!r} or --drop {field.name!r}")
+        reason = None
+        if field.kind == "category" and k not in kept:
+            reason = inference.useless_text(field.name, cells)
+        elif field.kind == "number" and k not in kept and len(columns) > 1:
+            reason = inference.useless_numbers(field.name, values)
+        if len(pd.unique(values)) == 1:
+            notes[k] = f"left out: {'empty' if pd.isna(values).all() else 'constant'}"
+        elif reason:
+            notes[k] = f"left out: {reason} (--keep keeps it)"
+        else:
+            features[k], notes[k] = values, _note(field, values)
+            if field.kind == "category":
+                field.levels = values.value_counts().nlargest(_MOST_LEVELS_KEPT).index.tolist()
+    if not features:
+        reasons = "; ".join(f"{columns[k][0].name!r} is {notes[k]}" for k in list(columns)[:3])
+        raise ValueError(f"No column is left to learn from: {reasons or 'add one, or give the --separator'}.")
+    return features
+
+
+def read_training(
+    path: Path,
+    target: str,
+    options: Options,
+    task: str | None = None,
+    drop: Sequence[str] = (),
+    category: Sequence[str] = (),
+    keep: Sequence[str] = (),
+) -> Training:
+    """Columns are given by name, by position from 1, or as "last"."""
+    table = open_table(path, options, [] if target.casefold() == "last" else [target])
+    names, frame, task = table.names, _whole(table), task and str(task)
+    last = len(names) - 1
+    while last and not table.has_header and not any(Cells(frame[last]).texts):  # a separator ends each row
+        last -= 1
+    goal = _place(table, target, last)
+    dropped, forced, kept = (
+        {_place(table, name, last) for name in given} for given in (drop, category, keep)
+    )
+    if goal in dropped:
+        raise ValueError(f"{names[goal]!r} is the target, so it cannot be dropped. Leave out that --drop.")
+    remarks, task = [], task or ("classification" if goal in forced else None)
+    if _ends_in_totals(frame):
+        remarks.append(f"Row {frame.index[-1]} holds totals, and is left out.")
+        frame = frame.iloc[:-1]
+
+    cells = Cells(frame[goal], options.missing)
+    aim = _target_field(names[goal], cells, task), cells
+    has = (
+        cells.given[cells.codes]
+        if aim[0].kind == "number"
+        else np.array(cells.texts, object)[cells.codes] != ""
+    )
+    if not has.all():
+        remarks.append(f"{(~has).sum():,} of {len(has):,} rows have no target, and are left out.")
+    if has.sum() < FEWEST_ROWS:
+        raise ValueError(
+            f"Only {has.sum()} rows have a {names[goal]!r}. Training needs {FEWEST_ROWS} or more."
+        )
+    frame, columns = frame[has], {}
+    for k in sorted(set(range(last + 1)) - dropped - {goal}):
+        own = Cells(frame[k], options.missing)
+        columns[k] = Field(names[k], "category") if k in forced else inference.field_of(names[k], own), own
+    settle_styles([aim, *columns.values()], options, table.separator, {})
+    y, task = _targets(*aim, has, task)
+    notes = dict.fromkeys(dropped, "left out: by --drop") | {goal: _target_note(y, task)}
+    features = _features(columns, kept | forced, notes)
+
+    source = {
+        "file": path.name,
+        "form": table.form,
+        "rows": len(y),
+        "names": names[: last + 1],
+        "width": len(names),
+        "target": names[goal],
+        "has_header": table.has_header,
+        "separator": table.separator,
+        "missing": list(options.missing),
+        "fields": [dataclasses.asdict(columns[k][0]) for k in features],
+        "notes": [[names[k], notes[k]] for k in sorted(notes)],
+        "remarks": remarks,
+    }
+    return Training(pd.DataFrame({names[k]: values for k, values in features.items()}), y, task, source)
+
+
+def describe(source: dict[str, Any]) -> Iterator[str]:
+    """Lines that say how a file was read."""
+    yield f"{source['file']} ({source['form']}): {source['rows']:,} rows"
+    width = min(40, max(len(name) for name, _ in source["notes"]))
+    yield from (f"  {name:<{width}}  {note}" for name, note in source["notes"])
+    yield from source["remarks"]

@@ -1,0 +1,206 @@
+"""Files as people save them give the clean file's table, or a message that names the place and the cure."""
+
+import re
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from thinned.tabular import files, records
+from thinned.tabular.files import Options
+from thinned.tabular.matching import read_like
+from thinned.tabular.training import read_training
+
+CLEAN = pd.DataFrame(
+    {
+        "city": ["São Paulo", "None", "NA", "Zürich"] * 3,
+        "price": [1234.5, -2.25, np.nan, 1.234, 7.0, 8.5] * 2,
+        "day": pd.to_datetime(["2024-02-01", "2024-01-31", "2023-12-05"] * 4),
+        "label": ["None", "NA"] * 6,
+    }
+)
+CSV = CLEAN.to_csv(index=False, lineterminator="\n")
+
+
+def spelled(**options):
+    return CLEAN.to_csv(index=False, lineterminator="\n", **options)
+
+
+def workbook(path):
+    book = openpyxl.Workbook()
+    rows = CLEAN.astype(object).where(CLEAN.notna(), None).to_numpy().tolist()
+    for row in (["Sales"], [], list(CLEAN), *rows):
+        book.active.append(row)
+    book.save(path)
+
+
+VARIANTS = {
+    "semicolons": spelled(sep=";"),
+    "tabs": spelled(sep="\t"),
+    "decimal commas": spelled(sep=";", decimal=",").replace("1234,5", "1.234,5"),
+    "thousands": CSV.replace("1234.5", '"1,234.5"').replace("-2.25", "(2.25)"),
+    "byte-order mark": CSV.encode("utf-8-sig"),
+    "utf-16": CSV.encode("utf-16"),
+    "cp1252": CSV.encode("cp1252"),
+    "crlf": CSV.replace("\n", "\r\n"),
+    "spaces": spelled(quoting=1).replace(",", " , "),
+    "empty rows": CSV.replace("\n", "\n\n  \n") + ",,,\n",
+    "title": "Sales, by city\nExported,2024\n\n" + CSV,
+    "declared separator": "sep=|\n" + spelled(sep="|"),
+    "header case": CSV.replace("city,price,day,label", "CITY,Price,Day,LABEL"),
+    "question marks": spelled(na_rep="?"),
+    "day first": spelled(date_format="%d.%m.%Y"),
+    "month first": spelled(date_format="%m/%d/%y 12:00 AM"),
+    "month names": spelled(date_format="%d %b %Y"),
+    "column order": CLEAN.iloc[:, ::-1].to_csv(index=False),
+    "parquet": CLEAN.to_parquet,
+    "xlsx": workbook,
+}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content):
+        path = tmp_path / "table"
+        if callable(content):
+            content(path)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def train(write):
+    def train(content, target="y", task=None, category=(), keep=(), **options):
+        return read_training(write(content), target, Options(**options), task, (), category, keep)
+
+    return train
+
+
+def column(*cells, separator=","):
+    """A file with those cells, twice over, as x."""
+    return "".join(f"{x}{separator}{y}\n" for x, y in [("x", "y"), *zip(cells * 2, "ab" * 99, strict=False)])
+
+
+def cells_of(frame):
+    return frame.astype(object).map(str).to_numpy().tolist()
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_variant_gives_the_clean_table_in_training_and_prediction(name, train, write):
+    source, features = train(CSV, "label").source, ["city", "price", "day"]
+    X, y, task, _ = train(VARIANTS[name], "label")
+    assert cells_of(X.rename(columns=str.lower)[features]) == cells_of(CLEAN[features])
+    assert (y.tolist(), task) == (CLEAN.label.tolist(), "classification")
+    assert sorted(dtype.kind for dtype in X.dtypes) == ["M", "O", "f"]
+    (again,) = read_like(source, write(VARIANTS[name]), Options())
+    assert cells_of(again) == cells_of(CLEAN[features])
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options", "first"),
+    [
+        (column("01/02/2024", "03/04/2024", "05/06/2024"), "Row 2 .*'01/02/2024'.*--dates day-first",
+         {"dates": "day-first"}, pd.Timestamp("2024-02-01")),
+        (column("7", "1.234", "5", separator=";"), "Row 3 .*'1.234'.*--decimal", {"decimal": "point"}, 7),
+        (column('"1,234"', "2", "5"), "Row 2 .*'1,234'.*--decimal", {"decimal": "comma"}, 1.234),
+        (column("1", "2", "None"), "row 4 has 'None'.*--missing 'None'", {"missing": ("none",)}, 1),
+        (column("1", "2", "5+"), r"row 4 has '5\+'.*--category 'x'", {"category": ["x"]}, "1"),
+        (column(*range(10), *["unknown"] * 20), "row 12 has 'unknown'", {"missing": ("unknown",)}, 0),
+        (column("$3.5", "$4", "€5"), "row 4 has '€5'", {"missing": ("€5",)}, 3.5),
+        (column("да", "нет", "да").encode("cp1251"), None, {"encoding": "cp1251"}, "да"),
+    ],
+)  # fmt: skip
+def test_a_doubt_names_the_row_the_value_and_an_option_that_settles_it(
+    content, message, options, first, train
+):
+    if message:
+        with pytest.raises(ValueError, match=message):
+            train(content)
+    assert train(content, **options).X.x[0] == first
+
+
+def bomb(path):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sharedStrings.xml", b" " * 11_000_000)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("x,y\n", "no rows"),
+        ("x,x,y\n1,2,3\n", "Two columns are named 'x'"),
+        ("1,2\n3,4\n", "--no-header"),
+        ("a,p\nb,q\na,p\n", "--no-header"),
+        ("x,z\n1,2\n", "no column 'y'.*x, z"),
+        (column(1, 2, 3) + "4\n", "Row 8 has 1 cell"),
+        (column(1, 2, 3) + "4,a,b\n", "Row 8 has 3 cells"),
+        (column(1, 2, 3) + '4,"a\n5,b\n', "Row 8 opens a quote"),
+        (column(1, 2, "1e999"), "row 4 has '1e999'"),
+        (column(1, 2, "1_0"), "row 4 has '1_0'"),
+        (column("1,5", "2,5", "3.5", separator=";"), "row 4 has '3.5'.*style"),
+        (column("2024-01-05", "2024-01-06", "2024-02-30"), "row 4 has '2024-02-30'"),
+        (column(1, 1, 1), "'x' is left out: constant"),
+        (lambda path: path.write_text("x,y\n1," + "a" * (records.MAX_CELL + 1)), "Row 2 has a cell over the"),
+        (lambda path: path.write_text("y" + ",x" * records.MAX_COLUMNS), "columns, over the limit"),
+        (bomb, "unpacks to 11 MB"),
+        (b"PK\x03\x04 cut", "not a readable xlsx"),
+        (b"PAR1 cut", "not a readable Parquet"),
+        (bytes(range(256)) * 3 + b"\x81", "not CSV"),
+    ],
+    ids=lambda value: str(value)[:20] if isinstance(value, str) else "file",
+)
+def test_refusals(content, message, train):
+    with pytest.raises(ValueError, match=message):
+        train(content)
+
+
+def test_useless_columns_and_rows_are_left_out_with_the_reason(train):
+    rows = [
+        f"{k},{k * 7},C{k},x,,seen near the {k}th gate,{k * k},0{k % 2}23,{k / 3 if k else 'NA'}"
+        for k in range(13)
+    ]
+    text = "\n".join([",userid,code,same,none,note,paid,zip,y", *rows, "Total,,,,,,650,,26"])
+    X, y, task, source = train(text)
+    assert (list(X), len(y), task, X.zip[0]) == (["paid", "zip"], 12, "regression", "0123")
+    reasons = [re.sub(r"left out: | \(.*", "", note) for _, note in source["notes"][:6]]
+    assert reasons == ["a row number", "an identifier", "an identifier", "constant", "empty", "free text"]
+    assert re.fullmatch("Row 15 holds totals.* 1 of 13 rows have no target.*", " ".join(source["remarks"]))
+    assert "userid" in train(text, keep=["userid"]).X
+
+
+def test_numbered_classes_keep_their_spelling_and_the_task_can_be_overridden(train):
+    text = "x,y\n" + "1,01\n2,+2\n3,1.0\n4,?\n" * 3
+    assert train(text).y.tolist() == ["01", "+2", "01"] * 3
+    assert train(text, task="regression").y.tolist() == [1, 2, 1] * 3
+
+
+@pytest.mark.parametrize("target", ["last", "3", "column_3"])
+@pytest.mark.parametrize("row", ["{}, {}, {}\n", " {}  {}   {} \n", "{};{};{};\n"])
+def test_a_file_without_a_header_is_matched_by_position(target, row, train, write):
+    text = "".join(row.format(k * k, "pq"[k % 2], "ab"[k % 2]) for k in range(6))
+    X, y, _, source = train(text, target, no_header=True)
+    assert (X.column_1.tolist(), y[0]) == ([0, 1, 4, 9, 16, 25], "a")
+    for later in (text, "0,p\n", "column_2,column_1\np,0\n"):
+        assert cells_of(next(read_like(source, write(later), Options())))[0] == ["0.0", "p"]
+
+
+def test_prediction_settles_doubts_as_training_did(train, write):
+    source = train(spelled(sep=";", decimal=",", date_format="%d/%m/%Y"), "label").source
+    with pytest.warns(UserWarning, match="Row 3 .*'Oslo'"):
+        (X,) = read_like(source, write("day;price;city\n02/03/2024;1.234;ZÜRICH\n;;Oslo"), Options())
+    assert cells_of(X)[0] == ["Zürich", "1234.0", "2024-03-02 00:00:00"]
+
+
+def test_rows_are_read_only_as_they_are_needed(train, write, monkeypatch):
+    source = train(column(1, 2, 3)).source
+    monkeypatch.setattr(files, "CHUNK_ROWS", 100)
+    chunks = read_like(source, write('x\n""\n' + "1\n" * 299 + "oops\n"), Options())
+    assert [len(next(chunks)) for _ in range(3)] == [100] * 3
+    with pytest.raises(ValueError, match="row 302 has 'oops'"):
+        next(chunks)
