@@ -4,13 +4,20 @@ from typing import Annotated
 
 import typer
 
+from thinned.cli import commands
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
-# Without a callback, Typer would run a lone command directly instead of by name.
 @app.callback()
 def overview() -> None:
     """Train neural networks with dropout on a CPU, without computing what dropout drops."""
+
+
+app.command()(commands.fit)
+app.command()(commands.predict)
+app.command()(commands.show)
+app.command()(commands.export)
 
 
 @app.command()
