@@ -88,6 +88,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         return Rows(self.encoder_.transform(data.X), targets, weights)
 
     def _start(self, data: Labelled, classes: Any) -> None:
+        self.__dict__.pop("source_", None)  # how a file was read for an earlier fit
         self._learn_targets(data.y, data.weights, classes)
         self.encoder_ = learn_encoder(data.X)
         if self.random_state is None:  # NumPy's global generator is the same in forked workers
@@ -129,18 +130,9 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _job(self, member: Member, rows: Rows, train: Array, judge: Judge) -> Job:
         networks.prepare(self, member.model, self._loss(), len(train), decaying=True)
-        epochs, patience = member.model.epochs, self.n_iter_no_change
-        patience = (
-            max(PATIENCE_MIN, int(epochs * PATIENCE))
-            if patience == "auto"
-            else count("n_iter_no_change", patience)
-        )
+        epochs = member.model.epochs
         return Job(
-            member,
-            functools.partial(rows.take, train),
-            judge,
-            epochs,
-            patience if self.early_stopping else None,
+            member, functools.partial(rows.take, train), judge, epochs, networks.patience(self, epochs)
         )
 
     def _chosen_dropout(self, rows: Rows, train: Array, judge: Judge) -> Any:
@@ -292,9 +284,6 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
 
         check_is_fitted(self)
         storage.write(path, *pack(self, weights_only))
-
-
-PATIENCE_MIN, PATIENCE = 6, 0.25
 
 
 def _is_auto(value: Any) -> bool:

@@ -22,6 +22,7 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "selu": nn.SELU,
 }
 KINDS = ("standard", "node", "gaussian", "alpha", "concrete", "dropconnect")
+_STEPS, _EPOCHS = 1200, (16, 300)  # the default length of training, and its bounds
 _MOST_PROTECTED = 4  # survivors
 _RISK_WORTH_PROTECTING = 1e-9  # below it, protection would only slow the masks down
 
@@ -88,10 +89,15 @@ def epochs(settings: Any, rows: int) -> int:
     """By default, enough for a small table to converge and no more than a large one needs."""
     if settings.max_iter != "auto":
         return count("max_iter", settings.max_iter)
-    return int(np.clip(STEPS / math.ceil(rows / batch_size(settings, rows)), MIN_EPOCHS, 300))
+    return int(np.clip(_STEPS / math.ceil(rows / batch_size(settings, rows)), *_EPOCHS))
 
 
-STEPS, MIN_EPOCHS = 1500, 20
+def patience(settings: Any, length: int) -> int | None:
+    if not settings.early_stopping:
+        return None
+    if settings.n_iter_no_change == "auto":
+        return max(5, length // 4)
+    return count("n_iter_no_change", settings.n_iter_no_change)
 
 
 def _optimizer(settings: Any, model: Model, batch: int) -> optim.Optimizer:

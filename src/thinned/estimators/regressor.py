@@ -18,6 +18,7 @@ from thinned.settings import choice
 _LOSSES = {"squared_error": "mse", "absolute_error": "mae", "huber": "huber", "poisson": "poisson"}
 _UNCALIBRATED = np.array([np.pi / 2, 1.0, 1e-12])  # pi / 2 turns a mean absolute error into a variance
 _LOG_LIMIT = 30.0
+_BETWEEN_SHARES = 2  # one that averaging removes from a single network's error, and one that is added back
 
 
 class _Spread(NamedTuple):
@@ -150,7 +151,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         between = np.concatenate(
             [self._each(self.members_, rows.features)[0].var(axis=0) for _, rows in held_out]
         )
-        kept = 1 - np.minimum(np.median(between / variance, axis=0) * BETWEEN, 0.5)
+        kept = 1 - np.minimum(np.median(between / variance, axis=0) * _BETWEEN_SHARES, 0.5)
         if len(held_out[0][0]) == len(self.members_):  # these are errors of the ensemble itself
             variance = variance * kept + between
         return {"weights": weights * kept[:, None], "scores": np.sort(np.sqrt(squares / variance), axis=0)}
@@ -192,6 +193,3 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         return Uncertainty(
             *(self._shaped(np.sqrt(v) * self.target_scale_) for v in (noise, model, noise + model))
         )
-
-
-BETWEEN = 2

@@ -26,6 +26,7 @@ MAX_LEVELS = 1_000  # for one column; less frequent ones count as rare
 LIMIT = 10.0  # of a scaled number, so that an outlier cannot swamp the rest
 KNOT_WEIGHT = 0.5
 _MOST_CURVES = 100  # in a wider table, each column matters too little to repay its knots
+_KNOTS = 8, 64  # the fewest and the most quantiles for a number
 _BLOCK_CELLS = 1 << 22
 
 
@@ -53,15 +54,14 @@ def _centre_and_scale(known: Array) -> tuple[float, float]:
 
 def _curve(number: int, known: Array) -> Curve:
     values, counts = np.unique(known, return_counts=True)
-    wanted = int(np.clip(np.sqrt(len(known)) / KDIV, 8, KMAX))
+    ranks = ((np.cumsum(counts) - counts / 2) / len(known) - 0.5) * 12**0.5
+    wanted = int(np.clip(np.sqrt(len(known)) / 2, *_KNOTS))
+    if len(values) <= 2 * wanted:  # few and much repeated, so each value may mean something of its own
+        return Curve(number, values, ranks)
     # Counts are capped, or one common value, such as zero, would take most of the knots.
-    mass = np.cumsum(np.minimum(counts, max(1, len(known) // (KCAP * wanted))))
+    mass = np.cumsum(np.minimum(counts, max(1, len(known) // wanted)))
     chosen = np.unique(np.searchsorted(mass, np.linspace(mass[0], mass[-1], wanted)).clip(max=len(mass) - 1))
-    ranks = (np.cumsum(counts) - counts / 2) / len(known)
-    return Curve(number, values[chosen], (ranks[chosen] - 0.5) * 12**0.5)
-
-
-KDIV, KMAX, KCAP = 3, 48, 10
+    return Curve(number, values[chosen], ranks[chosen])
 
 
 @dataclass
@@ -181,7 +181,7 @@ class SparseEncoder:
         kept, places = np.unique(X.indices, return_inverse=True)
         if len(kept) > MAX_SPARSE_COLUMNS:
             raise ValueError(
-                f"X uses {len(kept):,} columns, over the limit of {MAX_SPARSE_COLUMNS:,}. Hash them into fewer."
+                f"X uses {len(kept):,} columns, over the limit of {MAX_SPARSE_COLUMNS:,}. Hash them."
             )
         scales = np.zeros(len(kept))
         np.fmax.at(scales, places, np.abs(X.data, dtype=np.float64))
