@@ -88,12 +88,12 @@ def test_an_operation_may_give_no_gradient_for_an_input():
     a, b = leaf([1, 2]), leaf([3, 4])
     autograd.operation(a.data + b.data, (a, b * 2), lambda g: (g, None)).sum().backward()
     assert a.grad.tolist() == [1, 1]
-    assert b.grad is None
+    assert b.grad.shape == b.shape and not b.grad.any()
 
 
 def test_only_leaves_keep_gradients_and_they_accumulate():
     x, constant = leaf([1, 2]), autograd.create_leaf(np.array([3.0, 4.0]))
-    assert x.grad is None
+    assert x.grad.shape == x.shape and not x.grad.any()
     for calls in (1, 2):
         y = x * constant
         y.sum().backward()

@@ -41,7 +41,7 @@ def test_a_parameter_without_a_gradient_is_left_alone(name):
     step_with(optimizer, used, 1.0)
     assert used.data[0] < idle.data[0] == 1
     optimizer.zero_grad()
-    assert used.grad is None
+    assert used.grad.shape == used.shape and not used.grad.any()
 
 
 def test_adam_counts_steps_for_each_parameter():

@@ -60,6 +60,7 @@ class Variable:
     # After an activation or a mask: the slopes against its input, and where anything is non-zero.
     slopes: Matrix | None = None
     marks: Matrix | None = None
+    _blank: Array | None = None  # the zeros that `.grad` last showed for want of a gradient
     units: Kept | None = None  # if set, the columns are only these units
 
     def __init__(self, data: ArrayLike) -> None:
@@ -86,7 +87,8 @@ class Variable:
     @property
     def data(self) -> Array:
         """The values. Writes to it take effect."""
-        return self._data
+        # Kernels trust that the shape is the matrix's, and NumPy lets the holder of an array change it.
+        return self._data.view() if self.matrix else self._data
 
     @data.setter
     def data(self, values: ArrayLike) -> None:
@@ -98,12 +100,20 @@ class Variable:
 
     @property
     def grad(self) -> Array | None:
-        """The gradient summed over the `backward` calls since it was last cleared, or None."""
-        return None if self.gradient is None else self.as_array(self.gradient)
+        """A leaf's gradient, summed over `backward` calls since it was cleared. None for other variables."""
+        if self.gradient is None and self.requires_grad and not self.inputs:
+            self.gradient = self._blank = np.zeros(self.shape, np.float32)
+        return None if self.gradient is None else self.as_array(self.gradient).view()
 
     @grad.setter
     def grad(self, values: ArrayLike | None) -> None:
         self.gradient = None if values is None else self._checked(values, "grad").copy()
+
+    def has_gradient(self) -> bool:
+        """False if nothing has reached `.grad`. Merely reading it must not make an optimiser step."""
+        return (
+            bool(self._blank.any()) if self.gradient is self._blank is not None else self.gradient is not None
+        )
 
     def _checked(self, values: ArrayLike, name: str) -> Array:
         array = float_array(values)
@@ -131,10 +141,10 @@ class Variable:
 
     def detach(self) -> Variable:
         """The same values, cut off from the gradient."""
-        return Variable(self._data)
+        return Variable(self.data)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self._data, dtype, copy=copy)
+        return np.array(self.data, dtype, copy=copy)
 
     def __len__(self) -> int:
         return len(self._data)
@@ -274,34 +284,42 @@ class Variable:
         return as_variable(other) @ self
 
     def exp(self) -> Variable:
+        """e to the power of each element."""
         y = np.exp(self._data)
         return operation(y, [self], lambda g: [g * y])
 
     def log(self) -> Variable:
+        """The natural logarithm."""
         return operation(np.log(self._data), [self], lambda g: [g / self._data])
 
     def sqrt(self) -> Variable:
+        """The square root."""
         return self**0.5
 
     def abs(self) -> Variable:
+        """The absolute value."""
         return operation(np.abs(self._data), [self], lambda g: [g * np.sign(self._data)])
 
     __abs__ = abs
 
     def sum(self, axis: Axis = None, keepdims: bool = False) -> Variable:
+        """As in NumPy, added up in float64."""
         total = self._data.sum(axis, np.float64, keepdims=True)
         result = total if keepdims else total.squeeze(axis)
         return operation(result, [self], lambda g: [np.broadcast_to(g.reshape(total.shape), self.shape)])
 
     def mean(self, axis: Axis = None, keepdims: bool = False) -> Variable:
+        """As in NumPy, added up in float64."""
         total = self.sum(axis, keepdims)
         return total / (self.size / max(total.size, 1))
 
     def reshape(self, *shape: Any) -> Variable:
+        """The same elements in another shape."""
         return operation(self._data.reshape(*shape), [self], lambda g: [g.reshape(self.shape)])
 
     @property
     def T(self) -> Variable:
+        """With its axes reversed."""
         return operation(self._data.T, [self], lambda g: [g.T])
 
     def __getitem__(self, index: Any) -> Variable:
@@ -335,7 +353,7 @@ def operation(
     output = Variable(result)
 
     def backward_arrays(gradient: Gradient) -> list[Array | None]:
-        parts = backward(gradient)  # type: ignore[arg-type]  # without a matrix it gets only arrays
+        parts = backward(np.asarray(gradient).view())  # other inputs may share it, and trust its shape
         if isinstance(parts, np.ndarray) or len(parts) != len(inputs):
             raise ValueError(
                 f"backward must return a list with one gradient for each of the {len(inputs)} inputs."

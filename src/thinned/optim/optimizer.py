@@ -105,7 +105,7 @@ class Optimizer(Configured):
         gradients = {
             p: p.gradient if isinstance(p.gradient, Partial) else p.as_matrix(p.gradient)
             for p in self.leaves
-            if p.gradient is not None
+            if p.gradient is not None and p.has_gradient()
         }
         with launch() as step:
             if self.clip_norm is not None:
@@ -156,6 +156,6 @@ class Optimizer(Configured):
         self.update()
 
     def zero_grad(self) -> None:
-        """Set each parameter's `.grad` to None."""
+        """Clear each parameter's `.grad`. `step` skips a parameter until it has a gradient again."""
         for parameter in self.leaves:
             parameter.gradient = None
