@@ -4,13 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from thinned import autograd, nn, optim, prng
+    from thinned import autograd, nn, optim, prng, report
     from thinned.arena import Arena
     from thinned.estimators import DropoutClassifier, DropoutRegressor
     from thinned.export import export_onnx
     from thinned.kernels.threads import get_num_threads, set_num_threads
     from thinned.loading import load
     from thinned.model import Callback, DivergenceError, History, Model
+    from thinned.studies import study
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,7 +29,9 @@ __all__ = [
     "nn",
     "optim",
     "prng",
+    "report",
     "set_num_threads",
+    "study",
 ]
 
 # Names load on first use, so that a program pays only for the libraries that it needs.
@@ -44,6 +47,7 @@ _HOMES = {
     "get_num_threads": "kernels.threads",
     "load": "loading",
     "set_num_threads": "kernels.threads",
+    "study": "studies",
 }
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from thinned.cli import commands
+from thinned.cli import commands, study
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -18,6 +18,7 @@ app.command()(commands.fit)
 app.command()(commands.predict)
 app.command()(commands.show)
 app.command()(commands.export)
+app.command()(study.study)
 
 
 @app.command()

@@ -1,0 +1,127 @@
+"""The course of a study: split, search, test, and gather what the report shows."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thinned.estimators import DropoutClassifier, inputs
+from thinned.kernels.matrix import Array
+from thinned.settings import choice, count, positive
+from thinned.studies import folds as folding
+from thinned.studies import halving, measures, space
+from thinned.studies.halving import Search
+from thinned.studies.result import Arm, Study
+from thinned.studies.trials import Tested, examine, held_out_loss
+from thinned.studies.workers import Progress, Run, workers
+from thinned.tabular.inference import task_of
+
+TRIALS, _MOST_TIMED_TRIALS = 9, 1000
+_FOLDS_OF_THE_SWEEP = 2
+
+
+def study(
+    X: Any,
+    y: Any,
+    *,
+    task: str = "auto",
+    trials: int | None = None,
+    seconds: float | None = None,
+    folds: int | None = None,
+    max_rows: int | None = None,
+    with_dropout: Mapping[str, Any] | None = None,
+    without_dropout: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> Study:
+    """Tune networks with and without dropout, and compare them on rows that the tuning never saw.
+
+    X and y are what the estimators take. `task` is "auto", "classification" or "regression".
+    Each arm tries `trials` settings in each fold (9 by default), or as many as fit in `seconds`.
+    `with_dropout` and `without_dropout` fix estimator parameters of an arm, which are then not searched.
+    A table of more than `max_rows` is sampled; the default is 20,000 rows, and fewer of a wide table.
+    Trials run in `n_jobs` processes, or on the Dask cluster at `scheduler`. Without `seconds`, neither
+    changes the result. `progress(stage, done, total)` is called after each trial.
+    """
+    start, seed, target = time.monotonic(), count("seed", seed, 0), getattr(y, "name", None)
+    if seed >= 2**32:
+        raise ValueError(f"seed must be below 2**32, got {seed}.")
+    seconds = None if seconds is None else positive("seconds", seconds)
+    budget = (_MOST_TIMED_TRIALS if seconds else TRIALS) if trials is None else count("trials", trials)
+    fixed = list(map(space.checked, space.ARMS, (with_dropout, without_dropout)))
+    data, chance = inputs.labelled(DropoutClassifier(), X, y, reset=True), np.random.default_rng(seed)
+    data = data._replace(y=data.y[:, 0]) if data.y.shape[1:] == (1,) else data
+    if choice("task", task, ("auto", "classification", "regression")) == "auto":
+        task = _task(y, data.y)
+    if (given := len(data.y)) < folding.FEWEST_ROWS:
+        raise ValueError(f"A study needs at least {folding.FEWEST_ROWS} rows, and there are {given}.")
+    limit = (
+        folding.row_limit(data.X) if max_rows is None else count("max_rows", max_rows, folding.FEWEST_ROWS)
+    )
+    if given > limit:
+        data = data.take(np.sort(chance.choice(given, limit, replace=False)))
+    # A small table needs the narrower interval that more folds give, and can afford them.
+    folds = (8 if len(data.y) <= 3000 else 5) if folds is None else count("folds", folds, 3)
+    parts = folding.split(data, task, folds, chance)
+    plans = [halving.plan(task, parts, a, budget, f, seed) for a, f in zip(space.ARMS, fixed, strict=True)]
+
+    with workers(n_jobs, scheduler, progress) as run:
+        later = 2 * folds + _FOLDS_OF_THE_SWEEP * (len(measures.RATES) + 1)
+        halving.halve(plans[0] + plans[1], run, start, seconds, later)
+        typical = [halving.typical(plan) for plan in plans]
+        calls = [
+            (examine, search.trial(search.winner), search.fold, search is shown)
+            for plan, shown in zip(plans, typical, strict=True)
+            for search in plan
+        ]
+        tested = run("Test", calls)
+        by_rate = _sweep(plans[0], typical[0], run)
+    with_, without = map(_arm, plans, typical, (tested[:folds], tested[folds:]))
+    constants = [one.constant_loss for one in tested[:folds]]
+    target = None if target is None else str(target)
+    return Study(task, target, len(data.y), given, seed, with_, without, constants, by_rate)
+
+
+def _task(given: Any, y: Array) -> str:
+    """Text, booleans and categories are classes, and so are a few whole numbers."""
+    values = pd.Series(y.ravel()).infer_objects()
+    if values.dtype.kind not in "iufmM" or isinstance(getattr(given, "dtype", None), pd.CategoricalDtype):
+        return "classification"
+    if y.ndim == 2 or values.dtype.kind in "mM":  # the regressor says what to do with dates
+        return "classification" if values.isin((0, 1)).all() else "regression"
+    return task_of(values.to_numpy()) if values.nunique() > 2 or (values % 1 == 0).all() else "regression"
+
+
+def _arm(plan: list[Search], typical: Search, tested: list[Tested]) -> Arm:
+    claimed, came_true = map(np.concatenate, zip(*(one.claims for one in tested), strict=True))
+    curves, layers = next((one.curves, one.layers) for one in tested if one.curves)
+    classes = typical.task == "classification"
+    return Arm(
+        settings=typical.trial(typical.winner).settings,
+        losses=[one.loss for one in tested],
+        winners=[search.trial(search.winner).settings for search in plan],
+        tried=len({k for k, _ in typical.losses}) or 1,
+        accuracy=float(came_true.mean()) if classes else None,
+        calibration=measures.binned("confidence" if classes else "coverage", claimed, came_true),
+        curves=curves,
+        layers=layers,
+    )
+
+
+def _sweep(plan: list[Search], typical: Search, run: Run) -> dict[float, float]:
+    """Halving stops poor rates early, so the curve of loss against rate needs trials of its own."""
+    best, calls = typical.trial(typical.winner).settings, []
+    own = float(np.max(best["dropout"]))
+    rates = sorted({*(rate for rate in measures.RATES if abs(rate - own) > 0.05 or not rate), own})
+    for rate in rates:
+        input_rate = min(best["input_dropout"] * rate / own, 0.8) if own else 0.0
+        for search in plan[:_FOLDS_OF_THE_SWEEP]:
+            trial = search.trial(typical.winner)
+            trial.settings.update(dropout=rate, input_dropout=input_rate)
+            calls.append((held_out_loss, trial, search.fold))
+    losses = np.reshape(run("Loss against rate", calls), (len(rates), -1)).mean(axis=1)
+    return dict(zip(rates, losses.tolist(), strict=True))

@@ -1,0 +1,117 @@
+"""Curves and calibration of any `Model`. Nothing here changes the model or the thread's generator."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from thinned import nn, prng
+from thinned.kernels.matrix import Array
+from thinned.model import Callback, History, Model
+from thinned.model.training import Progress
+
+RATES = (0.0, 0.1, 0.3, 0.5, 0.7)
+COVERAGES = np.array([0.2, 0.4, 0.6, 0.8, 0.9, 0.95])
+
+
+class Curves(NamedTuple):
+    """The loss of each epoch. Only `training` has dropout on."""
+
+    training: list[float]
+    training_dropout_off: list[float]
+    validation: list[float]
+
+
+class Calibration(NamedTuple):
+    kind: str  # what is claimed: "confidence" in a class, "coverage" of an interval, or a "mean"
+    claimed: list[float]
+    observed: list[float]
+
+
+def confidence(chances: Array, targets: Array, multilabel: bool) -> tuple[Array, Array]:
+    """The chance given to each prediction, and whether it was right."""
+    if multilabel:
+        return np.maximum(chances, 1 - chances).ravel(), ((chances > 0.5) == (targets > 0.5)).ravel()
+    return chances.max(axis=1), chances.argmax(axis=1) == targets
+
+
+def binned(kind: str, claimed: Array, observed: Array) -> Calibration:
+    """Means in bins of equal counts, or for each level of coverage."""
+    if kind == "coverage":
+        bins = [np.flatnonzero(claimed == level) for level in np.unique(claimed)]
+    else:
+        bins = np.array_split(np.argsort(claimed, kind="stable"), int(np.clip(len(claimed) // 40, 1, 10)))
+    return Calibration(kind, *([float(values[b].mean()) for b in bins] for values in (claimed, observed)))
+
+
+def _loss_of(model: Model) -> nn.Loss:
+    if model.loss is None:
+        raise ValueError("This plot needs to know the model's loss. Call compile() first.")
+    return model.loss
+
+
+def calibration_of(model: Model, X: Any, y: Any) -> Calibration:
+    """What the outputs claim, as the model's loss reads them, beside what happened."""
+    loss = _loss_of(model)
+    model.evaluate(X, y)  # refuses targets that do not suit the outputs
+    targets = loss.targets(y)
+    outputs = model.predict(X).astype(float).reshape(len(targets), -1)
+    if isinstance(loss, nn.CrossEntropyLoss):
+        labels = targets[:, 0] if targets.shape[1] == 1 else targets.argmax(axis=1)
+        return binned("confidence", *confidence(special.softmax(outputs, axis=1), labels, False))
+    if isinstance(loss, nn.BCEWithLogitsLoss):
+        return binned("confidence", *confidence(special.expit(outputs), targets, True))
+    means = outputs[:, : targets.size // len(targets)]
+    if isinstance(loss, nn.GaussianNLLLoss):
+        errors = (np.abs(targets - means) / np.exp(outputs[:, means.shape[1] :] / 2)).ravel()
+        inside = errors <= special.ndtri((1 + COVERAGES[:, None]) / 2)
+        return binned("coverage", np.repeat(COVERAGES, errors.size), inside.ravel())
+    logarithms = isinstance(loss, nn.PoissonLoss) or getattr(loss, "loss", None) == "poisson"
+    return binned("mean", (np.exp(means) if logarithms else means).ravel(), targets.ravel())
+
+
+def _untrained(model: Model) -> Model:
+    _loss_of(model)
+    twin = copy.deepcopy(model)
+    if twin.progress.steps and twin.optimizer:
+        for layer in twin.network.modules():
+            if isinstance(layer, nn.Linear):
+                new = nn.Linear(layer.n_in, layer.n_out).state_dict()
+                layer.load_state_dict({name: new.get(name, old) for name, old in layer.state_dict().items()})
+        twin.optimizer.states.clear()
+        twin.progress = Progress()
+    return twin
+
+
+def curves_of(model: Model, X: Any, y: Any, validation_data: tuple[Any, ...], seed: int = 0) -> Curves:
+    """Train a copy as it is compiled. If it has trained before, its `Linear` layers start anew."""
+    undropped = []
+
+    class Watch(Callback):
+        def on_epoch(self, model: Model, history: History) -> None:
+            undropped.append(model.evaluate(X, y))
+
+    with prng.using(prng.PCG32(seed)):
+        twin = _untrained(model)
+        history = twin.train(X, y, validation_data=validation_data, callbacks=[Watch()], verbose=False)
+    return Curves(history.loss, undropped, history.val_loss)
+
+
+def loss_by_rate(
+    model: Model, X: Any, y: Any, validation_data: tuple[Any, ...], rates: Iterable[float], seed: int = 0
+) -> dict[float, float]:
+    """The best validation loss of a copy at each rate. The highest layer gets it, and the rest keep pace."""
+    found = {}
+    for rate in sorted(rates):
+        with prng.using(prng.PCG32(seed)):
+            twin = _untrained(model)
+            noisy = [m for m in twin.network.modules() if isinstance(m, nn.Stochastic)]
+            if not (noisy := [m for m in noisy if not isinstance(m, nn.ConcreteDropout)]):
+                raise ValueError("This model has no fixed dropout rate to vary. Add an nn.Dropout layer.")
+            highest = max(layer.p for layer in noisy)
+            for layer in noisy:
+                layer.p = rate * layer.p / highest if highest else rate
+            found[rate] = min(twin.train(X, y, validation_data=validation_data, verbose=False).val_loss)
+    return found

@@ -1,0 +1,68 @@
+"""The settings that the two arms try. They differ in dropout and in nothing else."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from thinned.estimators import DropoutClassifier, networks
+
+Settings = dict[str, Any]
+ARMS = ("with_dropout", "without_dropout")
+_STEPS = 200  # of the shortest training
+_SET_BY_THE_STUDY = {
+    *("n_networks", "cv", "n_jobs", "random_state", "warm_start", "validation_fraction", "verbose"),
+    *("loss", "label_smoothing", "class_weight", "scoring"),  # the arms' losses must be comparable
+}
+# Nine trials are too few to leave to chance. These cross three widths with three decays, and any
+# first few of them are varied too. Width, weight decay, kind, rate, rate on the input.
+_FIRST = [
+    (192, 2.0, "standard", 0.3, 0.5),  # the slowest learner, to which halving gives a wild card
+    (96, 0.3, "standard", 0.1, 0.0),
+    (32, 0.02, "dropconnect", 0.1, 0.0),
+    (192, 0.3, "standard", 0.4, 0.0),
+    (96, 2.0, "standard", 0.2, 0.1),
+    (32, 0.3, "node", 0.1, 0.0),
+    (192, 0.02, "standard", 0.4, 0.2),
+    (32, 2.0, "standard", 0.05, 0.0),
+    (96, 0.02, "gaussian", 0.25, 0.0),
+]
+_KINDS = ("standard", "standard", "standard", "node", "gaussian", "dropconnect", "concrete")
+
+
+def checked(arm: str, fixed: Mapping[str, Any] | None) -> Settings:
+    """The settings that a user has fixed for an arm."""
+    allowed = set(DropoutClassifier().get_params()) - _SET_BY_THE_STUDY
+    if wrong := sorted(set(fixed or {}) - allowed):
+        raise ValueError(f"{arm} cannot fix {', '.join(wrong)}. Choose from {', '.join(sorted(allowed))}.")
+    if isinstance((fixed or {}).get("dropout"), str):
+        raise ValueError(f"{arm} needs a rate as its dropout. Leave it out to have it searched.")
+    return dict(fixed or {})
+
+
+def _drawn(chance: np.random.Generator) -> tuple[int, float, str, float, float]:
+    rate = round(chance.uniform(0.05, 0.6), 2)
+    width, decay = int(chance.choice([32, 64, 128, 192, 256, 384, 512])), 10 ** chance.uniform(-2.5, 0.7)
+    return width, float(f"{decay:.2g}"), str(chance.choice(_KINDS)), rate, rate / 2 * int(chance.integers(3))
+
+
+def candidates(arm: str, trials: int, fixed: Settings, seed: int) -> list[Settings]:
+    """At most `trials` different settings, whose widths and decays do not depend on the arm."""
+    chance, found = np.random.default_rng(seed), {}
+    for k in range(trials):
+        width, decay, kind, rate, input_rate = _FIRST[k] if k < len(_FIRST) else _drawn(chance)
+        settings = {"hidden_layer_sizes": (width, width), "weight_decay": decay}
+        if arm == "with_dropout":
+            settings |= {"dropout": rate, "input_dropout": input_rate, "dropout_kind": kind}
+        else:
+            settings |= {"dropout": 0.0, "input_dropout": 0.0}
+        settings |= fixed
+        found[repr(settings)] = settings
+    return list(found.values())
+
+
+def lengths(rows: int) -> list[int]:
+    """The epochs of each round of halving. They are set in steps, which is what learning and time follow."""
+    steps_in_epoch = -(-rows // networks.batch_size(DropoutClassifier(), rows))
+    shortest = int(np.clip(round(_STEPS / steps_in_epoch), 3, 15))
+    return [shortest, 3 * shortest, 9 * shortest]

@@ -1,0 +1,48 @@
+"""Where trials run: on this machine's cores or on a Dask cluster, through joblib either way."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import joblib
+
+from thinned.estimators.members import thread_count
+
+Call = tuple[Any, ...]  # a function and its arguments
+Run = Callable[[str, Sequence[Call]], list[Any]]
+Progress = Callable[[str, int, int], object]  # the stage, and its trials done and in all
+
+
+@contextlib.contextmanager
+def _cluster(address: str) -> Iterator[None]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError("A scheduler needs Dask. Install it with: pip install 'thinned[dask]'") from None
+    try:
+        client = Client(address)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise ConnectionError(
+            f"No Dask scheduler answers at {address}. Give the address that `dask scheduler` prints."
+        ) from error
+    with client, joblib.parallel_config(backend="dask", client=client):
+        yield
+
+
+@contextlib.contextmanager
+def workers(n_jobs: int | None, scheduler: str | None, progress: Progress | None) -> Iterator[Run]:
+    """A function that makes calls side by side, and gives their results in order."""
+    with _cluster(scheduler) if scheduler else contextlib.nullcontext():
+        # Trials are long and of unequal length, so batches of them would leave workers idle.
+        options = {"batch_size": 1, "max_nbytes": None, "return_as": "generator"}
+        jobs = -1 if scheduler else thread_count(n_jobs)
+
+        def run(stage: str, calls: Sequence[Call]) -> list[Any]:
+            results: list[Any] = []
+            for result in joblib.Parallel(jobs, **options)(joblib.delayed(f)(*rest) for f, *rest in calls):
+                results.append(result)
+                if progress:
+                    progress(stage, len(results), len(calls))
+            return results
+
+        yield run
