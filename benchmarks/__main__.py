@@ -9,7 +9,7 @@ from benchmarks import contenders
 from benchmarks.report import machine
 from benchmarks.workloads import WORKLOADS
 
-SPEED = ["train", "dropout", "nodes", "sweep", "predict", "scaling", "startup"]
+SPEED = ["train", "dropout", "nodes", "sweep", "predict", "scaling", "startup", "growth"]
 ACCURACY = ["kinds", "curves", "tables", "uci", "spread", "study"]
 FOLDERS = "mnist/, tables/ and uci/"
 
@@ -71,6 +71,8 @@ def build_parser() -> argparse.ArgumentParser:
         explanation = f"{meaning} (default: {default})"
         commands[name].add_argument(option, type=positive, default=default, metavar="N", help=explanation)
     commands["tables"].add_argument("--others", action="store_true", help="use tables outside the five")
+    parts = list(import_module("benchmarks.growth").PARTS)
+    commands["growth"].add_argument("--parts", nargs="+", choices=parts, default=parts)
     cases = import_module("benchmarks.study").CASES
     commands["study"].add_argument("--cases", nargs="+", choices=cases, default=cases)
     commands["study"].add_argument("--reports", type=Path, metavar="FOLDER", help="keep the reports here")

@@ -109,6 +109,9 @@ def test_a_wrong_estimator(path):
         (("members",), [], "do not fit"),
         (("members",), description["members"] * 2, "twice"),
         (("state", "n_features_in_"), 10**12, "columns"),
+        (("state", "calibration_", "pairs", 0, 1), {"texts": ["a"]}, "calibration"),
+        (("state", "feature_names_in_"), {"objects": ["a"]}, "name for each"),
+        ((*encoder, "fields", "curves", 0, "fields", "ranks"), {"objects": [0.0]}, "rank"),
         ((*encoder, "record"), "Popen", "Popen"),
         ((*encoder, "fields", "numbers", 0), 99, "bounds"),
     ]:
@@ -147,8 +150,8 @@ def test_a_description_that_is_no_shallow_object(path, text):
 
 
 def test_no_file_is_written_that_could_not_be_read(path):
-    deep = functools.reduce(lambda layer, _: nn.Sequential([layer]), range(70), nn.ReLU())
+    deep = functools.reduce(lambda inner, _: [inner], range(140), [])
     with pytest.raises(ValueError, match="less deeply"):
-        Model([deep]).save(path)
+        storage.write(path, {}, {"layers": deep})
     with pytest.raises(OSError, match="Not a regular file"):
         Model([nn.ReLU()]).save(path.parent)

@@ -161,6 +161,22 @@ def test_sparse_columns_are_scaled_and_the_callers_matrix_is_left_alone():
         assert_array_equal(after, before)
 
 
+@pytest.mark.parametrize(
+    ("cells", "dtype"),
+    [(["\udcff", "a"], object), (["\udcff", [1]], object), ([(1,), 2], "category")],
+    ids=repr,
+)
+def test_cells_that_pandas_cannot_hash_or_store_as_text(cells, dtype):
+    frame = pd.DataFrame({"x": pd.Series(cells * 2, dtype=object).astype(dtype)})
+    rows = learn_encoder(frame).transform(frame).toarray()
+    assert rows.tolist() in ([[1, 0], [0, 1]] * 2, [[0, 1], [1, 0]] * 2)
+
+
+def test_a_whole_number_too_large_for_a_float():
+    with pytest.raises(ValueError, match=r"'x'.*no float"):
+        learn_encoder(pd.DataFrame({"x": pd.Series([1, 10**400], dtype=object)}))
+
+
 def test_limits():
     assert encoded([f"w{k // 2}" for k in range(2400)]).shape[1] == 1001
     with pytest.raises(ValueError, match="limit of 100,000"):

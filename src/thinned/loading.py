@@ -83,8 +83,12 @@ def _estimator(tensors: storage.Tensors, description: dict[str, Any]) -> Any:
     _check_arrays(description, tensors)
     estimator = unpack(tensors, description)
     encoder, columns = estimator.encoder_, estimator.n_features_in_
+    require(all(x.dtype.kind == "f" for x in estimator.calibration_.values()), "it has no sound calibration")
+    if hasattr(estimator, "feature_names_in_"):
+        require(estimator.feature_names_in_.shape == (columns,), "it has not one name for each column")
     if isinstance(encoder, Encoder):
         require(len(encoder.columns) == columns, "its encoder does not have its columns")
+        require(all(c.knots.shape == c.ranks.shape for c in encoder.curves), "a knot lacks its rank")
         encoder.transform(np.full((1, columns), np.nan))  # this tries every index that it holds
     else:
         require(

@@ -1,6 +1,7 @@
 """The cache of compiled kernels, on a copy of the package."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -84,6 +85,12 @@ def test_a_kernel_compiles_once_and_again_after_an_edit_elsewhere(kernels):
 def test_an_edit_to_any_file_makes_a_new_entry(kernels):
     assert run_python("-c", EDIT_EACH_FILE).stderr.count("compiling") == 1
     assert len(list(kernels.rglob("*.nbi"))) == len(list(kernels.rglob("*.py")))
+
+
+def test_two_processes_fill_a_cold_cache(kernels):
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda _: answer_and_notices()[0], range(2))) == [1, 1]
+    assert answer_and_notices() == (1, 0)
 
 
 def test_no_writable_folder(kernels, tmp_path, monkeypatch):

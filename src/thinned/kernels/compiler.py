@@ -27,7 +27,9 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that 
 @functools.cache
 def _fingerprint() -> str:
     """Names all that a kernel's code depends on. Numba's cache alone sees only the kernel's own file."""
-    digest = hashlib.sha256(f"{host.CPU_NAME} {host.FEATURES} {host.BOUNDS_CHECKED}".encode())
+    # Numba writes an index before its data, so under an old name another process could read the old code.
+    versions = f"{numba.__version__} {host.CPU_NAME} {host.FEATURES} {host.BOUNDS_CHECKED}"
+    digest = hashlib.sha256(versions.encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]

@@ -120,6 +120,8 @@ class Matrix:
 
 
 def _rebuilt(memory: Array, rows: int, width: int) -> Matrix:
+    if memory.dtype == np.float32:  # a pickle may come from a CPU with narrower tiles, and so less padding
+        return Matrix.copy_of(memory[:rows, :width])
     copy = Matrix(aligned_zeros(memory.shape, memory.dtype), rows, width)
     copy.memory[:] = memory
     return copy

@@ -1,5 +1,6 @@
 """Helper threads: plain Python threads that wait for a job and do it without the GIL."""
 
+import contextlib
 import ctypes
 import functools
 import operator
@@ -14,7 +15,9 @@ YIELD_CORE = ctypes.cast(
     _libc.SwitchToThread if sys.platform == "win32" else _libc.sched_yield, ctypes.c_void_p
 ).value
 MAX_THREADS = 1024
-_LIMIT = max(1, int(os.environ.get("NUMBA_NUM_THREADS", MAX_THREADS)))  # joblib sets it in its workers
+# joblib sets both in its workers, and Dask the second, which may be a list that starts with the number.
+_ASKED = (os.environ.get(name, "").partition(",")[0] for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
+_LIMIT = next((int(text) for text in _ASKED if text.isdecimal() and int(text)), MAX_THREADS)
 
 _chosen: int | None = None
 
@@ -39,7 +42,7 @@ def get_num_threads() -> int:
     if chosen := SHARE.threads or _chosen:
         return chosen
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _LIMIT)
+    return min(cores, _LIMIT, MAX_THREADS)
 
 
 class _Pool:
@@ -58,7 +61,8 @@ class _Pool:
     def invite(self, job: Callable[[int], None], helpers: int) -> None:
         """Offer `job(seat)` for seats 1 to `helpers`. Nobody waits for it to be taken up."""
         if self._size < helpers:
-            with self._lock:
+            # A process at its limit of threads, or at its exit, can start none. It needs none either.
+            with self._lock, contextlib.suppress(RuntimeError):
                 while self._size < helpers:
                     threading.Thread(target=self._serve, name="thinned", daemon=True).start()
                     self._size += 1

@@ -64,11 +64,11 @@ def labelled(X: Any, y: Any, sample_weight: Any, loss: Loss) -> Data:
     if not len(targets):
         raise ValueError("X is empty: it has no rows.")
     if not isinstance(rows, SparseRows):
-        _check_all(rows)
+        _check_all(rows := rows.view())  # a callback may reshape the caller's array
     weights = None if sample_weight is None else relative_weights(sample_weight, len(targets))
     if weights is not None and not weights.any():
         raise ValueError("sample_weight is zero in every row. At least one weight must be above 0.")
-    return Data(rows, targets, weights)
+    return Data(rows, targets.view(), weights)
 
 
 def validation(given: Any, training: Data, loss: Loss) -> Data:

@@ -60,7 +60,8 @@ class Model:
     def _start(self) -> None:
         self.arena: Arena | None = None
         self.forget_recordings()
-        self._training = threading.Lock()
+        # By process, since a forked child inherits a lock without the thread that would release it.
+        self._training: dict[int, threading.Lock] = {}
         self._pack()
 
     def forget_recordings(self) -> None:
@@ -185,11 +186,11 @@ class Model:
         """A pass for this thread alone, to use in a `with` block."""
         idle = self._idle.setdefault((kind, *arguments), [])
         try:
-            return idle.pop()  # type: ignore[no-any-return]
+            borrowed: _Pass = idle.pop()
         except IndexError:
             borrowed = kind(self.network, *arguments)
-            borrowed.home = idle
-            return borrowed
+        borrowed.home = idle
+        return borrowed
 
     def _compiled(self) -> tuple[nn.Loss, Optimizer]:
         if self.loss is None or self.optimizer is None:
@@ -234,18 +235,20 @@ class Model:
         callbacks = list(callbacks)
         if not all(isinstance(callback, Callback) for callback in callbacks):
             raise TypeError("Each callback must be an instance of a subclass of thinned.Callback.")
-        if not self._training.acquire(blocking=False):
+        batch_size, usual_epochs = count("batch_size", self.batch_size), count("epochs", self.epochs, 0)
+        lock = self._training.setdefault(os.getpid(), threading.Lock())
+        if not lock.acquire(blocking=False):
             raise RuntimeError("This model is already training. Give each thread a model of its own.")
         try:
             rows, progress = training.rows, self.progress
-            capacity = min(self.batch_size, 1 << (rows - 1).bit_length())  # few sizes, so few recordings
+            capacity = min(batch_size, 1 << (rows - 1).bit_length())  # few sizes, so few recordings
             with self._borrowed(Learning, capacity, loss, optimizer) as learning:
                 learning.bind(training)
                 if (
                     learning.prepare() and validation
                 ):  # refuse wrong shapes and labels before anything changes
                     loss.check(validation.targets, learning.outputs)  # type: ignore[arg-type]
-                progress.begin(rows, epochs if epochs is None else count("epochs", epochs, 0), self.epochs)
+                progress.begin(rows, epochs if epochs is None else count("epochs", epochs, 0), usual_epochs)
                 with display.showing(verbose, progress.epochs, progress.goal - progress.epochs) as shown:
                     run = Run(
                         self,
@@ -261,7 +264,7 @@ class Model:
                     )
                     return run.to_the_end()
         finally:
-            self._training.release()
+            lock.release()
 
     def evaluate(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean loss, with dropout off."""

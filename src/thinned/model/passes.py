@@ -95,7 +95,8 @@ class Pass:
             for source in self._sources:
                 source.memory = UNUSED.memory
             self._order.memory = _NO_ORDER
-            self.home.append(self)
+            home, self.home = self.home, []  # a cycle would hold its memory until a full collection
+            home.append(self)
 
     @property
     def position(self) -> int:
@@ -318,5 +319,7 @@ class Learning(Scoring):
             measured.mean.backward()
             self.optimizer.update()
         finally:
+            if recording:
+                recording.fused.clear()  # its entries hold the recording, which would be a cycle
             for leaf in self.network.leaves() if recording else self.optimizer.leaves:
                 leaf.gradient = None  # it may lie in the arena, which must not reach the user

@@ -13,8 +13,6 @@ from thinned.nn.module import check_width
 from thinned.nn.stochastic import Stochastic
 from thinned.settings import choice
 
-_MAX_INPUTS = 1 << 24  # anchors travel as float32
-
 
 class DropConnect(Linear, Stochastic):
     """A `Linear` that drops each weight with chance `p`, per "batch" or per "example" (Wan et al. 2013).
@@ -37,8 +35,6 @@ class DropConnect(Linear, Stochastic):
     ) -> None:
         Stochastic.__init__(self, p)
         self.per = choice("per", per, ("batch", "example"))
-        if n_in > _MAX_INPUTS:
-            raise ValueError(f"DropConnect takes at most {_MAX_INPUTS} inputs, got {n_in}. Use Linear.")
         Linear.__init__(self, n_in, n_out, bias, init)
 
     def _under(self, x: Variable, given: Array, factor: float) -> Variable:

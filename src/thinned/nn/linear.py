@@ -14,10 +14,11 @@ from thinned.autograd.thinning import take_parameter
 from thinned.autograd.variable import Kept, Variable, as_rows
 from thinned.kernels.matrix import Matrix
 from thinned.nn import init as initialisers
-from thinned.nn.module import Ablation, Module, check_width, one_each
-from thinned.settings import count
+from thinned.nn.module import Ablation, Module, check_width, one_each, unit_count
 
 Initialiser = Callable[[int, int], ArrayLike]
+MAX_WEIGHTS = 500_000_000  # with Adam's state they take 6 GB
+_FEWEST_STORED = 64  # outputs: rows of weights are padded, on some CPUs to so many
 
 
 class Linear(Module):
@@ -28,7 +29,12 @@ class Linear(Module):
     """
 
     def __init__(self, n_in: int, n_out: int, bias: bool = True, init: Initialiser | None = None) -> None:
-        n_in, n_out = count("n_in", n_in), count("n_out", n_out)
+        n_in, n_out = unit_count("n_in", n_in), unit_count("n_out", n_out)
+        if (stored := n_in * max(n_out, _FEWEST_STORED)) > MAX_WEIGHTS:
+            raise ValueError(
+                f"A layer from {n_in:,} to {n_out:,} units needs room for {stored:,} weights, over the limit "
+                f"of {MAX_WEIGHTS:,}. Narrow it."
+            )
         self.weight = Weight((init or initialisers.default)(n_in, n_out))
         if self.weight.shape != (n_out, n_in):
             raise ValueError(f"init must give weights of shape {(n_out, n_in)}, not {self.weight.shape}.")
@@ -58,6 +64,8 @@ class Linear(Module):
     def _weights_on(self) -> Matrix | None:
         """A mask on the weight matrix, if `ablate` has switched some off."""
         kept = context.ablations.get(self, Ablation()).weights
+        if kept is not None and kept.shape != self.weight.shape:
+            raise ValueError(f"The weight of {self!r} was replaced inside ablate. Do that before the block.")
         return None if kept is None else Matrix.copy_of(kept.T)
 
     def _masked(self, x: Variable, mask: Matrix | None = None, factor: float = 1.0) -> Variable:

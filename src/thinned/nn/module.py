@@ -14,7 +14,10 @@ from thinned.autograd.elementwise import Noise, activate
 from thinned.autograd.parameter import Parameter
 from thinned.autograd.variable import Operand, Variable, as_rows, as_variable
 from thinned.kernels.matrix import Array
-from thinned.settings import Configured
+from thinned.settings import Configured, count
+
+MAX_DEPTH = 50  # of modules inside modules; calls, copies and files all recurse through them
+MAX_UNITS = 1 << 24  # indices of units travel as float32
 
 
 class Ablation(NamedTuple):
@@ -71,6 +74,10 @@ class Module(Configured):
 
     def named_modules(self, prefix: str = "", above: tuple[Module, ...] = ()) -> Iterator[tuple[str, Module]]:
         """This module and all inside it, each with the prefix of its names in `state_dict`."""
+        if len(above) > MAX_DEPTH:
+            raise ValueError(
+                f"Modules are nested over the limit of {MAX_DEPTH} levels. Put them side by side in one list."
+            )
         yield prefix, self
         for name, member in self._members():
             if isinstance(member, Module) and member not in (*above, self):
@@ -173,6 +180,18 @@ class Module(Configured):
             if self.is_built_in and isinstance(v, float | str)
         ]
         return f"{type(self).__name__}(\n" + textwrap.indent("\n".join(own + children), "  ") + "\n)"
+
+
+def checked_depth(layer: Module, parent: Module) -> Module:
+    """The layer, unless it would lie too deep inside the parent."""
+    list(layer.named_modules(above=(parent,)))
+    return layer
+
+
+def unit_count(name: str, value: Any) -> int:
+    if (n := count(name, value)) > MAX_UNITS:
+        raise ValueError(f"{name} is {n:,}, over the limit of {MAX_UNITS:,} units. Narrow the layer.")
+    return n
 
 
 def check_width(layer: Module, x: Variable, width: int) -> None:

@@ -8,13 +8,13 @@ from thinned.autograd.parameter import Parameter
 from thinned.autograd.thinning import put, take_parameter, taken
 from thinned.autograd.variable import Variable
 from thinned.kernels.matrix import Array, Matrix
-from thinned.nn.module import Module, check_width, one_each
-from thinned.settings import count, number, positive
+from thinned.nn.module import Module, check_width, one_each, unit_count
+from thinned.settings import number, positive
 
 
 class _Normalisation(Module):
     def __init__(self, n: int, eps: float) -> None:
-        self.n, self.eps = count("n", n), positive("eps", eps)
+        self.n, self.eps = unit_count("n", n), positive("eps", eps)
         self.weight, self.bias = Parameter(np.ones(n)), Parameter(np.zeros(n))
 
     def _gain_and_shift(self, x: Variable) -> tuple[Parameter, Parameter]:

@@ -9,7 +9,7 @@ from thinned.autograd.context import Mode
 from thinned.autograd.elementwise import Noise, activate, add
 from thinned.autograd.thinning import kept_by, spread, take
 from thinned.autograd.variable import Variable
-from thinned.nn.module import Module
+from thinned.nn.module import Module, checked_depth
 from thinned.nn.sequential import Sequential
 from thinned.nn.stochastic import Stochastic
 from thinned.settings import choice
@@ -24,7 +24,7 @@ class Residual(Stochastic):
 
     def __init__(self, block: Module | Iterable[Module], p: float = 0.0, per: str = "row") -> None:
         super().__init__(p)
-        self.block = block if isinstance(block, Module) else Sequential(block)
+        self.block = checked_depth(block if isinstance(block, Module) else Sequential(block), self)
         self.per = choice("per", per, ("row", "batch"))
 
     def recipe(self, parts: list[Any]) -> bool:

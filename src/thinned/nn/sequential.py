@@ -6,7 +6,7 @@ from typing import Any
 from thinned.autograd.variable import Variable
 from thinned.nn import fusion
 from thinned.nn.activations import Identity
-from thinned.nn.module import Module
+from thinned.nn.module import Module, checked_depth
 
 
 class Sequential(Module):
@@ -21,7 +21,7 @@ class Sequential(Module):
         """Add a layer at the end."""
         if not isinstance(layer, Module):
             raise TypeError(f"A layer must be an instance of nn.Module, such as nn.ReLU(); got {layer!r}.")
-        self.layers.append(layer)
+        self.layers.append(checked_depth(layer, self))
 
     def __len__(self) -> int:
         return len(self.layers)

@@ -30,7 +30,8 @@ def names_of(values: "pd.Series[Any]") -> tuple[NDArray[np.intp], list[str]]:
     try:
         codes, distinct = pd.factorize(values)
     except (TypeError, NotImplementedError):  # cells that hold lists or dicts
-        codes, distinct = pd.factorize(values.astype(object).map(str, na_action="ignore"))
+        texts = [str(value) for value in values]
+        codes, distinct = pd.factorize(pd.Series(texts, dtype=object).mask(values.isna().to_numpy()))
     return np.where(codes < 0, len(distinct), codes), [*map(_name, distinct), MISSING]
 
 
@@ -116,7 +117,10 @@ class Column:
                 values = pd.to_timedelta(values) / pd.Timedelta(days=1)
             elif held not in _NUMERIC:
                 values = self._parsed(values, _as_numbers)
-        result = values.to_numpy(np.float64, na_value=np.nan)
+        try:
+            result = values.to_numpy(np.float64, na_value=np.nan)
+        except ArithmeticError:
+            raise ValueError(f"Column {self.name!r} has a number that no float holds. Correct it.") from None
         if np.isinf(result).any():
             raise ValueError(
                 f"Column {self.name!r} has infinity in row {np.isinf(result).argmax()}. "

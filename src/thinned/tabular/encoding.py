@@ -129,7 +129,7 @@ class Encoder:
         return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
 
     def _numbers(self, frame: pd.DataFrame) -> Array:
-        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(frame.dtypes)):
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
             numbers = frame.to_numpy(np.float64)[:, self.numbers]  # one step for thousands of columns
             if not np.isinf(numbers).any() and all(self.columns[k].kind == "number" for k in self.numbers):
                 return numbers  # type: ignore[no-any-return]
@@ -159,7 +159,8 @@ class Encoder:
             start += 1 + len(knots)
         for column, part, names, has_rare in self.levels:
             codes, found = self.columns[column].categories(frame.iloc[:, column], part)
-            place = pd.Index(names).get_indexer(pd.Index(found))[codes]
+            # As objects, since pandas' own type of text refuses undecodable bytes in a name.
+            place = pd.Index(names, object).get_indexer(pd.Index(found, object))[codes]
             slots.append((start + np.where(place < 0, len(names) * has_rare, place), (place >= 0) | has_rare))
             start += len(names) + has_rare
         columns, values = (np.empty((len(slots), len(frame)), dtype) for dtype in (np.int32, np.float32))
