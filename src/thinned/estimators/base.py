@@ -15,12 +15,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from thinned import nn, prng, storage
-from thinned.estimators import inputs, networks, splits
+from thinned.estimators import inputs, networks, relevance, splits
 from thinned.estimators.inputs import Labelled
 from thinned.estimators.members import Crew, Job, Judge, Member, Rows, mean_curve, thread_count, using_threads
 from thinned.kernels.matrix import Array
 from thinned.model import Model
-from thinned.settings import count
+from thinned.settings import count, number
 from thinned.tabular.encoding import learn_encoder
 
 HeldOut = list[tuple[Sequence[Member], Rows]]  # rows, with the members that never trained on them
@@ -96,8 +96,8 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         else:
             self.seed_ = int(check_random_state(self.random_state).randint(2**31))
 
-    def _new_member(self, number: int, rows: Rows, dropout: Any) -> Member:
-        generator, bias = prng.PCG32(self.seed_, number), self._first_bias(rows)
+    def _new_member(self, stream: int, rows: Rows, dropout: Any) -> Member:
+        generator, bias = prng.PCG32(self.seed_, stream), self._first_bias(rows)
         with prng.using(generator):
             layers: Any = networks.layers(self, dropout, self.encoder_.width, len(bias))
         state = layers[-1].state_dict()
@@ -130,10 +130,12 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _job(self, member: Member, rows: Rows, train: Array, judge: Judge) -> Job:
         networks.prepare(self, member.model, self._loss(), len(train), decaying=True)
-        epochs = member.model.epochs
-        return Job(
-            member, functools.partial(rows.take, train), judge, epochs, networks.patience(self, epochs)
-        )
+        epochs, sources, decay = member.model.epochs, self.encoder_.sources, None
+        strength = number("column_decay", self.column_decay, 0)
+        if strength and sources is not None and len(set(sources)) >= relevance.FEWEST_COLUMNS:
+            decay = functools.partial(relevance.ColumnDecay, sources, strength=strength)
+        patience = networks.patience(self, epochs)
+        return Job(member, functools.partial(rows.take, train), judge, epochs, patience, decay)
 
     def _chosen_dropout(self, rows: Rows, train: Array, judge: Judge) -> Any:
         if not _is_auto(self.dropout):

@@ -14,6 +14,7 @@ import joblib
 import numpy as np
 
 from thinned import nn, prng
+from thinned.estimators.relevance import ColumnDecay
 from thinned.kernels.matrix import Array
 from thinned.kernels.threads import SHARE, get_num_threads
 from thinned.model import Callback, History, Model
@@ -86,6 +87,7 @@ class Job(NamedTuple):
     judge: Judge | None
     epochs: int
     patience: int | None  # None trains to the end, and keeps the last weights
+    decay: Callable[[Any], ColumnDecay] | None = None  # made from the features that it trains on
 
 
 class _StoppedError(Exception):
@@ -120,6 +122,7 @@ class Crew:
         try:
             self.look_up()
             features, targets, weights = job.rows()
+            watch.decay = job.decay(features) if job.decay else None
             with prng.using(job.member.generator):
                 options: Any = {"shuffle": self.shuffle, "callbacks": [watch], "verbose": False}
                 model.train(features, targets, epochs=job.epochs, sample_weight=weights, **options)
@@ -146,12 +149,13 @@ class _Watch(Callback):
         self.crew, self.number, self.job = crew, number, job
         self.best_weights: dict[str, Array] = {}
         self.best_score, self.waited = -math.inf, 0
+        self.decay: ColumnDecay | None = None
 
     def on_pause(self, model: Model) -> None:
         self.crew.look_up()
 
     def on_epoch(self, model: Model, history: History) -> bool:
-        member, _, judge, epochs, patience = self.job
+        member, _, judge, epochs, patience, _ = self.job
         member.loss_curve.append(history.loss[-1])
         line = f"network {self.number + 1}, epoch {len(history.loss)}/{epochs}: loss {history.loss[-1]:.4g}"
         if judge:
@@ -163,6 +167,8 @@ class _Watch(Callback):
             if patience is not None and score > self.best_score:
                 self.best_score, self.best_weights, self.waited = score, model.state_dict(), 0
         stop = patience is not None and self.waited >= patience
+        if self.decay and not stop and len(history.loss) < epochs:
+            self.decay.apply(model)
         if callable(self.crew.verbose):
             self.crew.verbose(self.number, 1.0 if stop else len(history.loss) / epochs)
         elif self.crew.verbose:

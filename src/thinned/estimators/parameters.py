@@ -23,6 +23,8 @@ PARAMETERS = """
     learning_rate : "cosine" or "constant"
     weight_decay : float
         AdamW's decay. `alpha` above 0 replaces it by scikit-learn's L2 penalty.
+    column_decay : float
+        In `fit` on a dense table of 25 or more columns, how fast the weights of little-used columns shrink.
     early_stopping : bool
         End each network on the weights of its best epoch, `n_iter_no_change` epochs after it.
     scoring : str or callable

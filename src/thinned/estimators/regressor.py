@@ -57,6 +57,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         solver: str = "adam",
         alpha: float = 0.0,
         weight_decay: float = 0.05,
+        column_decay: float = 10.0,
         batch_size: int | str = "auto",
         learning_rate: str = "cosine",
         learning_rate_init: float = 2e-3,

@@ -18,6 +18,7 @@ _MOST_ROWS, _MOST_CELLS = 20_000, 4_000_000
 class Part(NamedTuple):
     features: Any  # encoded
     y: Array
+    sources: Array | None = None  # the encoder's
 
 
 class Fold(NamedTuple):
@@ -59,5 +60,5 @@ def split(data: Labelled, task: str, folds: int, chance: np.random.Generator) ->
     for three in places(strata, folds, chance):
         parts = [data.take(rows) for rows in three]
         encoder = learn_encoder(parts[0].X)
-        result.append(Fold(*(Part(encoder.transform(part.X), part.y) for part in parts)))
+        result.append(Fold(*(Part(encoder.transform(part.X), part.y, encoder.sources) for part in parts)))
     return result

@@ -19,6 +19,7 @@ from thinned.studies.units import Layer, layers_of
 
 class _Unchanged(NamedTuple):
     width: int
+    sources: Array | None
 
     def transform(self, features: Any) -> Any:
         return features
@@ -28,10 +29,11 @@ class _Trial(DropoutEstimator):
     """An estimator for encoded rows. Encoding and calibrating would cost as much as a short training."""
 
     calibrates = False
+    sources: Array | None = None
 
     def _start(self, data: Labelled, classes: Any) -> None:
         super()._start(data._replace(X=np.zeros((len(data.y), 1))), classes)
-        self.encoder_: Any = _Unchanged(data.X.shape[1])
+        self.encoder_: Any = _Unchanged(data.X.shape[1], self.sources)
 
     def _calibrate(self, held_out: HeldOut) -> None:
         if self.calibrates:
@@ -75,8 +77,8 @@ class Trial(NamedTuple):
     def fit(self, train: Part, validation: Part, calibrates: bool = False, **options: Any) -> Any:
         kind = _Classifier if self.task == "classification" else _Regressor
         estimator = kind(**self.settings, n_networks=1, n_jobs=1, random_state=self.seed, **options)
-        estimator.calibrates = calibrates
-        return estimator.fit(*train, X_val=validation.features, y_val=validation.y)
+        estimator.calibrates, estimator.sources = calibrates, train.sources
+        return estimator.fit(train.features, train.y, X_val=validation.features, y_val=validation.y)
 
 
 class Tested(NamedTuple):

@@ -119,6 +119,14 @@ class Encoder:
         levels = sum(len(level.names) + level.has_rare for level in self.levels)
         return max(1, len(self.numbers) + len(self.flagged) + curves + levels)
 
+    @property
+    def sources(self) -> Array:
+        """The column that each input comes from."""
+        sizes = [(self.numbers[k], 1) for k in (*range(len(self.numbers)), *self.flagged)]
+        sizes += [(self.numbers[curve.number], 1 + len(curve.knots)) for curve in self.curves]
+        sizes += [(level.column, len(level.names) + level.has_rare) for level in self.levels]
+        return np.repeat(*np.reshape(sizes or [(0, 1)], (-1, 2)).T)
+
     def transform(self, X: Any) -> Any:
         """A float32 array, or sparse rows if there are knots or categories."""
         size = max(1, _BLOCK_CELLS // X.shape[1])
@@ -176,6 +184,7 @@ class SparseEncoder:
 
     kept: Array
     scales: Array
+    sources = None  # its columns are too rarely non-zero to be judged one by one
 
     @staticmethod
     def learn(X: Any) -> "SparseEncoder":
