@@ -51,7 +51,8 @@ def candidates(arm: str, trials: int, fixed: Settings, seed: int) -> list[Settin
     chance, found = np.random.default_rng(seed), {}
     for k in range(trials):
         width, decay, kind, rate, input_rate = _FIRST[k] if k < len(_FIRST) else _drawn(chance)
-        settings = {"hidden_layer_sizes": (width, width), "weight_decay": decay}
+        # Column decay fights dropout on the input, so it would hide the effect that is being measured.
+        settings = {"hidden_layer_sizes": (width, width), "weight_decay": decay, "column_decay": 0.0}
         if arm == "with_dropout":
             settings |= {"dropout": rate, "input_dropout": input_rate, "dropout_kind": kind}
         else:
