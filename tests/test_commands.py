@@ -1,6 +1,7 @@
 """`thinned fit`, `predict`, `show` and `export`."""
 
 import io
+import os
 import re
 import subprocess
 import sys
@@ -154,6 +155,15 @@ def test_a_mistake_gets_one_line_and_touches_nothing(words, message, fits):
     assert re.fullmatch(f"Error: .*{message}.*\n", result.stderr)
     assert result.stdout == ""
     assert before == {path: path.read_bytes() for path in fits[0].iterdir()}
+
+
+def test_work_goes_on_when_nobody_reads_the_messages(monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w", buffering=1) as closed, monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", closed)
+        app(["fit", "t.csv", "--target", "label", "--out", "unread", "--epochs", "1"], standalone_mode=False)
+    assert len(thinned.load("unread").classes_) == 3
 
 
 def test_predict_ends_quietly_on_a_closed_pipe_and_never_appends_to_its_input():

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from thinned.cli import commands, study
+from thinned.cli.options import Seed, with_groups
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -14,17 +15,14 @@ def overview() -> None:
     """Train neural networks with dropout on a CPU, without computing what dropout drops."""
 
 
-app.command()(commands.fit)
-app.command()(commands.predict)
-app.command()(commands.show)
-app.command()(commands.export)
-app.command()(study.study)
+for command in (commands.fit, commands.predict, commands.show, commands.export, study.study):
+    app.command()(with_groups(command))
 
 
 @app.command()
 def demo(
     epochs: Annotated[int, typer.Option(min=1, help="Passes over the training images.")] = 60,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the split, weights and masks.")] = 0,
+    seed: Seed = 0,
 ) -> None:
     """Train on scikit-learn's bundled digits with and without dropout, and compare accuracy and time."""
     from thinned.cli.digits import compare

@@ -1,17 +1,13 @@
 """The work of `thinned fit`: training with progress, and a score from rows that were held out."""
 
-import contextlib
 import copy
-import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from rich.console import Console
-from rich.progress import Progress
 
-from thinned.cli.common import say
+from thinned.cli.terminal import progress, say
 from thinned.estimators import DropoutClassifier, DropoutRegressor
 from thinned.tabular.fields import Array
 from thinned.tabular.training import Training
@@ -26,25 +22,6 @@ def splits_of(training: Training, folds: int, seed: int) -> list[Split]:
     keys = (chance, np.unique(training.y, return_inverse=True)[1]) if by_class else (chance,)
     fold = np.argsort(np.lexsort(keys)) % folds
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(folds)]
-
-
-@contextlib.contextmanager
-def _progress(networks: int) -> Iterator[Callable[[int, float], None]]:
-    """A bar on a terminal, and elsewhere a line as each network ends."""
-    shares, lock, terminal = [0.0] * networks, threading.Lock(), sys.stderr.isatty()
-    say(f"Training {networks} networks.")
-    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4)
-    task = bar.add_task("Training", total=networks)
-
-    def report(network: int, share: float) -> None:
-        with lock:
-            shares[network] = share
-            bar.update(task, completed=sum(shares))
-            if share == 1 and not terminal:
-                say(f"  {shares.count(1)} of {networks} done")
-
-    with bar if terminal else contextlib.nullcontext():
-        yield report
 
 
 def _scores(estimator: Any, training: Training, splits: list[Split]) -> list[list[Any]]:
@@ -77,7 +54,15 @@ def fitted(training: Training, seed: int, **settings: Any) -> Any:
     estimator = kind(random_state=seed, **{k: v for k, v in settings.items() if v is not None})
     # The splits are made here, so that it is known which network never trained on which rows.
     splits = splits_of(training, min(estimator.n_networks, len(training.y)), seed)
-    with _progress(len(splits)) as report:
+    shares, lock = [0.0] * len(splits), threading.Lock()
+    say(f"Training {len(splits)} networks.")
+    with progress() as show:
+
+        def report(network: int, share: float) -> None:
+            with lock:
+                shares[network] = share
+                show(f"  {shares.count(1)} of {len(shares)} done", sum(shares), len(shares))
+
         estimator.set_params(cv=splits, verbose=report).fit(training.X, training.y)
     estimator.set_params(cv=None, verbose=False)
     estimator.source_ = training.source | {"scores": _scores(estimator, training, splits)}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thinned.cli.common import emit
+from thinned.cli.terminal import emit
 from thinned.model import Model
 from thinned.tabular.encoding import SparseEncoder
 from thinned.tabular.files import Options
@@ -69,10 +69,8 @@ def write_predictions(estimator: Any, file: Path, options: Options, coverage: fl
         )
     names = _header(estimator)
     # The header goes out with the first rows, so that an early mistake leaves the output empty.
-    header, size = (
-        pd.DataFrame(columns=names).to_csv(index=False, lineterminator="\n"),
-        _MOST_CELLS // len(names),
-    )
+    header = pd.DataFrame(columns=names).to_csv(index=False, lineterminator="\n")
+    size = _MOST_CELLS // len(names)
     for chunk in read_like(source_of(estimator), file, options):
         chunk.columns = getattr(estimator, "feature_names_in_", chunk.columns)
         for start in range(0, len(chunk), size):
@@ -83,6 +81,8 @@ def write_predictions(estimator: Any, file: Path, options: Options, coverage: fl
             else:
                 coverage = _possible(estimator, X, coverage) if header and coverage else coverage
                 rows = _amounts(estimator, X, coverage)
-            emit(header + rows.to_csv(header=False, index=False, float_format="%.12g", lineterminator="\n"))
+            text = rows.to_csv(header=False, index=False, float_format="%.12g", lineterminator="\n")
+            if not emit(header + text):
+                return
             header = ""
     emit(header)

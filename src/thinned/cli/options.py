@@ -1,0 +1,115 @@
+"""The options that commands share. `--help` imports this, so heavy libraries load only inside functions."""
+
+import dataclasses
+import enum
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from thinned.cli.terminal import say
+
+if TYPE_CHECKING:
+    from thinned.tabular.files import Options
+    from thinned.tabular.training import Training
+
+
+class TaskName(enum.StrEnum):
+    CLASSIFICATION = "classification"
+    REGRESSION = "regression"
+
+
+class DecimalMark(enum.StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+class DateOrder(enum.StrEnum):
+    DAY_FIRST = "day-first"
+    MONTH_FIRST = "month-first"
+
+
+def _reading(name: str, text: str, metavar: str | None = None) -> Any:
+    return typer.Option(name, help=text, metavar=metavar, rich_help_panel="Reading the file")
+
+
+def _columns(text: str) -> Any:
+    return typer.Option(help=f"{text} Repeatable.", metavar="COL", rich_help_panel="Columns")
+
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, TSV, Parquet or xlsx table.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the splits, weights and masks.")]
+
+
+@dataclasses.dataclass
+class Reading:
+    """Messages about a file name these options, so a command that reads one takes them all."""
+
+    no_header: Annotated[bool, _reading("--no-header", "The first row is data.")] = False
+    encoding: Annotated[
+        str | None, _reading("--encoding", "Such as cp1251. Detected unless given.", "NAME")
+    ] = None
+    separator: Annotated[str | None, _reading("--separator", "Such as ';', tab or space.", "CHAR")] = None
+    sheet: Annotated[str | None, _reading("--sheet", "The sheet of an xlsx file.", "NAME")] = None
+    decimal: Annotated[DecimalMark | None, _reading("--decimal", "Settles 1.234 against 1,234.")] = None
+    dates: Annotated[DateOrder | None, _reading("--dates", "Settles 01/02/2024.")] = None
+    missing: Annotated[
+        list[str] | None, _reading("--missing", "A word for a missing value. Repeatable.", "WORD")
+    ] = None
+
+    def options(self) -> "Options":
+        from thinned.tabular.files import Options
+
+        return Options(**vars(self))._replace(missing=tuple(self.missing or ()))
+
+
+@dataclasses.dataclass
+class Roles:
+    """What the columns of a training file are for."""
+
+    target: Annotated[str, typer.Option(metavar="COL", help="What to predict: a name, a position or 'last'.")]
+    task: Annotated[TaskName | None, typer.Option(help="Inferred from the target unless given.")] = None
+    drop: Annotated[list[str] | None, _columns("Leave a column out.")] = None
+    category: Annotated[list[str] | None, _columns("Read it as categories, as they are spelled.")] = None
+    keep: Annotated[list[str] | None, _columns("Use a column that would be left out.")] = None
+
+    def read(self, file: Path, reading: Reading) -> "Training":
+        """It says on standard error how it read each column."""
+        from thinned.tabular.training import describe, read_training
+
+        training = read_training(
+            file,
+            self.target,
+            reading.options(),
+            self.task,
+            self.drop or (),
+            self.category or (),
+            self.keep or (),
+        )
+        for line in describe(training.source):
+            say(line)
+        return training
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer cannot share options. Here a `Reading` or `Roles` parameter stands for one option a field."""
+    own = inspect.signature(command).parameters
+    groups = {name: p.annotation for name, p in own.items() if p.annotation in (Reading, Roles)}
+    flat = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for name, parameter in own.items()
+        for each in (inspect.signature(groups[name]).parameters.values() if name in groups else [parameter])
+    ]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in dataclasses.fields(group)})
+        command(**given)
+
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in flat}
+    return run
