@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from thinned.tabular import encoding
+from thinned.tabular.columns import Column
 from thinned.tabular.encoding import learn_encoder
 
 NUMBERS = pd.Series(np.arange(60.0) % 30).mask(np.arange(60) == 7)
@@ -98,6 +99,14 @@ def test_a_stray_word_is_missing_with_a_warning_and_a_new_one_is_refused(plain, 
         assert_allclose(encoded(text), encoded(plain))
     with pytest.raises(ValueError, match=f"'x'.*row 7 has '{word.replace('?', '.')}'"):
         encoded(plain, text)
+
+
+def test_a_date_depends_on_neither_its_neighbour_nor_the_clock_nor_its_distance():
+    days = Column("x", "date").numbers
+    assert days(pd.Series(["1970-01-02T00:00+06:00", "1970-01-02 00:00"])).tolist() == [0.75, 1]
+    assert days(pd.Series(np.array(["9999-12-31"], "datetime64[s]"))).tolist() == [2_932_896]
+    with pytest.raises(ValueError, match="row 1 has 'today'"):
+        days(pd.Series(["1970-01-02", "today"]))
 
 
 def test_a_frame_read_back_from_csv_is_encoded_the_same():

@@ -43,6 +43,7 @@ VARIANTS = {
     "thousands": CSV.replace("1234.5", '"1,234.5"').replace("-2.25", "(2.25)"),
     "byte-order mark": CSV.encode("utf-8-sig"),
     "utf-16": CSV.encode("utf-16"),
+    "utf-16 without a mark": CSV.encode("utf-16-be"),
     "cp1252": CSV.encode("cp1252"),
     "crlf": CSV.replace("\n", "\r\n"),
     "spaces": spelled(quoting=1).replace(",", " , "),
@@ -50,6 +51,11 @@ VARIANTS = {
     "title": "Sales, by city\nExported,2024\n\n" + CSV,
     "declared separator": "sep=|\n" + spelled(sep="|"),
     "header case": CSV.replace("city,price,day,label", "CITY,Price,Day,LABEL"),
+    "joined files": CSV.replace("\nNA,", "\ncity,price,day,label\nNA,"),
+    "value case": CSV.replace("Zürich", "ZÜRICH", 1).replace(",None\n", ",none\n", 2),
+    "not available": spelled(na_rep="#N/A"),
+    "year and month name": spelled(date_format="%Y-%b-%d"),
+    "spaced dots": spelled(date_format="%d. %m. %Y"),
     "question marks": spelled(na_rep="?"),
     "day first": spelled(date_format="%d.%m.%Y"),
     "month first": spelled(date_format="%m/%d/%y 12:00 AM"),
@@ -141,6 +147,8 @@ def bomb(path):
         (column(1, 2, 3) + "4\n", "Row 8 has 1 cell"),
         (column(1, 2, 3) + "4,a,b\n", "Row 8 has 3 cells"),
         (column(1, 2, 3) + '4,"a\n5,b\n', "Row 8 opens a quote"),
+        (column(1, 2, 3) + '4,"a\n5,b\n6,"c\n', "Row 8 opens a quote"),
+        (column("5 Jan 24", "6 Jan 24", "45 Jan 24"), "row 4 has '45 Jan 24'"),
         (column(1, 2, "1e999"), "row 4 has '1e999'"),
         (column(1, 2, "1_0"), "row 4 has '1_0'"),
         (column("1,5", "2,5", "3.5", separator=";"), "row 4 has '3.5'.*style"),
@@ -195,6 +203,68 @@ def test_prediction_settles_doubts_as_training_did(train, write):
     with pytest.warns(UserWarning, match="Row 3 .*'Oslo'"):
         (X,) = read_like(source, write("day;price;city\n02/03/2024;1.234;ZÜRICH\n;;Oslo"), Options())
     assert cells_of(X)[0] == ["Zürich", "1234.0", "2024-03-02 00:00:00"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("3.5kg", 3.5),
+        ("-4°C", -4),
+        ("EUR 3.5", 3.5),
+        ("R$ 3,5", 3.5),
+        ("12,34,567.5", 1234567.5),
+        ("11th", "11th"),
+        ('"two\nlines" ', "two lines"),
+        ("15-Jan-70", pd.Timestamp("1970-01-15")),
+        ("9999-12-31", pd.Timestamp(np.datetime64("9999-12-31"))),
+        ("2024-01-31 10:00 GMT+2", pd.Timestamp("2024-01-31 08:00")),
+        ("2024-01-31T10:00:01.5-03:30", pd.Timestamp("2024-01-31 13:30:01.5")),
+        ("Jan 31, 2024, 1:05 p.m.", pd.Timestamp("2024-01-31 13:05")),
+    ],
+)
+def test_a_cell_as_people_write_it(cell, value, train):
+    assert train(column(cell, "", cell, separator="|")).X.x[0] == value
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("text", ["x,y\n½,£5\nµm,#$%\n", "x,y\n€,12.5\n", "x,y\nÅ,?charset=cp1252\n"])
+def test_symbols_do_not_change_the_encoding(text, encoding, write):
+    path = write(text.encode(encoding))
+    assert path.read_text(records.encoding_of(path)).removeprefix("\ufeff") == text
+
+
+def test_letter_case_still_tells_codes_apart_and_words_on_request(train):
+    for codes in (("k", "K", "q"), ("AaBb", "aabb", "AABB")):
+        assert set(train(column(*codes)).X.x) == set(codes)
+    assert train(column("may", "May", "June"), category=["x"]).X.x.nunique() == 3
+
+
+def test_a_missing_number_is_found_however_it_is_padded(train):
+    X = train(column("-999.0", "-999.00", "1,000", "2.5", separator=";"), missing=("-999", "1")).X
+    assert X.x[:4].fillna(0).tolist() == [0, 0, 1000, 2.5]
+
+
+def test_spaces_separate_where_only_they_give_the_target(train):
+    assert train("x y\n" + "1,5 a\n2,5 b\n" * 3).X.x[0] == 1.5
+
+
+def test_a_word_that_ends_in_id_names_no_identifier(train):
+    rows = "".join(f"{k * k},{k * k},{k % 2}\n" for k in range(12))
+    assert list(train("lipid,custid,y\n" + rows).X) == ["lipid"]
+
+
+def test_prediction_reads_what_a_spreadsheet_made_of_the_columns(train, write):
+    source = train("zip,day,rate,y\n" + "01234,31/01/2024,12%,a\n55555,02/03/2024,5%,b\n" * 3).source
+    (X,) = read_like(source, write("zip,day,rate\n1234,03/02/2024,12\n55555,01/31/2024,5\n"), Options())
+    assert cells_of(X)[0] == ["01234", "2024-03-02 00:00:00", "12.0"]
+    with pytest.raises(ValueError, match="'rate' held percentages"):
+        next(read_like(source, write("zip,day,rate\n1234,03/02/2024,0.12\n"), Options()))
+
+
+def test_columns_in_different_styles_each_keep_their_own(train, write):
+    source = train("a,b,y\n" + "31/01/2024,01/31/2024,p\n30/01/2024,01/30/2024,q\n" * 3).source
+    (X,) = read_like(source, write("a,b\n13/02/2024,02/03/2024\n"), Options())
+    assert X[1][0] == pd.Timestamp("2024-02-03")
 
 
 def test_rows_are_read_only_as_they_are_needed(train, write, monkeypatch):

@@ -40,7 +40,15 @@ def _as_numbers(texts: "pd.Series[Any]") -> "pd.Series[Any]":
 
 
 def _as_dates(texts: "pd.Series[Any]") -> "pd.Series[Any]":
-    return pd.to_datetime(texts, errors="coerce", utc=True, format="ISO8601")
+    texts = texts.mask(texts.isin(["now", "today"]))  # pandas would read the clock
+    # pandas 2 gives a time without a zone that of the one before it, so those with a zone go last.
+    order = np.argsort(texts.str.contains(r"\d[T ]\d.*[-+]", na=False).to_numpy(bool), kind="stable")
+    return pd.to_datetime(texts.iloc[order], errors="coerce", utc=True, format="ISO8601").sort_index()
+
+
+def days_of(durations: "pd.Series[Any]") -> "pd.Series[Any]":
+    # Divided by a Timedelta, pandas 2 would go through nanoseconds, which overflow after 292 years.
+    return pd.Series(pd.to_timedelta(durations).to_numpy() / np.timedelta64(1, "D"), durations.index)
 
 
 def _from_arrow(values: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -114,7 +122,7 @@ class Column:
         if not types.is_numeric_dtype(values):
             held = types.infer_dtype(values, skipna=True)
             if held.startswith("timedelta"):
-                values = pd.to_timedelta(values) / pd.Timedelta(days=1)
+                values = days_of(values)
             elif held not in _NUMERIC:
                 values = self._parsed(values, _as_numbers)
         try:

@@ -17,7 +17,9 @@ from thinned.tabular.files import Options, tidy
 from thinned.tabular.records import text_of
 
 Array = NDArray[Any]
-NOT_AVAILABLE = {"", "?", "na", "nan"}  # among numbers and dates. Among categories they may be real.
+# Missing among numbers and dates. Among categories they may be real.
+NOT_AVAILABLE = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
+_IDLE_ZEROS = re.compile(r"(?<=\d)[.,](00?|0{4,})$")  # three may be thousands
 
 
 def _plain(text: str) -> str:
@@ -27,22 +29,38 @@ def _plain(text: str) -> str:
     return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0", text) else text
 
 
+def _loose(text: str) -> str:
+    """What survives retyping and spreadsheets: neither letter case nor a code's leading zeros."""
+    return (text.lstrip("0") or "0") if text.isdecimal() else text.casefold()
+
+
 class Cells:
     """A column's distinct texts, so that each is parsed once. The values are indexed by row number."""
 
     def __init__(self, values: "pd.Series[Any]", missing: Iterable[str] = (), truths: bool = False) -> None:
         self.values = values
         self._swaps = {"true": "1", "false": "0"} if truths else {}
-        self._swaps |= (blanks := {tidy(word).casefold(): "" for word in missing})
+        self._swaps |= (blanks := {self._key(tidy(word)): "" for word in missing})
         self.is_typed = types.is_any_real_numeric_dtype(values) and not blanks
         self._readings: dict[tuple[str, str], tuple[Array, Array]] = {}
+
+    @staticmethod
+    def _key(text: str) -> str:
+        return _IDLE_ZEROS.sub("", text).casefold()
+
+    def respelled(self, words: Iterable[str]) -> "Cells":
+        """With these words for the texts that differ from them only in letter case."""
+        cells = Cells(self.values)
+        cells._swaps = {self._key(word): word for word in words} | self._swaps
+        return cells
 
     @functools.cached_property
     def _distinct(self) -> tuple[Array, list[str]]:
         codes, found = pd.factorize(self.values)
         texts = [tidy(value if isinstance(value, str) else text_of(value)) for value in found.tolist()]
-        texts = [self._swaps.get(text.casefold(), text) for text in texts] + [""]
-        codes, kept = pd.factorize(np.array(texts, object)[codes])
+        if self._swaps:
+            texts = [self._swaps.get(self._key(text), text) for text in texts]
+        codes, kept = pd.factorize(np.array([*texts, ""], object)[codes])
         return codes, kept.tolist()
 
     @property
@@ -72,7 +90,7 @@ class Cells:
         """The `words` under each decimal mark, or each order of day and month."""
         if (kind, unit) not in self._readings:
             if kind == "date":
-                first, second = (spellings.dates(self.words, order) for order in spellings.ORDERS)
+                first, second = spellings.dates(self.words)
             else:
                 first, second = (spellings.numbers(self.words, mark, unit) for mark in spellings.MARKS)
             self._readings[kind, unit] = first, second
@@ -140,10 +158,10 @@ class Field:
         names = [_plain(text) for text in cells.texts]
         if self.levels:
             known = {"", *self.levels}
-            loose = {_plain(tidy(level)).casefold(): level for level in self.levels}
+            loose = {_loose(_plain(tidy(level))): level for level in self.levels}
             # A word for "missing" that training never met as a category is no category now.
             loose = dict.fromkeys(NOT_AVAILABLE, "") | loose
-            names = [name if name in known else loose.get(name.casefold(), name) for name in names]
+            names = [name if name in known else loose.get(_loose(name), name) for name in names]
             new = next((k for k, name in enumerate(names) if name not in known), None)
             if new is not None and not self.warned:
                 self.warned, row = True, cells.values.index[(cells.codes == new).argmax()]
@@ -164,19 +182,20 @@ def settle_styles(
 ) -> None:
     """Fill in the styles that the user, the column or else the whole file makes plain.
 
-    `usual` has, by column, the decimal mark to take where the file does not show one.
+    `usual` has, by column, the style to take where the file does not show one.
     """
     for kind, told in (("number", options.decimal), ("date", options.dates)):
         alike = [(each, cells) for each, cells in columns if each.kind == kind]
         for each, cells in alike:
             each.style = (str(told) if told else None) or each.style or each.shown_style(cells)
         shown = {each.style for each, _ in alike if each.style}
+        as_usual = all(usual.get(each.name) == each.style for each, _ in alike if each.style)
         for each, cells in alike:
-            if not each.style and len(shown) == 1:
-                (each.style,) = shown
-            if not each.style and kind == "number":
+            if not each.style and as_usual:
                 each.style = usual.get(each.name)
-                # Programs that write decimal commas separate with semicolons or tabs.
-                if not each.style and separator not in (";", "\t") and not cells.is_typed:
-                    joined = "".join(cells.words)
-                    each.style = "point" if "." in joined and "," not in joined else None
+            if not each.style:
+                each.style = next(iter(shown)) if len(shown) == 1 else usual.get(each.name)
+            # Programs that write decimal commas separate with semicolons or tabs.
+            if not each.style and kind == "number" and separator not in (";", "\t") and not cells.is_typed:
+                joined = "".join(cells.words)
+                each.style = "point" if "." in joined and "," not in joined else None

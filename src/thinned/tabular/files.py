@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from thinned.tabular import records
+from thinned.tabular.columns import days_of
 from thinned.tabular.records import Record, commonest
 
 CHUNK_ROWS = 20_000
@@ -160,8 +161,11 @@ def _laid_out(
     if above := sum(number < start for number, _ in filled) - header:
         form += f", {above} title row{'s' * (above > 1)} skipped"
     body = (record for record in itertools.chain(head, rows) if record[0] >= start)
+    is_like_data = _is_like_data(top, cells[place + 1 :])
+    if len(top) > 1 and (not is_like_data or wanted & {tidy(cell).casefold() for cell in top}):
+        body = (record for record in body if record[1] != top)  # joined files repeat their header
     chunks = _chunks(body, len(titles), least if separator else 0)
-    return Table(_named(titles), chunks, form, separator, header, _is_like_data(top, cells[place + 1 :]))
+    return Table(_named(titles), chunks, form, separator, header, is_like_data)
 
 
 def _parquet_chunks(path: Path) -> Iterator[Any]:
@@ -183,7 +187,7 @@ def _parquet_chunks(path: Path) -> Iterator[Any]:
                     if pa.types.is_decimal(kind):
                         frame[k] = frame[k].astype(float)
                     elif pa.types.is_duration(kind):
-                        frame[k] = frame[k] / pd.Timedelta(days=1)
+                        frame[k] = days_of(frame[k])
                     elif pa.types.is_nested(kind):
                         frame[k] = frame[k].map(str, na_action="ignore")
                 yield frame

@@ -11,7 +11,7 @@ from thinned.tabular.fields import Cells, Field
 
 MOST_NUMBERED_CLASSES = 20
 _ID_NAME = re.compile(r"(^|[\W_])(id|uuid|guid|number)$", re.IGNORECASE)
-_JOINED_ID_NAME = re.compile(r"(?<!pa|ac|gr)(?<!b)id$", re.IGNORECASE)  # userid, but not paid or bid
+_WORD_IN_ID = re.compile(r"(pa|ac|gr|b|lip|flu|qu|sol|val|hum|rap|hybr|o)id$", re.IGNORECASE)  # not userid
 
 
 def _mostly(cells: Cells, fitting: Any) -> bool:
@@ -38,6 +38,18 @@ def field_of(name: str, cells: Cells) -> Field:
     return Field(name, "date" if dated else "category")
 
 
+def usual_spellings(cells: Cells) -> list[str]:
+    """The commonest form of each category that comes in several letter cases, unless case has a meaning."""
+    forms: dict[str, list[str]] = {}
+    for k in np.argsort(-cells.counts, kind="stable"):
+        forms.setdefault(cells.words[k].casefold(), []).append(cells.words[k])
+    twins = [group for group in forms.values() if len(group) > 1]
+    # In codes such as k and K, or AaBb and aabb, it has one.
+    are_words = any(len(word) > 2 for word in forms) or set(forms) in ({"y", "n"}, {"m", "f"})
+    typed = all(w in (w.lower(), w.upper(), w.title(), w.capitalize()) for group in twins for w in group)
+    return [group[0] for group in twins] if are_words and typed else []
+
+
 def useless_text(name: str, cells: Cells) -> str | None:
     """Why a column of categories is left out, if it is."""
     filled, distinct = int(cells.counts.sum()), len(cells.words)
@@ -56,7 +68,8 @@ def useless_numbers(name: str, values: Any) -> str | None:
     if len(values) < 10 or not (values == values.round()).all():
         return None
     share = len(np.unique(values)) / len(values)
-    if (share > 0.4 and _ID_NAME.search(name)) or (share == 1 and _JOINED_ID_NAME.search(name)):
+    ends_in_id = name.casefold().endswith("id") and not _WORD_IN_ID.search(name)
+    if (share > 0.4 and _ID_NAME.search(name)) or (share == 1 and ends_in_id):
         return "an identifier"
     return "a row number" if values[0] in (0, 1) and (np.diff(values) == 1).all() else None
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from thinned.tabular.encoding import Encoder
@@ -58,6 +59,17 @@ def _by_name(table: Table, used: list[str]) -> list[int]:
     return [found[0] for found in places]
 
 
+def _read(field: Field, cells: Cells) -> Any:
+    values = field.read(cells)
+    # A workbook that shows 12% holds 0.12.
+    if field.unit == "%" and "%" not in "".join(cells.words) and 0 < np.abs(np.nan_to_num(values)).max() <= 1:
+        raise ValueError(
+            f"Column {field.name!r} held percentages in training, and now has only numbers up to 1, which "
+            "may be shares. Write them with a % sign, in a CSV file."
+        )
+    return values
+
+
 def read_like(source: dict[str, Any], path: Path, options: Options) -> Iterator[pd.DataFrame]:
     """The file's rows in typed chunks. A file that lacks a column is refused before the first."""
     fields = [Field(**saved) for saved in source["fields"]]
@@ -67,10 +79,10 @@ def read_like(source: dict[str, Any], path: Path, options: Options) -> Iterator[
     if not had_header and not all(map(table.places, used)):  # Parquet always has names
         unnamed = True
     places = _by_position(table, source, used) if unnamed else _by_name(table, used)
-    # A decimal mark goes with the program that wrote a file, so this file's own cells come first.
-    numbers = [field for field in fields if field.kind == "number"]
-    usual = {field.name: field.style for field in numbers if table.separator == source.get("separator")}
-    for field in numbers:
+    # Styles go with the program that wrote a file, so this file's own cells come first.
+    same_separator = table.separator == source.get("separator")
+    usual = {field.name: field.style for field in fields if field.kind == "date" or same_separator}
+    for field in fields:
         field.style = None
     missing = [*source.get("missing", ()), *options.missing]
 
@@ -79,6 +91,6 @@ def read_like(source: dict[str, Any], path: Path, options: Options) -> Iterator[
             (f, Cells(chunk[k], missing + f.missing, f.truths)) for f, k in zip(fields, places, strict=True)
         ]
         settle_styles(columns, options, table.separator, usual)
-        return pd.DataFrame({k: field.read(cells) for k, (field, cells) in enumerate(columns)})
+        return pd.DataFrame({k: _read(*column) for k, column in enumerate(columns)})
 
     return map(typed, table.chunks)

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import itertools
+import math
 import re
 import warnings
 import zipfile
@@ -23,7 +24,7 @@ HEAD = 200  # rows from which the layout is judged
 _SHEET_ROWS = 1 << 20
 _SAMPLE_BYTES = 1 << 23
 # A table has too little prose to choose among all code pages: "São" in cp1252 passes for Chinese.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "utf_16_le", "utf_16_be"]
 _SEPARATORS = "\t;|,"  # the comma loses a tie, since it is also a decimal mark
 
 
@@ -55,9 +56,15 @@ def encoding_of(path: Path) -> str:
     end = len(sample)
     while len(sample) == _SAMPLE_BYTES and end > 4 and sample[end - 1] > 127:  # end on a whole character
         end -= 4
-    if not (found := charset_normalizer.from_bytes(sample[:end], cp_isolation=_ENCODINGS).best()):
+    # The library's own ranking is for prose, and takes a table of £5 and 3 µm for noise.
+    possible = charset_normalizer.from_bytes(
+        sample[:end], cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    if not possible:
         raise ValueError(f"{path} is not CSV, TSV, Parquet or xlsx. If it is text, give its --encoding.")
-    return found.encoding
+    # A wrong encoding loses the line ends, or makes more characters of the same bytes.
+    ends = {match.encoding: str(match).count("\n") / (len(str(match)) + 1) for match in possible}
+    return max(sorted(ends, key=_ENCODINGS.index), key=ends.__getitem__)
 
 
 def _lines(path: Path, encoding: str) -> Generator[str]:
@@ -79,22 +86,34 @@ def _lines(path: Path, encoding: str) -> Generator[str]:
 
 
 def _split(lines: Iterable[str], separator: str) -> Iterator[Record]:
-    ended = False
+    held: list[str] = []  # the lines of the row being read
 
     def fed() -> Iterator[str]:
-        nonlocal ended
-        yield from (line.replace("\t", " ").strip() + "\n" for line in lines) if separator == " " else lines
-        ended = True
+        for line in lines:
+            held.append(line.replace("\t", " ").strip() + "\n" if separator == " " else line)
+            yield held[-1]
+        held.append("")  # within a row, the reader asks for more only from inside quotes
 
-    reader, number = csv.reader(fed(), delimiter=separator, skipinitialspace=True), 1
+    number = 1
     try:
-        for cells in reader:
-            if ended:  # the reader asks for more after the last line only from inside quotes
-                raise ValueError(f"Row {number} opens a quote that is never closed. Close or remove it.")
+        for cells in csv.reader(fed(), delimiter=separator, skipinitialspace=True):
+            if len(held) > 1 and not _is_well_quoted(held, separator):
+                raise ValueError(f"Row {number} opens a quote that it does not close. Close or remove it.")
             yield number, cells
-            number = reader.line_num + 1
+            number += len(held)
+            held.clear()
     except csv.Error:
         raise _too_long(number) from None
+
+
+def _is_well_quoted(lines: list[str], separator: str) -> bool:
+    """A stray quote swallows the rows up to the next one. A strict reader notices, but minds spaces too."""
+    bare = lines if separator == " " else [line.replace(" ", "") for line in lines]
+    try:
+        next(csv.reader(bare, delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return False
+    return True
 
 
 def _too_long(row: int) -> ValueError:
@@ -122,14 +141,15 @@ def separator_of(path: Path, encoding: str, names: Iterable[str]) -> str:
         lines.append(line)
         if (size := size + len(line)) > MAX_LINE:
             break
-    if lines and (declared := re.fullmatch(r'"?sep=(.)"?[\r\n]*', lines[0])):
+    if lines and (declared := re.fullmatch(r'"?sep=([^"\r\n])"?[\r\n]*', lines[0])):
         return declared[1]
     wanted = {name.casefold() for name in names if not name.isdigit()}
     fits = {separator: _fit_of(lines, separator, wanted) for separator in _SEPARATORS}
     best = max(fits, key=fits.__getitem__)
-    if not fits[best][1] and _fit_of(lines, " ", wanted) >= (fits[best][0], len(lines)):
+    (found, alike), (found_by_spaces, alike_by_spaces) = fits[best], _fit_of(lines, " ", wanted)
+    if alike_by_spaces == len(lines) and found_by_spaces >= found + bool(alike):
         return " "
-    if fits[best][1]:
+    if alike:
         return best
     # There is one column, and any commas are part of its cells.
     return ";" if any("," in line for line in lines) else ","

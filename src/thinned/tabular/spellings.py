@@ -4,31 +4,50 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 MARKS = ("point", "comma")
 ORDERS = ("day-first", "month-first")
 
-_NUMBER = r"[-+]?(?=.?\d)(\d*|[1-9]\d{{0,2}}([{0} '\u2019]\d{{3}})+)({1}\d*)?([eE][-+]?\d+)?"
+_GROUPED = r"[1-9]\d{{0,2}}([{0} '\u2019]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}}"  # the second as in India
+_NUMBER = r"[-+]?(?=.?\d)(\d*|" + _GROUPED + r")({1}\d*)?([eE][-+]?\d+)?"
 _NUMBERS = {"point": re.compile(_NUMBER.format(",", r"\.")), "comma": re.compile(_NUMBER.format(".", ","))}
 _PLAIN = {
     "point": str.maketrans("", "", ", '\u2019"),
     "comma": str.maketrans(",", ".", ". '\u2019"),
 }
-_UNIT = re.compile(r"[-(]?([$€£¥₹]) ?[-\d., ]+\)?|[-+]?\d[\d., ]*?( ?[%$€£¥₹]| [^\d\s]{1,10})")
-_TIME = r"((?:[T ]|, )\d\d?:\d\d.*)?"
-_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)" + _TIME)
-# The exception is for version numbers, such as 1.2.10.
-_YEAR_LAST = re.compile(r"(?!\d\.\d+\.\d\d$)(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)" + _TIME)
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_DAY = r"\d\d?(st|nd|rd|th|\.)?"
-_WORDED = re.compile(
-    rf"([a-z]{{3,9}},? )?({_DAY}[- /]{_MONTH}|{_MONTH}[- /]{_DAY}),?[- /](\d{{4}}|\d\d){_TIME}", re.IGNORECASE
+_CURRENCY = r"[A-Z]{0,2}[$€£¥₹]|(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD)(?= )"
+# Without a space only common measures count, since 11th and 4B are names.
+_MEASURE = r" ?[%$€£¥₹]|[km]?g|lbs?|[kcm]?m|ml|°[CF]?| [^\d\s]{1,10}"
+_UNIT = re.compile(rf"[-(]?({_CURRENCY}) ?[-\d., ]+\)?|[-+]?\d[\d., ]*?({_MEASURE})")
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
+_DAY = r"(?P<day>\d\d?)(st|nd|rd|th|\.)?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_WEEKDAY = r"([a-z]{3,9},? )?"
+_DATES = [
+    re.compile(form + r"((T|,? )(?P<time>\d\d?:\d\d.*))?", re.IGNORECASE)
+    for form in (
+        r"(?P<year>\d{4})(?P<mark>[-/]|\. ?)(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?)",
+        # The exception is for version numbers, such as 1.2.10.
+        rf"(?!\d\.\d+\.\d\d$)(?P<either>\d\d?)(?P<mark>[-/]|\. ?)(?P<other>\d\d?)(?P=mark){_YEAR}",
+        rf"{_WEEKDAY}{_DAY}[- /]{_MONTH},?[- /]{_YEAR}",
+        rf"{_WEEKDAY}{_MONTH}[- /]{_DAY},?[- /]{_YEAR}",
+        rf"(?P<year>\d{{4}})[- /]{_MONTH}[- /]{_DAY}",
+    )
+]
+_TIME = re.compile(
+    r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?(?:([ap])\.?m\.?)? ?(?:Z|UTC|GMT)? ?"
+    r"(?:([-+])(\d\d?):?(\d\d)?)?",
+    re.IGNORECASE,
 )
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+_NO_DATE = np.iinfo(np.int64).min  # NaT
 
 
 def _number(text: str, mark: str, unit: str) -> float:
@@ -60,28 +79,43 @@ def unit_of(texts: Sequence[str]) -> str:
     return next((unit for unit, count in units.items() if 2 * count > len(sample)), "")
 
 
+def _date_parts(text: str) -> dict[str, str] | None:
+    return next((found.groupdict("") for form in _DATES if (found := form.fullmatch(text))), None)
+
+
 def is_like_date(text: str) -> bool:
-    return any(pattern.fullmatch(text) for pattern in (_YEAR_FIRST, _YEAR_LAST, _WORDED))
+    return _date_parts(text) is not None
 
 
-def _iso(text: str, order: str) -> str | None:
-    if found := _YEAR_FIRST.fullmatch(text):
-        year, _, month, day, time = found.groups("")
-    elif found := _YEAR_LAST.fullmatch(text):
-        day, _, month, year, time = found.groups("")
-        day, month = (day, month) if order == "day-first" else (month, day)
-        year = year if len(year) == 4 else ("19" if int(year) > 68 else "20") + year
-    else:
-        return text if _WORDED.fullmatch(text) else None
-    return f"{year}-{month:0>2}-{day:0>2}{time.removeprefix(',')}" if int(month) <= 12 else None
+def _microseconds(parts: dict[str, str], day: str, month: str) -> int:
+    """Since 1970. pandas is not asked: it guesses at odd dates, and differently in each version."""
+    if not (time := _TIME.fullmatch(parts["time"] or "0:00")):
+        return _NO_DATE
+    year = int(parts["year"])
+    if len(parts["year"]) == 2:
+        year += 1900 if year > 68 else 2000
+    hours, minutes, seconds, fraction, half, sign, zone_hours, zone_minutes = time.groups("")
+    hour = int(hours) % 12 + 12 * (half in "pP") if half and int(hours) <= 12 else int(hours)
+    try:
+        number = int(month) if month.isdecimal() else _MONTHS.index(month.casefold()) + 1
+        clock = hour, int(minutes), int(seconds or 0), int(fraction[:6].ljust(6, "0"))
+        since = datetime(year, number, int(day), *clock) - _EPOCH
+    except ValueError:
+        return _NO_DATE
+    if sign:
+        since -= timedelta(hours=int(sign + zone_hours), minutes=int(sign + (zone_minutes or "0")))
+    return since // _MICROSECOND
 
 
-def dates(texts: Sequence[str], order: str) -> NDArray[Any]:
-    """In UTC, and NaT for whatever is not a date in that order."""
-    given = pd.Series([_iso(text, order) for text in texts], dtype=object)
-    result = np.full(len(given), np.datetime64("NaT", "us"))
-    for form in ("ISO8601", "mixed"):  # the second is slow, and knows month names and AM or PM
-        left = np.isnat(result) & given.notna().to_numpy()
-        parsed = pd.to_datetime(given[left], format=form, utc=True, errors="coerce")
-        result[left] = parsed.dt.tz_localize(None).to_numpy("datetime64[us]")
-    return result
+def _in_each_order(text: str) -> tuple[int, int]:
+    if not (parts := _date_parts(text)):
+        return _NO_DATE, _NO_DATE
+    if "day" in parts:
+        return (only := _microseconds(parts, parts["day"], parts["month"])), only
+    either, other = parts["either"], parts["other"]
+    return _microseconds(parts, either, other), _microseconds(parts, other, either)
+
+
+def dates(texts: Sequence[str]) -> NDArray[Any]:
+    """A row for each of the `ORDERS`: in UTC, and NaT for whatever is not a date in that order."""
+    return np.array([_in_each_order(text) for text in texts], np.int64).reshape(-1, 2).view("M8[us]").T

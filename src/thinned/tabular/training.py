@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from thinned.tabular import inference
-from thinned.tabular.fields import Array, Cells, Field, settle_styles
+from thinned.tabular.fields import NOT_AVAILABLE, Array, Cells, Field, settle_styles
 from thinned.tabular.files import Options, Table, open_table
 
 FEWEST_ROWS = 5
@@ -57,6 +57,15 @@ def _ends_in_totals(frame: pd.DataFrame) -> bool:
             named = re.fullmatch(r"(grand )?totals?:?|sum", text, re.IGNORECASE)
             return bool(named) and (frame[place] == cell).sum() == 1
     return False
+
+
+def _in_one_case(field: Field, cells: Cells, remarks: list[str]) -> Cells:
+    if field.kind != "category" or not (words := inference.usual_spellings(cells)):
+        return cells
+    remarks.append(
+        f"In {field.name!r}, {words[0][:40]!r} in any letter case is one value (--category keeps them apart)."
+    )
+    return cells.respelled(words)
 
 
 def _target_field(name: str, cells: Cells, task: str | None) -> Field:
@@ -108,7 +117,7 @@ def _target_note(y: Array, task: str) -> str:
         return f"the target: regression, from {y.min():g} to {y.max():g}"
     labels = sorted(set(y))
     note = f"the target: classification, {len(labels):,} classes"
-    if doubtful := next((label for label in labels if label.casefold() in ("na", "n/a", "nan", "?")), None):
+    if doubtful := next((label for label in labels if label.casefold() in NOT_AVAILABLE), None):
         return f"{note} ({doubtful!r} is one; --missing {doubtful!r} leaves its rows out)"
     numbered = len(labels) > 2 and all(label.lstrip("-").replace(".", "").isdigit() for label in labels)
     return note + " (for an amount, pass --task regression)" * numbered
@@ -167,12 +176,9 @@ def read_training(
         frame = frame.iloc[:-1]
 
     cells = Cells(frame[goal], options.missing)
-    aim = _target_field(names[goal], cells, task), cells
-    has = (
-        cells.given[cells.codes]
-        if aim[0].kind == "number"
-        else np.array(cells.texts, object)[cells.codes] != ""
-    )
+    aim = _target_field(names[goal], cells, task)
+    cells = cells if goal in forced else _in_one_case(aim, cells, remarks)
+    has = (cells.given if aim.kind == "number" else np.array(cells.texts, object) != "")[cells.codes]
     if not has.all():
         remarks.append(f"{(~has).sum():,} of {len(has):,} rows have no target, and are left out.")
     if has.sum() < FEWEST_ROWS:
@@ -182,9 +188,10 @@ def read_training(
     frame, columns = frame[has], {}
     for k in sorted(set(range(last + 1)) - dropped - {goal}):
         own = Cells(frame[k], options.missing)
-        columns[k] = Field(names[k], "category") if k in forced else inference.field_of(names[k], own), own
-    settle_styles([aim, *columns.values()], options, table.separator, {})
-    y, task = _targets(*aim, has, task)
+        field = Field(names[k], "category") if k in forced else inference.field_of(names[k], own)
+        columns[k] = field, own if k in forced else _in_one_case(field, own, remarks)
+    settle_styles([(aim, cells), *columns.values()], options, table.separator, {})
+    y, task = _targets(aim, cells, has, task)
     notes = dict.fromkeys(dropped, "left out: by --drop") | {goal: _target_note(y, task)}
     features = _features(columns, kept | forced, notes)
 
