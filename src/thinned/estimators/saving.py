@@ -1,18 +1,20 @@
 """A fitted estimator as tensors and a JSON description, and back. docs/files.md gives the format."""
 
 import dataclasses
+import re
 import warnings
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 
-from thinned import prng
+from thinned import nn, prng
 from thinned.estimators.base import DropoutEstimator
 from thinned.estimators.classifier import DropoutClassifier
 from thinned.estimators.members import Member
 from thinned.estimators.regressor import DropoutRegressor
 from thinned.model import Model, saving
-from thinned.model.saving import Tensors, prefixed, section
+from thinned.model.saving import Tensors, prefixed, require, section
 from thinned.tabular.columns import Column
 from thinned.tabular.encoding import Curve, Encoder, Levels, SparseEncoder
 
@@ -21,6 +23,7 @@ _RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (Column, Curve, Enco
 _SHARED_STATE = ("encoder_", "calibration_", "dropout_", "seed_", "history_", "n_features_in_")
 _OPTIONAL_STATE = ("feature_names_in_", "source_")
 _CURVES = ("loss_curve", "validation_loss_curve", "scores")
+_MOST_LABEL_CHARACTERS = 1 << 26  # NumPy pads each text of an array to the longest
 
 
 def _plain(value: Any, tensors: Tensors) -> Any:
@@ -68,6 +71,10 @@ def _restored(value: Any, tensors: Tensors) -> Any:
     return value
 
 
+def _state_names(estimator: DropoutEstimator, present: Container[str]) -> list[str]:
+    return [*_SHARED_STATE, *estimator._task_state, *(name for name in _OPTIONAL_STATE if name in present)]
+
+
 def pack(estimator: DropoutEstimator, weights_only: bool) -> tuple[Tensors, dict[str, Any]]:
     kind = next(name for name, kind in _ESTIMATORS.items() if isinstance(estimator, kind))
     tensors: Tensors = {}
@@ -79,11 +86,7 @@ def pack(estimator: DropoutEstimator, weights_only: bool) -> tuple[Tensors, dict
             warnings.warn(
                 f"{name} is code, and is not saved. Set it again before any further fit.", stacklevel=3
             )
-    names = (
-        *_SHARED_STATE,
-        *estimator._task_state,
-        *(name for name in _OPTIONAL_STATE if hasattr(estimator, name)),
-    )
+    names = _state_names(estimator, vars(estimator))
     state = {name: _plain(getattr(estimator, name), tensors) for name in names}
     for k, member in enumerate(estimator.members_):
         with prng.using(member.generator):
@@ -95,13 +98,13 @@ def pack(estimator: DropoutEstimator, weights_only: bool) -> tuple[Tensors, dict
 
 
 def unpack(tensors: Tensors, description: dict[str, Any]) -> DropoutEstimator:
+    """The description may hold anything, so all that a prediction relies on is checked."""
+    kind = description["kind"]
+    require(kind in _ESTIMATORS, f"it holds a {kind!r}, which this release does not know")
+    _check_arrays(description, tensors)
     parameters, state = description["parameters"], description["state"]
-    estimator = _ESTIMATORS[description["kind"]](**{k: _restored(v, tensors) for k, v in parameters.items()})
-    for name in (
-        *_SHARED_STATE,
-        *estimator._task_state,
-        *(name for name in _OPTIONAL_STATE if name in state),
-    ):
+    estimator = _ESTIMATORS[kind](**{k: _restored(v, tensors) for k, v in parameters.items()})
+    for name in _state_names(estimator, state):
         setattr(estimator, name, _restored(state[name], tensors))
     estimator.members_ = []
     for k, saved in enumerate(description["members"]):
@@ -111,4 +114,46 @@ def unpack(tensors: Tensors, description: dict[str, Any]) -> DropoutEstimator:
         generator.set_state(saved["generator"])
         curves = (_restored(saved[name], tensors).tolist() for name in _CURVES)
         estimator.members_.append(Member(model, generator, *curves))
+    _check_parts(estimator)
     return estimator
+
+
+def _check_arrays(description: dict[str, Any], tensors: Tensors) -> None:
+    """Refuse a description if its arrays would take far more memory than the file."""
+    pending: list[Any] = [description]
+    unused, characters = set(tensors), 0
+    while pending:
+        match value := pending.pop():
+            case {"tensor": name}:
+                require(name in unused, f"the tensor {name!r} is missing, or is named twice")
+                unused.remove(name)
+            case {"texts": items}:
+                require(
+                    all(isinstance(item, str) for item in items), "an array of texts holds something else"
+                )
+                characters += len(items) * max(map(len, items), default=0)
+                require(characters <= _MOST_LABEL_CHARACTERS, "its labels are too long")
+            case {"dtype": dtype}:
+                require(re.fullmatch(r"[<>][mM]8(\[\w+\])?", dtype), f"{dtype!r} is not a type of time")
+        pending += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+
+
+def _check_parts(estimator: DropoutEstimator) -> None:
+    """Refuse an estimator whose encoder, networks and targets do not fit each other."""
+    encoder, columns = estimator.encoder_, estimator.n_features_in_
+    require(all(x.dtype.kind == "f" for x in estimator.calibration_.values()), "it has no sound calibration")
+    if hasattr(estimator, "feature_names_in_"):
+        require(estimator.feature_names_in_.shape == (columns,), "it has not one name for each column")
+    if isinstance(encoder, Encoder):
+        require(len(encoder.columns) == columns, "its encoder does not have its columns")
+        require(all(c.knots.shape == c.ranks.shape for c in encoder.curves), "a knot lacks its rank")
+        encoder.transform(np.full((1, columns), np.nan))  # this tries every index that it holds
+    else:
+        require(
+            encoder.kept.shape == encoder.scales.shape and (encoder.kept < columns).all(),
+            "its encoder does not have its columns",
+        )
+    outputs = len(estimator.classes_) if hasattr(estimator, "classes_") else 2 * len(estimator.target_scale_)
+    linear = ([x for x in member.model.layers if isinstance(x, nn.Linear)] for member in estimator.members_)
+    ends = {(layers[0].n_in, layers[-1].n_out) for layers in linear}
+    require(ends == {(encoder.width, outputs)}, "its networks do not fit its encoder and its targets")
