@@ -149,9 +149,13 @@ def test_a_description_that_is_no_shallow_object(path, text):
         thinned.load(path)
 
 
-def test_no_file_is_written_that_could_not_be_read(path):
+def test_no_file_is_written_that_could_not_be_read(path, monkeypatch):
     deep = functools.reduce(lambda inner, _: [inner], range(140), [])
     with pytest.raises(ValueError, match="less deeply"):
         storage.write(path, {}, {"layers": deep})
+    with monkeypatch.context() as patch, pytest.raises(ValueError, match="at most 3,000 bytes"):
+        patch.setattr(storage, "_MAX_HEADER_BYTES", 3000)
+        storage.write(path, {}, {"names": '"' * 800})  # each is escaped twice
+    assert not path.exists()
     with pytest.raises(OSError, match="Not a regular file"):
         Model([nn.ReLU()]).save(path.parent)

@@ -215,6 +215,13 @@ def test_refusals_name_their_cause_and_leave_the_file(path, monkeypatch):
     assert path.read_bytes() == b"before"
 
 
+def test_a_graph_too_large_is_refused_before_protobuf_meets_it(path, monkeypatch):
+    monkeypatch.setattr("thinned.export.graph._MOST_BYTES", 400)
+    export_onnx(Model([nn.Linear(9, 10)]), path)
+    with pytest.raises(ValueError, match="holds 440 bytes"):
+        export_onnx(Model([nn.Linear(10, 10)]), path)
+
+
 def test_a_layer_norm_after_a_skip_connection_far_from_zero(path):
     """onnxruntime has a fused kernel for this pair."""
     model = Model([nn.Residual(nn.Tanh()), nn.LayerNorm(7)])

@@ -27,6 +27,7 @@ Tensors = dict[str, NDArray[Any]]
 
 _LENGTH_BYTES = 8  # a safetensors file opens with the length of its JSON header
 _MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
+_MOST_ENTRY_BYTES = 160  # in it, of a tensor's type, shape and place
 _METADATA = "__metadata__"
 _MAX_DEPTH = 128  # of the description, so that nothing built from it can exhaust the stack
 
@@ -44,6 +45,12 @@ def write(
             f"A file cannot describe more than {_MAX_DEPTH} levels. Nest the layers less deeply."
         )
     text = json.dumps(dict(description))
+    # Some releases of safetensors write a header that none can read, which would replace a good file.
+    if len(json.dumps([text, *packed])) + _MOST_ENTRY_BYTES * (len(packed) + 2) > _MAX_HEADER_BYTES:
+        raise ValueError(
+            f"A file holds at most {_MAX_HEADER_BYTES:,} bytes of names, categories and settings. "
+            "Shorten the longest texts, or drop their columns."
+        )
     metadata = {
         "format": FORMAT,
         "format_version": str(FORMAT_VERSION),

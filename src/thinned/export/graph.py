@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -90,7 +91,7 @@ class Graph:
     inputs: list[onnx.ValueInfoProto] = field(default_factory=list)
     outputs: list[onnx.ValueInfoProto] = field(default_factory=list)
     # A loop's body shares these with the graph around it.
-    constants: dict[Any, onnx.TensorProto] = field(default_factory=dict)
+    constants: dict[Any, onnx.TensorProto] = field(default_factory=dict)  # by type, shape and content
     taken: set[str] = field(default_factory=set)  # the user's names
     numbers: Iterator[int] = field(default_factory=itertools.count)
 
@@ -141,7 +142,10 @@ class Graph:
         return self.node("Scan", sequences, result.dtype, body=proto, num_scan_inputs=len(sequences))
 
     def serialised(self) -> bytes:
-        if (size := sum(tensor.ByteSize() for tensor in self.constants.values())) > _MOST_BYTES:
+        # Not from ByteSize, which itself fails on a tensor beyond the limit.
+        if (
+            size := sum(dtype.itemsize * math.prod(shape) for dtype, shape, _ in self.constants)
+        ) > _MOST_BYTES:
             raise ValueError(
                 f"The graph holds {size:,} bytes, and an ONNX file at most {_MOST_BYTES:,}. Ask for fewer "
                 "samples, or use a smaller model."
