@@ -2,17 +2,21 @@
 
 import copy
 import pickle
+import threading
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn import config_context, get_config
 from sklearn.base import clone
-from sklearn.model_selection import KFold, TimeSeriesSplit
+from sklearn.model_selection import KFold, StratifiedKFold, TimeSeriesSplit
 
 import thinned
 from thinned import DropoutClassifier, DropoutRegressor, Model, nn, prng
+from thinned.estimators.members import thread_count
 from thinned.estimators.networks import KINDS
 
 SMALL = {"hidden_layer_sizes": 16, "n_networks": 2, "max_iter": 8, "learning_rate_init": 0.03, "n_jobs": 1}
@@ -62,6 +66,7 @@ both = pytest.mark.parametrize("make", [classifier, regressor])
         np.array(["no", "yes"]),
         np.array([-7, 2**40]),
         np.array([1.0, 2.0], object),
+        np.array([1.0, 2.0], np.float16),
         pd.array([False, True], "boolean"),
         pd.array([3, 5], "int8[pyarrow]"),
         pd.array(["no", "yes"], "string[pyarrow]"),
@@ -82,6 +87,21 @@ def test_multilabel(form):
     assert (fitted.predict(X) == (X > 0)).mean() > 0.9
     assert fitted.predict_set(X, 0.98)[X > 0].mean() > 0.95
     assert classifier().partial_fit(X, form(X > 0)).predict(X).shape == X.shape
+
+
+def test_splitters_and_scorers_get_numbers_that_came_as_objects():
+    settings = {"cv": StratifiedKFold(2), "scoring": "accuracy", "max_iter": 2}
+    curves = [classifier(**settings).fit(X, y).validation_scores_ for y in (SIGN, SIGN.astype(object))]
+    assert curves[0] == curves[1]
+
+
+def test_log_probabilities_stay_finite_where_a_class_is_ruled_out():
+    fitted = classifier(max_iter=1).fit(X, SIGN)
+    assert_allclose(np.exp(fitted.predict_log_proba(X)), fitted.predict_proba(X))
+    for member in fitted.members_:
+        member.model.layers[-1].bias.data = [0, 1e4]
+    assert not fitted.predict_proba(X)[:, 0].any()
+    assert_allclose(fitted.predict_log_proba(X), [[-708.4, 0]] * 200, atol=0.1)
 
 
 def test_many_outputs_at_any_scale_and_a_constant_one():
@@ -259,6 +279,27 @@ def test_n_jobs_limits_prediction_too(monkeypatch):
     assert (threads, thinned.get_num_threads()) == ({1}, 2)
 
 
+def test_n_jobs_counts_this_machines_threads_under_any_joblib_backend():
+    class Cluster(joblib.parallel.ThreadingBackend):
+        def effective_n_jobs(self, n_jobs):
+            return 64  # as Dask's answers, whatever it is asked
+
+    thinned.set_num_threads(4)
+    with joblib.parallel_config(Cluster()):
+        assert [thread_count(n) for n in (None, 1, 6, -1, -2, -9)] == [4, 1, 6, 4, 3, 1]
+
+
+def test_a_scorer_has_the_callers_scikit_learn_settings_in_every_thread():
+    both_inside = threading.Barrier(2, timeout=60)
+
+    def scoring(estimator, X, y):
+        both_inside.wait()
+        return get_config()["working_memory"]
+
+    with config_context(working_memory=7):
+        assert regressor(n_jobs=2, max_iter=1, scoring=scoring).fit(X, Y).validation_scores_ == [7]
+
+
 def test_members_differ_even_on_the_same_rows():
     members = regressor(n_networks=4, max_iter=1).fit(X, Y, X_val=X, y_val=Y).members_
     assert len({member.model.layers[-2].last_mask.tobytes() for member in members}) == 4
@@ -311,6 +352,10 @@ def test_a_fit_that_diverges_says_so_and_changes_nothing():
         (lambda: regressor(dropout=[0.1, 0.2]).fit(X, Y), "2 rates for 1"),
         (lambda: regressor(solver="lbfgs").fit(X, Y), "solver must be"),
         (lambda: regressor(hidden_layer_sizes=(20_000, 20_000)).fit(X, Y), "limit of 250,000,000"),
+        (lambda: regressor(n_jobs=0).fit(X, Y), "n_jobs cannot be 0"),
+        (lambda: regressor(scoring=["r2"]).fit(X, Y), "watches one metric"),
+        (lambda: regressor(scoring=lambda *_: np.nan, n_jobs=2).fit(X, Y), "scoring gave NaN"),
+        (lambda: regressor(scoring="neg_max_error").fit(X, Y, 1 + SIGN), "takes no sample_weight"),
         (lambda: regressor(loss="poisson").fit(X, Y), "0 or more"),
         (lambda: regressor().fit(X, FRAME["when"].dt.tz_localize(None)), "dates or durations"),
         (lambda: regressor().fit(X, FRAME["b"]), "NaN or None in row"),

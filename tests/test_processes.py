@@ -37,11 +37,12 @@ def test_threads_fit_at_once_and_share_one_estimator(expected):
         assert list(pool.map(lambda job: job(), jobs)) == [expected] * 8
 
 
-def test_a_process_that_can_start_no_thread():
+def test_a_process_that_can_start_no_thread(expected):
     (model := compiled()).train(X, y)
     refusing = mock.patch.object(threading.Thread, "start", side_effect=RuntimeError("can't start"))
     with split_over(3), mock.patch.object(POOL, "_size", 0), refusing as start:
         (alone := compiled()).train(X, y)
+        assert answers(estimator(n_jobs=2).fit(X, y)) == expected
     assert start.called and bits(alone) == bits(model)
 
 

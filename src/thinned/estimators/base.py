@@ -10,12 +10,11 @@ from typing import Any, Self
 import joblib
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.metrics import check_scoring
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from thinned import nn, prng, storage
-from thinned.estimators import inputs, networks, relevance, splits
+from thinned.estimators import inputs, networks, relevance, scoring, splits
 from thinned.estimators.inputs import Labelled
 from thinned.estimators.members import Crew, Job, Judge, Member, Rows, mean_curve, thread_count, using_threads
 from thinned.kernels.matrix import Array
@@ -87,10 +86,10 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             weights = by_class if weights is None else weights * by_class
         return Rows(self.encoder_.transform(data.X), targets, weights)
 
-    def _start(self, data: Labelled, classes: Any) -> None:
+    def _start(self, data: Labelled, classes: Any, encoder: Any = None) -> None:
         self.__dict__.pop("source_", None)  # how a file was read for an earlier fit
         self._learn_targets(data.y, data.weights, classes)
-        self.encoder_ = learn_encoder(data.X)
+        self.encoder_: Any = learn_encoder(data.X) if encoder is None else encoder
         if self.random_state is None:  # NumPy's global generator is the same in forked workers
             self.seed_ = secrets.randbits(31)
         else:
@@ -115,8 +114,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         return Crew(thread_count(self.n_jobs), bool(self.shuffle), self.verbose)
 
     def _judge(self, rows: Rows, data: Labelled) -> Judge:
-        scorer: Any = None if self.scoring == "loss" else check_scoring(self, self.scoring)
-        options = {} if data.weights is None else {"sample_weight": data.weights}
+        scorer = None if self.scoring == "loss" else scoring.scorer_on(data, self)
 
         def judge(member: Member) -> tuple[float, float]:
             loss = member.model.evaluate(*rows)
@@ -124,7 +122,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
                 return loss, -loss
             alone = copy.copy(self)
             alone.members_ = [member]
-            return loss, float(scorer(alone, data.X, data.y, **options))
+            return loss, scorer(alone)
 
         return judge
 
@@ -179,11 +177,16 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
                 work._calibrate([([member], part) for member, part in zip(work.members_, held, strict=True)])
         else:
             validation = inputs.labelled(work, X_val, y_val, sample_weight_val).without_weightless()
-            part, n = work._rows(validation), count("n_networks", self.n_networks)
-            work._train(rows, [np.arange(len(data.y))] * n, [work._judge(part, validation)] * n, warm)
+            part = work._train_on_all(rows, validation, warm)
             work._calibrate([(work.members_, part)])
         self.__dict__ = work.__dict__
         return self
+
+    def _train_on_all(self, rows: Rows, validation: Labelled, warm: bool) -> Rows:
+        """Every network trains on all the rows. Gives the validation rows that stop them, encoded."""
+        part, n = self._rows(validation), count("n_networks", self.n_networks)
+        self._train(rows, [np.arange(len(rows.targets))] * n, [self._judge(part, validation)] * n, warm)
+        return part
 
     def _train(self, rows: Rows, trains: list[Array], judges: list[Judge], warm: bool) -> None:
         # Held-out rows are unseen only if all earlier training had the same rows in the same splits.

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 from sklearn.base import ClassifierMixin
+from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
-from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from thinned import nn
+from thinned.estimators import inputs
 from thinned.estimators.base import DropoutEstimator, HeldOut
 from thinned.estimators.calibration import Uncertainty, threshold
 from thinned.estimators.members import Member, Rows
@@ -21,19 +22,10 @@ from thinned.settings import choice, number
 MAX_CLASSES = 10_000
 
 
-def _plain(y: Array) -> Array:
-    """Numbers and booleans in their own dtype, which pandas' nullable columns do not always give."""
-    held = pd.api.types.infer_dtype(y.ravel()) if y.dtype == object else "string"
-    if held in ("integer", "boolean", "floating", "mixed-integer-float"):
-        y = np.array(y.tolist())
-    elif held != "string":
-        raise ValueError(f"Unknown label type: y holds {held} values. Make them text, with y.astype(str).")
-    return y
-
-
 def _labels(y: Array) -> Array:
     """One label for each row, or a matrix of 0 and 1."""
-    y = _plain(y)
+    if y.dtype == object and (held := pd.api.types.infer_dtype(y.ravel())) != "string":
+        raise ValueError(f"Unknown label type: y holds {held} values. Make them text, with y.astype(str).")
     assert_all_finite(y, input_name="y")
     check_classification_targets(y)
     if y.ndim == 1 or y.shape[1] == 1:
@@ -107,7 +99,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
         if self.multilabel_:
             self.classes_ = np.arange(y.shape[1])
         else:
-            self.classes_ = np.unique(_plain(np.asarray(y if classes is None else classes)))
+            self.classes_ = np.unique(y if classes is None else inputs.plain(np.asarray(classes)))
         if len(self.classes_) < 2:
             raise ValueError(f"y has only 1 class, {self.classes_[0]!r}. A classifier needs at least two.")
         if len(self.classes_) > MAX_CLASSES:

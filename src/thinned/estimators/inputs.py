@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_consistent_length, validate_data
 
 from thinned.kernels.matrix import Array
 from thinned.nn.losses import relative_weights
 from thinned.tabular.encoding import MAX_COLUMNS, Encoder, SparseEncoder
+
+_NUMBERS = "integer", "boolean", "floating", "mixed-integer-float"
 
 
 class Labelled(NamedTuple):
@@ -21,7 +22,7 @@ class Labelled(NamedTuple):
 
     def take(self, index: Array) -> "Labelled":
         return Labelled(
-            _safe_indexing(self.X, index),
+            self.X.iloc[index] if isinstance(self.X, pd.DataFrame) else self.X[index],
             self.y[index],
             None if self.weights is None else self.weights[index],
         )
@@ -47,6 +48,13 @@ def table(estimator: Any, X: Any, reset: bool = False) -> Any:
     return validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=None, ensure_all_finite=False)
 
 
+def plain(y: Array) -> Array:
+    """Numbers and booleans in a dtype that scikit-learn's splitters and scorers, and pandas, all take."""
+    if y.dtype == object and pd.api.types.infer_dtype(y.ravel()) in _NUMBERS:
+        return np.array(y.tolist())  # as pandas' nullable columns may give them
+    return y.astype(np.float32) if y.dtype == np.float16 else y
+
+
 def labelled(estimator: Any, X: Any, y: Any, sample_weight: Any = None, reset: bool = False) -> Labelled:
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
@@ -57,11 +65,11 @@ def labelled(estimator: Any, X: Any, y: Any, sample_weight: Any = None, reset: b
     if (missing := pd.isna(y)).any():
         raise ValueError(f"y contains NaN or None in row {np.argwhere(missing)[0, 0]}. Leave such rows out.")
     if sample_weight is None:
-        return Labelled(X, y, None)
+        return Labelled(X, plain(y), None)
     given = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight
     if not (weights := relative_weights(given, len(y))[:, 0]).any():
         raise ValueError("sample_weight is zero in every row. At least one weight must be non-zero.")
-    return Labelled(X, y, weights)
+    return Labelled(X, plain(y), weights)
 
 
 def leave_room(encoder: Encoder | SparseEncoder, columns: int) -> None:

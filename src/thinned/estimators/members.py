@@ -6,19 +6,18 @@ import math
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import joblib
 import numpy as np
 
 from thinned import nn, prng
 from thinned.estimators.relevance import ColumnDecay
 from thinned.kernels.matrix import Array
-from thinned.kernels.threads import SHARE, get_num_threads
+from thinned.kernels.threads import MAX_THREADS, SHARE, get_num_threads
 from thinned.model import Callback, History, Model
 from thinned.model.training import DivergenceError
+from thinned.settings import count
 
 
 class Rows(NamedTuple):
@@ -40,12 +39,15 @@ class Member:
     validation_loss_curve: list[float] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)  # by the stopping metric; higher is better
 
+    @property
+    def sampling_seed(self) -> int:
+        return self.generator.get_state()[1]  # the stream, which training does not change
+
     def sample(self, features: Any, n_samples: int) -> Array:
         """The outputs of sub-networks that are always the same ones; of the whole if it drops nothing."""
         if not any(isinstance(layer, nn.Stochastic) and layer.p for layer in self.model.layers):
             return self.model.predict(features)[None]
-        stream = self.generator.get_state()[1]  # which training does not change
-        return self.model.sample(features, n_samples, stream)
+        return self.model.sample(features, n_samples, self.sampling_seed)
 
     def with_rates_of(self, wanted: list[nn.Module]) -> "Member":
         """A copy to train on, with its own weights and state and the dropout rates of those layers."""
@@ -54,9 +56,12 @@ class Member:
                 "The networks' layers cannot change while training goes on. Fit a new estimator."
             )
         twin = copy.deepcopy(self)
-        for layer, example in zip(twin.model.layers, wanted, strict=True):
-            if isinstance(layer, nn.Stochastic) and not isinstance(layer, nn.ConcreteDropout):
-                vars(layer).update({k: v for k, v in vars(example).items() if k in ("_p", "min_keep")})
+        layers: list[Any] = twin.model.layers
+        for layer, example in zip(layers, wanted, strict=True):
+            if isinstance(example, nn.Stochastic) and not isinstance(example, nn.ConcreteDropout):
+                layer.p = example.p
+            if isinstance(example, nn.Dropout):
+                layer.min_keep = example.min_keep
         return twin
 
 
@@ -65,7 +70,11 @@ def _shapes(layers: list[nn.Module]) -> list[Any]:
 
 
 def thread_count(n_jobs: int | None) -> int:
-    return get_num_threads() if n_jobs in (None, -1) else int(joblib.effective_n_jobs(n_jobs))
+    """Not joblib's effective_n_jobs, which under Dask gives the whole cluster's cores for any n_jobs."""
+    asked = -1 if n_jobs is None else count("n_jobs", n_jobs, -MAX_THREADS)
+    if not asked:
+        raise ValueError("n_jobs cannot be 0. Give a number of threads, or None for all cores.")
+    return min(asked, MAX_THREADS) if asked > 0 else max(1, get_num_threads() + 1 + asked)
 
 
 @contextlib.contextmanager
@@ -106,16 +115,32 @@ class Crew:
 
     def run(self, jobs: Sequence[Job]) -> None:
         self._unfinished = len(jobs)
-        if self.threads == 1 or len(jobs) == 1:
-            for k, job in enumerate(jobs):
-                self._train(k, job)
-            return
-        with ThreadPoolExecutor(self.threads, "thinned") as pool:
+        waiting, helpers = iter(list(enumerate(jobs))), []
+        errors: list[BaseException] = []
+
+        def work() -> None:
             try:
-                for future in [pool.submit(self._train, k, job) for k, job in enumerate(jobs)]:
-                    future.result()
-            finally:
-                self._stop.set()  # after Ctrl-C or an error, the others end too
+                for number, job in waiting:
+                    self._train(number, job)
+            except BaseException as error:
+                errors.append(error)
+                self._stop.set()
+
+        # Not a ThreadPoolExecutor, which refuses work once the program's main thread has ended.
+        try:
+            with contextlib.suppress(RuntimeError):  # a process at its limit of threads needs no more
+                for _ in range(min(self.threads, len(jobs)) - 1):
+                    (helper := threading.Thread(target=work, name="thinned")).start()
+                    helpers.append(helper)
+            work()
+            for helper in helpers:
+                helper.join()
+        finally:
+            self._stop.set()  # after Ctrl-C, the others end too
+            for helper in helpers:
+                helper.join()
+        if errors:
+            raise errors[0]
 
     def _train(self, number: int, job: Job) -> None:
         before, watch, model = SHARE.threads, _Watch(self, number, job), job.member.model

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import check_array
+from sklearn.utils import check_array
 
 from thinned import nn
 from thinned.estimators.base import DropoutEstimator, HeldOut
@@ -16,8 +16,8 @@ from thinned.kernels.matrix import Array
 from thinned.settings import choice
 
 _LOSSES = {"squared_error": "mse", "absolute_error": "mae", "huber": "huber", "poisson": "poisson"}
-_UNCALIBRATED = np.array([np.pi / 2, 1.0, 1e-12])  # pi / 2 turns a mean absolute error into a variance
-_LOG_LIMIT = 30.0
+UNCALIBRATED = np.array([np.pi / 2, 1.0, 1e-12])  # pi / 2 turns a mean absolute error into a variance
+LOG_LIMIT = 30.0
 _BETWEEN_SHARES = 2  # one that averaging removes from a single network's error, and one that is added back
 
 
@@ -126,8 +126,8 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
     def _halves(self, outputs: Array) -> tuple[Array, Array]:
         """The predictions, and the logarithms of their expected errors."""
         values, sizes = np.split(outputs.astype(np.float64), 2, axis=-1)
-        values = np.exp(values.clip(max=_LOG_LIMIT)) if self.log_link_ else values
-        return values, sizes.clip(-_LOG_LIMIT, _LOG_LIMIT)
+        values = np.exp(values.clip(max=LOG_LIMIT)) if self.log_link_ else values
+        return values, sizes.clip(-LOG_LIMIT, LOG_LIMIT)
 
     def _each(self, members: Sequence[Member], features: Any) -> tuple[Array, Array]:
         return self._halves(np.stack([self._outputs(member, features) for member in members]))
@@ -165,7 +165,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         features = self._encoded(X)
         spread = self._spread(self.members_, features)
         size, within, floor = np.moveaxis(
-            spread.parts() * self.calibration_.get("weights", _UNCALIBRATED), -1, 0
+            spread.parts() * self.calibration_.get("weights", UNCALIBRATED), -1, 0
         )
         return spread.mean * self.target_scale_ + self.target_centre_, size + floor, within + spread.between
 

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from thinned.estimators import DropoutClassifier, DropoutRegressor
-from thinned.estimators.regressor import _LOG_LIMIT, _UNCALIBRATED
+from thinned.estimators.regressor import LOG_LIMIT, UNCALIBRATED
 from thinned.export import layers, networks
 from thinned.export.encoder import encoded
 from thinned.export.graph import ROWS, Graph, Value, joined
@@ -39,7 +39,7 @@ def _wholes(estimator: Any, x: Value) -> Value:
 def _sub_networks(estimator: Any, x: Value, samples: int) -> list[Value]:
     """For each network, the (samples, rows, outputs) of `Member.sample`."""
     return [
-        networks.sub_networks(m.model, x, estimator.encoder_.width, samples, m.generator.get_state()[1])
+        networks.sub_networks(m.model, x, estimator.encoder_.width, samples, m.sampling_seed)
         for m in estimator.members_
     ]
 
@@ -70,7 +70,7 @@ def _regressor(estimator: DropoutRegressor, x: Value, samples: int) -> None:
 
     def values(outputs: Value) -> Value:
         first_half = outputs.take(targets).cast(np.float64)
-        return first_half.op("Min", _LOG_LIMIT).op("Exp") if estimator.log_link_ else first_half
+        return first_half.op("Min", LOG_LIMIT).op("Exp") if estimator.log_link_ else first_half
 
     def give(name: str, y: Value) -> None:
         x.graph.output(name, *((y.take(0), [ROWS]) if estimator.flat_ else (y, [ROWS, len(targets)])))
@@ -81,9 +81,9 @@ def _regressor(estimator: DropoutRegressor, x: Value, samples: int) -> None:
         "mean" if samples else "prediction", each.mean() * estimator.target_scale_ + estimator.target_centre_
     )
     if samples:
-        log_size = outputs.take(targets + len(targets)).cast(np.float64).op("Clip", -_LOG_LIMIT, _LOG_LIMIT)
+        log_size = outputs.take(targets + len(targets)).cast(np.float64).op("Clip", -LOG_LIMIT, LOG_LIMIT)
         within = joined([values(y).variance().unsqueezed(0) for y in _sub_networks(estimator, x, samples)], 0)
-        on_size, on_within, floor = estimator.calibration_.get("weights", _UNCALIBRATED).T
+        on_size, on_within, floor = estimator.calibration_.get("weights", UNCALIBRATED).T
         noise = (log_size.mean() * 2).op("Exp") * on_size + floor
         variance = noise + within.mean() * on_within + each.variance()
         give("spread", variance.op("Sqrt") * estimator.target_scale_)

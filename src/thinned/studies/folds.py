@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from thinned.estimators.encoded import Part
 from thinned.estimators.inputs import Labelled
 from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import learn_encoder
@@ -13,12 +14,6 @@ from thinned.tabular.encoding import learn_encoder
 FEWEST_ROWS = 40
 _STOPPING_TURN = 5  # every fifth row that is not tested stops training and ranks the settings
 _MOST_ROWS, _MOST_CELLS = 20_000, 4_000_000
-
-
-class Part(NamedTuple):
-    features: Any  # encoded
-    y: Array
-    sources: Array | None = None  # the encoder's
 
 
 class Fold(NamedTuple):

@@ -12,6 +12,7 @@ from scipy import stats
 from thinned.estimators import DropoutClassifier, DropoutRegressor
 from thinned.studies.measures import Calibration, Curves
 from thinned.studies.space import Settings
+from thinned.studies.trials import estimator_for
 from thinned.studies.units import Layer
 
 CONFIDENCE = 0.95
@@ -136,8 +137,7 @@ class Study:
 
     def estimator(self) -> DropoutClassifier | DropoutRegressor:
         """The winner, not yet fitted. `result.estimator().fit(X, y).save(path)` keeps it."""
-        kind = DropoutClassifier if self.task == "classification" else DropoutRegressor
-        return kind(**self.best_settings)
+        return estimator_for(self.task, **self.best_settings)
 
     @property
     def code(self) -> str:
