@@ -2,9 +2,11 @@
 
 import dataclasses
 import json
+import multiprocessing
 import socket
 import sys
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ import pytest
 from typer.testing import CliRunner
 
 import thinned
+from helpers import in_forked_child, needs_fork
 from thinned.cli import app
 from thinned.estimators.inputs import Labelled
 from thinned.studies import course, folds, halving, space, trials
@@ -176,18 +179,44 @@ def test_mistakes(rows, options, message):
         thinned.study(X[:rows], AMOUNT[:rows], **options)
 
 
+def side_by_side(n_jobs=2, **options):
+    return thinned.study(X, LABEL, **{**QUICK, "n_jobs": n_jobs}, **options).to_json()
+
+
 def test_processes_give_the_same_result(result):
-    assert thinned.study(X, LABEL, **{**QUICK, "n_jobs": 2}).to_json() == result.to_json()
+    assert side_by_side() == result.to_json()
+
+
+@needs_fork
+def test_a_child_forked_after_a_study_gives_the_same_result_and_leaves_no_process(result):
+    side_by_side()
+    assert in_forked_child(lambda: (side_by_side(), multiprocessing.active_children())) == (
+        result.to_json(),
+        [],
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*been cancelled")
+def test_threads_study_at_once_and_one_that_fails_leaves_the_others(result):
+    with ThreadPoolExecutor(3) as pool:
+        good = [pool.submit(side_by_side, n_jobs) for n_jobs in (2, 5)]
+        with pytest.raises(ZeroDivisionError):
+            pool.submit(side_by_side, progress=lambda *_: 1 / 0).result()
+        assert [future.result() for future in good] == [result.to_json()] * 2
 
 
 def test_a_dask_cluster_gives_the_same_result(result):
-    distributed = pytest.importorskip("distributed")
+    dask, distributed = map(pytest.importorskip, ("dask", "distributed"))
     local = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None, "processes": True}
     quiet = {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local, **quiet) as cluster:
-        found = thinned.study(X, LABEL, scheduler=cluster.scheduler_address, **QUICK)
+        defaults = set()  # the program's other Dask work must not move to this cluster
+        found = side_by_side(
+            scheduler=cluster.scheduler_address,
+            progress=lambda *_: defaults.add(dask.config.get("scheduler", None)),
+        )
         assert cluster.scheduler.n_tasks >= 18
-    assert found.to_json() == result.to_json()
+    assert (found, defaults) == (result.to_json(), {None})
 
 
 def test_a_scheduler_that_is_not_there(monkeypatch):

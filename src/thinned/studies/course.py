@@ -44,8 +44,9 @@ def study(
     Each arm tries `trials` settings in each fold (9 by default), or as many as fit in `seconds`.
     `with_dropout` and `without_dropout` fix estimator parameters of an arm, which are then not searched.
     A table of more than `max_rows` is sampled; the default is 20,000 rows, and fewer of a wide table.
-    Trials run in `n_jobs` processes, or on the Dask cluster at `scheduler`. Without `seconds`, neither
-    changes the result. `progress(stage, done, total)` is called after each trial.
+    Trials run in `n_jobs` processes (threads, outside a program's main thread), or on the Dask cluster
+    at `scheduler`. Without `seconds`, neither changes the result. `progress(stage, done, total)` is
+    called after each trial.
     """
     start, seed, target = time.monotonic(), count("seed", seed, 0), getattr(y, "name", None)
     if seed >= 2**32:
