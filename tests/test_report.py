@@ -1,5 +1,6 @@
 """The report, and its plots on models that no study made."""
 
+import base64
 import io
 import re
 
@@ -10,6 +11,8 @@ import pytest
 
 import thinned
 from thinned import Model, nn, prng, report
+from thinned.report import drawing
+from thinned.report.page import _address
 from thinned.studies import measures
 from thinned.studies.units import layers_of
 
@@ -37,6 +40,13 @@ def test_the_page_stands_alone_with_the_verdict_first_and_names_as_text():
     assert re.search(r"<header[^>]*>\s*<h1>(.*?)</h1>", page)[1] == result.headline
     assert "<script" not in page and page.count("&lt;script&gt;") == 3
     assert re.findall(r'(?:src|href)="([^;"]*)', page) == ["data:image/svg+xml"] * 8
+
+
+def test_a_picture_is_the_same_each_time_and_its_references_hold():
+    first, second = (_address(drawing.rates({0: 1, 0.5: 2}, "loss")) for _ in range(2))
+    svg = base64.b64decode(first.partition(",")[2]).decode()
+    assert first == second
+    assert set() < set(re.findall(r'(?:href="|url\()#([^")]+)', svg)) <= set(re.findall(r'id="([^"]+)', svg))
 
 
 def test_units_that_are_dead_dropped_or_alike():

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import re
 from pathlib import Path
 
 import jinja2
@@ -13,11 +14,16 @@ from thinned.report import drawing
 from thinned.studies import Study
 from thinned.studies.space import Settings
 
+_RANDOM_ID = re.compile(rb'(?<=["#])[mp][0-9a-f]{10}\b')
+
 
 def _address(figure: Figure) -> str:
     content = io.BytesIO()
     figure.savefig(content, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
+    # One study gives one page. Matplotlib's own setting for fixed ids is global, so threads would share it.
+    ids: dict[bytes, int] = {}
+    svg = _RANDOM_ID.sub(lambda found: b"id%d" % ids.setdefault(found[0], len(ids)), content.getvalue())
+    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
 
 
 def _in_words(settings: Settings) -> str:
