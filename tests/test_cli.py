@@ -1,6 +1,7 @@
 """The command line."""
 
 import re
+from importlib.metadata import version
 
 from typer.testing import CliRunner
 
@@ -14,6 +15,10 @@ def test_help_lists_the_commands_and_loads_nothing_heavy():
     assert "demo" in result.stdout
     assert "typer" in imported
     assert not {"numba", "llvmlite", "sklearn", "pandas"} & imported
+
+
+def test_the_version_is_that_of_the_package():
+    assert CliRunner().invoke(app, ["--version"]).stdout == f"thinned {version('thinned')}\n"
 
 
 def test_the_demo_prints_accuracy_and_time_with_and_without_dropout():

@@ -43,7 +43,6 @@ VARIANTS = {
     "thousands": CSV.replace("1234.5", '"1,234.5"').replace("-2.25", "(2.25)"),
     "byte-order mark": CSV.encode("utf-8-sig"),
     "utf-16": CSV.encode("utf-16"),
-    "utf-16 without a mark": CSV.encode("utf-16-be"),
     "cp1252": CSV.encode("cp1252"),
     "crlf": CSV.replace("\n", "\r\n"),
     "spaces": spelled(quoting=1).replace(",", " , "),
@@ -144,6 +143,7 @@ def bomb(path):
         ("1,2\n3,4\n", "--no-header"),
         ("a,p\nb,q\na,p\n", "--no-header"),
         ("x,z\n1,2\n", "no column 'y'.*x, z"),
+        *((CSV.encode(name), f"--encoding.*{name}") for name in ("utf-16-le", "utf-16-be")),
         (column(1, 2, 3) + "4\n", "Row 8 has 1 cell"),
         (column(1, 2, 3) + "4,a,b\n", "Row 8 has 3 cells"),
         (column(1, 2, 3) + '4,"a\n5,b\n', "Row 8 opens a quote"),
@@ -226,7 +226,7 @@ def test_a_cell_as_people_write_it(cell, value, train):
     assert train(column(cell, "", cell, separator="|")).X.x[0] == value
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
 @pytest.mark.parametrize("text", ["x,y\n½,£5\nµm,#$%\n", "x,y\n€,12.5\n", "x,y\nÅ,?charset=cp1252\n"])
 def test_symbols_do_not_change_the_encoding(text, encoding, write):
     path = write(text.encode(encoding))

@@ -4,14 +4,25 @@ from typing import Annotated
 
 import typer
 
+from thinned import __version__
 from thinned.cli import commands, study
 from thinned.cli.options import Seed, with_groups
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"thinned {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def overview() -> None:
+def overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     """Train neural networks with dropout on a CPU, without computing what dropout drops."""
 
 

@@ -24,7 +24,7 @@ HEAD = 200  # rows from which the layout is judged
 _SHEET_ROWS = 1 << 20
 _SAMPLE_BYTES = 1 << 23
 # A table has too little prose to choose among all code pages: "São" in cp1252 passes for Chinese.
-_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "utf_16_le", "utf_16_be"]
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 _SEPARATORS = "\t;|,"  # the comma loses a tie, since it is also a decimal mark
 
 
@@ -56,15 +56,25 @@ def encoding_of(path: Path) -> str:
     end = len(sample)
     while len(sample) == _SAMPLE_BYTES and end > 4 and sample[end - 1] > 127:  # end on a whole character
         end -= 4
-    # The library's own ranking is for prose, and takes a table of £5 and 3 µm for noise.
-    possible = charset_normalizer.from_bytes(
-        sample[:end], cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    # It scores chunks as prose, and takes a table of £5 and 3 µm for noise. So it gets next to none.
+    found = charset_normalizer.from_bytes(
+        sample[:end],
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    ).best()
+    if not found:
+        raise _not_text(path)
+    return found.encoding
+
+
+def _not_text(path: Path) -> ValueError:
+    return ValueError(
+        f"{path} is not CSV, TSV, Parquet or xlsx. If it is text, give its --encoding: UTF-16 without a "
+        "byte-order mark is utf-16-le or utf-16-be."
     )
-    if not possible:
-        raise ValueError(f"{path} is not CSV, TSV, Parquet or xlsx. If it is text, give its --encoding.")
-    # A wrong encoding loses the line ends, or makes more characters of the same bytes.
-    ends = {match.encoding: str(match).count("\n") / (len(str(match)) + 1) for match in possible}
-    return max(sorted(ends, key=_ENCODINGS.index), key=ends.__getitem__)
 
 
 def _lines(path: Path, encoding: str) -> Generator[str]:
@@ -79,6 +89,8 @@ def _lines(path: Path, encoding: str) -> Generator[str]:
                     raise ValueError(
                         f"Row {number} is over the limit of {MAX_LINE:,} characters. Shorten it."
                     )
+                if number == 1 and "\0" in line:
+                    raise _not_text(path)
                 yield line.removeprefix("\ufeff")
         except UnicodeError:
             name = codecs.lookup(encoding).name
