@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import thinned
 from helpers import NORMED, Chain, bits, build, compiled, dataset, in_forked_child, needs_fork
 from thinned import Model, nn, prng
+from thinned.kernels.threads import _usable_cores
 
 # Large enough that every product is worth splitting.
 SPEC = [
@@ -46,6 +48,16 @@ def test_thread_counts(options):
 def test_a_bad_thread_count_is_refused(n):
     with pytest.raises(ValueError):
         thinned.set_num_threads(n)
+
+
+def test_the_default_keeps_within_a_containers_quota():
+    files = mock.patch("builtins.open", mock.mock_open(read_data="100000 100000"))  # cpu.max, for one core
+    thinned.set_num_threads(None)
+    _usable_cores.cache_clear()
+    with files, mock.patch("os.path.exists", return_value=True):
+        limited = thinned.get_num_threads()
+    _usable_cores.cache_clear()
+    assert limited == 1
 
 
 def together(*functions):

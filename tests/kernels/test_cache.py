@@ -22,13 +22,17 @@ def answer():
     return scalar({})
 """
 PROBE = """
-from thinned.kernels.compiler import kernel
+from thinned.kernels.compiler import kernel, subroutine
 from thinned.kernels.lang.answer import answer
 from thinned.kernels.lang.bridge import Longs
 
+@subroutine
+def ask():
+    return answer()
+
 @kernel
 def probe(out: Longs) -> None:
-    out[0] = answer()
+    out[0] = ask()
 """
 RUN = """
 import ctypes
@@ -85,6 +89,14 @@ def test_a_kernel_compiles_once_and_again_after_an_edit_elsewhere(kernels):
 def test_an_edit_to_any_file_makes_a_new_entry(kernels):
     assert run_python("-c", EDIT_EACH_FILE).stderr.count("compiling") == 1
     assert len(list(kernels.rglob("*.nbi"))) == len(list(kernels.rglob("*.py")))
+
+
+def test_numbas_debugging_switches_work_and_leave_no_slow_code_behind(kernels, monkeypatch):
+    with monkeypatch.context() as debugging:
+        debugging.setenv("NUMBA_DISABLE_JIT", "1")
+        debugging.setenv("NUMBA_OPT", "0")
+        assert answer_and_notices() == (1, 1)
+    assert answer_and_notices() == (1, 1)
 
 
 def test_two_processes_fill_a_cold_cache(kernels):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import config, event, registry
 
 from thinned.kernels import host
 from thinned.kernels.lang.bridge import MatrixType
@@ -28,8 +28,8 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that 
 def _fingerprint() -> str:
     """Names all that a kernel's code depends on. Numba's cache alone sees only the kernel's own file."""
     # Numba writes an index before its data, so under an old name another process could read the old code.
-    versions = f"{numba.__version__} {host.CPU_NAME} {host.FEATURES} {host.BOUNDS_CHECKED}"
-    digest = hashlib.sha256(versions.encode())
+    settings = host.CPU_NAME, host.FEATURES, host.BOUNDS_CHECKED, config.OPT, config.DEBUGINFO_DEFAULT
+    digest = hashlib.sha256(repr((numba.__version__, settings)).encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
@@ -99,7 +99,9 @@ def load(*kernels: Kernel) -> None:
 
 def subroutine(function: _Function) -> _Function:
     """A function with loops, which is pasted into the kernels that call it."""
-    return cast(_Function, numba.njit(inline="always")(function))
+    # Under NUMBA_DISABLE_JIT, `njit` would give a plain function, while kernels still compile.
+    options = {"inline": "always", "nopython": True}
+    return cast(_Function, registry.CPUDispatcher(function, targetoptions=options))
 
 
 def compiled_kernels() -> list[str]:

@@ -10,6 +10,8 @@ import sys
 import threading
 from collections.abc import Callable
 
+import joblib
+
 _libc = ctypes.CDLL("kernel32" if sys.platform == "win32" else None)
 YIELD_CORE = ctypes.cast(
     _libc.SwitchToThread if sys.platform == "win32" else _libc.sched_yield, ctypes.c_void_p
@@ -41,8 +43,13 @@ def get_num_threads() -> int:
     """The chosen number, or else the cores that this process may use."""
     if chosen := SHARE.threads or _chosen:
         return chosen
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _LIMIT, MAX_THREADS)
+    return min(_usable_cores(os.getpid()), _LIMIT, MAX_THREADS)
+
+
+@functools.cache
+def _usable_cores(process: int) -> int:
+    """joblib counts a container's quota too, which waiting threads would otherwise use up."""
+    return int(joblib.cpu_count())
 
 
 class _Pool:
