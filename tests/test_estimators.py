@@ -376,3 +376,10 @@ def test_a_fit_that_diverges_says_so_and_changes_nothing():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_sparse_cell_stored_in_pieces_counts_as_their_sum():
+    whole = sparse.csr_array(X)
+    pieces = sparse.csr_array((whole.data.repeat(2) / 2, whole.indices.repeat(2), whole.indptr * 2), X.shape)
+    assert_array_equal(regressor().fit(pieces, Y).predict(whole), regressor().fit(whole, Y).predict(pieces))
+    assert pieces.nnz == 2 * whole.nnz

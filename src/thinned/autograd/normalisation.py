@@ -6,7 +6,7 @@ from thinned.autograd.products import column_sums
 from thinned.autograd.variable import Gradient, Variable, as_rows
 from thinned.kernels import losses, norms
 from thinned.kernels.host import STRIP
-from thinned.kernels.matrix import Matrix, numbers
+from thinned.kernels.matrix import Matrix, ceil_div, numbers
 
 
 def batch_norm(
@@ -20,7 +20,7 @@ def batch_norm(
 ) -> Variable:
     """`running` holds the mean, the variance and the count of batches, which training updates."""
     x, rows = x.on_kernels()
-    strips, cycles = -(-int(rows.width) // STRIP), int(rows.rows) * STRIP
+    strips, cycles = ceil_div(int(rows.width), STRIP), int(rows.rows) * STRIP
     with launch() as step:
         y, statistics = step.like(rows), step.matrix(2, rows.width)
         arguments = rows, gain.stored, shift.stored, *running, numbers(eps, momentum), training, y, statistics

@@ -9,7 +9,7 @@ from thinned.autograd.variable import Gradient, Variable, as_rows, operation
 from thinned.kernels import dense, elementwise, sparse, updates
 from thinned.kernels.compiler import Kernel, load
 from thinned.kernels.host import LANES, LINE, PANEL, STRIP, WORD
-from thinned.kernels.matrix import UNUSED, Count, Matrix, Size, numbers, round_up
+from thinned.kernels.matrix import UNUSED, Count, Matrix, Size, ceil_div, numbers, round_up
 from thinned.kernels.program import Scratch
 
 _MOST_SPARSE_SHARE = 0.55  # with more survivors than this, the dense tile's reuse of its loads wins
@@ -19,10 +19,6 @@ _UPDATE_COLUMNS = 1024  # long runs of weights and optimiser state stream well f
 _NO_SETTINGS = numbers(*[0] * updates.SETTINGS)
 _NO_UPDATE = 0, UNUSED, UNUSED, UNUSED, UNUSED
 _PACKING = Scratch(dense.DEPTH, STRIP), UNUSED  # a packed strip, and the matrix that stands for none
-
-
-def _ceil(n: int, divisor: int) -> int:
-    return -(-n // divisor)
 
 
 def _multiply(columns: int) -> Kernel:
@@ -52,11 +48,11 @@ class _Product:
 
     def _grid(self, step: Step, most_rows: int, columns: int, multiple: int) -> tuple[int, int]:
         """Tasks down and across a result. Small weights are split by rows, large ones by columns."""
-        pieces, down = step.pieces(self.cycles), _ceil(self.rows, most_rows)
+        pieces, down = step.pieces(self.cycles), ceil_div(self.rows, most_rows)
         if self.inputs * self.outputs <= _SHARED_WEIGHTS or columns <= multiple:
-            down = max(down, min(pieces, step.threads, _ceil(self.rows, 8)))
+            down = max(down, min(pieces, step.threads, ceil_div(self.rows, 8)))
             pieces = min(pieces, step.threads)
-        across = min(_ceil(pieces, max(down, 1)), _ceil(columns, multiple))
+        across = min(ceil_div(pieces, max(down, 1)), ceil_div(columns, multiple))
         return max(down, min(pieces // max(across, 1), self.rows)), across
 
     def forward(self, step: Step, bias: Matrix, rectify: bool) -> Matrix:
@@ -89,8 +85,8 @@ class _Product:
             step.add(dense.input_gradient, *arguments, tasks=math.prod(grid), when=when)
         if update:
             pieces = step.pieces(2 * self.cycles)
-            down = max(1, _ceil(self.inputs, dense.BLOCK_ROWS), min(pieces, self.inputs // 48))
-            across = min(_ceil(pieces, down), _ceil(self.outputs, STRIP))
+            down = max(1, ceil_div(self.inputs, dense.BLOCK_ROWS), min(pieces, self.inputs // 48))
+            across = min(ceil_div(pieces, down), ceil_div(self.outputs, STRIP))
             gradient = Scratch(dense.BLOCK_ROWS, min(round_up(self.outputs, STRIP), 256) + LINE)
             step.add(
                 dense.weight_gradient,
@@ -101,10 +97,10 @@ class _Product:
 
     def _sparse_backward(self, step: Step, dz: Matrix, dx: Matrix, update: Update | None) -> None:
         pieces = step.pieces(2 * self.cycles)
-        units = next((n for n in (WORD, WORD // 2) if _ceil(self.inputs, n) >= pieces), WORD // 4)
-        down = max(1, _ceil(self.inputs, units))
+        units = next((n for n in (WORD, WORD // 2) if ceil_div(self.inputs, n) >= pieces), WORD // 4)
+        down = max(1, ceil_div(self.inputs, units))
         # dx sums along the outputs, and a sum is never split.
-        across = min(_ceil(pieces, down), _ceil(self.outputs, PANEL)) if dx is UNUSED else 1
+        across = min(ceil_div(pieces, down), ceil_div(self.outputs, PANEL)) if dx is UNUSED else 1
         rows, columns = min(self.rows, sparse.BLOCK_ROWS), round_up(self.outputs, PANEL)
         if rows == self.rows:  # no sums are carried from one block of rows to the next
             columns = min(columns, _UPDATE_COLUMNS)
@@ -126,12 +122,12 @@ class _Product:
 
 
 def new_marks(step: Step, x: Matrix) -> Matrix:
-    return step.unpadded(x.rows, _ceil(int(x.width), WORD), np.int64)
+    return step.unpadded(x.rows, ceil_div(int(x.width), WORD), np.int64)
 
 
 def column_sums(step: Step, x: Matrix) -> Matrix:
     sums, (rows, width) = step.matrix(1, x.width), x.shape
-    step.add_split(elementwise.column_sums, x, sums, items=_ceil(width, STRIP), cycles=4 * rows)
+    step.add_split(elementwise.column_sums, x, sums, items=ceil_div(width, STRIP), cycles=4 * rows)
     return sums
 
 

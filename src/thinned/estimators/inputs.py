@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.validation import check_consistent_length, validate_data
 
+from thinned.checks import relative_weights
 from thinned.kernels.matrix import Array
-from thinned.nn.losses import relative_weights
 from thinned.tabular.encoding import MAX_COLUMNS, Encoder, SparseEncoder
 
 _NUMBERS = "integer", "boolean", "floating", "mixed-integer-float"
@@ -45,7 +45,10 @@ def table(estimator: Any, X: Any, reset: bool = False) -> Any:
         return validate_data(estimator, X, reset=reset, skip_check_array=True)
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
         X = np.array(X, object)  # or NumPy would make text of the numbers too
-    return validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    if sparse.issparse(X) and not X.has_canonical_format:  # a cell may be stored as several entries
+        (X := X.copy()).sum_duplicates()
+    return X
 
 
 def plain(y: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from thinned import nn, prng
 from thinned.export.graph import Graph, Value
-from thinned.kernels.matrix import Array
+from thinned.kernels.matrix import Array, ceil_div
 
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)  # of each byte
 
@@ -36,7 +36,7 @@ class Masks:
         body, size = self._body, math.prod(shape)
         if not layer.binary:
             return body.input(body.new_name("mask"), np.float32, [size])
-        packed = body.input(body.new_name("mask"), np.uint8, [-(-size // 8)])
+        packed = body.input(body.new_name("mask"), np.uint8, [ceil_div(size, 8)])
         bits = body.constant(_BITS, bool).op("Gather", packed.cast(np.int32))
         return bits.indexed("Reshape", [-1]).indexed("Slice", [0], [size]).indexed("Reshape", shape)
 

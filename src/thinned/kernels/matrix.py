@@ -19,8 +19,12 @@ ADDRESS, STRIDE, STEP, ROW_LIMIT, COLUMN_LIMIT, ROWS_AT, WIDTH_AT, _ROWS, _WIDTH
 _Descriptor = ctypes.c_int64 * _WORDS
 
 
+def ceil_div(n: int, divisor: int) -> int:
+    return -(-n // divisor)
+
+
 def round_up(n: int, multiple: int) -> int:
-    return -(-n // multiple) * multiple
+    return ceil_div(n, multiple) * multiple
 
 
 def aligned_bytes(size: int) -> Array:

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from thinned.checks import check_finite, numeric, relative_weights
 from thinned.kernels.batches import DTYPES
 from thinned.kernels.matrix import Array
 from thinned.model.passes import Data, Features, Pass, SparseRows
 from thinned.nn import Sequential
-from thinned.nn.losses import Loss, check_finite, numeric, relative_weights
+from thinned.nn.losses import Loss
 
 _READ_IN_PLACE = frozenset(map(np.dtype, DTYPES))
 _BLOCK = 1 << 17  # elements that the cores search for NaN at a time, in a large array

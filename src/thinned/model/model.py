@@ -244,9 +244,8 @@ class Model:
             capacity = min(batch_size, 1 << (rows - 1).bit_length())  # few sizes, so few recordings
             with self._borrowed(Learning, capacity, loss, optimizer) as learning:
                 learning.bind(training)
-                if (
-                    learning.prepare() and validation
-                ):  # refuse wrong shapes and labels before anything changes
+                # Refuse wrong shapes and labels before anything changes.
+                if learning.prepare() and validation:
                     loss.check(validation.targets, learning.outputs)  # type: ignore[arg-type]
                 progress.begin(rows, epochs if epochs is None else count("epochs", epochs, 0), usual_epochs)
                 with display.showing(verbose, progress.epochs, progress.goal - progress.epochs) as shown:

@@ -13,11 +13,12 @@ import numpy as np
 from thinned.arena import Arena
 from thinned.autograd.context import Mode, Step, launch, override
 from thinned.autograd.variable import Variable
+from thinned.checks import check_finite
 from thinned.kernels import batches
 from thinned.kernels.batches import BATCH, END, START, STEP, TOTAL
-from thinned.kernels.matrix import UNUSED, Array, Count, Matrix, Size, numbers
+from thinned.kernels.matrix import UNUSED, Array, Count, Matrix, Size, ceil_div, numbers
 from thinned.kernels.threads import get_num_threads
-from thinned.nn.losses import FunctionLoss, Loss, Measured, as_columns, check_finite
+from thinned.nn.losses import FunctionLoss, Loss, Measured, as_columns
 from thinned.nn.module import Module
 from thinned.optim.optimizer import Optimizer
 
@@ -104,7 +105,7 @@ class Pass:
 
     @property
     def steps_left(self) -> int:
-        return -(-(self.data.rows - self.position) // self._rows.limit)
+        return ceil_div(self.data.rows - self.position, self._rows.limit)
 
     def _depends_on(self, parts: list[Any]) -> bool:
         return self.network.recipe(parts)

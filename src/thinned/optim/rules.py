@@ -105,11 +105,9 @@ class RMSprop(Optimizer):
         super().__init__(parameters, lr, weight_decay, max_norm, clip_norm)
 
     def _rule(self) -> Rule:
-        settings = {BETA1: _fraction("momentum", self.momentum), BETA2: _fraction("alpha", self.alpha)}
-        return updates.rmsprop_momentum if self.momentum else updates.rmsprop, {
-            **settings,
-            EPS: _eps(self.eps),
-        }
+        momentum, alpha = _fraction("momentum", self.momentum), _fraction("alpha", self.alpha)
+        settings = {BETA1: momentum, BETA2: alpha, EPS: _eps(self.eps)}
+        return updates.rmsprop_momentum if momentum else updates.rmsprop, settings
 
 
 class Adagrad(Optimizer):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from thinned.estimators import DropoutClassifier, networks
+from thinned.kernels.matrix import ceil_div
 
 Settings = dict[str, Any]
 ARMS = ("with_dropout", "without_dropout")
@@ -64,6 +65,6 @@ def candidates(arm: str, trials: int, fixed: Settings, seed: int) -> list[Settin
 
 def lengths(rows: int) -> list[int]:
     """The epochs of each round of halving. They are set in steps, which is what learning and time follow."""
-    steps_in_epoch = -(-rows // networks.batch_size(DropoutClassifier(), rows))
+    steps_in_epoch = ceil_div(rows, networks.batch_size(DropoutClassifier(), rows))
     shortest = int(np.clip(round(_STEPS / steps_in_epoch), 3, 15))
     return [shortest, 3 * shortest, 9 * shortest]

@@ -8,7 +8,7 @@ import numpy as np
 
 from thinned import nn, prng
 from thinned.autograd.context import Mode, override
-from thinned.kernels.matrix import Array
+from thinned.kernels.matrix import Array, ceil_div
 from thinned.model import Model
 from thinned.nn.dropout import UnitNoise
 
@@ -68,7 +68,7 @@ def layers_of(model: Model, X: Any, seed: int = 0) -> list[Layer]:
         raise ValueError(
             f"Telling dead units from living ones takes 2 or more rows, and X has shape {X.shape}."
         )
-    X = X[:: -(-X.shape[0] // _MOST_ROWS)]
+    X = X[:: ceil_div(X.shape[0], _MOST_ROWS)]
     network, calls = copy.deepcopy(model.network), []
 
     def listen(module: Any) -> None:
