@@ -20,7 +20,8 @@ def batch_norm(
 ) -> Variable:
     """`running` holds the mean, the variance and the count of batches, which training updates."""
     x, rows = x.on_kernels()
-    strips, cycles = ceil_div(int(rows.width), STRIP), int(rows.rows) * STRIP
+    strips = max(1, ceil_div(int(rows.width), STRIP))  # a batch counts even if all its units are dropped
+    cycles = int(rows.rows) * STRIP
     with launch() as step:
         y, statistics = step.like(rows), step.matrix(2, rows.width)
         arguments = rows, gain.stored, shift.stored, *running, numbers(eps, momentum), training, y, statistics

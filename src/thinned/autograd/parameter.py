@@ -17,6 +17,7 @@ class Parameter(Variable):
     """A leaf with its own copy of the values, in one flat row."""
 
     matrix: Matrix
+    decays = True  # whether an optimiser's weight decay applies
     arena: Arena | None = None  # a model's permanent arena, once it lies in one
 
     def __init__(self, data: ArrayLike, requires_grad: bool = True) -> None:

@@ -152,10 +152,12 @@ def rule(formula: Formula, masked: bool = False) -> Kernel:
 
 
 @kernel
-def begin(task: int, shared: Doubles, settings: Doubles) -> None:
+def begin(task: int, shared: Doubles, settings: Doubles, decays: int) -> None:
     """Count a step of one parameter."""
     for k in range(SHARED_SETTINGS):
         settings[k] = shared[k]
+    settings[DECAY] *= decays
+    settings[DECOUPLED_DECAY] *= decays
     settings[BETA1_POWER] *= shared[BETA1]
     settings[BETA2_POWER] *= shared[BETA2]
     settings[STEP_SIZE] = shared[LR] / (1.0 - settings[BETA1_POWER])

@@ -6,6 +6,7 @@ replayed by compiled code. For a user's own module or loss it runs in Python at 
 
 import operator
 import time
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -122,7 +123,8 @@ class Pass:
             or any(map(operator.is_not, recipe, self._recipe))
         ):
             self._layout, self._pace = [], 1
-            self._arena = Arena()  # not rewound, since last_mask may still read the old one
+            # New ones, since last_mask may still read the old.
+            self._arena, self._rows = Arena(), Count(self._rows.limit)
             self._recording = Step(self._arena)
             self._recording.halt = self._halt
             self._take_batch(self._recording)
@@ -158,8 +160,15 @@ class Pass:
     def halted(self) -> int:
         return self._halt.memory.item()  # type: ignore[no-any-return]
 
+    def _own_context(self, recording: Step | None) -> AbstractContextManager[None]:
+        """A user's layer may call this model while another trains, whose settings must not reach it."""
+        learns = self.mode is Mode.TRAINING
+        return override(
+            recording=recording, mode=self.mode, wants_gradients=learns, rate_factor=1.0, row_share=None
+        )
+
     def _take_batch(self, recording: Step | None) -> None:
-        with override(recording=recording, mode=self.mode, wants_gradients=self.mode is Mode.TRAINING):
+        with self._own_context(recording):
             with launch() as step:
                 step.add(batches.advance, self._cursor, self._rows, self._rates, self._settings)
             rows = self._rows if recording else int(self.cursor[END] - self.cursor[START])

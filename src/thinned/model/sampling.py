@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from thinned import prng
-from thinned.autograd.context import Mode, Step, context, override
+from thinned.autograd.context import Mode, Step, context
 from thinned.autograd.variable import Variable
 from thinned.kernels.batches import START
 from thinned.kernels.matrix import Array, Size
@@ -33,7 +33,8 @@ class Sampling(Pass):
                 "with p above 0, or use predict."
             )
         if context.ablations:  # units must stay off across the cut, so there is none
-            first = 0
+            self._rest = self.network
+            return x
         self._rest = Sequential(layers[first:])
         return Sequential(layers[:first])(x)
 
@@ -44,7 +45,7 @@ class Sampling(Pass):
             self._replayed = self._sub_network(self._replay)
 
     def _sub_network(self, recording: Step | None) -> Variable:
-        with override(recording=recording, mode=self.mode, wants_gradients=False):
+        with self._own_context(recording):
             return self._rest(self._common)
 
     def outputs(

@@ -177,6 +177,10 @@ def _network(tensors: Tensors, description: dict[str, Any]) -> nn.Sequential:
         shared = leaves[description["tied"].get(name, name)]
         require(shared.shape == leaf.shape, f"{name} is tied to a tensor of another shape")
         setattr(module, attribute, shared)
+    counters: dict[Parameter, Any] = {}  # a layer that was used twice comes back as two that share all
+    for module in network.modules():
+        if isinstance(module, nn.BatchNorm1d):
+            module._batches = counters.setdefault(module.running_mean, module._batches)
     return network
 
 

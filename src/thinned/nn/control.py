@@ -1,12 +1,14 @@
 """Switching parts of a network off, and setting its rates from its widths."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from thinned.autograd.context import context, override
-from thinned.nn.dropout import UnitNoise
+from thinned.kernels.matrix import Array
+from thinned.nn.dropout import ConcreteDropout, UnitNoise
 from thinned.nn.linear import Linear
 from thinned.nn.module import Ablation, Module
 from thinned.nn.sequential import Sequential
@@ -29,39 +31,49 @@ def _find(network: Module, layer: Address) -> Module:
     return modules[str(layer)]
 
 
+def _weights_left_on(target: Module, weights: Any) -> Array:
+    if not isinstance(target, Linear):
+        raise ValueError(f"Only a Linear has single weights to switch off, and this layer is {target!r}.")
+    kept = np.ones(target.weight.shape, np.float32)
+    with contextlib.suppress(IndexError, ValueError):
+        given = np.asarray(weights)
+        if given.dtype == bool and given.shape == kept.shape:
+            return np.where(given, 0, kept)
+        if not given.size:
+            return kept
+        if given.dtype.kind in "iu" and given.shape in ((2,), (given.size // 2, 2)):
+            kept[tuple(given.T)] = 0
+            return kept
+    raise ValueError(
+        f"weights must be (output, input) pairs within {kept.shape}, as np.argwhere gives them, or "
+        f"booleans of that shape. Got {weights!r:.200}."
+    )
+
+
+@contextlib.contextmanager
+def _switched_off(target: Module, ablation: Ablation) -> Iterator[None]:
+    # It joins those in force when its block starts, which may be long after the call of `ablate`.
+    joined = context.ablations.get(target, Ablation()).joined(ablation)
+    with override(ablations={**context.ablations, target: joined}):
+        yield
+
+
 def ablate(
     network: Module, layer: Address, units: Any = None, weights: Any = None
 ) -> contextlib.AbstractContextManager[None]:
     """Switch something off for this thread, in every mode, inside a `with` block. Nothing is changed.
 
     `layer` is an index, a dotted name as in `state_dict`, or the module. `units` are outputs of it
-    that become 0, also after the activation that follows. `weights` are (output, input) pairs of a
-    `Linear`. With neither, a `Linear` loses all its units and any other layer is bypassed.
+    that become 0, in a `Sequential` also after the activation that follows. `weights` are a `Linear`'s
+    (output, input) pairs, or booleans that are true for them. With neither, a `Linear` loses all its
+    units and any other layer is bypassed.
     """
-    target, ablations = _find(network, layer), dict(context.ablations)
-    if units is None and weights is None:
-        if not isinstance(target, Linear):
-            return override(ablations={**ablations, target: Ablation(bypassed=True)})
-        units = slice(None)
-    if weights is not None:
-        if not isinstance(target, Linear):
-            raise ValueError(
-                f"Only a Linear has single weights to switch off, and layer {layer!r} is {target!r}."
-            )
-        earlier = ablations.get(target, Ablation())
-        kept = np.ones(target.weight.shape, np.float32) if earlier.weights is None else earlier.weights.copy()
-        try:
-            if np.size(weights):
-                kept[tuple(np.reshape(weights, (-1, 2)).T)] = 0
-        except (IndexError, ValueError):
-            raise ValueError(
-                f"weights must be (output, input) pairs within {kept.shape}, got {weights!r}."
-            ) from None
-        ablations[target] = earlier._replace(weights=kept)
-    if units is not None:
-        earlier = ablations.get(target, Ablation())
-        ablations[target] = earlier._replace(units=(*earlier.units, units))
-    return override(ablations=ablations)
+    target, whole = _find(network, layer), units is None and weights is None
+    if whole and not isinstance(target, Linear):
+        return _switched_off(target, Ablation(bypassed=True))
+    chosen = (slice(None),) if whole else () if units is None else (units,)
+    kept = None if weights is None else _weights_left_on(target, weights)
+    return _switched_off(target, Ablation(False, chosen, kept))
 
 
 def rate_for_width(width: int, p: float = 0.5) -> float:
@@ -70,10 +82,10 @@ def rate_for_width(width: int, p: float = 0.5) -> float:
 
 
 def set_rates_by_width(network: Any, p: float = 0.5) -> None:
-    """Give each dropout layer that follows a `Linear` the `rate_for_width` of that layer."""
+    """Give each dropout layer of fixed rate that follows a `Linear` the `rate_for_width` of that layer."""
     width = None
     for module in getattr(network, "network", network).modules():
         if isinstance(module, Linear):
             width = module.n_out
-        elif isinstance(module, UnitNoise) and width:
+        elif isinstance(module, UnitNoise) and not isinstance(module, ConcreteDropout) and width:
             module.p = rate_for_width(width, p)

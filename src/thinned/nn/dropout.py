@@ -96,12 +96,12 @@ class Dropout(UnitNoise):
     def noise(self, x: Variable) -> Noise:
         rate, shared = self.rate, self._shared(x.ndim)
         width = 1 if x.ndim - 1 in shared else x.full_width
-        if self.mode is Mode.EVALUATION and self.p and not self.inverted:
-            return Noise(self.keep_chance(width))
+        # The expected output over the input is the same in every mode, whatever a schedule makes of p.
+        gain = 1.0 if self.inverted else self.keep_chance(width)
         if not rate:
-            return NO_NOISE
+            return NO_NOISE if gain == 1 else Noise(gain)
         chance = self.keep_chance(width, rate)
-        factor = 1 / chance if self.inverted and chance else 1.0
+        factor = gain / chance if chance else 1.0
         if x.units:
             return Noise(factor)
         if shared or self.min_keep or self in context.mask_controls:
@@ -170,12 +170,14 @@ class ConcreteDropout(UnitNoise):
 
     The data alone would drive the rate to 0, so `Model.train` adds the gradient of `penalty`, with a
     weight of `entropy_weight`, or else one over the number of rows. Add it yourself in your own loop.
+    Weight decay leaves the rate alone. The mask's mean is near 1 only at a low `temperature`.
     """
 
     can_drop_all = binary = False
 
     def __init__(self, p: float = 0.1, temperature: float = 0.1, entropy_weight: float | None = None) -> None:
         self.logit = Parameter([0.0])
+        self.logit.decays = False  # weight decay would pull the rate to 0.5
         super().__init__(p)
         self.temperature = positive("temperature", temperature)
         self.entropy_weight = None if entropy_weight is None else number("entropy_weight", entropy_weight, 0)
@@ -192,8 +194,8 @@ class ConcreteDropout(UnitNoise):
 
     def penalty(self, width: int, weight: float) -> Variable:
         """Minus the entropy of a mask for so many units, times the weight."""
-        p = 1 / (1 + (-self.logit).exp())
-        return (p * p.log() + (1 - p) * (1 - p).log()).sum() * (width * weight)
+        odds = (-abs(self.logit)).exp()  # of the rarer outcome, so that no rate rounds to 1
+        return ((1 + odds).log() + abs(self.logit) * odds / (1 + odds)).sum() * (-width * weight)
 
     def _fill(self, draws: Draws) -> Matrix:
         return masks.fill(draws, formulas.concrete, self.temperature, one_each(self, self.logit, 1).matrix)
@@ -203,6 +205,8 @@ class ConcreteDropout(UnitNoise):
             return x
         if not x.ndim:
             return self.forward(x.reshape(1)).reshape(())
+        if self._is_supplied:  # that mask does not depend on the rate
+            return activate(x, noise=Noise(mask=self._mask_for(x)))
         weight = context.row_share
         if weight is None or self.entropy_weight is not None:
             weight = numbers(self.entropy_weight or 0.0 if weight else 0.0)

@@ -9,7 +9,7 @@ from thinned.autograd.variable import Variable
 from thinned.nn.activations import Activation, MixedActivation, ReLU
 from thinned.nn.dropout import ConcreteDropout, Dropout, NodeDropout, UnitNoise
 from thinned.nn.linear import Linear
-from thinned.nn.module import Module
+from thinned.nn.module import Ablation, Module
 from thinned.nn.normalisation import BatchNorm1d, LayerNorm
 
 _ON_UNITS = Activation, MixedActivation, BatchNorm1d, LayerNorm, UnitNoise
@@ -28,6 +28,10 @@ def _is_noise(layer: Any) -> bool:
     return _is(layer, UnitNoise) and not isinstance(layer, ConcreteDropout)
 
 
+def _keeps_units(layer: Any) -> bool:
+    return isinstance(layer, _ON_UNITS) or context.ablations.get(layer, Ablation()).bypassed
+
+
 def _thins(layer: Any, x: Variable) -> bool:
     """Whether the units that this layer drops are to be left out of its neighbours."""
     if not (context.mode and x.ndim == 2 and _is(layer, Dropout) and layer.drops_whole_units()):
@@ -43,7 +47,7 @@ def run(layers: list[Module], x: Variable) -> Variable:
         before, after = line[k - 1], line[k + 1]
         if (ablation := context.ablations.get(layer)) and ablation.units:
             # The units stay off through the layers that act on them, or a sigmoid would make them 0.5.
-            end = next(n for n in range(k + 1, len(line)) if not isinstance(line[n], _ON_UNITS))
+            end = next(n for n in range(k + 1, len(line)) if not _keeps_units(line[n]))
             x, k = ablation.silenced(run(line[k + 1 : end], layer(x))), end
             line[k - 1] = None
             continue

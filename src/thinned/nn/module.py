@@ -27,6 +27,11 @@ class Ablation(NamedTuple):
     units: tuple[Any, ...] = ()  # indices into its outputs
     weights: Array | None = None  # 0 for those that are off
 
+    def joined(self, other: Ablation) -> Ablation:
+        masks = [x for x in (self.weights, other.weights) if x is not None]
+        weights = np.prod(masks, axis=0) if masks else None
+        return Ablation(self.bypassed or other.bypassed, self.units + other.units, weights)
+
     def silenced(self, x: Variable) -> Variable:
         kept = np.ones(x.full_width, np.float32)
         for units in self.units:
@@ -52,9 +57,8 @@ class Module(Configured):
 
     def __call__(self, x: Operand, *more: Any, **options: Any) -> Variable:
         ablation = context.ablations.get(self)
-        if ablation and ablation.bypassed:
-            return as_variable(x)
-        result = self.forward(as_variable(x), *more, **options)
+        x = as_variable(x)
+        result = x if ablation and ablation.bypassed else self.forward(x, *more, **options)
         if result is None or isinstance(result, np.ndarray):
             raise TypeError(
                 f"{type(self).__name__}.forward returned {type(result).__name__}, which has no gradient. "

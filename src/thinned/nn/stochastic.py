@@ -48,23 +48,28 @@ class Stochastic(Module):
 
     @p.setter
     def p(self, p: float) -> None:
-        self._p = self._checked(p)
+        self._p = self._checked("The dropout rate p", p)
 
-    def _checked(self, p: float) -> float:
-        return number("The dropout rate p", p, 0, 1, exclude=[] if self.can_drop_all else [1])
+    def _checked(self, name: str, p: float) -> float:
+        return number(name, p, 0, 1, exclude=[] if self.can_drop_all else [1])
 
     @property
     def rate(self) -> float:
         """The chance of dropping in this call: 0 in evaluation, and else p under the model's schedule."""
-        return 0.0 if self.mode is Mode.EVALUATION else self._checked(self.p * context.rate_factor)
+        if self.mode is Mode.EVALUATION:
+            return 0.0
+        name = f"The rate of {type(self).__name__} times the factor of dropout_schedule"
+        return self._checked(name, self.p * context.rate_factor)
 
     @property
     def last_mask(self) -> Array | None:
         """A copy of the last mask that it drew or was given, before scaling. `Model.sample` leaves it."""
         return self._last.read and self._last.read()
 
-    def _controlled(self, control: Any) -> contextlib.AbstractContextManager[None]:
-        return override(mask_controls={**context.mask_controls, self: control})
+    @contextlib.contextmanager
+    def _controlled(self, control: Any) -> Iterator[None]:
+        with override(mask_controls={**context.mask_controls, self: control}):
+            yield
 
     def use_mask(self, mask: ArrayLike | Pattern) -> contextlib.AbstractContextManager[None]:
         """Inside the block, this thread's calls use the mask, scaled as usual, and draw nothing.
@@ -88,11 +93,15 @@ class Stochastic(Module):
             held[purpose] = masks.reserve(rows, width, batch_rows).start
         return Draws(held[purpose], rows, width)
 
+    @property
+    def _is_supplied(self) -> bool:
+        return isinstance(context.mask_controls.get(self), _Supplied)
+
     def _supplied(self, shape: tuple[int, ...]) -> Array | None:
         """The user's mask for this call, if there is one."""
-        control = context.mask_controls.get(self)
-        if not isinstance(control, _Supplied):
+        if not self._is_supplied:
             return None
+        control = context.mask_controls[self]
         given = float_array(control.pattern(next(control.calls), shape))
         if not (np.isin(given, (0, 1)) if self.binary else np.isfinite(given)).all():
             raise ValueError(

@@ -90,7 +90,7 @@ class Optimizer(Configured):
 
     def _begin(self, step: Step, parameter: Parameter, masked: bool = False) -> Update:
         settings, first, second, *_ = *self.state(parameter), UNUSED, UNUSED
-        step.add(updates.begin, self.shared, settings)
+        step.add(updates.begin, self.shared, settings, parameter.decays)
         return Update(updates.rule(self._formula, masked), parameter.matrix, first, second, settings)
 
     def fuse(self, step: Step, loss: Variable) -> None:
