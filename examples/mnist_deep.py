@@ -15,15 +15,17 @@ from thinned import Model, nn, optim, prng
 
 
 def network(epochs: int) -> Model:
-    model = Model([nn.Dropout(0.35)])
+    # On held-out rows, dropout between the normalised layers did worse than after the last one alone.
+    model = Model([nn.GaussianDropout(0.25)])
     for inputs in (784, 1024, 1024):
-        for layer in (nn.Linear(inputs, 1024), nn.BatchNorm1d(1024), nn.ReLU(), nn.Dropout(0.4)):
+        for layer in (nn.Linear(inputs, 1024), nn.BatchNorm1d(1024), nn.ReLU()):
             model.add_layer(layer)
+    model.add_layer(nn.Dropout(0.5))
     model.add_layer(nn.Linear(1024, 10))
     model.compile(
         optimizer="adamw",
         loss=nn.CrossEntropyLoss(label_smoothing=0.2),
-        lr=3e-3,
+        lr=5e-3,
         weight_decay=0.1,
         epochs=epochs,
         batch_size=256,
@@ -35,7 +37,7 @@ def network(epochs: int) -> Model:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, help="holds the four IDX files (default: use OpenML)")
-    parser.add_argument("--epochs", type=int, default=60)
+    parser.add_argument("--epochs", type=int, default=25)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--validate", action="store_true", help="score on held-out training rows")
     options = parser.parse_args()
@@ -44,6 +46,7 @@ def main() -> None:
         X, y, X_held, y_held = X[:50_000], y[:50_000], X[50_000:], y[50_000:]
     else:
         X_held, y_held = load_mnist(options.folder, "test")
+    X, X_held = X - 0.5, X_held - 0.5  # so that the input's noise, which multiplies, reaches black pixels too
 
     errors = []
     for seed in options.seeds:
