@@ -17,7 +17,7 @@ FITS = 1000
 ROWS = 100_000, 1_000_000
 EPOCHS = 3
 PROCESS_ROWS = 20_000
-REPEATS = 3
+REPEATS = 7
 
 
 def _table(rows: int, columns: int) -> tuple[Any, Any]:

@@ -65,14 +65,8 @@ def softmax(x: Variable) -> Variable:
     def backward(gradient: Gradient) -> list[Matrix]:
         with launch() as step:
             dx = step.like(rows)
-            step.add_split(
-                losses.softmax_gradient,
-                p,
-                as_rows(gradient),
-                dx,
-                items=rows.rows,
-                cycles=int(rows.width) + 20,
-            )
+            arguments = p, as_rows(gradient), dx
+            step.add_split(losses.softmax_gradient, *arguments, items=rows.rows, cycles=int(rows.width) + 20)
         return [dx]
 
     return Variable.of(p, x.shape[:-1]).computed_from([x], backward)

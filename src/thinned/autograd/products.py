@@ -105,17 +105,11 @@ class _Product:
         if rows == self.rows:  # no sums are carried from one block of rows to the next
             columns = min(columns, _UPDATE_COLUMNS)
         listed, gradient = Scratch(units, rows + 1), Scratch(units, columns + LINE)
+        dots, packed = Scratch(units * rows, sparse.DOT_LANES), Scratch(rows, PANEL)
         step.add(
             sparse.backward,
             *(self.x, self.marks, self.slopes, self.w, dz, dx, *(update or _NO_UPDATE), units, across),
-            *(
-                listed,
-                listed,
-                Scratch(1, units),
-                gradient,
-                Scratch(units * rows, LANES),
-                Scratch(rows, PANEL),
-            ),
+            *(listed, listed, Scratch(1, units), gradient, dots, packed),
             tasks=down * across,
             when=self.sparse,
         )

@@ -16,6 +16,7 @@ from thinned.kernels.lang.vectors import (
     bit_range,
     count_bits,
     fma,
+    folded,
     lane_sum,
     least,
     load,
@@ -29,6 +30,7 @@ from thinned.kernels.lang.vectors import (
 
 BLOCK_ROWS = 128  # rows that are listed at a time
 DEPTH = 8192 // PANEL  # inputs that the forward product lists at a time: a packed block is 32 kB
+DOT_LANES = 4  # of a dot product under way; more would crowd the packed block out of the first cache
 _USES_THAT_REPAY_PACKING = 3  # of each row of a block
 _SAMPLED_ROWS = 16
 Panel = tuple[Value, ...]
@@ -72,7 +74,7 @@ def _add_multiple_and_dot(
         vector = load(dz, i, k * LANES)
         added.append(fma(factor, vector, total))
         chains.append(vector * weight if k < 2 else fma(vector, weight, chains[k - 2]))
-    return tuple(added), chains[-2] + chains[-1]
+    return tuple(added), folded(chains[-2] + chains[-1], Value.__add__, DOT_LANES)
 
 
 @kernel
@@ -180,6 +182,7 @@ def backward(
         bottom = least(top + BLOCK_ROWS, x.rows)
         for u in range(units):
             counts[u] = 0
+        listed = 0
         for i in range(top, bottom):
             _prefetch_panel(x, i + 4, first)
             word = bit_range(marks[i, first // WORD], first % WORD, units)
@@ -187,8 +190,11 @@ def backward(
                 u = lowest_bit(word)
                 n = counts[u]
                 rows[u, n], values[u, n], counts[u] = i - top, x[i, first + u], n + 1
+                listed += 1
                 word &= word - 1
 
+        for slot in range(listed if dx.rows else 0):
+            store(dots, slot, 0, splat(0.0, DOT_LANES))
         for i in range(top, bottom if dx.rows else top):
             _prefetch_panel(slopes, i, first)
             for unit in range(first, first + units, LANES):
@@ -208,7 +214,7 @@ def backward(
                         for n in range(counts[u]):  # the tile loop
                             sums, dot = _add_multiple_and_dot(sums, values[u, n], packed, rows[u, n], weights)
                             # A survivor's dot product waits in `dots` from panel to panel.
-                            store(dots, slot, 0, dot + load(dots, slot, 0) if j else dot)
+                            store(dots, slot, 0, dot + load(dots, slot, 0, DOT_LANES))
                             slot += 1
                     else:
                         for n in range(counts[u]):
@@ -234,5 +240,5 @@ def backward(
         for u in range(units if dx.rows and right else 0):
             for n in range(counts[u]):
                 i = top + rows[u, n]
-                dx[i, first + u] = scaled(lane_sum(load(dots, slot, 0)), slopes[i, first + u])
+                dx[i, first + u] = scaled(lane_sum(load(dots, slot, 0, DOT_LANES)), slopes[i, first + u])
                 slot += 1

@@ -94,11 +94,16 @@ def trimmed(x: Value, j: Index, width: Index, fill: float = 0.0) -> Value:
     return where(columns(j, x.lanes) < width, x, fill)  # type: ignore[no-any-return]
 
 
-def _fold(x: Value, combine: Any) -> Value:
-    while x.lanes > 1:
+def folded(x: Value, combine: Any, lanes: int) -> Value:
+    """Its halves combined, again and again, until so many lanes are left."""
+    while x.lanes > lanes:
         half = x.lanes // 2
         x = combine(shuffle(x, x, list(range(half))), shuffle(x, x, list(range(half, 2 * half))))
-    return Value(Site.builder.extract_element(x.ir, I32(0)))
+    return x
+
+
+def _fold(x: Value, combine: Any) -> Value:
+    return Value(Site.builder.extract_element(folded(x, combine, 1).ir, I32(0)))
 
 
 @inline
