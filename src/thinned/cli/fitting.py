@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from thinned.cli.terminal import progress, say
-from thinned.estimators import DropoutClassifier, DropoutRegressor
+from thinned.estimators import estimator_for
 from thinned.tabular.fields import Array
 from thinned.tabular.training import Training
 
@@ -50,8 +50,8 @@ def _scores(estimator: Any, training: Training, splits: list[Split]) -> list[lis
 
 def fitted(training: Training, seed: int, **settings: Any) -> Any:
     """An estimator whose `source_` also has its scores. Settings that are None keep their defaults."""
-    kind = DropoutClassifier if training.task == "classification" else DropoutRegressor
-    estimator = kind(random_state=seed, **{k: v for k, v in settings.items() if v is not None})
+    given = {name: value for name, value in settings.items() if value is not None}
+    estimator = estimator_for(training.task, random_state=seed, **given)
     # The splits are made here, so that it is known which network never trained on which rows.
     splits = splits_of(training, min(estimator.n_networks, len(training.y)), seed)
     shares, lock = [0.0] * len(splits), threading.Lock()

@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from thinned.estimators import DropoutClassifier, DropoutRegressor
+from thinned.estimators import DropoutClassifier, DropoutRegressor, estimator_for
 from thinned.studies.measures import Calibration, Curves
 from thinned.studies.space import Settings
-from thinned.studies.trials import estimator_for
 from thinned.studies.units import Layer
 
 CONFIDENCE = 0.95

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from thinned.estimators import DropoutClassifier, DropoutRegressor, encoded
+from thinned.estimators import DropoutClassifier, DropoutRegressor, encoded, estimator_for
 from thinned.estimators.encoded import Part
 from thinned.estimators.members import using_threads
 from thinned.kernels.matrix import Array
@@ -14,10 +14,6 @@ from thinned.studies.folds import Fold
 from thinned.studies.measures import Curves
 from thinned.studies.space import Settings
 from thinned.studies.units import Layer, layers_of
-
-
-def estimator_for(task: str, **settings: Any) -> DropoutClassifier | DropoutRegressor:
-    return (DropoutClassifier if task == "classification" else DropoutRegressor)(**settings)
 
 
 class Trial(NamedTuple):
