@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 from thinned import prng
 from thinned.arena import Arena
 from thinned.kernels.compiler import Kernel
-from thinned.kernels.matrix import Array, Matrix, Size, aligned_zeros
+from thinned.kernels.matrix import UNUSED, Array, Matrix, Size, aligned_zeros
 from thinned.kernels.program import Program
 
 
@@ -35,6 +35,8 @@ class Update(NamedTuple):
     first_state: Matrix
     second_state: Matrix
     settings: Matrix
+    rows: Matrix = UNUSED  # indices, if the gradient is that of a part of the target
+    columns: Matrix = UNUSED
 
 
 class Memo:
@@ -57,7 +59,8 @@ class Step(Program):
         super().__init__()
         self._allocate: Any = aligned_zeros if arena is None else arena.allocate
         self._stream: Matrix | None = None
-        self.fused: dict[Any, Callable[[], Update]] = {}  # weights to update as their gradient is computed
+        # Weights to update as their gradient is computed. Each takes the indices of the part in use.
+        self.fused: dict[Any, Callable[[Matrix, Matrix], Update]] = {}
         self.notes: list[tuple[Memo, Any]] = []
 
     def matrix(self, rows: Size, width: Size) -> Matrix:

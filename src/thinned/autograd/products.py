@@ -5,19 +5,20 @@ import math
 import numpy as np
 
 from thinned.autograd.context import Step, Update, context, launch
-from thinned.autograd.variable import Gradient, Variable, as_rows, operation
+from thinned.autograd.thinning import indices, take_parameter
+from thinned.autograd.variable import Gradient, Kept, Variable, as_rows, operation
 from thinned.kernels import dense, elementwise, sparse, updates
 from thinned.kernels.compiler import Kernel, load
 from thinned.kernels.host import LANES, LINE, PANEL, STRIP, WORD
 from thinned.kernels.matrix import UNUSED, Count, Matrix, Size, ceil_div, numbers, round_up
 from thinned.kernels.program import Scratch
 
-_MOST_SPARSE_SHARE = 0.55  # with more survivors than this, the dense tile's reuse of its loads wins
+_MOST_SPARSE_SHARE = 0.62  # with more survivors than this, the dense tile's reuse of its loads wins
 _FEWEST_DENSE_ROWS = 12  # fewer do not repay the dense products' packing
 _SHARED_WEIGHTS = 1 << 16  # up to so many, every core can keep all the weights in its own cache
+_TASK_UNITS = 256  # they share the cost of packing dz; with dx, half as many fit in the second cache
 _UPDATE_COLUMNS = 1024  # long runs of weights and optimiser state stream well from memory
 _NO_SETTINGS = numbers(*[0] * updates.SETTINGS)
-_NO_UPDATE = 0, UNUSED, UNUSED, UNUSED, UNUSED
 _PACKING = Scratch(dense.DEPTH, STRIP), UNUSED  # a packed strip, and the matrix that stands for none
 
 
@@ -48,10 +49,9 @@ class _Product:
 
     def _grid(self, step: Step, most_rows: int, columns: int, multiple: int) -> tuple[int, int]:
         """Tasks down and across a result. Small weights are split by rows, large ones by columns."""
-        pieces, down = step.pieces(self.cycles), ceil_div(self.rows, most_rows)
+        pieces, down = min(step.pieces(self.cycles), step.threads), ceil_div(self.rows, most_rows)
         if self.inputs * self.outputs <= _SHARED_WEIGHTS or columns <= multiple:
-            down = max(down, min(pieces, step.threads, ceil_div(self.rows, 8)))
-            pieces = min(pieces, step.threads)
+            down = max(down, min(pieces, ceil_div(self.rows, 8)))
         across = min(ceil_div(pieces, max(down, 1)), ceil_div(columns, multiple))
         return max(down, min(pieces // max(across, 1), self.rows)), across
 
@@ -63,7 +63,7 @@ class _Product:
         step.add(
             sparse.forward,
             *(self.x, self.marks, self.w, bias, z, rectify, *grid),
-            *(listed, listed, Scratch(1, sparse.BLOCK_ROWS), Scratch(sparse.DEPTH, PANEL)),
+            *(listed, listed, Scratch(1, sparse.BLOCK_ROWS), Scratch(1, sparse.DEPTH * PANEL)),
             tasks=math.prod(grid),
             when=self.sparse,
         )
@@ -73,43 +73,47 @@ class _Product:
         return z
 
     def backward(self, step: Step, dz: Matrix, dx: Matrix, update: Update | None) -> None:
-        load(sparse.backward, dense.input_gradient, dense.weight_gradient)
+        load(sparse.backward(dx is not UNUSED), dense.input_gradient, dense.weight_gradient)
         # Without slopes nothing says that dx is unwanted where x is zero.
         all_dense = dx is not UNUSED and self.slopes is UNUSED
+        whole_rows = update is not None and update.columns is not UNUSED  # its rule takes no less
         if not all_dense:
-            self._sparse_backward(step, dz, dx, update)
+            self._sparse_backward(step, dz, dx, update, whole_rows)
         when = 1 if all_dense else self.dense
         if dx is not UNUSED:
             grid = self._grid(step, dense.BLOCK_ROWS, self.inputs, STRIP)
             arguments = dz, self.w, self.slopes, dx, *grid, _multiply(STRIP), *_PACKING
             step.add(dense.input_gradient, *arguments, tasks=math.prod(grid), when=when)
         if update:
-            pieces = step.pieces(2 * self.cycles)
+            pieces, columns = step.pieces(2 * self.cycles), round_up(self.outputs, STRIP)
             down = max(1, ceil_div(self.inputs, dense.BLOCK_ROWS), min(pieces, self.inputs // 48))
-            across = min(ceil_div(pieces, down), ceil_div(self.outputs, STRIP))
-            gradient = Scratch(dense.BLOCK_ROWS, min(round_up(self.outputs, STRIP), 256) + LINE)
+            across = 1 if whole_rows else min(ceil_div(pieces, down), columns // STRIP)
+            gradient = Scratch(dense.BLOCK_ROWS, (columns if whole_rows else min(columns, 256)) + LINE)
             step.add(
                 dense.weight_gradient,
-                *(self.x, dz, *update, down, across, _multiply(self.outputs), *_PACKING, gradient),
+                *(self.x, dz, update, down, across, _multiply(self.outputs), *_PACKING, gradient),
                 tasks=down * across,
                 when=when,
             )
 
-    def _sparse_backward(self, step: Step, dz: Matrix, dx: Matrix, update: Update | None) -> None:
-        pieces = step.pieces(2 * self.cycles)
-        units = next((n for n in (WORD, WORD // 2) if ceil_div(self.inputs, n) >= pieces), WORD // 4)
-        down = max(1, ceil_div(self.inputs, units))
-        # dx sums along the outputs, and a sum is never split.
-        across = min(ceil_div(pieces, down), ceil_div(self.outputs, PANEL)) if dx is UNUSED else 1
+    def _sparse_backward(
+        self, step: Step, dz: Matrix, dx: Matrix, update: Update | None, whole_rows: bool
+    ) -> None:
+        pieces, wants_dx = min(step.pieces(2 * self.cycles), step.threads), dx is not UNUSED
+        fewest = ceil_div(self.inputs, _TASK_UNITS // 2 if wants_dx else _TASK_UNITS)
+        down = max(1, fewest, min(round_up(fewest, pieces), self.inputs // LINE))
+        units = ceil_div(ceil_div(self.inputs, LINE), down) * LINE
         rows, columns = min(self.rows, sparse.BLOCK_ROWS), round_up(self.outputs, PANEL)
-        if rows == self.rows:  # no sums are carried from one block of rows to the next
+        # dx sums along the outputs, and a sum is never split.
+        across = 1 if wants_dx or whole_rows else min(ceil_div(pieces, down), columns // PANEL)
+        if rows == self.rows and not whole_rows:  # no sums are carried from one block of rows to the next
             columns = min(columns, _UPDATE_COLUMNS)
-        listed, gradient = Scratch(units, rows + 1), Scratch(units, columns + LINE)
-        dots, packed = Scratch(units * rows, sparse.DOT_LANES), Scratch(rows, PANEL)
+        listed = Scratch(1, units * (round_up(rows, 2 * LINE) + LINE))  # an odd number of lines for each unit
+        dots, packed = Scratch(1, units * rows * LANES * wants_dx), Scratch(1, rows * PANEL)
         step.add(
-            sparse.backward,
-            *(self.x, self.marks, self.slopes, self.w, dz, dx, *(update or _NO_UPDATE), units, across),
-            *(listed, listed, Scratch(1, units), gradient, dots, packed),
+            sparse.backward(wants_dx),
+            *(self.x, self.marks, self.slopes, self.w, dz, dx, update or UNUSED, down, across),
+            *(listed, listed, Scratch(1, units), Scratch(units, columns + LINE), dots, packed),
             tasks=down * across,
             when=self.sparse,
         )
@@ -125,13 +129,20 @@ def column_sums(step: Step, x: Matrix) -> Matrix:
     return sums
 
 
-def linear(x: Variable, weight: Variable, bias: Variable | None = None, rectify: bool = False) -> Variable:
-    """The matrix of `weight` is (inputs, outputs).
+def linear(
+    x: Variable,
+    weight: Variable,
+    bias: Variable | None = None,
+    rectify: bool = False,
+    kept: Kept | None = None,
+) -> Variable:
+    """The matrix of `weight` is (inputs, outputs). Only the units of x and the kept outputs take part.
 
     `rectify` adds a ReLU that has no gradient, and saves a pass over the result.
     """
-    x, rows = x.on_kernels()
-    w = weight.stored
+    whole, in_use = weight, (x.units, kept)
+    weight, bias = take_parameter(whole, *in_use), None if bias is None else take_parameter(bias, None, kept)
+    (x, rows), w = x.on_kernels(), weight.stored
     with launch() as step:
         # Outside a recording the user may have written to x since it was marked.
         product = _Product(step, rows, w, x.slopes, x.marks if context.recording else None)
@@ -139,13 +150,13 @@ def linear(x: Variable, weight: Variable, bias: Variable | None = None, rectify:
             product.forward(step, step.matrix(1, w.width) if bias is None else bias.stored, rectify),
             x.shape[:-1],
         )
-    source = x.before_slopes
+    source, z.units = x.before_slopes, kept
 
     def backward(gradient: Gradient) -> list[Matrix | None]:
         dz, dw = as_rows(gradient), None
         with launch() as step:
             dx = step.like(rows) if source.requires_grad else UNUSED
-            update = step.fused[weight]() if weight in step.fused else None
+            update = step.fused[whole](*indices(*in_use)) if whole in step.fused else None
             if weight.requires_grad and not update:
                 dw = step.like(w)
                 update = Update(updates.rule(updates.keep_gradient), dw, UNUSED, UNUSED, _NO_SETTINGS)

@@ -3,21 +3,22 @@
 import numpy as np
 
 from thinned.autograd.context import Step, context, launch
-from thinned.autograd.parameter import Parameter
 from thinned.autograd.variable import Gradient, Kept, Partial, Variable, as_rows
 from thinned.kernels import subsets
-from thinned.kernels.matrix import UNUSED, Count, Matrix, Size, as_count
+from thinned.kernels.host import LANES
+from thinned.kernels.matrix import UNUSED, Count, Matrix, Size, as_count, round_up
 
 
 def kept_by(mask: Matrix, candidates: Size) -> Kept:
     """The places where a row of ones and zeros, or a single one of them, is not zero."""
     with launch() as step:
-        index, count = step.unpadded(1, int(candidates), np.int32), Count(int(candidates))
+        index = step.unpadded(subsets.INDEX_ROWS, round_up(int(candidates), LANES), np.int32)
+        count = Count(int(candidates))
         step.add(subsets.list_kept, mask, as_count(candidates), index, count)
     return Kept(index, count if context.recording else count.memory.item(), candidates)
 
 
-def _indices(rows: Kept | None, columns: Kept | None) -> tuple[Matrix, Matrix]:
+def indices(rows: Kept | None, columns: Kept | None) -> tuple[Matrix, Matrix]:
     return rows.index if rows else UNUSED, columns.index if columns else UNUSED
 
 
@@ -28,13 +29,13 @@ def _cycles(part: Matrix, columns: Kept | None) -> float:
 def taken(whole: Matrix, rows: Kept | None, columns: Kept | None) -> Matrix:
     with launch() as step:
         part = step.matrix(rows.count if rows else whole.rows, columns.count if columns else whole.width)
-        arguments = whole, *_indices(rows, columns), part, part.memory.shape[1]
+        arguments = whole, *indices(rows, columns), part, part.memory.shape[1]
         step.add_split(subsets.take, *arguments, items=part.rows, cycles=_cycles(part, columns))
     return part
 
 
 def put(step: Step, part: Matrix, rows: Kept | None, columns: Kept | None, whole: Matrix) -> None:
-    arguments = part, *_indices(rows, columns), whole
+    arguments = part, *indices(rows, columns), whole
     step.add_split(subsets.put, *arguments, items=part.rows, cycles=_cycles(part, columns))
 
 
@@ -64,13 +65,13 @@ def spread(x: Variable, rows: Kept | None = None, columns: Kept | None = None) -
     )
 
 
-def take_parameter(leaf: Parameter, rows: Kept | None, columns: Kept | None) -> Variable:
+def take_parameter(leaf: Variable, rows: Kept | None, columns: Kept | None) -> Variable:
     """The kept part of a parameter's matrix. The optimiser will leave the rest, and its state, alone."""
     if not rows and not columns:
         return leaf
 
     def backward(gradient: Gradient) -> list[Gradient]:
         part = as_rows(gradient)
-        return [Partial(part, *_indices(rows, columns), lambda: _spread(part, rows, columns))]
+        return [Partial(part, *indices(rows, columns), lambda: _spread(part, rows, columns))]
 
-    return Variable.of(taken(leaf.matrix, rows, columns)).computed_from([leaf], backward)
+    return Variable.of(taken(leaf.stored, rows, columns)).computed_from([leaf], backward)

@@ -9,11 +9,12 @@ import functools
 from thinned.kernels.compiler import Kernel, kernel, subroutine
 from thinned.kernels.elementwise import rectified, scaled
 from thinned.kernels.host import LANES, LINE, STRIP
-from thinned.kernels.lang.bridge import Doubles, Floats, inline
-from thinned.kernels.lang.system import invoke
+from thinned.kernels.lang.bridge import Floats, Longs, inline
+from thinned.kernels.lang.system import invoke, invoke_bound
 from thinned.kernels.lang.values import MatrixRef, Site, Value
 from thinned.kernels.lang.vectors import (
     Index,
+    claim,
     fma,
     least,
     load,
@@ -35,6 +36,12 @@ Tile = tuple[Value, ...]  # a few rows of a strip, in registers
 @inline
 def _load_tile(c: MatrixRef, i: Value, j: Value, last: Value, height: int, lanes: int) -> Tile:
     return tuple(load(c, least(i + r, last), j, lanes) for r in range(height))
+
+
+@inline
+def _claim_tile(c: MatrixRef, i: Value, j: Value, lanes: int) -> None:
+    for r in range(6):
+        claim(c, i + r, j, lanes)
 
 
 @inline
@@ -99,6 +106,8 @@ def multiply_strip(lanes: int) -> Kernel:
         origin = load(bias, 0, cj, lanes) if bias.rows else splat(0.0, lanes)
         while i <= last:
             left = last + 1 - i
+            if not ak:
+                _claim_tile(c, i + 6, cj, lanes)
             if left > 8 or left == 5 or left == 6:
                 six = _load_tile(c, i, cj, last, 6, lanes) if ak else _repeated(origin, 6)
                 for k in range(depth):  # the tile loop
@@ -193,11 +202,7 @@ def weight_gradient(
     task: int,
     x: Floats,
     dz: Floats,
-    rule: int,
-    target: Floats,
-    first_state: Floats,
-    second_state: Floats,
-    settings: Doubles,
+    update: Longs,
     unit_tasks: int,
     column_tasks: int,
     multiply: int,
@@ -231,4 +236,4 @@ def weight_gradient(
                     nothing,
                     0,
                 )
-        invoke(rule, gradient, 0, 0, first, last, start, end, target, first_state, second_state, settings)
+        invoke_bound(update, gradient, 0, 0, first, last, start, end)

@@ -13,6 +13,7 @@ from thinned.kernels.host import LANES, STRIP, WORD
 from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
 from thinned.kernels.lang.values import Value
 from thinned.kernels.lang.vectors import (
+    claim,
     columns,
     fma,
     lane_bits,
@@ -70,6 +71,9 @@ def activate(formula: Formula, source: int, sloped: bool, chained: bool) -> Kern
             remaining = reach - columns(0)
             for start in range(0, width, WORD):
                 word = 0
+                claim(y, i + 2, start, WORD)
+                if sloped:
+                    claim(slopes, i + 2, start, WORD)
                 for j in range(start, least(start + WORD, width), LANES):
                     value, slope = function(load(x, i, j), setting)
                     kept, remaining = remaining > 0, remaining - LANES

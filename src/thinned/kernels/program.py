@@ -24,7 +24,8 @@ class Scratch(NamedTuple):
     columns: int
 
 
-Argument = int | Matrix | Scratch | Kernel
+# A tuple is a kernel and its last arguments, which becomes a matrix for `invoke_bound`.
+Argument = int | Matrix | Scratch | Kernel | tuple[Kernel | Matrix, ...]
 
 
 class _Call(NamedTuple):
@@ -86,8 +87,11 @@ class Program:
                     words.append(descriptors.ctypes.data)
                     row[runner.SEAT_STEPS + k] = descriptors.strides[0]
                     used += _bytes(x)
+                elif isinstance(x, tuple):
+                    self._kept.append(bound := Matrix(np.array([*map(_word, x)], np.int64)))
+                    words.append(bound.address)
                 else:
-                    words.append(x.compiled.address if isinstance(x, Kernel) else getattr(x, "address", x))
+                    words.append(_word(x))
             row[: len(words)] = words
         return Matrix(table)
 
@@ -111,6 +115,10 @@ class Program:
             finally:
                 board.memory[runner.CLOSED, 0] = 1
         return not halt.memory[0, 0]
+
+
+def _word(x: int | Matrix | Kernel) -> int:
+    return x.compiled.address if isinstance(x, Kernel) else x.address if isinstance(x, Matrix) else x
 
 
 def _bytes(scratch: Scratch) -> int:

@@ -25,7 +25,7 @@ from thinned.kernels.lang.values import MatrixRef
 
 # A row of the table: a kernel, its tasks, the address of a word that is 0 to skip it, its arguments,
 # and how far each argument moves from seat to seat (scratch memory is the only kind that does).
-MAX_ARGUMENTS = 20
+MAX_ARGUMENTS = 16
 FUNCTION, TASKS, WHEN, ARGUMENTS = range(4)
 SEAT_STEPS = ARGUMENTS + MAX_ARGUMENTS
 # The rows of the board, a cache line or two each. A queue is one word: call, end and next task.

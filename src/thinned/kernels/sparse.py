@@ -5,18 +5,21 @@ turns its part of x's marks into lists of survivors. It then keeps a panel of su
 while it runs down a list, and each survivor adds its multiple of one row of the other matrix.
 """
 
-from thinned.kernels.compiler import kernel
+import functools
+
+from thinned.kernels.compiler import Kernel, kernel, subroutine
 from thinned.kernels.elementwise import rectified, scaled
 from thinned.kernels.host import LANES, LINE, PANEL, WORD
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
-from thinned.kernels.lang.system import invoke
+from thinned.kernels.lang.system import invoke_bound
 from thinned.kernels.lang.values import MatrixRef, Value
 from thinned.kernels.lang.vectors import (
     Index,
     bit_range,
+    claim,
     count_bits,
     fma,
-    folded,
+    following,
     lane_sum,
     least,
     load,
@@ -30,15 +33,14 @@ from thinned.kernels.lang.vectors import (
 
 BLOCK_ROWS = 128  # rows that are listed at a time
 DEPTH = 8192 // PANEL  # inputs that the forward product lists at a time: a packed block is 32 kB
-DOT_LANES = 4  # of a dot product under way; more would crowd the packed block out of the first cache
 _USES_THAT_REPAY_PACKING = 3  # of each row of a block
 _SAMPLED_ROWS = 16
 Panel = tuple[Value, ...]
 
 
 @inline
-def _load_panel(m: MatrixRef, i: Index, j: Index) -> Panel:
-    return tuple(load(m, i, j + at) for at in range(0, PANEL, LANES))
+def _load_panel(m: MatrixRef, i: Index, j: Index, width: int = PANEL) -> Panel:
+    return tuple(load(m, i, j + at) for at in range(0, width, LANES))
 
 
 @inline
@@ -48,14 +50,8 @@ def _store_panel(m: MatrixRef, i: Index, j: Index, panel: Panel) -> None:
 
 
 @inline
-def _prefetch_panel(m: MatrixRef, i: Index, j: Index) -> None:
-    for at in range(0, PANEL, LINE):
-        prefetch(m, i, j + at)
-
-
-@inline
-def _zero_panel() -> Panel:
-    return (splat(0.0),) * (PANEL // LANES)
+def _zero_panel(width: int) -> Panel:
+    return (splat(0.0),) * (width // LANES)
 
 
 @inline
@@ -64,17 +60,10 @@ def _add_multiple(sums: Panel, factor: Value, row: Panel) -> Panel:
 
 
 @inline
-def _add_multiple_and_dot(
-    sums: Panel, factor: Value, dz: MatrixRef, i: Value, weights: Panel
-) -> tuple[Panel, Value]:
-    """sums += factor * dz[i], and the lanes of dz[i] . weights. Each load of dz serves both gradients."""
-    added: list[Value] = []
-    chains: list[Value] = []  # two chains of products, so that neither waits long for its last term
-    for k, (total, weight) in enumerate(zip(sums, weights, strict=True)):
-        vector = load(dz, i, k * LANES)
-        added.append(fma(factor, vector, total))
-        chains.append(vector * weight if k < 2 else fma(vector, weight, chains[k - 2]))
-    return tuple(added), folded(chains[-2] + chains[-1], Value.__add__, DOT_LANES)
+def _add_products(total: Value, a: Panel, b: Panel) -> Value:
+    for left, right in zip(a, b, strict=True):
+        total = fma(left, right, total)
+    return total
 
 
 @kernel
@@ -100,7 +89,7 @@ def forward(
     rectify: int,
     row_tasks: int,
     column_tasks: int,
-    units: Ints,
+    places: Ints,
     values: Floats,
     ends: Ints,
     packed: Floats,
@@ -112,11 +101,12 @@ def forward(
         k_end = least(k + DEPTH, x.width)
         listed = 0
         for i in range(first, last):
+            prefetch(x, i + 4, k, DEPTH)
             for start in range(k, k_end, WORD):
                 word = marks[i, start // WORD]
                 while word:
                     unit = start + lowest_bit(word)
-                    units[listed], values[listed] = unit - k, x[i, unit]
+                    places[listed], values[listed] = (unit - k) * PANEL, x[i, unit]
                     listed += 1
                     word &= word - 1
             ends[i - first] = listed
@@ -125,120 +115,144 @@ def forward(
         packs = listed >= _USES_THAT_REPAY_PACKING * (k_end - k)
         ahead = (k_end - k + last - first - 1) // most(last - first, 1) if packs else 0
         for j in range(left, right, PANEL):
-            source, top, column = (packed, 0, 0) if packs else (w, k, j)
             for u in range(k_end - k if packs else 0):
-                _store_panel(packed, u, 0, _load_panel(w, k + u, j))
+                _store_panel(packed, 0, u * PANEL, _load_panel(w, k + u, j))
             for n in range(0 if packs or j + PANEL >= right else listed):
-                _prefetch_panel(w, k + units[n], j + PANEL)
+                prefetch(w, k + places[n] // PANEL, j + PANEL, PANEL)
             n = 0
             fetch, next_j = (k, j + PANEL) if j + PANEL < right else (k_end, left)
             for i in range(first, last):
                 for _ in range(ahead):  # the next block of weights arrives while this one is used
-                    _prefetch_panel(w, fetch, next_j)
+                    prefetch(w, fetch, next_j, PANEL)
                     fetch += 1
+                if not k:
+                    claim(z, i + 4, j, PANEL)
                 sums = _load_panel(z, i, j) if k else _load_panel(bias, 0, j)
                 end = ends[i - first]
-                while n < end:  # the tile loop
-                    sums = _add_multiple(sums, values[n], _load_panel(source, top + units[n], column))
-                    n += 1
+                if packs:
+                    while n < end:  # the tile loop
+                        sums = _add_multiple(sums, values[n], _load_panel(packed, 0, places[n]))
+                        n = following(n)
+                else:
+                    while n < end:
+                        sums = _add_multiple(sums, values[n], _load_panel(w, k + places[n] // PANEL, j))
+                        n = following(n)
                 _store_panel(z, i, j, rectified(sums) if rectify and k_end == x.width else sums)
 
 
-@kernel
-def backward(
-    task: int,
+@subroutine
+def _list_by_unit(
     x: Floats,
     marks: Longs,
-    slopes: Floats,
-    w: Floats,
-    dz: Floats,
-    dx: Floats,
-    rule: int,
-    target: Floats,
-    first_state: Floats,
-    second_state: Floats,
-    settings: Doubles,
-    task_units: int,
-    column_tasks: int,
-    rows: Ints,
+    top: int,
+    bottom: int,
+    first: int,
+    last: int,
+    width: int,
+    places: Ints,
     values: Floats,
-    counts: Ints,
-    gradient: Floats,
-    dots: Floats,
-    packed: Floats,
+    ends: Ints,
 ) -> None:
-    """Hand x.T @ dz to an update rule and, if dx has rows, set dx = (dz @ w.T) * slopes.
-
-    A task owns some input units, all within one word of the marks, and so their rows of w. It reads
-    each weight for dx just before the rule changes it, and the weight's gradient never leaves the
-    cache. dx is needed at the survivors only: the slope is zero everywhere else.
-    """
-    first = task // column_tasks * task_units
-    units = least(task_units, x.width - first)
-    left, right = share(task % column_tasks, column_tasks, dz.width, PANEL)
-    if units <= 0:
-        return
-    for top in range(0, most(x.rows, 1), BLOCK_ROWS):
-        bottom = least(top + BLOCK_ROWS, x.rows)
-        for u in range(units):
-            counts[u] = 0
-        listed = 0
+    """The survivors of x[top:bottom, first:last], unit after unit. A place is a row times the width."""
+    room = places.width // ends.width
+    for u in range(last - first):
+        ends[u] = u * room
+    for start in range(first - first % WORD, last, WORD):
+        low, high = most(start, first), least(start + WORD, last)
         for i in range(top, bottom):
-            _prefetch_panel(x, i + 4, first)
-            word = bit_range(marks[i, first // WORD], first % WORD, units)
+            prefetch(x, i + 4, low, WORD)
+            word = bit_range(marks[i, start // WORD], low - start, high - low)
             while word:
-                u = lowest_bit(word)
-                n = counts[u]
-                rows[u, n], values[u, n], counts[u] = i - top, x[i, first + u], n + 1
-                listed += 1
+                u = low - first + lowest_bit(word)
+                n = ends[u]
+                places[n], values[n], ends[u] = (i - top) * width, x[i, first + u], n + 1
                 word &= word - 1
+    listed = 0
+    for u in range(last - first):  # with the gaps closed, the lists are read as one stream
+        n, count = 0, ends[u] - u * room
+        while n < count:
+            store(places, 0, listed + n, load(places, 0, u * room + n))
+            store(values, 0, listed + n, load(values, 0, u * room + n))
+            n = following(n) + LANES - 1
+        listed += count
+        ends[u] = listed
 
-        for slot in range(listed if dx.rows else 0):
-            store(dots, slot, 0, splat(0.0, DOT_LANES))
-        for i in range(top, bottom if dx.rows else top):
-            _prefetch_panel(slopes, i, first)
-            for unit in range(first, first + units, LANES):
-                store(dx, i, unit, splat(0.0))
 
-        for start in range(left, right, gradient.width - LINE):
-            end = least(start + gradient.width - LINE, right)
-            for j in range(start, end, PANEL):
+@functools.cache
+def backward(wants_dx: bool) -> Kernel:
+    width = PANEL // 2 if wants_dx else PANEL  # the weights need as many registers as the sums
+    shift = width.bit_length() - 1
+
+    def backward(
+        task: int,
+        x: Floats,
+        marks: Longs,
+        slopes: Floats,
+        w: Floats,
+        dz: Floats,
+        dx: Floats,
+        update: Longs,
+        unit_tasks: int,
+        column_tasks: int,
+        places: Ints,
+        values: Floats,
+        ends: Ints,
+        gradient: Floats,
+        dots: Floats,
+        packed: Floats,
+    ) -> None:
+        """Hand x.T @ dz to an update rule and, if it is wanted, set dx = (dz @ w.T) * slopes.
+
+        A task owns some input units, and so their rows of w. It reads each weight for dx just before
+        the rule changes it, and the weight's gradient never leaves the cache. dx is needed at the
+        survivors only: the slope is zero everywhere else.
+        """
+        first, last = share(task // column_tasks, unit_tasks, x.width, LINE)
+        left, right = share(task % column_tasks, column_tasks, dz.width, PANEL)
+        units, piece = last - first, gradient.width - LINE
+        for top in range(0, most(x.rows, 1) if units else 0, BLOCK_ROWS):
+            bottom = least(top + BLOCK_ROWS, x.rows)
+            _list_by_unit(x, marks, top, bottom, first, last, width, places, values, ends)
+            if wants_dx:
+                for n in range(ends[units - 1]):
+                    store(dots, 0, n * LANES, splat(0.0))
+
+            for start in range(left, right, piece):
+                end = least(start + piece, right)
+                for j in range(start, end, width):
+                    for i in range(top, bottom):
+                        prefetch(dz, i, j + width, width)
+                        _store_panel(packed, 0, (i - top) * width, _load_panel(dz, i, j, width))
+                    n = 0
+                    for u in range(units):
+                        sums = _load_panel(gradient, u, j - start, width) if top else _zero_panel(width)
+                        if wants_dx:
+                            claim(w, first + u, j + width, width)
+                            weights = _load_panel(w, first + u, j, width)
+                        list_end = ends[u]
+                        while n < list_end:  # the tile loop
+                            row = _load_panel(packed, 0, places[n], width)
+                            sums = _add_multiple(sums, values[n], row)
+                            if wants_dx:  # a survivor's dot product waits in `dots` from panel to panel
+                                dot = _add_products(load(dots, 0, n * LANES), row, weights)
+                                store(dots, 0, n * LANES, dot)
+                            n = following(n)
+                        _store_panel(gradient, u, j - start, sums)
+                if bottom == x.rows and update.rows:
+                    invoke_bound(update, gradient, 0, 0, first, last, start, end)
+
+            if wants_dx:
                 for i in range(top, bottom):
-                    _store_panel(packed, i - top, 0, _load_panel(dz, i, j))
-                slot = 0
+                    for unit in range(first, last, LINE):
+                        claim(dx, i, unit)
+                n = 0
                 for u in range(units):
-                    sums = _load_panel(gradient, u, j - start) if top else _zero_panel()
-                    if dx.rows:
-                        _prefetch_panel(w, first + u, j + PANEL)
-                        weights = _load_panel(w, first + u, j)
-                        for n in range(counts[u]):  # the tile loop
-                            sums, dot = _add_multiple_and_dot(sums, values[u, n], packed, rows[u, n], weights)
-                            # A survivor's dot product waits in `dots` from panel to panel.
-                            store(dots, slot, 0, dot + load(dots, slot, 0, DOT_LANES))
-                            slot += 1
-                    else:
-                        for n in range(counts[u]):
-                            sums = _add_multiple(sums, values[u, n], _load_panel(packed, rows[u, n], 0))
-                    _store_panel(gradient, u, j - start, sums)
-            if bottom == x.rows and rule:
-                invoke(
-                    rule,
-                    gradient,
-                    0,
-                    0,
-                    first,
-                    first + units,
-                    start,
-                    end,
-                    target,
-                    first_state,
-                    second_state,
-                    settings,
-                )
+                    while n < ends[u]:
+                        dx[top + (places[n] >> shift), first + u] = lane_sum(load(dots, 0, n * LANES))
+                        n = following(n)
+                for i in range(top, bottom):  # zero slopes also clear what was not written
+                    for unit in range(first, last, LANES):
+                        prefetch(slopes, i + 8, unit)
+                        store(dx, i, unit, scaled(load(dx, i, unit), load(slopes, i, unit)))
 
-        slot = 0
-        for u in range(units if dx.rows and right else 0):
-            for n in range(counts[u]):
-                i = top + rows[u, n]
-                dx[i, first + u] = scaled(lane_sum(load(dots, slot, 0, DOT_LANES)), slopes[i, first + u])
-                slot += 1
+    return Kernel(backward, wants_dx)

@@ -1,51 +1,54 @@
 """Kernels that move between a matrix and the compact matrix of its kept rows and columns.
 
-An index lists what is kept, in order. An index without rows stands for everything.
+An index says what is kept. An index without rows stands for everything.
 """
 
 from thinned.kernels.compiler import kernel
 from thinned.kernels.host import LANES, PANEL
-from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
-from thinned.kernels.lang.system import invoke
-from thinned.kernels.lang.values import F32, I32, MatrixRef, Site, Value, scalar
-from thinned.kernels.lang.vectors import least, load, prefetch, share, splat, store
+from thinned.kernels.lang.bridge import Floats, Ints, Longs
+from thinned.kernels.lang.vectors import least, load, most, permuted, prefetch, share, splat, store
 
-_RUN = 8  # elements moved between two tests of a loop
+# The rows of an index. The first lists what is kept, in order. The others move a whole vector at a time:
+# START is where its kept lanes lie in the compact row, PACK picks them out of the whole vector, UNPACK
+# picks each lane out of the compact one, and KEPT has all bits set for a kept lane.
+INDEX_ROWS = 5
+START, PACK, UNPACK, KEPT = range(1, INDEX_ROWS)
 
 
 @kernel
 def list_kept(task: int, mask: Floats, candidates: Longs, index: Ints, count: Longs) -> None:
     """The mask has one entry for each candidate, or one for all."""
-    kept = 0
-    for k in range(candidates[0]):
-        index[kept] = k
-        kept += 1 if mask[k if mask.width > 1 else 0] != 0 else 0
-    count[0] = kept
-
-
-@inline
-def _take_run(whole: MatrixRef, i: Value, index: MatrixRef, j: Value) -> Value:
-    run = splat(0.0, _RUN).ir
-    for k in range(_RUN):
-        run = Site.builder.insert_element(run, whole[i, index[j + k]].ir, I32(k))
-    return Value(run)
+    total = 0
+    for k in range(index.width):
+        keeps = 1 if k < candidates[0] and mask[k if mask.width > 1 else 0] != 0 else 0
+        index[total], index[KEPT, k], index[PACK, k] = k, -keeps, 0
+        total += keeps
+    count[0], kept = total, 0
+    for j in range(0, index.width, LANES):
+        before, start = kept, least(kept, most(total - LANES, 0))  # no vector may hang over the end
+        index[START, j] = start
+        for lane in range(LANES):
+            index[PACK, j + kept - before], index[UNPACK, j + lane] = lane, least(kept - start, LANES - 1)
+            kept -= index[KEPT, j + lane]
 
 
 @kernel
 def take(task: int, whole: Floats, rows: Ints, columns: Ints, part: Floats, padded: int, tasks: int) -> None:
     """part = whole[rows][:, columns]. Its width changes from step to step, so it clears its padding."""
     first, last = share(task, tasks, part.rows)
-    width = part.width
-    runs = width - width % _RUN
+    width, runs = part.width, 0
+    while runs + LANES < columns.width and columns[START, runs] + LANES < width:
+        runs += LANES
     for n in range(first, last):
-        i, soon = (rows[n], rows[least(n + 1, last - 1)]) if rows.rows else (n, n + 1)
+        i, soon = (rows[n], rows[least(n + 2, last - 1)]) if rows.rows else (n, n + 2)
         if columns.rows:
-            for j in range(0, runs, _RUN):
-                prefetch(whole, soon, columns[j])
-                store(part, n, j, _take_run(whole, i, columns, j))
-            for j in range(runs, least((width + PANEL - 1) // PANEL * PANEL, padded), 4):
+            for j in range(0, runs, LANES):  # each store runs on into the place of the next
+                prefetch(whole, soon, j)
+                store(part, n, columns[START, j], permuted(load(whole, i, j), load(columns, PACK, j)))
+            tail = least(width - width % 4, columns[START, runs]) if width else 0
+            for j in range(width - width % 4, least((width + PANEL - 1) // PANEL * PANEL, padded), 4):
                 store(part, n, j, splat(0.0, 4))
-            for j in range(runs, width):
+            for j in range(tail, width):
                 part[n, j] = whole[i, columns[j]]
         else:
             for j in range(0, width, LANES):
@@ -72,51 +75,3 @@ def put(task: int, part: Floats, rows: Ints, columns: Ints, whole: Floats, tasks
         else:
             for j in range(0, part.width, LANES):
                 store(whole, i, j, load(part, n, j))
-
-
-@inline
-def _all_bits() -> Value:
-    return scalar(-1, I32).bits_as(F32)
-
-
-@inline
-def _put_run(gradient: MatrixRef, n: Value, index: MatrixRef, j: Value, spread: MatrixRef) -> None:
-    for k in range(_RUN):
-        spread[0, index[j + k]] = gradient[n, j + k]
-
-
-@kernel
-def update_kept(
-    task: int,
-    gradient: Floats,
-    rows: Ints,
-    columns: Ints,
-    rule: int,
-    target: Floats,
-    first_state: Floats,
-    second_state: Floats,
-    settings: Doubles,
-    spread: Floats,
-    tasks: int,
-) -> None:
-    """Run a rule on the kept rows of the target, from a compact gradient.
-
-    With kept columns it is a masked rule, and gets each row of the gradient spread out above their mask.
-    """
-    first, last = share(task, tasks, gradient.rows)
-    width, runs = target.width, gradient.width - gradient.width % _RUN
-    if columns.rows:
-        for j in range(0, width, LANES):
-            store(spread, 0, j, splat(0.0))
-            store(spread, 1, j, splat(0.0))
-        for j in range(gradient.width):
-            spread[1, columns[j]] = _all_bits()
-    for n in range(first, last):
-        i = rows[n] if rows.rows else n
-        if columns.rows:
-            for j in range(0, runs, _RUN):
-                _put_run(gradient, n, columns, j, spread)
-            for j in range(runs, gradient.width):
-                spread[0, columns[j]] = gradient[n, j]
-        source, row = (spread, 0) if columns.rows else (gradient, n)
-        invoke(rule, source, row, 0, i, i + 1, 0, width, target, first_state, second_state, settings)

@@ -10,21 +10,25 @@ from typing import NamedTuple
 
 from thinned.kernels.compiler import Kernel, kernel
 from thinned.kernels.host import LANES, STRIP
-from thinned.kernels.lang.bridge import Doubles, Floats, inline
-from thinned.kernels.lang.system import invoke
+from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
+from thinned.kernels.lang.system import invoke_bound
 from thinned.kernels.lang.values import F32, F64, I32, MatrixRef, Value
 from thinned.kernels.lang.vectors import (
+    claim,
     fma,
     lane_bits,
     lane_sum,
     least,
     load,
+    permuted,
+    prefetch,
     share,
     splat,
     sqrt,
     store,
     where,
 )
+from thinned.kernels.subsets import KEPT, START, UNPACK
 
 # A parameter's settings. The first are its optimiser's, which `begin` copies in before each update.
 LR, GRADIENT_SCALE, DECAY, DECOUPLED_DECAY, BETA1, BETA2, EPS, NESTEROV = range(8)
@@ -113,19 +117,20 @@ def _blend(kept: Value, new: Value, old: Value) -> Value:
 
 
 @functools.cache
-def rule(formula: Formula, masked: bool = False) -> Kernel:
-    """A masked rule takes one row at a time, and changes the columns whose bits are set in the next."""
+def rule(formula: Formula, by_columns: bool = False) -> Kernel:
+    """A rule `by_columns` takes whole rows of a compact gradient, and changes only the kept columns."""
 
     @inline
-    def update_vector(
-        terms: tuple[Value, ...], g: Value, kept: Value, i: Value, j: Value, *matrices: MatrixRef
+    def update(
+        terms: tuple[Value, ...], g: Value, kept: Value, i: Value, soon: Value, j: Value, *matrices: MatrixRef
     ) -> None:
         t, matrices = Terms(*terms), matrices[: 1 + STATES[formula]]
         w, first, second, *_ = [load(m, i, j) for m in matrices] + [g, g]
         if formula is not keep_gradient:
             g = fma(t.decay, w, g * t.gradient_scale)
         for m, new in zip(matrices, formula(t, w, g, first, second), strict=True):
-            store(m, i, j, _blend(kept, new, load(m, i, j)) if masked else new)
+            claim(m, soon, j)
+            store(m, i, j, _blend(kept, new, load(m, i, j)) if by_columns else new)
 
     def rule(
         gradient: Floats,
@@ -139,16 +144,25 @@ def rule(formula: Formula, masked: bool = False) -> Kernel:
         first_state: Floats,
         second_state: Floats,
         settings: Doubles,
+        rows: Ints,
+        columns: Ints,
     ) -> None:
-        """Update target[first:last, left:right], whose gradient starts at the given row and column."""
+        """Update [first:last, left:right] of the target's kept part, from the given place of a gradient."""
         terms = _terms(settings)
-        for i in range(first, last):
-            for j in range(left, right, LANES):
-                g = load(gradient, gradient_row + i - first, gradient_column + j - left)
-                kept = load(gradient, 1, j) if masked else g
-                update_vector(terms, g, kept, i, j, target, first_state, second_state)
+        for n in range(first, last):
+            i, soon, row = n, least(n + 1, last - 1), gradient_row + n - first
+            if rows.rows:
+                i, soon = rows[i], rows[soon]
+            for j in range(left, target.width if by_columns else right, LANES):
+                if by_columns:
+                    prefetch(gradient, row + 1, columns[START, j])
+                    g = permuted(load(gradient, row, columns[START, j]), load(columns, UNPACK, j))
+                    kept = load(columns, KEPT, j)
+                else:
+                    g = kept = load(gradient, row, gradient_column + j - left)
+                update(terms, g, kept, i, soon, j, target, first_state, second_state)
 
-    return Kernel(rule, formula.__name__, masked)
+    return Kernel(rule, formula.__name__, by_columns)
 
 
 @kernel
@@ -165,21 +179,12 @@ def begin(task: int, shared: Doubles, settings: Doubles, decays: int) -> None:
 
 
 @kernel
-def apply(
-    task: int,
-    gradient: Floats,
-    rule: int,
-    target: Floats,
-    first_state: Floats,
-    second_state: Floats,
-    settings: Doubles,
-    tasks: int,
-) -> None:
-    """Run a rule on a whole gradient. Tasks share out the rows, or the columns of a single row."""
-    (first, last), left, right = share(task, tasks, target.rows), 0, target.width
-    if target.rows == 1:
-        (left, right), first, last = share(task, tasks, target.width, STRIP), 0, 1
-    invoke(rule, gradient, first, left, first, last, left, right, target, first_state, second_state, settings)
+def apply(task: int, gradient: Floats, update: Longs, by_rows: int, tasks: int) -> None:
+    """Run a rule on a whole gradient. Tasks share out the rows, or else the columns."""
+    (first, last), left, right = share(task, tasks, gradient.rows), 0, gradient.width
+    if not by_rows:
+        (left, right), first, last = share(task, tasks, gradient.width, STRIP), 0, gradient.rows
+    invoke_bound(update, gradient, first, left, first, last, left, right)
 
 
 @inline

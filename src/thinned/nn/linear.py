@@ -10,7 +10,6 @@ from thinned.autograd.context import context
 from thinned.autograd.elementwise import Noise, activate
 from thinned.autograd.parameter import Parameter, Weight
 from thinned.autograd.products import linear
-from thinned.autograd.thinning import take_parameter
 from thinned.autograd.variable import Kept, Variable, as_rows
 from thinned.kernels.matrix import Matrix
 from thinned.nn import init as initialisers
@@ -79,7 +78,4 @@ class Linear(Module):
         check_width(self, x, self.n_in)
         if self._weights_on():
             return self._masked(x)
-        weight, bias = take_parameter(self.weight, x.units, kept), self._bias()
-        z = linear(x, weight, None if bias is None else take_parameter(bias, None, kept), rectify)
-        z.units = kept
-        return z
+        return linear(x, self.weight, self._bias(), rectify, kept)

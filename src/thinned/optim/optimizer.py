@@ -11,10 +11,9 @@ from thinned.arena import Arena
 from thinned.autograd.context import Step, Update, launch
 from thinned.autograd.parameter import Parameter, Weight
 from thinned.autograd.variable import Partial, Variable
-from thinned.kernels import subsets, updates
+from thinned.kernels import updates
 from thinned.kernels.host import STRIP
-from thinned.kernels.matrix import ALIGNMENT, UNUSED, Matrix, numbers, round_up
-from thinned.kernels.program import Scratch
+from thinned.kernels.matrix import ALIGNMENT, UNUSED, Matrix, numbers
 from thinned.settings import Configured, number, positive
 
 
@@ -88,10 +87,11 @@ class Optimizer(Configured):
         arrays = [matrix.memory for matrix in (*(leaf.matrix for leaf in self.leaves), *states)]
         return all(np.isfinite([x.min(initial=0), x.max(initial=0)]).all() for x in arrays)
 
-    def _begin(self, step: Step, parameter: Parameter, masked: bool = False) -> Update:
+    def _begin(self, step: Step, parameter: Parameter, rows: Matrix, columns: Matrix) -> Update:
         settings, first, second, *_ = *self.state(parameter), UNUSED, UNUSED
         step.add(updates.begin, self.shared, settings, parameter.decays)
-        return Update(updates.rule(self._formula, masked), parameter.matrix, first, second, settings)
+        rule = updates.rule(self._formula, columns is not UNUSED)
+        return Update(rule, parameter.matrix, first, second, settings, rows, columns)
 
     def fuse(self, step: Step, loss: Variable) -> None:
         """Let the coming backward pass update each weight whose whole gradient nothing needs."""
@@ -125,22 +125,11 @@ class Optimizer(Configured):
                     )
 
     def _apply(self, step: Step, parameter: Parameter, gradient: Matrix | Partial) -> None:
-        rows, width = parameter.matrix.shape
-        if isinstance(gradient, Partial):
-            update = self._begin(step, parameter, masked=gradient.columns is not UNUSED)
-            arguments = (
-                gradient.part,
-                gradient.rows,
-                gradient.columns,
-                *update,
-                Scratch(2, round_up(width, STRIP)),
-            )
-            step.add_split(subsets.update_kept, *arguments, items=rows, cycles=2 * width)
-        else:
-            items, each = (rows, width) if rows > 1 else (width // STRIP + 1, STRIP)
-            step.add_split(
-                updates.apply, gradient, *self._begin(step, parameter), items=items, cycles=2 * each
-            )
+        part, *indices = gradient[:3] if isinstance(gradient, Partial) else (gradient, UNUSED, UNUSED)
+        update, (rows, width) = self._begin(step, parameter, *indices), parameter.matrix.shape
+        by_rows = rows > 1 or update.columns is not UNUSED
+        items, each = (rows, width) if by_rows else (width // STRIP + 1, STRIP)
+        step.add_split(updates.apply, part, update, by_rows, items=items, cycles=2 * each)
 
     def _clip(self, step: Step, gradients: list[Matrix], limit: float) -> None:
         squares, offset = step.unpadded(1, sum(g.shape[0] for g in gradients), np.float64), 0

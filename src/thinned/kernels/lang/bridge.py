@@ -10,6 +10,7 @@ from numba.core.typing import templates
 from numba.extending import lower_builtin, lower_getattr_generic, models, register_model
 
 from thinned.kernels.lang.values import F32, F64, I1, I8, I32, I64, MatrixRef, Site, Value, scalar
+from thinned.kernels.matrix import ALIGNMENT
 
 Floats = Annotated[MatrixRef, "float32"]
 Doubles = Annotated[MatrixRef, "float64"]
@@ -88,6 +89,7 @@ def _expose(function: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         Site.context, Site.builder = context, builder
+        builder.function.attributes.alignstack = ALIGNMENT  # else spilled vectors straddle cache lines
         return _unwrap(function(*map(_wrap, signature.args, arguments)))[1]
 
     members = {"key": staticmethod(function), "generic": generic, "prefer_literal": True}

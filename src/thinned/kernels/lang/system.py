@@ -9,6 +9,7 @@ from thinned.kernels.lang.values import I8, I32, I64, MatrixRef, Site, Value, ca
 from thinned.kernels.lang.vectors import Index
 
 FLUSH_TO_ZERO = 1 << 15
+BOUND_ARGUMENTS = 6
 
 
 @inline
@@ -17,6 +18,12 @@ def invoke(address: Value, *arguments: Index | MatrixRef) -> None:
     words = [x.ir if isinstance(x, MatrixRef) else scalar(x).ir for x in arguments]
     kind = ir.FunctionType(ir.VoidType(), [word.type for word in words])
     Site.builder.call(Site.builder.inttoptr(address.ir, kind.as_pointer()), words)
+
+
+@inline
+def invoke_bound(bound: MatrixRef, *arguments: Index | MatrixRef) -> None:
+    """Call the kernel at bound[0] with the arguments, and then with the rest of `bound`."""
+    invoke(bound[0], *arguments, *(bound[1 + k] for k in range(BOUND_ARGUMENTS)))
 
 
 @inline

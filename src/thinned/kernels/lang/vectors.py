@@ -4,7 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from thinned.kernels.host import LANES
+from thinned.kernels.host import LANES, LINE
 from thinned.kernels.lang.bridge import inline
 from thinned.kernels.lang.values import (
     F32,
@@ -37,11 +37,31 @@ def store(m: MatrixRef, i: Index, j: Index, x: Value) -> None:
     Site.builder.store(x.to(m.element).ir, m.pointer(i, j, x.lanes), align=1)
 
 
+def _fetch(m: MatrixRef, i: Index, j: Index, width: int, to_write: bool) -> None:
+    for at in range(0, width, LINE):
+        address = Site.builder.bitcast(m.unchecked_pointer(i, j + at), I8.as_pointer())
+        call_llvm("prefetch.p0", ir.VoidType(), address, I32(int(to_write)), I32(2), I32(1))
+
+
 @inline
-def prefetch(m: MatrixRef, i: Index, j: Index) -> None:
-    """Start fetching a cache line. It is a hint that never faults, so it may point past the matrix."""
-    address = Site.builder.bitcast(m.unchecked_pointer(i, j), I8.as_pointer())
-    call_llvm("prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+def prefetch(m: MatrixRef, i: Index, j: Index, width: int = 1) -> None:
+    """Start fetching cache lines. It is a hint that never faults, so it may point past the matrix."""
+    _fetch(m, i, j, width, to_write=False)
+
+
+@inline
+def claim(m: MatrixRef, i: Index, j: Index, width: int = 1) -> None:
+    """`prefetch` for lines that will be written. Else each store waits for other cores to give theirs up."""
+    _fetch(m, i, j, width, to_write=True)
+
+
+@inline
+def following(n: Index) -> Value:
+    """n + 1, hidden from the optimiser, so that a loop which counts with it is not unrolled.
+
+    An unrolled loop ends in further branches on its length, and for a short list they are mispredicted.
+    """
+    return Value(Site.builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [(scalar(n) + 1).ir], False))
 
 
 @inline
@@ -92,6 +112,16 @@ def columns(j: Index, lanes: int = LANES) -> Value:
 def trimmed(x: Value, j: Index, width: Index, fill: float = 0.0) -> Value:
     """`x`, which starts at column j, with `fill` in the lanes past the width."""
     return where(columns(j, x.lanes) < width, x, fill)  # type: ignore[no-any-return]
+
+
+@inline
+def permuted(x: Value, picks: Value) -> Value:
+    """Lane k is x[picks[k]]. Most CPUs do this in one instruction."""
+    builder, result, picks = Site.builder, x.ir, picks & (x.lanes - 1)
+    for k in map(I32, range(x.lanes)):
+        lane = builder.extract_element(x.ir, builder.extract_element(picks.ir, k))
+        result = builder.insert_element(result, lane, k)
+    return Value(result)
 
 
 def folded(x: Value, combine: Any, lanes: int) -> Value:
