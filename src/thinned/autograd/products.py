@@ -86,8 +86,8 @@ class _Product:
             step.add(dense.input_gradient, *arguments, tasks=math.prod(grid), when=when)
         if update:
             pieces, columns = step.pieces(2 * self.cycles), round_up(self.outputs, STRIP)
-            down = max(1, ceil_div(self.inputs, dense.BLOCK_ROWS), min(pieces, self.inputs // 48))
-            across = 1 if whole_rows else min(ceil_div(pieces, down), columns // STRIP)
+            down = max(1, ceil_div(self.inputs, dense.BLOCK_ROWS), min(pieces, self.inputs // 32))
+            across = 1 if whole_rows else min(ceil_div(min(pieces, step.threads), down), columns // STRIP)
             gradient = Scratch(dense.BLOCK_ROWS, (columns if whole_rows else min(columns, 256)) + LINE)
             step.add(
                 dense.weight_gradient,

@@ -47,10 +47,11 @@ def gather(dtype: str) -> Kernel:
         first, last = share(task, tasks, batch.rows)
         start, width = cursor[START], batch.width
         whole = width - width % LANES if source.step == 1 else 0
+        ahead = 16 if width <= 128 else 4  # rows, whose fetching overlaps
         poison, tail_poison = splat(0.0), 0.0  # x - x is 0 unless x is infinite or NaN
         for i in range(first, last):
             row = order[start + i] if order.rows else start + i
-            soon = order[least(start + i + 4, order.width - 1)] if order.rows else row + 4
+            soon = order[least(start + i + ahead, order.width - 1)] if order.rows else row + ahead
             prefetch(source, soon, width - 1)
             for j in range(0, whole, LANES):
                 prefetch(source, soon, j)
