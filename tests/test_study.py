@@ -14,7 +14,7 @@ import pytest
 from typer.testing import CliRunner
 
 import thinned
-from helpers import in_forked_child, needs_fork
+from helpers import in_forked_child, needs_fork, run_python
 from thinned.cli import app
 from thinned.estimators.inputs import Labelled
 from thinned.studies import course, folds, halving, space, trials
@@ -194,6 +194,23 @@ def test_a_child_forked_after_a_study_gives_the_same_result_and_leaves_no_proces
         result.to_json(),
         [],
     )
+
+
+@needs_fork
+def test_a_child_of_os_fork_keeps_off_its_parents_pool_though_it_is_first_to_load_the_study():
+    script = """
+import os
+from thinned import Model
+
+if not os.fork():
+    from thinned.studies.workers import workers
+
+    with workers(2, None, None) as run:
+        print(run("", [(os.getpid,)] * 2) == [os.getpid()] * 2, flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert run_python("-c", script).stdout.split() == ["True"]
 
 
 @pytest.mark.filterwarnings("ignore:.*been cancelled")

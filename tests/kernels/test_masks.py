@@ -10,7 +10,9 @@ from helpers import Chain, assert_close, dataset, leaf, normal
 from kernels import rig
 from thinned import Model, nn, prng
 from thinned.autograd import thinning
-from thinned.kernels.matrix import Matrix
+from thinned.autograd.context import Step, override
+from thinned.kernels import host
+from thinned.kernels.matrix import Matrix, round_up
 
 rows, widths = rig.around(2, 8, 16), rig.around(2, 8, 16, 64, 128)
 
@@ -71,6 +73,18 @@ def test_take_and_spread(rows, width, share, axes, threads):
     np.testing.assert_array_equal(part.data, x[np.ix_(*on)])
     np.testing.assert_array_equal(whole.data, x * np.outer(*on))
     rig.assert_zero_padding(part.matrix, whole.matrix)
+
+
+def test_a_replayed_take_clears_what_a_wider_one_left():
+    x, mask, random = normal(3, 150), Matrix.zeros(1, 150), np.random.default_rng(0)
+    with override(recording=(step := Step())):
+        part = thinning.taken(Matrix.copy_of(x), None, thinning.kept_by(mask, 150))
+    for count in range(151):
+        mask.values[:] = on = random.permutation(150) < count
+        part.memory[:] = np.nan
+        step.run()
+        np.testing.assert_array_equal(part.current(), x[:, on])
+        assert not part.memory[:, count : round_up(count, host.PANEL)].any()
 
 
 @given(rig.rows, rig.widths, widths, rig.rates, st.sampled_from(["sparse", "dense"]), rig.threads)

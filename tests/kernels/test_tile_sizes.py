@@ -14,13 +14,17 @@ from thinned.kernels import host
 sys.path.insert(0, sys.argv[1])
 host.LANES, host.PANEL, host.STRIP = map(int, sys.argv[2:])
 
-from kernels import steps
+from kernels import steps, test_masks, test_updates
 from thinned.autograd import products
 
 assert (products.LANES, products.PANEL, products.STRIP) == (host.LANES, host.PANEL, host.STRIP)
 for path in "sparse", "dense":
     steps.check_training(steps.hidden(67, 257, 131), 200, 147, path, 3, lr=0.1)
     steps.check_training(steps.hidden(17, 33, 65), 20, 13, path, 1, lr=0.1)
+    test_updates.test_fusing_the_update_of_kept_weights_changes_no_bit(path, 300, 131, 0.5, 147)
+    test_updates.test_fusing_the_update_of_kept_weights_changes_no_bit(path, 70, 70, 0.97, 5)
+test_updates.test_rule_changes_only_the_kept_weights_and_their_state("Adam", {"eps": 1e-2})
+test_masks.test_a_replayed_take_clears_what_a_wider_one_left()
 """
 
 

@@ -1,15 +1,19 @@
 """The update rules: alone, and fused into each weight-gradient product."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import reference
-from helpers import assert_close, leaf, normal
+from helpers import assert_close, build, dataset, leaf, normal
 from kernels import rig, steps
-from thinned import nn, optim
+from thinned import Model, nn, optim, prng
+from thinned.autograd import thinning
 from thinned.kernels import host
+from thinned.kernels.matrix import Matrix
 
 # A large eps keeps a gradient near zero from magnifying its rounding error.
 RULES = [
@@ -56,6 +60,57 @@ def test_fused_rule_matches_the_twin(name, options, path):
 def test_a_short_last_batch_sees_nothing_of_the_one_before(path, batch_size, first, second, threads):
     rows = batch_size + batch_size // 3 + 1
     steps.check_training(steps.hidden(17, first, second), rows, batch_size, path, threads, lr=0.1)
+
+
+@each_rule
+def test_rule_changes_only_the_kept_weights_and_their_state(name, options):
+    weight, random = nn.Linear(5, 70).weight, np.random.default_rng(0)
+    optimizer, twin = getattr(optim, name)([weight], **options), reference.Optimizer(name, **options)
+    matrices, expected = [weight.matrix, *optimizer.state(weight)[1:]], weight.matrix.values.astype(float)
+    for count in 70, 37, 3, 0, 17, 69:
+        on = random.permutation(5) < 3, random.permutation(70) < count
+        kept = [thinning.kept_by(Matrix.copy_of(mask[None]), len(mask)) for mask in on]
+        before, used, gradient = [m.values.copy() for m in matrices], np.outer(*on), normal(5, 70, seed=count)
+        optimizer.zero_grad()
+        part = thinning.take_parameter(weight, *kept)
+        part.backward(gradient[np.ix_(*on)])
+        with rig.split_over(2):
+            optimizer.step()
+        new, old = expected.copy(), dict(twin.moments.get("w", {"m": 0, "v": 0}))
+        twin.step({"w": new}, {"w": gradient.astype(float)})
+        twin.moments["w"] = {key: np.where(used, twin.moments["w"][key], old[key]) for key in old}
+        expected = np.where(used, new, expected)
+        assert_close(weight.matrix.values, expected)
+        for matrix, values in zip(matrices, before, strict=True):
+            np.testing.assert_array_equal(matrix.values[~used], values[~used])
+    rig.assert_zero_padding(*matrices)
+
+
+@pytest.mark.parametrize("path", ["sparse", "dense"])
+@pytest.mark.parametrize(
+    ("first", "second", "p", "batch_size"),
+    [(70, 1300, 0.1, 13), (300, 131, 0.5, 147), (70, 70, 0.97, 5)],
+    ids=["wide", "tall", "few-kept"],
+)
+def test_fusing_the_update_of_kept_weights_changes_no_bit(path, first, second, p, batch_size):
+    # The layers keep some columns, some of both, and some rows.
+    drop = ("Tanh",), ("NodeDropout", p)
+    spec = [("Linear", 17, first), *drop, ("Linear", first, second), *drop, ("Linear", second, 70)]
+
+    def trained(threads):
+        prng.seed(5, 6)
+        model = Model(build(spec))
+        model.compile("adam", epochs=2, batch_size=batch_size, weight_decay=0.1)
+        with rig.on_path(path), rig.split_over(threads):
+            model.train(*dataset(2 * batch_size + 3, 17))
+        matrices = [m for w in model.parameters() for m in (w.matrix, *model.optimizer.state(w)[1:])]
+        rig.assert_zero_padding(*matrices)
+        return np.concatenate([m.values.ravel() for m in matrices])
+
+    with mock.patch.object(optim.Optimizer, "fuse"):
+        unfused = trained(1)
+    for threads in 1, 3:
+        np.testing.assert_array_equal(trained(threads), unfused)
 
 
 @pytest.mark.skipif(not host.IS_X86, reason="other CPUs compute with subnormal numbers at full speed")

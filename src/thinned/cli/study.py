@@ -64,6 +64,6 @@ def study(
         if out:
             from thinned.cli.fitting import fitted
 
-            fitted(data, seed, **{**result.best_settings, "random_state": None}).save(out)
+            fitted(data, seed, **{**result.best_settings, "random_state": None}).save(out, weights_only=True)
         for path in filter(None, (json, report, out)):
             say(f"Wrote {path}")

@@ -17,6 +17,7 @@ YIELD_CORE = ctypes.cast(
     _libc.SwitchToThread if sys.platform == "win32" else _libc.sched_yield, ctypes.c_void_p
 ).value
 MAX_THREADS = 1024
+FIRST_PROCESS = os.getpid()  # any other is a fork of the one that loaded the engine
 # joblib sets both in its workers, and Dask the second, which may be a list that starts with the number.
 _ASKED = (os.environ.get(name, "").partition(",")[0] for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
 _LIMIT = next((int(text) for text in _ASKED if text.isdecimal() and int(text)), MAX_THREADS)
@@ -48,7 +49,7 @@ def get_num_threads() -> int:
 
 @functools.cache
 def _usable_cores(process: int) -> int:
-    """joblib counts a container's quota too, which waiting threads would otherwise use up."""
+    """Counted once in each process. joblib counts a container's quota too, which waiting would use up."""
     return int(joblib.cpu_count())
 
 

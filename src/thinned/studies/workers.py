@@ -10,11 +10,11 @@ from typing import Any
 import joblib
 
 from thinned.estimators.members import thread_count
+from thinned.kernels.threads import FIRST_PROCESS
 
 Call = tuple[Any, ...]  # a function and its arguments
 Run = Callable[[str, Sequence[Call]], list[Any]]
 Progress = Callable[[str, int, int], object]  # the stage, and its trials done and in all
-_FIRST_PROCESS = os.getpid()
 
 
 @contextlib.contextmanager
@@ -39,7 +39,7 @@ def _may_use_processes() -> bool:
     Two threads deadlock in resizing it, and one's error cancels the other's work. A forked child waits
     for ever on its parent's pool, and a child of multiprocessing cannot exit while its own is idle.
     """
-    is_child = os.getpid() != _FIRST_PROCESS or multiprocessing.parent_process() is not None
+    is_child = os.getpid() != FIRST_PROCESS or multiprocessing.parent_process() is not None
     return not is_child and threading.current_thread() is threading.main_thread()
 
 
