@@ -1,6 +1,7 @@
 """Bad data and divergence each get an error that names the cause."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from helpers import SMALL, Chain, bits, build, compiled, dataset
@@ -126,3 +127,13 @@ def test_nan_before_relu_and_dropout_is_not_skipped_with_the_zeros(wrap):
     assert np.isnan(model.predict(X)).all()
     with pytest.raises(DivergenceError):
         model.train(X, y)
+
+
+def test_a_frame_of_mixed_or_nullable_numbers_is_numbers_and_one_with_text_is_not():
+    frame, model = pd.DataFrame(X).assign(flag=y > 0).iloc[:, 1:], compiled()
+    for each in (frame, frame.convert_dtypes()):
+        np.testing.assert_array_equal(model.predict(each), model.predict(frame.to_numpy(float)))
+    with pytest.raises(ValueError, match="NaN in row 0"):
+        model.predict(frame.convert_dtypes().shift())
+    with pytest.raises(ValueError, match="Encode text"):
+        model.predict(frame.assign(flag="1"))

@@ -327,6 +327,27 @@ def test_copies_answer_and_train_on_alike(make, data, tmp_path):
     assert_array_equal(results, [results[0]] * 5)
 
 
+def test_a_learned_rate_goes_on_unless_a_new_one_is_given():
+    fitted = regressor(dropout_kind="concrete", dropout=0.1, learning_rate_init=1e-6).fit(X, Y)
+
+    def learner():
+        return next(x for x in fitted.members_[0].model.layers if isinstance(x, thinned.nn.ConcreteDropout))
+
+    learner().p = 0.3
+    fitted.partial_fit(X, Y)
+    assert learner().p == pytest.approx(0.3, abs=1e-3)
+    fitted.set_params(dropout=0.6).partial_fit(X, Y)
+    assert learner().p == pytest.approx(0.6, abs=1e-3)
+
+
+def test_a_file_leaves_a_subclass_out_and_says_so(tmp_path):
+    class Own(DropoutRegressor):
+        pass
+
+    with pytest.warns(UserWarning, match="Own is code"):
+        Own(4, max_iter=1).fit(X, Y).save(tmp_path / "m")
+
+
 def test_a_file_leaves_code_out_and_says_so(tmp_path):
     with pytest.warns(UserWarning, match="cv is code"):
         regressor(cv=KFold(2)).fit(FRAME, Y).save(tmp_path / "m")

@@ -122,3 +122,12 @@ def test_moments_equal_those_of_the_samples_and_keep_none():
     tracemalloc.stop()
     assert_close(moments, [samples.mean(0, float), samples.std(0, float)])
     assert peak < samples.nbytes / 10
+
+
+@pytest.mark.parametrize("control", [nn.Dropout.hold_mask, lambda layer: layer.use_mask(nn.parity)])
+def test_a_controlled_mask_gives_every_batch_the_same_sub_networks(control):
+    model = Model([nn.Linear(8, 16), nn.Dropout(), nn.Linear(16, 16), nn.Dropout(), nn.Linear(16, 2)])
+    with control(model.layers[1]):
+        samples = model.sample(np.ones((1100, 8)), 3)
+    assert samples[:, 0].std(axis=0).all()
+    assert_close(samples, np.broadcast_to(samples[:, :1], samples.shape))

@@ -13,6 +13,10 @@ def numeric(name: str, values: Any) -> Array:
     if hasattr(values, "mask") and np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values. Fill in or remove them.")
     array = np.asarray(values.data if isinstance(values, Variable) else values)
+    if array.dtype == object and hasattr(values, "dtypes"):  # pandas, with mixed or nullable dtypes
+        dtypes = values.dtypes if array.ndim == 2 else [values.dtype]
+        if all(getattr(dtype, "kind", "O") in "biuf" for dtype in dtypes):
+            array = values.to_numpy(np.float64, na_value=np.nan)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold numbers, not {array.dtype}. Encode text as numbers first.")
     return array

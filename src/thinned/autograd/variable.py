@@ -123,14 +123,17 @@ class Variable:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Its length along each axis."""
         return self._data.shape
 
     @property
     def ndim(self) -> int:
+        """The number of its axes."""
         return self._data.ndim
 
     @property
     def size(self) -> int:
+        """The number of its elements."""
         return self._data.size
 
     def item(self) -> float:

@@ -105,10 +105,11 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         return Member(Model(layers), generator)
 
     def _carry_on(self, rows: Rows) -> None:
-        self.dropout_ = self.dropout_ if _is_auto(self.dropout) else self.dropout
+        before, self.dropout_ = self.dropout_, self.dropout_ if _is_auto(self.dropout) else self.dropout
         with prng.using(prng.PCG32(0)):
             wanted = networks.layers(self, self.dropout_, self.encoder_.width, len(self._first_bias(rows)))
-        self.members_ = [member.with_rates_of(wanted) for member in self.members_]
+        same = np.array_equal(before, self.dropout_)
+        self.members_ = [member.with_rates_of(wanted, keep_learned=same) for member in self.members_]
 
     def _crew(self) -> Crew:
         return Crew(thread_count(self.n_jobs), bool(self.shuffle), self.verbose)

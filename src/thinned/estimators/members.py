@@ -17,6 +17,7 @@ from thinned.kernels.matrix import Array
 from thinned.kernels.threads import MAX_THREADS, SHARE, get_num_threads
 from thinned.model import Callback, History, Model
 from thinned.model.training import DivergenceError
+from thinned.nn.stochastic import drops
 from thinned.settings import count
 
 
@@ -45,11 +46,11 @@ class Member:
 
     def sample(self, features: Any, n_samples: int) -> Array:
         """The outputs of sub-networks that are always the same ones; of the whole if it drops nothing."""
-        if not any(isinstance(layer, nn.Stochastic) and layer.p for layer in self.model.layers):
+        if not drops(self.model.network):
             return self.model.predict(features)[None]
         return self.model.sample(features, n_samples, self.sampling_seed)
 
-    def with_rates_of(self, wanted: list[nn.Module]) -> "Member":
+    def with_rates_of(self, wanted: list[nn.Module], keep_learned: bool) -> "Member":
         """A copy to train on, with its own weights and state and the dropout rates of those layers."""
         if _shapes(wanted) != _shapes(self.model.layers):
             raise ValueError(
@@ -58,7 +59,9 @@ class Member:
         twin = copy.deepcopy(self)
         layers: list[Any] = twin.model.layers
         for layer, example in zip(layers, wanted, strict=True):
-            if isinstance(example, nn.Stochastic) and not isinstance(example, nn.ConcreteDropout):
+            if isinstance(example, nn.Stochastic) and not (
+                keep_learned and isinstance(example, nn.ConcreteDropout)
+            ):
                 layer.p = example.p
             if isinstance(example, nn.Dropout):
                 layer.min_keep = example.min_keep

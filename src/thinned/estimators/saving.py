@@ -77,6 +77,12 @@ def _state_names(estimator: DropoutEstimator, present: Container[str]) -> list[s
 
 def pack(estimator: DropoutEstimator, weights_only: bool) -> tuple[Tensors, dict[str, Any]]:
     kind = next(name for name, kind in _ESTIMATORS.items() if isinstance(estimator, kind))
+    if type(estimator) is not _ESTIMATORS[kind]:
+        warnings.warn(
+            f"{type(estimator).__name__} is code, and is not saved. The file loads as a plain "
+            f"{_ESTIMATORS[kind].__name__}; pickle the estimator to keep its class.",
+            stacklevel=3,
+        )
     tensors: Tensors = {}
     parameters, members = {}, []
     for name in _ESTIMATORS[kind]().get_params():

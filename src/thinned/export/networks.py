@@ -9,10 +9,7 @@ from thinned.export import layers
 from thinned.export.graph import ROWS, Graph, Value
 from thinned.export.masks import Masks
 from thinned.model import Model
-
-
-def drops(layer: nn.Module) -> bool:
-    return any(isinstance(module, nn.Stochastic) and module.p > 0 for module in layer.modules())
+from thinned.nn.stochastic import drops
 
 
 def whole(model: Model, x: Value, width: int) -> Value:

@@ -1,7 +1,6 @@
 """Monte Carlo dropout: the outputs of many sub-networks."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from thinned import prng
 from thinned.autograd.context import Mode, Step, context
@@ -10,12 +9,7 @@ from thinned.kernels.batches import START
 from thinned.kernels.matrix import Array, Size
 from thinned.model.passes import Data, Features, Pass, check_rows
 from thinned.nn import Sequential
-from thinned.nn.stochastic import Stochastic
-
-
-def _drops(layer: Any) -> bool:
-    off = [m for bypassed, how in context.ablations.items() if how.bypassed for m in bypassed.modules()]
-    return any(isinstance(m, Stochastic) and m.p > 0 and m not in off for m in layer.modules())
+from thinned.nn.stochastic import control_rewinder, drops
 
 
 class Sampling(Pass):
@@ -26,7 +20,7 @@ class Sampling(Pass):
 
     def _forward(self, x: Variable) -> Variable:
         layers = self.network.flat()
-        first = next((k for k, layer in enumerate(layers) if _drops(layer)), None)
+        first = next((k for k, layer in enumerate(layers) if drops(layer)), None)
         if first is None:
             raise ValueError(
                 "This model has no dropout, so all its samples would be the same. Add a dropout layer "
@@ -53,11 +47,12 @@ class Sampling(Pass):
     ) -> Iterator[tuple[int, slice, Array]]:
         """Each sample's number, a batch's rows, and its output, which is valid until the next."""
         self.bind(Data(features))
-        recording, generator = self.prepare(), prng.PCG32(0)
+        recording, generator, rewind_controls = self.prepare(), prng.PCG32(0), control_rewinder()
         for _ in range(max(self.steps_left, 1)):
             self.run(1, recording)
             rows = slice(self.cursor.item(START), self.position)
             generator.set_state(seed)  # so that every batch meets the same sub-networks
+            rewind_controls()
             for sample in range(n_samples):
                 with prng.using(generator):
                     if recording:

@@ -43,6 +43,7 @@ class UnitNoise(Stochastic):
         return as_rows(np.broadcast_to(mask.values.reshape(shape), x.shape))
 
     def noise(self, x: Variable) -> Noise:
+        """What this call does to x: its mask from `_mask_for`, a factor and shifts, or `NO_NOISE`."""
         raise NotImplementedError
 
     def forward(self, x: Variable) -> Variable:

@@ -43,10 +43,12 @@ class Linear(Module):
 
     @property
     def n_in(self) -> int:
+        """The number of inputs."""
         return self.weight.shape[1]
 
     @property
     def n_out(self) -> int:
+        """The number of outputs."""
         return self.weight.shape[0]
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -56,6 +56,7 @@ class Loss(Configured):
             )
 
     def measure(self, output: Variable, targets: Any, weights: Matrix) -> Measured:
+        """The weighted loss of each row, and their mean with its gradient."""
         output, z = output.on_kernels()
         with launch() as step:
             rows, dz = step.unpadded(1, z.rows, np.float64), step.like(z)

@@ -1,9 +1,8 @@
 """What every kind of dropout shares: its rate, its modes, its draws and the user's control of its mask."""
 
 import contextlib
-import itertools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -26,9 +25,29 @@ def parity(call: int, shape: tuple[int, ...]) -> Array:
 
 
 @dataclass
-class _Supplied:
-    pattern: Pattern
-    calls: Iterator[int]
+class _Control:
+    """The user's pattern and the calls that it has served, or else the draws that are held, by purpose."""
+
+    pattern: Pattern | None = None
+    calls: int = 0
+    held: Mapping[str, Matrix] = field(default_factory=dict)  # replaced, never changed
+
+
+def control_rewinder() -> Callable[[], None]:
+    """A function that puts this thread's patterns and held masks back to where they are now."""
+    states = [(control, control.calls, control.held) for control in context.mask_controls.values()]
+
+    def rewind() -> None:
+        for control, calls, held in states:
+            control.calls, control.held = calls, held
+
+    return rewind
+
+
+def drops(network: Module) -> bool:
+    """Whether its samples would differ."""
+    off = [m for bypassed, how in context.ablations.items() if how.bypassed for m in bypassed.modules()]
+    return any(isinstance(m, Stochastic) and m.p > 0 and m not in off for m in network.modules())
 
 
 class Stochastic(Module):
@@ -63,11 +82,14 @@ class Stochastic(Module):
 
     @property
     def last_mask(self) -> Array | None:
-        """A copy of the last mask that it drew or was given, before scaling. `Model.sample` leaves it."""
+        """A copy of the last mask that it drew or was given. `Model.sample` leaves it.
+
+        A mask of 0 and 1 is not yet scaled. Any other kind holds the very factors that were applied.
+        """
         return self._last.read and self._last.read()
 
     @contextlib.contextmanager
-    def _controlled(self, control: Any) -> Iterator[None]:
+    def _controlled(self, control: _Control) -> Iterator[None]:
         with override(mask_controls={**context.mask_controls, self: control}):
             yield
 
@@ -78,31 +100,32 @@ class Stochastic(Module):
         for each call. A call that drops nothing, in evaluation or with p = 0, uses no mask.
         """
         pattern = mask if callable(mask) else lambda call, shape: mask
-        return self._controlled(_Supplied(pattern, itertools.count()))
+        return self._controlled(_Control(pattern))
 
     def hold_mask(self) -> contextlib.AbstractContextManager[None]:
         """Inside the block, this thread's first call draws a mask, and its later calls use it again."""
-        return self._controlled({})
+        return self._controlled(_Control())
 
     def recipe(self, parts: list[Any]) -> bool:
         return super().recipe(parts) and self not in context.mask_controls
 
     def _draws(self, rows: Size, width: Size, batch_rows: Size, purpose: str = "mask") -> Draws:
-        held = context.mask_controls.get(self, {})
-        if purpose not in held:
-            held[purpose] = masks.reserve(rows, width, batch_rows).start
-        return Draws(held[purpose], rows, width)
+        control = context.mask_controls.get(self) or _Control()
+        if purpose not in control.held:
+            control.held = {**control.held, purpose: masks.reserve(rows, width, batch_rows).start}
+        return Draws(control.held[purpose], rows, width)
 
     @property
     def _is_supplied(self) -> bool:
-        return isinstance(context.mask_controls.get(self), _Supplied)
+        return self in context.mask_controls and context.mask_controls[self].pattern is not None
 
     def _supplied(self, shape: tuple[int, ...]) -> Array | None:
         """The user's mask for this call, if there is one."""
         if not self._is_supplied:
             return None
         control = context.mask_controls[self]
-        given = float_array(control.pattern(next(control.calls), shape))
+        given = float_array(control.pattern(control.calls, shape))
+        control.calls += 1
         if not (np.isin(given, (0, 1)) if self.binary else np.isfinite(given)).all():
             raise ValueError(
                 f"A mask for {self!r} must hold {'0 and 1' if self.binary else 'finite numbers'} only."
