@@ -3,6 +3,7 @@
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -103,6 +104,12 @@ def test_a_call_is_skipped_while_its_condition_is_zero():
         condition.memory[:] = value
         program.run()
         assert visits.memory.item() == expected
+
+
+def test_a_kernel_with_too_many_arguments_is_refused():
+    wide = mock.Mock(dtypes=[None] * 18)
+    with pytest.raises(TypeError, match="more than 16 arguments"):
+        Program().add(wide, *range(17))
 
 
 def test_a_matrix_of_the_wrong_dtype_is_refused():

@@ -160,7 +160,8 @@ def linear(
             if weight.requires_grad and not update:
                 dw = step.like(w)
                 update = Update(updates.rule(updates.keep_gradient), dw, UNUSED, UNUSED, _NO_SETTINGS)
-            product.backward(step, dz, dx, update)
+            if update or dx is not UNUSED:
+                product.backward(step, dz, dx, update)
             return [dx, dw] + ([] if bias is None else [column_sums(step, dz)])
 
     return z.computed_from([source, weight] + ([] if bias is None else [bias]), backward)

@@ -7,6 +7,7 @@ import numpy as np
 
 from thinned.kernels import runner
 from thinned.kernels.compiler import Kernel
+from thinned.kernels.lang.system import BOUND_ARGUMENTS
 from thinned.kernels.matrix import ALIGNMENT, UNUSED, Count, Matrix, Size, aligned_bytes, round_up
 from thinned.kernels.threads import POOL, YIELD_CORE, get_num_threads
 
@@ -55,9 +56,7 @@ class Program:
 
     def add(self, kernel: Kernel, *arguments: Argument, tasks: int = 1, when: Size = 1) -> None:
         """Append `kernel(task, *arguments)` for each task. It is skipped while `when` is 0."""
-        for argument, dtype in zip(arguments, kernel.dtypes[1:], strict=True):
-            if isinstance(argument, Matrix) and argument is not UNUSED and argument.memory.dtype != dtype:
-                raise TypeError(f"{kernel.name} takes {dtype} where it was given {argument.memory.dtype}.")
+        _check(kernel, arguments, kernel.dtypes[1:], runner.MAX_ARGUMENTS)
         if tasks > runner.MAX_TASKS:
             raise ValueError("This batch is too large for one step. Use fewer rows at a time.")
         if tasks and int(when):
@@ -115,6 +114,17 @@ class Program:
             finally:
                 board.memory[runner.CLOSED, 0] = 1
         return not halt.memory[0, 0]
+
+
+def _check(kernel: Kernel, arguments: tuple[Any, ...], dtypes: list[str | None], most: int) -> None:
+    """A kernel gets bare words, and would read any mistake as memory."""
+    if len(arguments) > most:
+        raise TypeError(f"{kernel.name} takes more than {most} arguments. Pack some into a matrix.")
+    for x, dtype in zip(arguments, dtypes, strict=True):
+        if isinstance(x, Matrix) and x is not UNUSED and x.memory.dtype != dtype:
+            raise TypeError(f"{kernel.name} takes {dtype} where it was given {x.memory.dtype}.")
+        if isinstance(x, tuple) and not isinstance(x, Scratch):
+            _check(x[0], x[1:], x[0].dtypes[-BOUND_ARGUMENTS:], BOUND_ARGUMENTS)
 
 
 def _word(x: int | Matrix | Kernel) -> int:

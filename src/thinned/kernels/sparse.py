@@ -173,7 +173,7 @@ def _list_by_unit(
         while n < count:
             store(places, 0, listed + n, load(places, 0, u * room + n))
             store(values, 0, listed + n, load(values, 0, u * room + n))
-            n = following(n) + LANES - 1
+            n = following(n, LANES)
         listed += count
         ends[u] = listed
 

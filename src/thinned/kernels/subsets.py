@@ -36,7 +36,7 @@ def list_kept(task: int, mask: Floats, candidates: Longs, index: Ints, count: Lo
 def take(task: int, whole: Floats, rows: Ints, columns: Ints, part: Floats, padded: int, tasks: int) -> None:
     """part = whole[rows][:, columns]. Its width changes from step to step, so it clears its padding."""
     first, last = share(task, tasks, part.rows)
-    width, runs = part.width, 0
+    width, runs = part.width, 0  # up to column `runs` of the whole, a vector's store stays inside the part
     while runs + LANES < columns.width and columns[START, runs] + LANES < width:
         runs += LANES
     for n in range(first, last):
@@ -45,10 +45,9 @@ def take(task: int, whole: Floats, rows: Ints, columns: Ints, part: Floats, padd
             for j in range(0, runs, LANES):  # each store runs on into the place of the next
                 prefetch(whole, soon, j)
                 store(part, n, columns[START, j], permuted(load(whole, i, j), load(columns, PACK, j)))
-            tail = least(width - width % 4, columns[START, runs]) if width else 0
-            for j in range(width - width % 4, least((width + PANEL - 1) // PANEL * PANEL, padded), 4):
-                store(part, n, j, splat(0.0, 4))
-            for j in range(tail, width):
+            for j in range(width - width % LANES, least((width + PANEL - 1) // PANEL * PANEL, padded), LANES):
+                store(part, n, j, splat(0.0))
+            for j in range(least(width - width % LANES, columns[START, runs]) if width else 0, width):
                 part[n, j] = whole[i, columns[j]]
         else:
             for j in range(0, width, LANES):

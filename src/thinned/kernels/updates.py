@@ -118,7 +118,7 @@ def _blend(kept: Value, new: Value, old: Value) -> Value:
 
 @functools.cache
 def rule(formula: Formula, by_columns: bool = False) -> Kernel:
-    """A rule `by_columns` takes whole rows of a compact gradient, and changes only the kept columns."""
+    """A rule `by_columns` changes only the kept columns. It takes whole rows, whatever left and right."""
 
     @inline
     def update(
@@ -153,13 +153,13 @@ def rule(formula: Formula, by_columns: bool = False) -> Kernel:
             i, soon, row = n, least(n + 1, last - 1), gradient_row + n - first
             if rows.rows:
                 i, soon = rows[i], rows[soon]
-            for j in range(left, target.width if by_columns else right, LANES):
+            for j in range(0 if by_columns else left, target.width if by_columns else right, LANES):
                 if by_columns:
                     prefetch(gradient, row + 1, columns[START, j])
                     g = permuted(load(gradient, row, columns[START, j]), load(columns, UNPACK, j))
                     kept = load(columns, KEPT, j)
                 else:
-                    g = kept = load(gradient, row, gradient_column + j - left)
+                    g, kept = load(gradient, row, gradient_column + j - left), 0
                 update(terms, g, kept, i, soon, j, target, first_state, second_state)
 
     return Kernel(rule, formula.__name__, by_columns)

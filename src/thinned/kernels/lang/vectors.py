@@ -56,12 +56,12 @@ def claim(m: MatrixRef, i: Index, j: Index, width: int = 1) -> None:
 
 
 @inline
-def following(n: Index) -> Value:
-    """n + 1, hidden from the optimiser, so that a loop which counts with it is not unrolled.
+def following(n: Index, step: int = 1) -> Value:
+    """n + step, hidden from the optimiser, so that a loop which counts with it is not unrolled.
 
     An unrolled loop ends in further branches on its length, and for a short list they are mispredicted.
     """
-    return Value(Site.builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [(scalar(n) + 1).ir], False))
+    return Value(Site.builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [(scalar(n) + step).ir], False))
 
 
 @inline
