@@ -173,3 +173,49 @@ def test_predict_ends_quietly_on_a_closed_pipe_and_never_appends_to_its_input():
         assert (process.stderr.read(), process.wait()) == (b"", 0)
     with open("t.csv", "a") as same:
         assert b"redirected" in subprocess.run(command, stdout=same, stderr=subprocess.PIPE).stderr
+
+
+@pytest.fixture
+def spelled(frame):
+    """Writes a file whose values the command and pandas spell differently, and gives pandas' reading."""
+    columns = {
+        "flag": ["TRUE", "FALSE"],
+        "city": ["Paris", "paris", "Paris", " New  York ", "New York"],
+        "zip": ["01234", "55555", "00777"],
+        "extra": ["None", "some", "much", "some"],
+        "code": ["1.50", "2.0", "3.25"],
+        "size": ["1", "-999", "2.5", "4"],
+    }
+    texts = pd.DataFrame({name: np.resize(cells, 90) for name, cells in columns.items()})
+    texts.loc[0, "city"] = "PARIS"
+    texts.assign(y=frame.label.radd("is ")).to_csv("spelled.csv", index=False)
+    return pd.read_csv("spelled.csv").drop(columns="y"), texts
+
+
+def test_a_fitted_file_gives_the_same_answers_from_pandas_and_in_onnx(spelled):
+    X, texts = spelled
+    options = "--epochs", 2, "--category", "code", "--missing", -999
+    run("fit", "spelled.csv", "--target", "y", "--out", "spelled", *options)
+    expected, model = predicted("spelled", "spelled.csv").iloc[:, 1:], thinned.load("spelled")
+    numbered = X.astype({"flag": int})
+    numbered.to_csv("numbered.csv", index=False)
+    assert predicted("spelled", "numbered.csv").iloc[:, 1:].equals(expected)
+    for each in (X, texts, numbered):
+        assert np.allclose(model.predict_proba(each), expected, atol=1e-6)
+    run("export", "spelled", "--onnx", "spelled.onnx")
+    given = {name: texts[name].to_numpy(float if name == "size" else object) for name in texts}
+    session = pytest.importorskip("onnxruntime").InferenceSession("spelled.onnx")
+    assert np.allclose(session.run(None, given)[0], expected, atol=1e-5)
+
+
+def test_predict_gives_the_answers_of_an_estimator_fitted_on_the_reading_of_pandas(spelled, frame):
+    X = spelled[0].astype(dict.fromkeys(["flag", "zip", "code"], "category"))
+    (model := thinned.DropoutRegressor(**SMALL).fit(X, frame.x)).save("pandas")
+    assert np.allclose(predicted("pandas", "spelled.csv").prediction, model.predict(X))
+    X.rename(columns=str.upper).to_csv("upper.csv", index=False)
+    assert "no column" in run("predict", "pandas", "upper.csv", status=1).stderr
+
+
+def test_fit_says_where_pandas_would_merge_categories():
+    pd.DataFrame({"x": ["NA", "", "EU"] * 4, "y": ["a", "b"] * 6}).to_csv("na.csv", index=False)
+    assert "keep_default_na" in run("fit", "na.csv", "--target", "y", "--out", "na", "--epochs", 1).stderr

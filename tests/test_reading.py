@@ -1,5 +1,7 @@
 """Files as people save them give the clean file's table, or a message that names the place and the cure."""
 
+import csv
+import gzip
 import re
 import zipfile
 
@@ -98,7 +100,7 @@ def cells_of(frame):
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_variant_gives_the_clean_table_in_training_and_prediction(name, train, write):
     source, features = train(CSV, "label").source, ["city", "price", "day"]
-    X, y, task, _ = train(VARIANTS[name], "label")
+    X, y, task, *_ = train(VARIANTS[name], "label")
     assert cells_of(X.rename(columns=str.lower)[features]) == cells_of(CLEAN[features])
     assert (y.tolist(), task) == (CLEAN.label.tolist(), "classification")
     assert sorted(dtype.kind for dtype in X.dtypes) == ["M", "O", "f"]
@@ -158,6 +160,7 @@ def bomb(path):
         (lambda path: path.write_text("y" + ",x" * records.MAX_COLUMNS), "columns, over the limit"),
         (bomb, "unpacks to 11 MB"),
         (b"PK\x03\x04 cut", "not a readable xlsx"),
+        (gzip.compress(CSV.encode()), "compressed. Unpack"),
         (b"PAR1 cut", "not a readable Parquet"),
         (bytes(range(256)) * 3 + b"\x81", "not CSV"),
     ],
@@ -174,7 +177,7 @@ def test_useless_columns_and_rows_are_left_out_with_the_reason(train):
         for k in range(13)
     ]
     text = "\n".join([",userid,code,same,none,note,paid,zip,y", *rows, "Total,,,,,,650,,26"])
-    X, y, task, source = train(text)
+    X, y, task, source, _ = train(text)
     assert (list(X), len(y), task, X.zip[0]) == (["paid", "zip"], 12, "regression", "0123")
     reasons = [re.sub(r"left out: | \(.*", "", note) for _, note in source["notes"][:6]]
     assert reasons == ["a row number", "an identifier", "an identifier", "constant", "empty", "free text"]
@@ -192,7 +195,7 @@ def test_numbered_classes_keep_their_spelling_and_the_task_can_be_overridden(tra
 @pytest.mark.parametrize("row", ["{}, {}, {}\n", " {}  {}   {} \n", "{};{};{};\n"])
 def test_a_file_without_a_header_is_matched_by_position(target, row, train, write):
     text = "".join(row.format(k * k, "pq"[k % 2], "ab"[k % 2]) for k in range(6))
-    X, y, _, source = train(text, target, no_header=True)
+    X, y, _, source, _ = train(text, target, no_header=True)
     assert (X.column_1.tolist(), y[0]) == ([0, 1, 4, 9, 16, 25], "a")
     for later in (text, "0,p\n", "column_2,column_1\np,0\n"):
         assert cells_of(next(read_like(source, write(later), Options())))[0] == ["0.0", "p"]
@@ -214,6 +217,11 @@ def test_prediction_settles_doubts_as_training_did(train, write):
         ("R$ 3,5", 3.5),
         ("12,34,567.5", 1234567.5),
         ("11th", "11th"),
+        ("13:45", 13.75),
+        ("1:45:00 PM", 13.75),
+        ("2021-03", pd.Timestamp("2021-03-01")),
+        ("Mar 2021", pd.Timestamp("2021-03-01")),
+        ("2010-11", "2010-11"),
         ('"two\nlines" ', "two lines"),
         ("15-Jan-70", pd.Timestamp("1970-01-15")),
         ("9999-12-31", pd.Timestamp(np.datetime64("9999-12-31"))),
@@ -274,3 +282,43 @@ def test_rows_are_read_only_as_they_are_needed(train, write, monkeypatch):
     assert [len(next(chunks)) for _ in range(3)] == [100] * 3
     with pytest.raises(ValueError, match="row 302 has 'oops'"):
         next(chunks)
+
+
+@pytest.mark.parametrize(("fitted", "later"), [("x,Y,y", "x,y"), ("x,X,y", "x,y"), ("ab,AB,y", "Ab,y")])
+def test_no_other_column_stands_in_for_a_missing_one(fitted, later, train, write):
+    source = train(fitted + "\n" + "1,2,3\n4,5,6\n" * 3).source
+    with pytest.raises(ValueError, match="no column"):
+        read_like(source, write(later + "\n1,2\n"), Options())
+
+
+@pytest.mark.parametrize("name", ["", "Unnamed: 0", "index", "id", "row"])
+def test_a_shuffled_index_is_left_out(name, train):
+    text = f"{name},x,y\n" + "".join(f"{k * 7 % 13},{k * k},{k % 2}\n" for k in range(1, 12))
+    assert list(train(text).X) == ["x"]
+    assert train(text, keep=["1"]).X.shape[1] == 2
+
+
+def test_totals_are_named_in_any_column(train):
+    assert len(train("x,name,y\n" + "1,p,2\n3,q,5\n" * 3 + "12,Total,21\n").y) == 6
+
+
+def test_distinct_spellings_stay_apart_on_request_and_never_merge_unsaid(train):
+    spellings = ["TRUE", "true", "2.0", "2", "a b", "a  b"]
+    text = "x,y\n" + "".join(f"{x},{y}\n" for x, y in zip(spellings, ["1.1", "1.10"] * 3, strict=True))
+    text += "2,1.2\n"
+    X, y, *_ = train(text, category=["x", "y"])
+    assert (set(X.x), set(y)) == (set(spellings), {"1.1", "1.10", "1.2"})
+    assert "'1.1' and '1.10' are one class" in train(text, category=["x"]).source["remarks"][0]
+
+
+def test_a_position_beside_a_header_of_years_is_answered_with_the_name(train):
+    with pytest.raises(ValueError, match=r"--no-header.*name, '2021'"):
+        train("2019,2020,2021\n" + "1,2,3\n4,5,6\n" * 3, "last")
+
+
+@pytest.mark.parametrize("target", ["label", "last"])
+@pytest.mark.parametrize(("separator", "names"), [(" ", "r{}"), (" ", "{}"), ("\t", "{}")])
+def test_the_row_names_of_r_are_left_out(separator, names, target, train):
+    frame = CLEAN.fillna(0).rename(lambda k: names.format(k + 1))
+    text = frame.to_csv(sep=separator, index_label=False, quoting=csv.QUOTE_NONNUMERIC)
+    assert cells_of(train(text, target).X) == cells_of(frame.iloc[:, :3])

@@ -65,7 +65,8 @@ def fitted(training: Training, seed: int, **settings: Any) -> Any:
 
         estimator.set_params(cv=splits, verbose=report).fit(training.X, training.y)
     estimator.set_params(cv=None, verbose=False)
-    estimator.source_ = training.source | {"scores": _scores(estimator, training, splits)}
+    training.mark(estimator)
+    estimator.source_["scores"] = _scores(estimator, training, splits)
     return estimator
 
 

@@ -27,7 +27,8 @@ def encoded(graph: Graph, encoder: Encoder | SparseEncoder, columns: int, named:
         if not used:
             return _zeros(given[0])
         parts = _numbers(encoder, joined([given[k] for k in encoder.numbers], 1)) if encoder.numbers else []
-        return joined(parts + [_flags(levels, given[levels.column]) for levels in encoder.levels], 1)
+        flags = [_flags(x, encoder.columns[x.column].aliases, given[x.column]) for x in encoder.levels]
+        return joined(parts + flags, 1)
     knots = [curve.knots for curve in encoder.curves]
     sizes = np.concatenate([np.abs(encoder.centres) + encoder.scales, *(k[1:] for k in knots)])
     x = _matrix(graph, columns, sizes, np.concatenate([encoder.scales, *map(np.diff, knots)]))
@@ -52,6 +53,9 @@ def _columns(graph: Graph, encoder: Encoder, used: list[int]) -> dict[int, Value
             )
         graph.taken.add(column.name)
         given[k] = graph.input(column.name, object if column.kind == "category" else np.float64, [ROWS])
+        for blank in column.blank_numbers:
+            is_blank = given[k].op("Equal", blank, dtype=bool)
+            given[k] = is_blank.op("Where", graph.constant(np.nan, np.float64), given[k], dtype=np.float64)
     return {k: x.unsqueezed(1) for k, x in given.items()}
 
 
@@ -85,8 +89,9 @@ def _curve(curve: Curve, x: Value) -> list[Value]:
     return [weights.op("MatMul", curve.ranks[:, None]), weights * KNOT_WEIGHT]
 
 
-def _flags(levels: Levels, texts: Value) -> Value:
+def _flags(levels: Levels, aliases: dict[str, str], texts: Value) -> Value:
     places = {name: k for k, name in enumerate(levels.names)}
+    places |= {alias: places[name] for alias, name in aliases.items() if name in places}
     spellings = {f"{name}.0": k for name, k in places.items() if name.removeprefix("-").isdecimal()}
     if MISSING in places:
         spellings |= dict.fromkeys(_MISSING_AS_TEXT, places[MISSING])

@@ -70,6 +70,7 @@ class Column:
     name: str
     kind: Kind
     blanks: list[str] = field(default_factory=list)  # words that stand for a missing number or date
+    aliases: dict[str, str] = field(default_factory=dict)  # other spellings of categories, from a file
 
     @staticmethod
     def of(name: str, values: "pd.Series[Any]") -> "Column":
@@ -92,6 +93,13 @@ class Column:
         if words:
             warnings.warn(f"Column {name!r} is read as {kind}s, with {words} taken as missing.", stacklevel=2)
         return Column(name, kind, words)
+
+    @property
+    def blank_numbers(self) -> list[float]:
+        """The `blanks` that may come as numbers, such as -999."""
+        if self.kind != "number" or not self.blanks:
+            return []
+        return list(_as_numbers(pd.Series(self.blanks, dtype=object)).dropna())
 
     def _parsed(self, values: "pd.Series[Any]", parse: Any) -> "pd.Series[Any]":
         codes, texts = names_of(values)
@@ -129,6 +137,8 @@ class Column:
             result = values.to_numpy(np.float64, na_value=np.nan)
         except ArithmeticError:
             raise ValueError(f"Column {self.name!r} has a number that no float holds. Correct it.") from None
+        if self.blank_numbers:
+            result = np.where(np.isin(result, self.blank_numbers), np.nan, result)
         if np.isinf(result).any():
             raise ValueError(
                 f"Column {self.name!r} has infinity in row {np.isinf(result).argmax()}. "
@@ -139,5 +149,6 @@ class Column:
     def categories(self, values: "pd.Series[Any]", part: str | None) -> tuple[NDArray[np.intp], list[str]]:
         """`names_of` the values, or of one part of their dates."""
         if not part:
-            return names_of(values)
+            codes, names = names_of(values)
+            return codes, [self.aliases.get(name, name) for name in names]
         return names_of(getattr(self.dates(values).dt, "day_of_week" if part == "weekday" else part))

@@ -139,7 +139,8 @@ class Encoder:
     def _numbers(self, frame: pd.DataFrame) -> Array:
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
             numbers = frame.to_numpy(np.float64)[:, self.numbers]  # one step for thousands of columns
-            if not np.isinf(numbers).any() and all(self.columns[k].kind == "number" for k in self.numbers):
+            plain = all(self.columns[k].kind == "number" and not self.columns[k].blanks for k in self.numbers)
+            if plain and not np.isinf(numbers).any():
                 return numbers  # type: ignore[no-any-return]
         each = [self.columns[k].numbers(frame.iloc[:, k]) for k in self.numbers]
         return np.reshape(each, (len(self.numbers), len(frame))).T

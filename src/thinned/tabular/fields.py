@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -20,26 +21,26 @@ Array = NDArray[Any]
 # Missing among numbers and dates. Among categories they may be real.
 NOT_AVAILABLE = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
 _IDLE_ZEROS = re.compile(r"(?<=\d)[.,](00?|0{4,})$")  # three may be thousands
+TRUTHS = {"true": "1", "false": "0"}
+_MISSING_TO_PANDAS = "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>"
 
 
-def _plain(text: str) -> str:
-    """One spelling for what programs respell as they pass it on: TRUE and true, 3.0 and 3."""
-    if text.casefold() in ("true", "false"):
-        return text.casefold()
-    return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0", text) else text
-
-
-def _loose(text: str) -> str:
-    """What survives retyping and spreadsheets: neither letter case nor a code's leading zeros."""
-    return (text.lstrip("0") or "0") if text.isdecimal() else text.casefold()
+def _loose(text: str, exact: bool) -> str | Decimal:
+    """What survives other programs (TRUE is 1, and 01.0 too) and, unless it must be exact, retyping."""
+    text = text if exact else tidy(text).casefold()
+    text = TRUTHS.get(text.casefold(), text)
+    return Decimal(text) if re.fullmatch(r"[-+]?\d*\.?\d+", text) else text
 
 
 class Cells:
     """A column's distinct texts, so that each is parsed once. The values are indexed by row number."""
 
-    def __init__(self, values: "pd.Series[Any]", missing: Iterable[str] = (), truths: bool = False) -> None:
+    def __init__(
+        self, values: "pd.Series[Any]", missing: Iterable[str] = (), truths: bool = False, exact: bool = False
+    ) -> None:
         self.values = values
-        self._swaps = {"true": "1", "false": "0"} if truths else {}
+        self._tidy = str.strip if exact else tidy
+        self._swaps = dict(TRUTHS) if truths else {}
         self._swaps |= (blanks := {self._key(tidy(word)): "" for word in missing})
         self.is_typed = types.is_any_real_numeric_dtype(values) and not blanks
         self._readings: dict[tuple[str, str], tuple[Array, Array]] = {}
@@ -57,7 +58,7 @@ class Cells:
     @functools.cached_property
     def _distinct(self) -> tuple[Array, list[str]]:
         codes, found = pd.factorize(self.values)
-        texts = [tidy(value if isinstance(value, str) else text_of(value)) for value in found.tolist()]
+        texts = [self._tidy(value if isinstance(value, str) else text_of(value)) for value in found.tolist()]
         if self._swaps:
             texts = [self._swaps.get(self._key(text), text) for text in texts]
         codes, kept = pd.factorize(np.array([*texts, ""], object)[codes])
@@ -113,6 +114,7 @@ class Field:
     levels: list[str] = field(default_factory=list)  # the categories seen in training
     missing: list[str] = field(default_factory=list)  # further words that stand for a missing value
     truths: bool = False  # true and false count as 1 and 0
+    exact: bool = False  # letter case and inner spaces tell categories apart
     warned: bool = False  # of a new category
 
     def shown_style(self, cells: Cells) -> str | None:
@@ -155,13 +157,14 @@ class Field:
         return values[cells.codes]
 
     def _categories(self, cells: Cells) -> pd.Categorical:
-        names = [_plain(text) for text in cells.texts]
+        names = cells.texts
         if self.levels:
             known = {"", *self.levels}
-            loose = {_loose(_plain(tidy(level))): level for level in self.levels}
+            blanks = _MISSING_TO_PANDAS if self.exact else (*_MISSING_TO_PANDAS, *NOT_AVAILABLE)
             # A word for "missing" that training never met as a category is no category now.
-            loose = dict.fromkeys(NOT_AVAILABLE, "") | loose
-            names = [name if name in known else loose.get(_loose(name), name) for name in names]
+            loose = {_loose(word, self.exact): "" for word in blanks}
+            loose |= {_loose(level, self.exact): level for level in reversed(self.levels)}  # commonest last
+            names = [name if name in known else loose.get(_loose(name, self.exact), name) for name in names]
             new = next((k for k, name in enumerate(names) if name not in known), None)
             if new is not None and not self.warned:
                 self.warned, row = True, cells.values.index[(cells.codes == new).argmax()]

@@ -20,6 +20,7 @@ CHUNK_ROWS = 20_000
 _CHUNK_CELLS = 1_000_000
 _CHUNK_CHARACTERS = 30_000_000
 _SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
+_COMPRESSED = b"\x1f\x8b", b"BZh9", b"\xfd7zX", b"\x28\xb5\x2f\xfd"  # gzip, bzip2, xz and Zstandard
 
 
 class Options(NamedTuple):
@@ -43,10 +44,12 @@ class Table:
     has_header: bool = True
     header_is_like_data: bool = False
 
-    def places(self, name: str) -> list[int]:
+    def places(self, name: str, any_case: bool = True) -> list[int]:
         """The columns of that name, or failing that, of that name in another letter case."""
         exact = [k for k, own in enumerate(self.names) if own == tidy(name)]
-        return exact or [k for k, own in enumerate(self.names) if own.casefold() == tidy(name).casefold()]
+        if exact or not any_case:
+            return exact
+        return [k for k, own in enumerate(self.names) if own.casefold() == tidy(name).casefold()]
 
     def lacks(self, name: str) -> ValueError:
         shown = ", ".join(own[:30] for own in self.names[:12]) + ", ..." * (len(self.names) > 12)
@@ -65,7 +68,7 @@ def tidy(text: str) -> str:
 
 
 def _named(header: Iterable[str]) -> list[str]:
-    return [tidy(name) or f"column_{k}" for k, name in enumerate(header, 1)]
+    return [tidy(name) or f"Unnamed: {k}" for k, name in enumerate(header)]  # as pandas names them
 
 
 def _extent(cells: list[str]) -> int:
@@ -95,6 +98,16 @@ def _header_place(head: list[list[str]], names: set[str]) -> int:
     return max(range(last + 1), key=lambda k: (found[k], k == first, k))
 
 
+def _has_row_names(head: list[list[str]], place: int, separator: str | None) -> bool:
+    """R's write.table starts each row with its name, for which the header has no cell."""
+    top, *rows = head
+    if not separator or set(map(len, rows)) != {len(top) + 1} or not any(row[-1].strip() for row in rows):
+        return False
+    if separator == " ":  # R's own, so the names may be any
+        return place == 0 or any(map(_is_number, rows[0]))
+    return all(row[0] == str(k) for k, row in enumerate(rows, 1))
+
+
 def _chunks(rows: Iterable[Record], width: int, least: int) -> Iterator[pd.DataFrame]:
     """`least` is the fewest cells that a whole row has."""
     numbers: list[int] = []
@@ -113,7 +126,7 @@ def _chunks(rows: Iterable[Record], width: int, least: int) -> Iterator[pd.DataF
             if len(cells) < least or _extent(cells) > width:
                 raise ValueError(
                     f"Row {number} has {len(cells)} cell{'s' * (len(cells) > 1)} for {width} columns. "
-                    f"Correct the row that starts {cells[0][:40]!r}, or give the --separator."
+                    f"Correct the row that starts {cells[0][:40]!r} or the header, or give the --separator."
                 )
             cells = (cells + [""] * width)[:width]
         numbers.append(number)
@@ -149,6 +162,8 @@ def _laid_out(
     place = _header_place(cells, wanted)
     if header is None:
         header = bool(wanted) and wanted <= {tidy(cell).casefold() for cell in cells[place]}
+    if header and _has_row_names(cells, place, separator):
+        place, cells[0] = 0, ["", *cells[0]]
     if header:
         start, top = filled[place][0] + 1, cells[place]
         width = max(_extent(top), min(len(top), max(map(_extent, cells[place:]))))
@@ -157,7 +172,7 @@ def _laid_out(
         least = commonest(map(len, cells))[0] if separator else max(map(_extent, cells))
         # Only a lone cell is surely a title. Any other row may be data with gaps.
         start, top = next((n for n, row in filled if len(row) > 1 or least == 1), 0), []
-        titles = [""] * least
+        titles = [f"column_{k + 1}" for k in range(least)]
     if above := sum(number < start for number, _ in filled) - header:
         form += f", {above} title row{'s' * (above > 1)} skipped"
     body = (record for record in itertools.chain(head, rows) if record[0] >= start)
@@ -203,6 +218,8 @@ def open_table(
         raise ValueError(f"{path} is a folder or a pipe. Give a file.")
     with path.open("rb") as file:
         start = file.read(4)
+    if start.startswith(_COMPRESSED):
+        raise ValueError(f"{path} is compressed. Unpack it first.")
     if start == b"PAR1":
         chunks = _parquet_chunks(path)
         return Table(_named(next(chunks)), chunks, "Parquet")

@@ -11,6 +11,7 @@ from thinned.tabular.fields import Cells, Field
 
 MOST_NUMBERED_CLASSES = 20
 _ID_NAME = re.compile(r"(^|[\W_])(id|uuid|guid|number)$", re.IGNORECASE)
+_INDEX_NAME = re.compile(r"unnamed: 0(\.\d+)?|index|idx|level_0|row[ _.]?(names?|no|num)?|#", re.IGNORECASE)
 _WORD_IN_ID = re.compile(r"(pa|ac|gr|b|lip|flu|qu|sol|val|hum|rap|hybr|o)id$", re.IGNORECASE)  # not userid
 
 
@@ -31,6 +32,8 @@ def field_of(name: str, cells: Cells) -> Field:
     words, unit = cells.words, spellings.unit_of(cells.words)
     if len(set(map(len, words))) == 1 and "".join(words).isdigit() and len(words[0]) > 3 and min(words) < "1":
         return Field(name, "category")  # postcodes and the like, with leading zeros
+    if all(re.fullmatch(r"\d{4}-\d\d", w) and (int(w[:4]) + 1) % 100 == int(w[5:]) for w in words):
+        return Field(name, "category")  # seasons such as 2010-11, which pass for months
     point, comma = cells.readings("number", unit)
     if _mostly(cells, ~np.isnan(point) | ~np.isnan(comma)):
         return Field(name, "number", unit=unit)
@@ -63,11 +66,16 @@ def useless_text(name: str, cells: Cells) -> str | None:
     return "an identifier" if distinct > filled * (0.4 if _ID_NAME.search(name) else 0.9) else None
 
 
-def useless_numbers(name: str, values: Any) -> str | None:
+def useless_numbers(name: str, values: Any, is_alone: bool) -> str | None:
     """Why a column of numbers is left out, if it is."""
-    if len(values) < 10 or not (values == values.round()).all():
+    if not (values == values.round()).all():
         return None
     share = len(np.unique(values)) / len(values)
+    # In any order, since it keeps the order from before a shuffle. Joined frames repeat theirs.
+    if _INDEX_NAME.fullmatch(name) and (share == 1 or name.startswith("Unnamed")):
+        return "a row number"
+    if len(values) < 10 or is_alone:
+        return None
     ends_in_id = name.casefold().endswith("id") and not _WORD_IN_ID.search(name)
     if (share > 0.4 and _ID_NAME.search(name)) or (share == 1 and ends_in_id):
         return "an identifier"

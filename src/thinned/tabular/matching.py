@@ -1,6 +1,7 @@
 """A file's columns, matched to those that an estimator was fitted on and read in the same way."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import pandas as pd
 
 from thinned.tabular.encoding import Encoder
 from thinned.tabular.fields import Cells, Field, settle_styles
-from thinned.tabular.files import Options, Table, open_table
+from thinned.tabular.files import Options, Table, open_table, tidy
 
 
 def source_of(estimator: Any) -> dict[str, Any]:
@@ -21,7 +22,10 @@ def source_of(estimator: Any) -> dict[str, Any]:
     if isinstance(encoder, Encoder):
         # The encoder takes a column of booleans for numbers.
         fields = [
-            Field(c.name, c.kind, missing=list(c.blanks), truths=c.kind == "number") for c in encoder.columns
+            Field(
+                c.name, c.kind, missing=list(c.blanks), truths=c.kind == "number", exact=c.kind == "category"
+            )
+            for c in encoder.columns
         ]
         for levels in encoder.levels:
             if levels.part is None:
@@ -49,8 +53,13 @@ def _by_position(table: Table, source: dict[str, Any], used: list[str]) -> list[
     raise ValueError(f"The file has {len(table.names)} columns. Give it {counts}, in the order of training.")
 
 
-def _by_name(table: Table, used: list[str]) -> list[int]:
-    places = [table.places(name) for name in used]
+def _by_name(table: Table, source: dict[str, Any], used: list[str]) -> list[int]:
+    # In another letter case, a name may be that of another column, or of a target that is not on record.
+    alike = Counter(name.casefold() for name in source["names"] if "target" in source)
+    places = [table.places(name, any_case=alike[name.casefold()] == 1) for name in used]
+    for name, count in Counter(map(tidy, used)).items():
+        if count > 1:
+            raise ValueError(f"A file cannot tell apart the model's columns named {name!r}. Rename one.")
     for name, found in zip(used, places, strict=True):
         if not found:
             raise table.lacks(name)
@@ -78,7 +87,7 @@ def read_like(source: dict[str, Any], path: Path, options: Options) -> Iterator[
     unnamed = source.get("by_position") or not table.has_header
     if not had_header and not all(map(table.places, used)):  # Parquet always has names
         unnamed = True
-    places = _by_position(table, source, used) if unnamed else _by_name(table, used)
+    places = _by_position(table, source, used) if unnamed else _by_name(table, source, used)
     # Styles go with the program that wrote a file, so this file's own cells come first.
     same_separator = table.separator == source.get("separator")
     usual = {field.name: field.style for field in fields if field.kind == "date" or same_separator}
@@ -88,7 +97,8 @@ def read_like(source: dict[str, Any], path: Path, options: Options) -> Iterator[
 
     def typed(chunk: pd.DataFrame) -> pd.DataFrame:
         columns = [
-            (f, Cells(chunk[k], missing + f.missing, f.truths)) for f, k in zip(fields, places, strict=True)
+            (f, Cells(chunk[k], missing + f.missing, f.truths, f.exact))
+            for f, k in zip(fields, places, strict=True)
         ]
         settle_styles(columns, options, table.separator, usual)
         return pd.DataFrame({k: _read(*column) for k, column in enumerate(columns)})

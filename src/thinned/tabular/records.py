@@ -159,7 +159,8 @@ def separator_of(path: Path, encoding: str, names: Iterable[str]) -> str:
     fits = {separator: _fit_of(lines, separator, wanted) for separator in _SEPARATORS}
     best = max(fits, key=fits.__getitem__)
     (found, alike), (found_by_spaces, alike_by_spaces) = fits[best], _fit_of(lines, " ", wanted)
-    if alike_by_spaces == len(lines) and found_by_spaces >= found + bool(alike):
+    short = '" "' in "".join(lines[:1]) or found_by_spaces > found  # R's header is a cell short
+    if alike_by_spaces >= len(lines) - short and found_by_spaces >= found + bool(alike):
         return " "
     if alike:
         return best
@@ -209,7 +210,8 @@ def sheet_records(path: Path, name: str | None) -> Iterator[Record]:
     except _RefusalError:
         raise
     except Exception as error:  # openpyxl lets through whatever its zip and XML readers raise
-        raise ValueError(f"{path} is not a readable xlsx file ({error}). Save it as xlsx or CSV.") from None
+        cure = "Save it as xlsx or CSV, or if it is a zip archive, unpack it."
+        raise ValueError(f"{path} is not a readable xlsx file ({error}). {cure}") from None
 
 
 def _sheet_rows(sheet: Any) -> Iterator[Record]:

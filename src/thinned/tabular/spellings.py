@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 MARKS = ("point", "comma")
 ORDERS = ("day-first", "month-first")
+CLOCK = "hours since midnight"  # the unit of a time of day
 
 _GROUPED = r"[1-9]\d{{0,2}}([{0} '\u2019]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}}"  # the second as in India
 _NUMBER = r"[-+]?(?=.?\d)(\d*|" + _GROUPED + r")({1}\d*)?([eE][-+]?\d+)?"
@@ -39,6 +40,8 @@ _DATES = [
         rf"{_WEEKDAY}{_DAY}[- /]{_MONTH},?[- /]{_YEAR}",
         rf"{_WEEKDAY}{_MONTH}[- /]{_DAY},?[- /]{_YEAR}",
         rf"(?P<year>\d{{4}})[- /]{_MONTH}[- /]{_DAY}",
+        r"(?P<year>(19|20)\d\d)-(?P<month>0[1-9]|1[0-2])",
+        rf"{_MONTH}[- ](?P<year>\d{{4}})",
     )
 ]
 _TIME = re.compile(
@@ -51,6 +54,9 @@ _NO_DATE = np.iinfo(np.int64).min  # NaT
 
 
 def _number(text: str, mark: str, unit: str) -> float:
+    if unit == CLOCK:
+        since = _microseconds({"year": "1970", "time": text}, "1", "1")
+        return math.nan if since == _NO_DATE else since / 3.6e9 % 24
     text = (text.replace(unit, "", 1).strip() if unit else text).replace("\u2212", "-")
     if text.endswith("-") or (text.startswith("(") and text.endswith(")")):  # as in accounts
         text = "-" + (text[:-1] if text.endswith("-") else text[1:-1])
@@ -75,6 +81,8 @@ def numbers(texts: Sequence[str], mark: str, unit: str = "") -> NDArray[np.float
 def unit_of(texts: Sequence[str]) -> str:
     """The currency sign or unit that most of them carry, if any."""
     sample = texts[:200]
+    if 2 * sum(bool(_TIME.fullmatch(text)) for text in sample) > len(sample):
+        return CLOCK
     units = Counter((found[1] or found[2]).strip() for found in map(_UNIT.fullmatch, sample) if found)
     return next((unit for unit, count in units.items() if 2 * count > len(sample)), "")
 
@@ -110,8 +118,8 @@ def _microseconds(parts: dict[str, str], day: str, month: str) -> int:
 def _in_each_order(text: str) -> tuple[int, int]:
     if not (parts := _date_parts(text)):
         return _NO_DATE, _NO_DATE
-    if "day" in parts:
-        return (only := _microseconds(parts, parts["day"], parts["month"])), only
+    if "month" in parts:
+        return (only := _microseconds(parts, parts.get("day", "1"), parts["month"])), only
     either, other = parts["either"], parts["other"]
     return _microseconds(parts, either, other), _microseconds(parts, other, either)
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from thinned.tabular import inference
+from thinned.tabular.aliases import aliases_of, blanks_of
 from thinned.tabular.fields import NOT_AVAILABLE, Array, Cells, Field, settle_styles
 from thinned.tabular.files import Options, Table, open_table
 
@@ -24,15 +25,30 @@ class Training(NamedTuple):
     y: Array  # floats, or labels as they were spelled
     task: str  # "classification" or "regression"
     source: dict[str, Any]  # plain data, for an estimator's `source_`
+    spellings: list[tuple[list[str], dict[str, str]]]  # each column's `blanks` and `aliases`
+
+    def mark(self, estimator: Any) -> None:
+        """Tell an estimator that was fitted on X how the file was read, and how it spelled its values."""
+        estimator.source_ = dict(self.source)
+        for column, spellings in zip(estimator.encoder_.columns, self.spellings, strict=True):
+            column.blanks, column.aliases = spellings
 
 
 def _place(table: Table, name: str, last: int) -> int:
-    if places := table.places(name):
+    if len(places := table.places(name)) > 1:
+        raise ValueError(f"{name!r} may be {' or '.join(repr(table.names[k]) for k in places)}. Give one.")
+    if places:
         return places[0]
     by_position = name.casefold() == "last" or (name.isdecimal() and 1 <= int(name) <= len(table.names))
-    if not by_position or table.header_is_like_data:
+    if not by_position:
         raise table.lacks(name)
-    return int(name) - 1 if name.isdecimal() else last
+    place = int(name) - 1 if name.isdecimal() else last
+    if table.header_is_like_data:
+        raise ValueError(
+            "The first row looks like data. If it is, pass --no-header. If it is the header, give the "
+            f"column's name, {table.names[place]!r}, in place of {name!r}."
+        )
+    return place
 
 
 def _whole(table: Table) -> pd.DataFrame:
@@ -52,11 +68,11 @@ def _whole(table: Table) -> pd.DataFrame:
 
 
 def _ends_in_totals(frame: pd.DataFrame) -> bool:
-    for place, cell in frame.iloc[-1].items():
-        if text := str(cell).strip():
-            named = re.fullmatch(r"(grand )?totals?:?|sum", text, re.IGNORECASE)
-            return bool(named) and (frame[place] == cell).sum() == 1
-    return False
+    return any(
+        re.fullmatch(r"(grand )?totals?:?|sum", str(cell).strip(), re.IGNORECASE)
+        and (frame[place] == cell).sum() == 1
+        for place, cell in frame.iloc[-1].items()
+    )
 
 
 def _in_one_case(field: Field, cells: Cells, remarks: list[str]) -> Cells:
@@ -85,7 +101,9 @@ def _target_field(name: str, cells: Cells, task: str | None) -> Field:
     return field if field.kind == "number" else Field(name, "category")
 
 
-def _targets(field: Field, cells: Cells, has: Array, task: str | None) -> tuple[Array, str]:
+def _targets(
+    field: Field, cells: Cells, has: Array, task: str | None, remarks: list[str]
+) -> tuple[Array, str]:
     """The targets of the rows that have one, and the task."""
     values = field.read(cells, " or --task classification" * (task is None))[has]
     task = task or (inference.task_of(values) if field.kind == "number" else "classification")
@@ -101,7 +119,13 @@ def _targets(field: Field, cells: Cells, has: Array, task: str | None) -> tuple[
         )
     # A class keeps its first spelling, though 1 and 1.0 are one class.
     firsts = cells.codes[has][np.unique(codes, return_index=True)[1]]
-    return np.array(cells.texts, object)[firsts][codes], task
+    spelled, labels = (np.array(cells.texts, object)[k] for k in (cells.codes[has], firsts[codes]))
+    if (merged := spelled != labels).any():
+        remarks.append(
+            f"In {field.name!r}, {labels[merged][0]!r} and {spelled[merged][0]!r} are one class "
+            "(--category keeps them apart)."
+        )
+    return labels, task
 
 
 def _note(field: Field, values: Any) -> str:
@@ -133,8 +157,8 @@ def _features(
         reason = None
         if field.kind == "category" and k not in kept:
             reason = inference.useless_text(field.name, cells)
-        elif field.kind == "number" and k not in kept and len(columns) > 1:
-            reason = inference.useless_numbers(field.name, values)
+        elif field.kind == "number" and k not in kept:
+            reason = inference.useless_numbers(field.name, values, is_alone=len(columns) == 1)
         if len(pd.unique(values)) == 1:
             notes[k] = f"left out: {'empty' if pd.isna(values).all() else 'constant'}"
         elif reason:
@@ -175,8 +199,9 @@ def read_training(
         remarks.append(f"Row {frame.index[-1]} holds totals, and is left out.")
         frame = frame.iloc[:-1]
 
-    cells = Cells(frame[goal], options.missing)
-    aim = _target_field(names[goal], cells, task)
+    cells = Cells(frame[goal], options.missing, exact=goal in forced)
+    as_spelled = goal in forced and task == "classification"
+    aim = Field(names[goal], "category") if as_spelled else _target_field(names[goal], cells, task)
     cells = cells if goal in forced else _in_one_case(aim, cells, remarks)
     has = (cells.given if aim.kind == "number" else np.array(cells.texts, object) != "")[cells.codes]
     if not has.all():
@@ -187,13 +212,19 @@ def read_training(
         )
     frame, columns = frame[has], {}
     for k in sorted(set(range(last + 1)) - dropped - {goal}):
-        own = Cells(frame[k], options.missing)
-        field = Field(names[k], "category") if k in forced else inference.field_of(names[k], own)
+        own = Cells(frame[k], options.missing, exact=k in forced)
+        field = Field(names[k], "category", exact=True) if k in forced else inference.field_of(names[k], own)
         columns[k] = field, own if k in forced else _in_one_case(field, own, remarks)
     settle_styles([(aim, cells), *columns.values()], options, table.separator, {})
-    y, task = _targets(aim, cells, has, task)
+    y, task = _targets(aim, cells, has, task, remarks)
     notes = dict.fromkeys(dropped, "left out: by --drop") | {goal: _target_note(y, task)}
     features = _features(columns, kept | forced, notes)
+    spellings = [
+        ([], aliases_of(names[k], frame[k], values, table.form != "Parquet", remarks))
+        if columns[k][0].kind == "category"
+        else (blanks_of(frame[k], values), {})
+        for k, values in features.items()
+    ]
 
     source = {
         "file": path.name,
@@ -209,7 +240,8 @@ def read_training(
         "notes": [[names[k], notes[k]] for k in sorted(notes)],
         "remarks": remarks,
     }
-    return Training(pd.DataFrame({names[k]: values for k, values in features.items()}), y, task, source)
+    X = pd.DataFrame({names[k]: values for k, values in features.items()})
+    return Training(X, y, task, source, spellings)
 
 
 def describe(source: dict[str, Any]) -> Iterator[str]:
