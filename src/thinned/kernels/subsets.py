@@ -6,7 +6,7 @@ An index says what is kept. An index without rows stands for everything.
 from thinned.kernels.compiler import kernel
 from thinned.kernels.host import LANES, PANEL
 from thinned.kernels.lang.bridge import Floats, Ints, Longs
-from thinned.kernels.lang.vectors import least, load, most, permuted, prefetch, share, splat, store
+from thinned.kernels.lang.vectors import claim, least, load, most, permuted, prefetch, share, splat, store
 
 # The rows of an index. The first lists what is kept, in order. The others move a whole vector at a time:
 # START is where its kept lanes lie in the compact row, PACK picks them out of the whole vector, UNPACK
@@ -44,6 +44,7 @@ def take(task: int, whole: Floats, rows: Ints, columns: Ints, part: Floats, padd
         if columns.rows:
             for j in range(0, runs, LANES):  # each store runs on into the place of the next
                 prefetch(whole, soon, j)
+                claim(part, n + 2, columns[START, j])
                 store(part, n, columns[START, j], permuted(load(whole, i, j), load(columns, PACK, j)))
             for j in range(width - width % LANES, least((width + PANEL - 1) // PANEL * PANEL, padded), LANES):
                 store(part, n, j, splat(0.0))

@@ -24,7 +24,7 @@ from thinned.nn.module import Module
 from thinned.optim.optimizer import Optimizer
 
 MAX_STEPS = 4096  # in one run
-_RUN_SECONDS = 0.03  # Ctrl-C and the progress bar wait for a run to end
+_RUN_SECONDS = 0.05  # Ctrl-C and the progress bar wait for a run to end
 _NO_ORDER = np.zeros((0, 0), np.int64)
 
 

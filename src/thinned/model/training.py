@@ -54,7 +54,7 @@ class Callback:
         """After each step; `step` counts all since `compile`. It costs a return from compiled code."""
 
     def on_pause(self, model: Model) -> None:
-        """Between steps, about 30 times a second. It costs nothing, but which steps is not fixed."""
+        """Between steps, about 20 times a second. It costs nothing, but which steps is not fixed."""
 
     def on_epoch(self, model: Model, history: History) -> bool | None:
         """After each epoch and its validation. Return True to stop training."""
