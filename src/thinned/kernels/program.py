@@ -15,7 +15,7 @@ _Replay = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 6)  # ctypes releases the G
 _ALWAYS = Count(1)
 _SOLO_BOARD = Matrix(np.zeros((runner.QUEUES + 1, 1), np.int64))
 _MIN_TASK_CYCLES = 8_000  # a smaller task costs more to hand over than to do
-_MIN_HELPER_CYCLES = 200_000  # a shorter run ends before a sleeping thread has woken
+_MIN_HELPER_CYCLES = 1_000_000  # a shorter run ends before a sleeping thread has woken
 
 
 class Scratch(NamedTuple):
