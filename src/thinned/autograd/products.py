@@ -91,7 +91,7 @@ class _Product:
             gradient = Scratch(dense.BLOCK_ROWS, (columns if whole_rows else min(columns, 256)) + LINE)
             step.add(
                 dense.weight_gradient,
-                *(self.x, dz, update, down, across, _multiply(self.outputs), *_PACKING, gradient),
+                *(self.x, self.w, dz, update, down, across, _multiply(self.outputs), *_PACKING, gradient),
                 tasks=down * across,
                 when=when,
             )

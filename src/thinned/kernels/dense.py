@@ -91,11 +91,15 @@ def multiply_strip(lanes: int) -> Kernel:
         bias: Floats,
         factors: Floats,
         rectify: int,
+        coming: Floats,
+        coming_i: int,
+        coming_j: int,
     ) -> None:
         """c[ci : ci + rows, cj : cj + lanes] += a[ai : ai + rows, ak : ak + depth] @ b[:depth].
 
         When ak is 0 the sums start from the bias, or from zero. They end times the factors, if there
-        are any, and under ReLU if asked.
+        are any, and under ReLU if asked. Meanwhile it claims a strip of `coming`, which is written soon,
+        `coming_i` rows below its own.
 
         A tile of c stays in registers while k runs over the depth. Each k loads one row of b and one
         number from each row of a, and does a multiply-add for every register of the tile. Each element
@@ -107,7 +111,7 @@ def multiply_strip(lanes: int) -> Kernel:
         while i <= last:
             left = last + 1 - i
             if not ak:
-                _claim_tile(c, i + 6, cj, lanes)
+                _claim_tile(coming, coming_i + i, coming_j, lanes)
             if left > 8 or left == 5 or left == 6:
                 six = _load_tile(c, i, cj, last, 6, lanes) if ak else _repeated(origin, 6)
                 for k in range(depth):  # the tile loop
@@ -157,7 +161,8 @@ def forward(
         relu = rectify if k + depth == x.width else 0
         for j in range(left, right, STRIP):
             _pack(w, k, depth, j, packed)
-            invoke(multiply, z, first, j, last - first, x, 0, first, k, depth, packed, bias, nothing, relu)
+            operands = x, 0, first, k, depth, packed
+            invoke(multiply, z, first, j, last - first, operands, bias, nothing, relu, z, 6, j)
 
 
 @inline
@@ -192,15 +197,15 @@ def input_gradient(
             for at in range(0, STRIP, LANES):
                 for n in range(0, depth, LANES):
                     _pack_transposed(w, unit + at, right - 1, k + n, packed, n, at)
-            invoke(
-                multiply, dx, first, unit, last - first, dz, 0, first, k, depth, packed, nothing, factors, 0
-            )
+            operands = dz, 0, first, k, depth, packed
+            invoke(multiply, dx, first, unit, last - first, operands, nothing, factors, 0, dx, 6, unit)
 
 
 @kernel
 def weight_gradient(
     task: int,
     x: Floats,
+    w: Floats,
     dz: Floats,
     update: Longs,
     unit_tasks: int,
@@ -220,20 +225,6 @@ def weight_gradient(
             depth = least(DEPTH, x.rows - k)
             for j in range(start, end, STRIP):
                 _pack(dz, k, depth, j, packed)
-                invoke(
-                    multiply,
-                    gradient,
-                    0,
-                    j - start,
-                    last - first,
-                    x,
-                    1,
-                    first,
-                    k,
-                    depth,
-                    packed,
-                    nothing,
-                    nothing,
-                    0,
-                )
+                operands = gradient, 0, j - start, last - first, x, 1, first, k, depth, packed
+                invoke(multiply, operands, nothing, nothing, 0, w, first, j)
         invoke_bound(update, gradient, 0, 0, first, last, start, end)

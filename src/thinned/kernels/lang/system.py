@@ -1,5 +1,7 @@
 """Atomic operations, calls by address and the floating-point mode."""
 
+from typing import Any
+
 from llvmlite import ir
 from numba.core import cgutils
 
@@ -13,9 +15,13 @@ BOUND_ARGUMENTS = 6
 
 
 @inline
-def invoke(address: Value, *arguments: Index | MatrixRef) -> None:
-    """Call another kernel by its address, so that it is compiled once and not into each caller."""
-    words = [x.ir if isinstance(x, MatrixRef) else scalar(x).ir for x in arguments]
+def invoke(address: Value, *arguments: Any) -> None:
+    """Call another kernel by its address, so that it is compiled once and not into each caller.
+
+    A tuple among the arguments stands for its items.
+    """
+    flat = [x for given in arguments for x in (given if isinstance(given, tuple) else [given])]
+    words = [x.ir if isinstance(x, MatrixRef) else scalar(x).ir for x in flat]
     kind = ir.FunctionType(ir.VoidType(), [word.type for word in words])
     Site.builder.call(Site.builder.inttoptr(address.ir, kind.as_pointer()), words)
 
