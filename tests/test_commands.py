@@ -202,9 +202,10 @@ def test_a_fitted_file_gives_the_same_answers_from_pandas_and_in_onnx(spelled):
     assert predicted("spelled", "numbered.csv").iloc[:, 1:].equals(expected)
     for each in (X, texts, numbered):
         assert np.allclose(model.predict_proba(each), expected, atol=1e-6)
+    runtime = pytest.importorskip("onnxruntime")
     run("export", "spelled", "--onnx", "spelled.onnx")
     given = {name: texts[name].to_numpy(float if name == "size" else object) for name in texts}
-    session = pytest.importorskip("onnxruntime").InferenceSession("spelled.onnx")
+    session = runtime.InferenceSession("spelled.onnx")
     assert np.allclose(session.run(None, given)[0], expected, atol=1e-5)
 
 
@@ -213,7 +214,7 @@ def test_predict_gives_the_answers_of_an_estimator_fitted_on_the_reading_of_pand
     (model := thinned.DropoutRegressor(**SMALL).fit(X, frame.x)).save("pandas")
     assert np.allclose(predicted("pandas", "spelled.csv").prediction, model.predict(X))
     X.rename(columns=str.upper).to_csv("upper.csv", index=False)
-    assert "no column" in run("predict", "pandas", "upper.csv", status=1).stderr
+    assert "letter case" in run("predict", "pandas", "upper.csv", status=1).stderr
 
 
 def test_fit_says_where_pandas_would_merge_categories():
