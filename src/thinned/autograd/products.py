@@ -88,7 +88,8 @@ class _Product:
             pieces, columns = step.pieces(2 * self.cycles), round_up(self.outputs, STRIP)
             down = max(1, ceil_div(self.inputs, dense.BLOCK_ROWS), min(pieces, self.inputs // 32))
             across = 1 if whole_rows else min(ceil_div(min(pieces, step.threads), down), columns // STRIP)
-            gradient = Scratch(dense.BLOCK_ROWS, (columns if whole_rows else min(columns, 256)) + LINE)
+            piece = columns if whole_rows else min(columns, 256)
+            gradient = Scratch(min(self.inputs, dense.BLOCK_ROWS), piece + LINE)
             step.add(
                 dense.weight_gradient,
                 *(self.x, self.w, dz, update, down, across, _multiply(self.outputs), *_PACKING, gradient),

@@ -137,8 +137,8 @@ class Column:
             result = values.to_numpy(np.float64, na_value=np.nan)
         except ArithmeticError:
             raise ValueError(f"Column {self.name!r} has a number that no float holds. Correct it.") from None
-        if self.blank_numbers:
-            result = np.where(np.isin(result, self.blank_numbers), np.nan, result)
+        if blanks := self.blank_numbers:
+            result = np.where(np.isin(result, blanks), np.nan, result)
         if np.isinf(result).any():
             raise ValueError(
                 f"Column {self.name!r} has infinity in row {np.isinf(result).argmax()}. "

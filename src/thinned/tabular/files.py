@@ -55,8 +55,9 @@ class Table:
         shown = ", ".join(own[:30] for own in self.names[:12]) + ", ..." * (len(self.names) > 12)
         if self.header_is_like_data:
             cure = "The first row looks like data: if it is, pass --no-header."
-        elif alike := [own for own in self.names if own.casefold() == name.casefold()]:
-            cure = f"It has {alike[0]!r}, but letter case counts for this model. Rename it if it is the same."
+        elif alike := self.places(name):
+            own = self.names[alike[0]]
+            cure = f"It has {own!r}, but letter case counts for this model. Rename it if it is the same."
         elif close := difflib.get_close_matches(name, self.names, 1, 0.75):
             cure = f"Is it {close[0]!r}?"
         else:
