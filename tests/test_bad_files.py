@@ -92,8 +92,13 @@ def test_a_wrong_tensor_changes_nothing(path, checkpoint, name, shape):
     assert (bits(model), prng.get_state()) == before
 
 
-def test_an_empty_tensor_of_many_rows(path, checkpoint):
-    storage.write(path, {**checkpoint[0], "losses/training": np.zeros((10**7, 0))}, checkpoint[1])
+def test_an_empty_tensor_of_many_rows(path, checkpoint, monkeypatch):
+    tensors = {**checkpoint[0], "losses/training": np.zeros((10**7, 0))}
+    with pytest.raises(ValueError, match="empty tensor"):
+        storage.write(path, tensors, checkpoint[1])
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "_too_large", lambda *_: False)
+        storage.write(path, tensors, checkpoint[1])
     with pytest.raises(ValueError, match="larger than itself"):
         thinned.load(path)
 

@@ -3,16 +3,11 @@
 It knows nothing about models. Reading runs no code from the file.
 """
 
-import errno
 import hashlib
 import json
 import math
 import os
-import secrets
-import stat
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,10 +15,15 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from thinned import atomic
+
 FORMAT = "thinned"
 FORMAT_VERSION = 1
 
 Tensors = dict[str, NDArray[Any]]
+
+# What building objects from a description raises, if it holds the wrong things.
+FAULTS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 _LENGTH_BYTES = 8  # a safetensors file opens with the length of its JSON header
 _MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
@@ -35,34 +35,50 @@ _MAX_DEPTH = 128  # of the description, so that nothing built from it can exhaus
 def write(
     path: str | os.PathLike[str], tensors: Mapping[str, NDArray[Any]], description: Mapping[str, Any]
 ) -> None:
-    """Save `tensors` and a JSON-able `description`. On any failure, the previous file stays whole."""
-    if _METADATA in tensors:
-        raise ValueError(f"A tensor cannot be named {_METADATA!r}: safetensors reserves that name.")
+    """Save `tensors` and a JSON-able `description`. On any failure, the previous file stays whole.
+
+    What `read` would refuse raises ValueError.
+    """
+    text = description_text(tensors, description)
     # safetensors takes an array's memory as it lies, which would scramble a view.
     packed = {name: np.asarray(a, a.dtype.newbyteorder("<"), order="C") for name, a in tensors.items()}
-    if _too_deep(dict(description)):
-        raise ValueError(
-            f"A file cannot describe more than {_MAX_DEPTH} levels. Nest the layers less deeply."
-        )
-    text = json.dumps(dict(description))
-    # Some releases of safetensors write a header that none can read, which would replace a good file.
-    if len(json.dumps([text, *packed])) + _MOST_ENTRY_BYTES * (len(packed) + 2) > _MAX_HEADER_BYTES:
-        raise ValueError(
-            f"A file holds at most {_MAX_HEADER_BYTES:,} bytes of names, categories and settings. "
-            "Shorten the longest texts, or drop their columns."
-        )
     metadata = {
         "format": FORMAT,
         "format_version": str(FORMAT_VERSION),
         "description": text,
         "checksum": _checksum(text, packed),
     }
-    replace(path, safetensors.numpy.save(packed, metadata))
+    content = safetensors.numpy.save(packed, metadata)
+    if _too_large(packed, len(content)):
+        raise ValueError("A file cannot hold an empty tensor with more rows than the file has bytes.")
+    atomic.write(path, content)
+
+
+def description_text(tensors: Mapping[str, NDArray[Any]], description: Mapping[str, Any]) -> str:
+    """The description as a file holds it. ValueError if it and the tensors do not fit in a header."""
+    if _METADATA in tensors:
+        raise ValueError(f"A tensor cannot be named {_METADATA!r}: safetensors reserves that name.")
+    for name, tensor in tensors.items():
+        if tensor.dtype.kind not in "biuf" or tensor.dtype.itemsize > 8:
+            raise ValueError(f"{name} holds {tensor.dtype}. A file takes real numbers of up to 64 bits.")
+    if _too_deep(dict(description)):
+        raise ValueError(
+            f"A file cannot describe more than {_MAX_DEPTH} levels. Nest the layers less deeply."
+        )
+    text = json.dumps(dict(description))
+    # Some releases of safetensors write a header that none can read, which would replace a good file.
+    if len(json.dumps([text, *tensors])) + _MOST_ENTRY_BYTES * (len(tensors) + 2) > _MAX_HEADER_BYTES:
+        raise ValueError(
+            f"A file holds at most {_MAX_HEADER_BYTES:,} bytes of names, categories and settings. "
+            "Shorten the longest texts, or drop their columns."
+        )
+    return text
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Tensors, dict[str, Any]]:
     """Return the tensors and the description. A cut, altered, foreign or newer file raises ValueError."""
-    # One handle for all of it, so that a save by another process cannot mix two files.
+    # One handle for all of it, so that a save by another process cannot mix two files. It is copied and
+    # closed, never mapped: Windows cannot replace a file that is open or mapped.
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
         header_end = _header_end(path, file.read(_LENGTH_BYTES + 1), size)
@@ -75,8 +91,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Tensors, dict[str, Any]]:
         tensors = safetensors.numpy.load(content)
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise _altered(path, f"its tensors do not match their declarations ({error})") from error
-    # An empty tensor needs no bytes, so it could declare any number of rows.
-    if sum(math.prod(filter(None, x.shape)) for x in tensors.values()) > size:
+    if _too_large(tensors, size):
         raise _altered(path, "it declares tensors larger than itself")
     text = metadata.get("description")
     if text is None or metadata.get("checksum") != _checksum(text, tensors):
@@ -90,11 +105,16 @@ def read(path: str | os.PathLike[str]) -> tuple[Tensors, dict[str, Any]]:
     return tensors, description
 
 
+def _too_large(tensors: Tensors, file_bytes: int) -> bool:
+    # An empty tensor needs no bytes, so it could declare any number of rows.
+    return sum(math.prod(filter(None, x.shape)) for x in tensors.values()) > file_bytes
+
+
 def _too_deep(description: dict[str, Any]) -> bool:
     level: list[Any] = [description]
     for _ in range(_MAX_DEPTH):
         inside = (x for each in level for x in (each.values() if isinstance(each, dict) else each))
-        level = [x for x in inside if isinstance(x, dict | list | tuple)]
+        level = [x for x in inside if isinstance(x, (dict, list, tuple))]
     return bool(level)
 
 
@@ -146,32 +166,3 @@ def _cut(path: object, evidence: str) -> ValueError:
 
 def _altered(path: object, evidence: str) -> ValueError:
     return ValueError(f"{path} was altered or damaged after it was saved: {evidence}.")
-
-
-def replace(path: str | os.PathLike[str], content: bytes) -> None:
-    """Put `content` at `path` in one step, so that a reader sees the old file or the new one."""
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():  # a rename would put a file in the place of a device
-        raise OSError(errno.EINVAL, "Not a regular file. Give the name of a file", os.fspath(path))
-    if not target.parent.exists():
-        raise FileNotFoundError(errno.ENOENT, "No such folder", str(target.parent))
-    # Beside the target, as a rename is atomic only within one file system. Not from `tempfile`,
-    # whose files only their owner can read.
-    temporary = target.with_name(f".thinned-{secrets.token_hex(8)}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            with suppress(OSError):  # there may be no previous file, or no permissions on this file system
-                temporary.chmod(stat.S_IMODE(target.stat().st_mode))
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    finally:
-        temporary.unlink(missing_ok=True)
-    # Make the rename survive a power cut. Windows and some network drives cannot sync a folder.
-    with suppress(OSError):
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from thinned import atomic
+
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
     """Each output can be written, and is neither an input nor another output."""
@@ -17,10 +19,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> Non
                 raise ValueError(f"Writing {output} would replace {other}. Choose another name.")
         if output.is_dir():
             raise ValueError(f"{output} is a folder. Give the name of a file.")
-        if not output.parent.is_dir():
-            raise ValueError(f"The folder {output.parent} does not exist. Make it, or choose another.")
-        if not output.exists() and not os.access(output.parent, os.W_OK):
-            raise ValueError(f"The folder {output.parent} cannot be written to. Choose another.")
+        atomic.check(output)
         taken.append(output)
 
 

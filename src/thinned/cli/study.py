@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from thinned import atomic
 from thinned.cli.options import File, Reading, Roles, Seed
 from thinned.cli.outputs import check_outputs
 from thinned.cli.terminal import emit, plain_errors, progress, say
@@ -56,7 +57,7 @@ def study(
         result.target = data.source["target"]
         emit(f"{result}\n\nThe best settings:\n\n{result.code}\n")
         if json:
-            json.write_text(result.to_json(), encoding="utf-8")
+            atomic.write(json, result.to_json().encode())
         if report:
             from thinned.report import write
 

@@ -4,7 +4,7 @@ import importlib.util
 import os
 from typing import Any
 
-from thinned import storage
+from thinned import atomic
 from thinned.model import Model
 from thinned.settings import count
 
@@ -28,4 +28,4 @@ def export_onnx(model: Any, path: str | os.PathLike[str], samples: int = 0) -> N
         from thinned.export.estimators import estimator_graph  # only now is scikit-learn needed
 
         graph = estimator_graph(model, samples)
-    storage.replace(path, graph.serialised())
+    atomic.write(path, graph.serialised())

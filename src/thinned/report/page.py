@@ -4,12 +4,12 @@ import base64
 import io
 import os
 import re
-from pathlib import Path
 
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
+from thinned import atomic
 from thinned.report import drawing
 from thinned.studies import Study
 from thinned.studies.space import Settings
@@ -58,5 +58,5 @@ def html(study: Study, name: str | None = None) -> str:
 
 
 def write(study: Study, path: str | os.PathLike[str], name: str | None = None) -> None:
-    """Write the page to a file, which needs no network and no other file."""
-    Path(path).write_text(html(study, name), encoding="utf-8", errors="replace")
+    """Write the page to a file, which needs no network and no other file. A failure keeps the old one."""
+    atomic.write(path, html(study, name).encode(errors="replace"))
