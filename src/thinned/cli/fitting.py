@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from thinned.cli.terminal import progress, say
-from thinned.estimators import estimator_for
+from thinned.estimators import estimator_for, values
 from thinned.tabular.fields import Array
 from thinned.tabular.training import Training
 
@@ -50,6 +50,7 @@ def _scores(estimator: Any, training: Training, splits: list[Split]) -> list[lis
 
 def fitted(training: Training, seed: int, **settings: Any) -> Any:
     """An estimator whose `source_` also has its scores. Settings that are None keep their defaults."""
+    values.check_storable([training.source, training.spellings])
     given = {name: value for name, value in settings.items() if value is not None}
     estimator = estimator_for(training.task, random_state=seed, **given)
     # The splits are made here, so that it is known which network never trained on which rows.
@@ -71,12 +72,12 @@ def fitted(training: Training, seed: int, **settings: Any) -> Any:
 
 
 def score_lines(source: dict[str, Any]) -> Iterator[str]:
-    for name, *values in source.get("scores", ()):
+    for name, *scores in source.get("scores", ()):
         own, constant = (
             f"{v:.1%}" if name == "accuracy" else f"{v:,.0f}" if 1e3 < v < 1e15 else f"{v:.3g}"
-            for v in values
+            for v in scores
         )
         verdict = (
-            " The model is no better." if name in ("log loss", "RMSE") and values[0] >= values[1] else ""
+            " The model is no better." if name in ("log loss", "RMSE") and scores[0] >= scores[1] else ""
         )
         yield f"Held-out {name}: {own}, against {constant} for a constant.{verdict}"

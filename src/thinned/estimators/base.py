@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from thinned import nn, prng, storage
-from thinned.estimators import inputs, networks, relevance, scoring, splits
+from thinned.estimators import inputs, networks, relevance, scoring, splits, values
 from thinned.estimators.inputs import Labelled
 from thinned.estimators.members import Crew, Job, Judge, Member, Rows, mean_curve, thread_count, using_threads
 from thinned.kernels.matrix import Array
@@ -90,6 +90,8 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         self.__dict__.pop("source_", None)  # how a file was read for an earlier fit
         self._learn_targets(data.y, data.weights, classes)
         self.encoder_: Any = learn_encoder(data.X) if encoder is None else encoder
+        if encoder is None:  # one that is given is for a trial, which is never saved
+            values.check_storable([self.encoder_, *(getattr(self, name) for name in self._task_state)])
         if self.random_state is None:  # NumPy's global generator is the same in forked workers
             self.seed_ = secrets.randbits(31)
         else:
@@ -285,7 +287,10 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         return self.loss_curve_[-1]
 
     def save(self, path: str | os.PathLike[str], weights_only: bool = False) -> None:
-        """Write the whole estimator for `thinned.load`. `weights_only` leaves out the optimisers' state."""
+        """Write the whole estimator for `thinned.load`. `weights_only` leaves out the optimisers' state.
+
+        What `load` would refuse raises ValueError, and any previous file stays as it is.
+        """
         from thinned.estimators.saving import pack  # it imports the subclasses
 
         check_is_fitted(self)

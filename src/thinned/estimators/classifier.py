@@ -114,7 +114,9 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
             raise ValueError(f"y has shape {y.shape}, which does not suit the targets that it first saw.")
         if self.multilabel_:
             return y.astype(np.float32)  # type: ignore[no-any-return]
-        places = pd.Index(self.classes_).get_indexer(pd.Index(y))
+        # Text as objects, since pandas' own type of text refuses undecodable bytes.
+        known, given = (pd.Index(x, object if x.dtype.kind in "OU" else None) for x in (self.classes_, y))
+        places = known.get_indexer(given)
         if (places < 0).any():
             raise ValueError(
                 f"y has the label {y[places.argmin()]!r}, which is not among the classes {self.classes_}."

@@ -55,6 +55,8 @@ def plain(y: Array) -> Array:
     """Numbers and booleans in a dtype that scikit-learn's splitters and scorers, and pandas, all take."""
     if y.dtype == object and pd.api.types.infer_dtype(y.ravel()) in _NUMBERS:
         return np.array(y.tolist())  # as pandas' nullable columns may give them
+    if not y.dtype.isnative:
+        y = y.astype(y.dtype.newbyteorder("="))
     return y.astype(np.float32) if y.dtype == np.float16 else y
 
 

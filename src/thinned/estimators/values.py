@@ -1,0 +1,110 @@
+"""An estimator's parameters and learned values as JSON and tensors, and back."""
+
+import dataclasses
+import numbers
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thinned import storage
+from thinned.storage import Tensors
+from thinned.tabular.columns import Column
+from thinned.tabular.encoding import Curve, Encoder, Levels, SparseEncoder
+
+_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (Column, Curve, Encoder, Levels, SparseEncoder)}
+_MOST_LABEL_CHARACTERS = 1 << 26  # NumPy pads each text of an array to the longest
+
+
+def plain(value: Any, tensors: Tensors) -> Any:
+    """JSON for a value. Its numeric arrays go into `tensors`. What no file can hold raises TypeError."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, (int, float, str)):
+        return value
+    if _RECORDS.get(type(value).__name__) is type(value):
+        fields = vars(value) if dataclasses.is_dataclass(value) else value._asdict()
+        return {"record": type(value).__name__, "fields": {k: plain(v, tensors) for k, v in fields.items()}}
+    if isinstance(value, (list, tuple, range)):
+        items = [plain(item, tensors) for item in value]
+        return {"tuple": items} if isinstance(value, tuple) else items
+    if isinstance(value, dict):
+        return {"pairs": [plain(list(pair), tensors) for pair in value.items()]}
+    if isinstance(value, (np.ndarray, pd.Series, pd.Index)):
+        return _plain_array(np.asarray(value), tensors)
+    if isinstance(value, numbers.Real):  # a fraction, or a long double
+        return float(value)
+    raise TypeError(f"A file cannot hold {value!r:.80}: it takes numbers and text.")
+
+
+def _plain_array(array: Any, tensors: Tensors) -> dict[str, Any]:
+    if array.dtype.kind in "biuf":
+        name = f"array/{len(tensors)}"
+        tensors[name] = array.astype(np.float64) if array.dtype == np.longdouble else array
+        return {"tensor": name}
+    if array.dtype.kind in "mM":  # as labels
+        return {"times": array.astype(np.int64).tolist(), "dtype": array.dtype.str}
+    is_text = array.dtype.kind == "U" and array.ndim == 1
+    return {"texts" if is_text else "objects": plain(array.tolist(), tensors)}
+
+
+def restored(value: Any, tensors: Tensors) -> Any:
+    """The reverse of `plain`, for JSON that `check_arrays` has passed."""
+    if isinstance(value, list):
+        return [restored(item, tensors) for item in value]
+    if not isinstance(value, dict):
+        return value
+    match value:
+        case {"tensor": name}:
+            return tensors[name]
+        case {"objects": items}:
+            return np.array(restored(items, tensors), object)
+        case {"texts": items}:
+            return np.array(items, str)
+        case {"times": items, "dtype": dtype}:
+            return np.array(items, np.int64).astype(dtype)
+        case {"record": name, "fields": fields}:
+            return _RECORDS[name](**{k: restored(v, tensors) for k, v in fields.items()})
+        case {"tuple": items}:
+            return tuple(restored(items, tensors))
+        case {"pairs": pairs}:
+            return dict(restored(pairs, tensors))
+    return value
+
+
+def check_arrays(description: dict[str, Any], tensors: Tensors) -> None:
+    """Refuse a description if its arrays would take far more memory than the file."""
+    pending: list[Any] = [description]
+    unused = set(tensors)
+    characters = 0
+    while pending:
+        match value := pending.pop():
+            case {"tensor": name}:
+                if name not in unused:
+                    raise ValueError(f"the tensor {name!r} is missing, or is named twice")
+                unused.remove(name)
+            case {"texts": items}:
+                if not all(isinstance(item, str) for item in items):
+                    raise ValueError("an array of texts holds something else")
+                characters += len(items) * max(map(len, items), default=0)
+            case {"dtype": dtype} if not re.fullmatch(r"[<>][mM]8(\[\w+\])?", dtype):
+                raise ValueError(f"{dtype!r} is not a type of time")
+        inside = value.values() if isinstance(value, dict) else value
+        pending += [item for item in inside if isinstance(item, (dict, list)) and item]
+    if characters > _MOST_LABEL_CHARACTERS:
+        raise ValueError(
+            f"its labels are too long: each padded to the longest, they take {characters:,} characters, over "
+            f"the limit of {_MOST_LABEL_CHARACTERS:,}. Shorten the longest, or pass y.astype(object)."
+        )
+
+
+def check_storable(value: Any) -> None:
+    """Refuse, before any training, what would keep the trained estimator from being saved."""
+    tensors: Tensors = {}
+    try:
+        description = {"state": plain(value, tensors)}
+        check_arrays(description, tensors)
+        storage.description_text(tensors, description)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The fitted estimator could not be saved: {error}") from None
