@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import os
-import pickle
 import sys
 import threading
 from collections.abc import Callable
@@ -11,9 +10,10 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import config, event, registry
+from numba.core import ccallback, config, event, registry
 
 from thinned.kernels import host
+from thinned.kernels.cache import cache_for
 from thinned.kernels.lang.bridge import MatrixType
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -27,7 +27,6 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that 
 @functools.cache
 def _fingerprint() -> str:
     """Names all that a kernel's code depends on. Numba's cache alone sees only the kernel's own file."""
-    # Numba writes an index before its data, so under an old name another process could read the old code.
     settings = host.CPU_NAME, host.FEATURES, host.BOUNDS_CHECKED, config.OPT, config.DEBUGINFO_DEFAULT
     digest = hashlib.sha256(repr((numba.__version__, settings)).encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):
@@ -77,12 +76,12 @@ class Kernel:
         # Numba files a function under its name, so each variant and each release gets its own file.
         function = self._function
         function.__qualname__ = f"{self.name}_{_fingerprint()}"
-        signature = numba.void(*(MatrixType(dtype) if dtype else numba.int64 for dtype in self.dtypes))
-        build = functools.partial(numba.cfunc, signature, error_model="numpy", _nrt=False)
-        try:
-            compiled = build(cache=True)(function)
-        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):  # the cache is read-only or damaged
-            compiled = build(cache=False)(function)
+        parameters = [MatrixType(dtype) if dtype else numba.int64 for dtype in self.dtypes]
+        # What `numba.cfunc` does, but with a cache that notices damage.
+        options = {"error_model": "numpy", "_nrt": False}
+        compiled = ccallback.CFunc(function, (parameters, numba.void), locals={}, options=options)
+        compiled._cache = cache_for(function)
+        compiled.compile()
         _loaded.append(self.name)
         return compiled
 
