@@ -1,5 +1,7 @@
 """Batch normalisation, layer normalisation and softmax."""
 
+import numpy as np
+
 from thinned.autograd.context import launch
 from thinned.autograd.parameter import Parameter
 from thinned.autograd.products import column_sums
@@ -23,7 +25,7 @@ def batch_norm(
     strips = max(1, ceil_div(int(rows.width), STRIP))  # a batch counts even if all its units are dropped
     cycles = int(rows.rows) * STRIP
     with launch() as step:
-        y, statistics = step.like(rows), step.matrix(2, rows.width)
+        y, statistics = step.like(rows), step.matrix(3, rows.width)
         arguments = rows, gain.stored, shift.stored, *running, numbers(eps, momentum), training, y, statistics
         step.add_split(norms.batch_norm, *arguments, items=strips, cycles=cycles)
 
@@ -40,7 +42,7 @@ def batch_norm(
 def layer_norm(x: Variable, gain: Parameter, shift: Parameter, eps: float) -> Variable:
     x, rows = x.on_kernels()
     with launch() as step:
-        y, normal, inverses = step.like(rows), step.like(rows), step.unpadded(1, rows.rows)
+        y, normal, inverses = step.like(rows), step.like(rows), step.unpadded(1, rows.rows, np.float64)
         arguments = rows, gain.matrix, shift.matrix, numbers(eps), y, normal, inverses
         step.add_split(norms.layer_norm, *arguments, items=rows.rows, cycles=int(rows.width) + 50)
 

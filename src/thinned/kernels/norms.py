@@ -1,11 +1,106 @@
-"""Batch and layer normalisation. Variances take a second pass, so a large mean costs no precision."""
+"""Batch and layer normalisation. Variances take a second pass, so a large mean costs no precision.
 
-from thinned.kernels.compiler import kernel
+A spread is the root of the variance plus eps. Where it is extreme, squares overflow or vanish in float32,
+so those rows or columns are done in float64, one number at a time.
+"""
+
+import math
+
+import numpy as np
+
+from thinned.kernels.compiler import kernel, subroutine
 from thinned.kernels.host import LANES, STRIP
-from thinned.kernels.lang.bridge import Doubles, Floats, Longs
-from thinned.kernels.lang.vectors import fma, lane_sum, load, share, splat, sqrt, store, trimmed
+from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
+from thinned.kernels.lang.values import Value
+from thinned.kernels.lang.vectors import fma, lane_bits, lane_sum, load, share, splat, sqrt, store, trimmed
 
-MEAN, INVERSE_SPREAD = range(2)  # the rows of a batch's statistics
+# The rows of a batch's statistics. The remainder is what rounding took from the mean. Without it a column
+# of nearly equal numbers is off centre, and its gradient is wrong by far more than rounding.
+MEAN, REMAINDER, SPREAD = range(3)
+_LEAST_SPREAD, _MOST_SPREAD = 1e-12, 1e12  # their squares leave room for sums over any batch
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+@inline
+def _within(x: Value, least: float, most: float) -> Value:
+    """Whether a number, or every lane of a vector, is in the range. NaN is not."""
+    inside = (x >= least) & (x <= most)
+    return lane_bits(inside == 0) == 0 if x.lanes else inside  # type: ignore[no-any-return]
+
+
+@subroutine
+def _moments(x: Floats, top: int, bottom: int, left: int, right: int) -> tuple[float, float]:
+    """The mean and the variance of a block, in float64."""
+    count = (bottom - top) * (right - left)
+    total, squares = 0.0, 0.0
+    for i in range(top, bottom):
+        for j in range(left, right):
+            total += x[i, j]
+    mean = total / count
+    for i in range(top, bottom):
+        for j in range(left, right):
+            squares += (x[i, j] - mean) ** 2
+    return mean, squares / count
+
+
+@subroutine
+def _held(variance: float) -> float:
+    """NaN for a variance that float32 cannot hold. Infinity would turn every input into 0."""
+    return variance if variance <= _LARGEST else math.nan
+
+
+@subroutine
+def _extreme_column(
+    j: int,
+    x: Floats,
+    gain: Floats,
+    shift: Floats,
+    running_mean: Floats,
+    running_variance: Floats,
+    settings: Doubles,
+    measured: bool,
+    y: Floats,
+    statistics: Floats,
+) -> None:
+    """`batch_norm` of one column, in float64."""
+    rows, momentum = x.rows, settings[1]
+    mean: float = np.float64(running_mean[j])
+    variance = _held(np.float64(running_variance[j]))
+    if measured:
+        batch_mean, batch_variance = _moments(x, 0, rows, j, j + 1)
+        running_mean[j] = mean + momentum * (batch_mean - mean)
+        running_variance[j] = _held(variance + momentum * (batch_variance * rows / (rows - 1) - variance))
+        mean, variance = batch_mean, batch_variance
+    spread = sqrt(variance + settings[0])
+    statistics[MEAN, j] = mean
+    statistics[REMAINDER, j] = mean - statistics[MEAN, j]
+    statistics[SPREAD, j] = spread
+    for i in range(rows):
+        y[i, j] = (x[i, j] - mean) / spread * gain[j] + shift[j]
+
+
+@subroutine
+def _extreme_column_gradient(
+    j: int,
+    x: Floats,
+    gain: Floats,
+    statistics: Floats,
+    each: float,
+    dy: Floats,
+    dx: Floats,
+    d_gain: Floats,
+) -> None:
+    """`batch_norm_gradient` of one column, in float64."""
+    mean = np.float64(statistics[MEAN, j]) + statistics[REMAINDER, j]
+    spread = np.float64(statistics[SPREAD, j])
+    total, moment = 0.0, 0.0
+    for i in range(x.rows):
+        total += dy[i, j]
+        moment += dy[i, j] * (x[i, j] - mean) / spread
+    d_gain[j] = moment
+    for i in range(x.rows):
+        pull = dy[i, j] - each * (total + moment * (x[i, j] - mean) / spread)
+        dx[i, j] = pull / spread * gain[j]
 
 
 @kernel
@@ -30,22 +125,36 @@ def batch_norm(
     if measured and task == 0:
         batches[0] += 1
     for j in range(left, right, STRIP):
-        mean, variance = load(running_mean, 0, j, STRIP), load(running_variance, 0, j, STRIP)
+        old_mean, old_variance = load(running_mean, 0, j, STRIP), load(running_variance, 0, j, STRIP)
+        mean, variance = old_mean, old_variance
+        remainder, squares = splat(0.0, STRIP), splat(0.0, STRIP)
         if measured:
-            origin, total, squares = load(x, 0, j, STRIP), splat(0.0, STRIP), splat(0.0, STRIP)
+            origin, total = load(x, 0, j, STRIP), splat(0.0, STRIP)
             for i in range(rows):
                 total = total + (load(x, i, j, STRIP) - origin)
-            batch_mean = origin + total / rows
+            distance = total / rows
+            mean = origin + distance
+            remainder = origin - mean + distance
             for i in range(rows):
-                centred = load(x, i, j, STRIP) - batch_mean
+                centred = load(x, i, j, STRIP) - mean
                 squares = fma(centred, centred, squares)
-            store(running_mean, 0, j, fma(batch_mean - mean, momentum, mean))
-            store(running_variance, 0, j, fma(squares / (rows - 1) - variance, momentum, variance))
-            mean, variance = batch_mean, squares / rows
-        inverse = 1.0 / sqrt(variance + settings[0])
+            squares = squares - remainder * remainder * rows
+            variance = squares / rows
+        spread = sqrt(variance + settings[0])
+        if not _within(spread, _LEAST_SPREAD, _MOST_SPREAD):
+            for k in range(j, j + STRIP):
+                _extreme_column(
+                    k, x, gain, shift, running_mean, running_variance, settings, measured, y, statistics
+                )
+            continue
+        if measured:
+            store(running_mean, 0, j, fma(mean - old_mean, momentum, old_mean))
+            store(running_variance, 0, j, fma(squares / (rows - 1) - old_variance, momentum, old_variance))
         store(statistics, MEAN, j, mean)
-        store(statistics, INVERSE_SPREAD, j, inverse)
-        factor, offset = inverse * load(gain, 0, j, STRIP), load(shift, 0, j, STRIP)
+        store(statistics, REMAINDER, j, remainder)
+        store(statistics, SPREAD, j, spread)
+        factor = 1.0 / spread * load(gain, 0, j, STRIP)
+        offset = load(shift, 0, j, STRIP) - remainder * factor
         for i in range(rows):
             store(y, i, j, fma(load(x, i, j, STRIP) - mean, factor, offset))
 
@@ -66,15 +175,23 @@ def batch_norm_gradient(
     left, right = share(task, tasks, x.width, STRIP)
     each = 1.0 / x.rows if training != 0 and x.rows > 1 else 0.0  # a row's part in the statistics
     for j in range(left, right, STRIP):
-        mean, inverse = load(statistics, MEAN, j, STRIP), load(statistics, INVERSE_SPREAD, j, STRIP)
+        mean, spread = load(statistics, MEAN, j, STRIP), load(statistics, SPREAD, j, STRIP)
+        inverse = 1.0 / spread
         total, moment = splat(0.0, STRIP), splat(0.0, STRIP)
         for i in range(x.rows):
             total = total + load(dy, i, j, STRIP)
             moment = fma(load(dy, i, j, STRIP), load(x, i, j, STRIP) - mean, moment)
+        remainder = load(statistics, REMAINDER, j, STRIP)
+        moment = moment - remainder * total
         store(d_shift, 0, j, total)
+        if not (_within(spread, _LEAST_SPREAD, _MOST_SPREAD) and _within(moment, -_LARGEST, _LARGEST)):
+            for k in range(j, j + STRIP):
+                _extreme_column_gradient(k, x, gain, statistics, each, dy, dx, d_gain)
+            continue
         store(d_gain, 0, j, moment * inverse)
         factor = inverse * load(gain, 0, j, STRIP)
-        drift, tilt = total * each, moment * inverse * inverse * -each
+        tilt = moment * inverse * inverse * -each
+        drift = fma(remainder, tilt, total * each)
         for i in range(x.rows):
             store(dx, i, j, fma(load(x, i, j, STRIP) - mean, tilt, load(dy, i, j, STRIP) - drift) * factor)
 
@@ -88,7 +205,7 @@ def layer_norm(
     eps: Doubles,
     y: Floats,
     normal: Floats,
-    inverses: Floats,
+    inverses: Doubles,
     tasks: int,
 ) -> None:
     """`normal` gets the rows at mean 0 and variance 1, and `inverses` one over their spreads."""
@@ -102,19 +219,26 @@ def layer_norm(
         for j in range(0, width, LANES):
             centred = trimmed(load(x, i, j) - mean, j, width)
             squares = fma(centred, centred, squares)
-        inverse = 1.0 / sqrt(lane_sum(squares) / width + eps[0])
-        inverses[i] = inverse
+        spread = sqrt(lane_sum(squares) / width + eps[0])
+        inverse = 1.0 / spread
         for j in range(0, width, LANES):
             value = trimmed((load(x, i, j) - mean) * inverse, j, width)
             store(normal, i, j, value)
             store(y, i, j, fma(value, load(gain, 0, j), load(shift, 0, j)))
+        if not _within(spread, _LEAST_SPREAD, _MOST_SPREAD):
+            mean, variance = _moments(x, i, i + 1, 0, width)
+            inverse = 1.0 / sqrt(variance + eps[0])
+            for j in range(width):
+                normal[i, j] = (x[i, j] - mean) * inverse
+                y[i, j] = normal[i, j] * gain[j] + shift[j]
+        inverses[i] = inverse
 
 
 @kernel
 def layer_norm_gradient(
     task: int,
     normal: Floats,
-    inverses: Floats,
+    inverses: Doubles,
     gain: Floats,
     dy: Floats,
     dx: Floats,
@@ -131,6 +255,10 @@ def layer_norm_gradient(
             total = fma(load(dy, i, j), load(gain, 0, j), total)
             moment = fma(load(gain_terms, i, j), load(gain, 0, j), moment)
         drift, tilt = lane_sum(total) / width, lane_sum(moment) / width
+        inverse = inverses[i]
         for j in range(0, width, LANES):
             pull = load(dy, i, j) * load(gain, 0, j) - drift - load(normal, i, j) * tilt
-            store(dx, i, j, trimmed(pull * inverses[i], j, width))
+            if inverse < 1 / _MOST_SPREAD:  # float32 may hold the spread, but not its inverse
+                store(dx, i, j, trimmed(pull / (1 / inverse), j, width))
+            else:
+                store(dx, i, j, trimmed(pull * inverse, j, width))
