@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import math
+import queue
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -106,6 +107,13 @@ class _StoppedError(Exception):
     pass
 
 
+def _drained(waiting: queue.SimpleQueue[tuple[int, Job]]) -> Iterator[tuple[int, Job]]:
+    """The numbered jobs that this thread is first to take."""
+    with contextlib.suppress(queue.Empty):
+        while True:
+            yield waiting.get_nowait()
+
+
 @dataclass
 class Crew:
     """Runs jobs side by side. Members are cheaper to spread over cores than the parts of a step are."""
@@ -114,16 +122,20 @@ class Crew:
     shuffle: bool
     verbose: Any  # a function is told, after each epoch, the network's number and the share that is done
     _unfinished: int = 0
+    _counting: threading.Lock = field(default_factory=threading.Lock)
     _stop: threading.Event = field(default_factory=threading.Event)
 
     def run(self, jobs: Sequence[Job]) -> None:
         self._unfinished = len(jobs)
-        waiting, helpers = iter(list(enumerate(jobs))), []
+        waiting: queue.SimpleQueue[tuple[int, Job]] = queue.SimpleQueue()
+        for numbered in enumerate(jobs):
+            waiting.put(numbered)
+        helpers = []
         errors: list[BaseException] = []
 
         def work() -> None:
             try:
-                for number, job in waiting:
+                for number, job in _drained(waiting):
                     self._train(number, job)
             except BaseException as error:
                 errors.append(error)
@@ -162,7 +174,8 @@ class Crew:
             ) from error
         finally:
             SHARE.threads = before
-            self._unfinished -= 1
+            with self._counting:
+                self._unfinished -= 1
             model.forget_recordings()
 
     def look_up(self) -> None:
