@@ -20,7 +20,9 @@ def load(path: str | os.PathLike[str], resume: bool = False, *, into: Model | No
     tensors, description = storage.read(path)
     try:
         if description["kind"] == "Model":
-            return _model(tensors, description, resume, into)
+            model = _model(tensors, description, resume, into)
+            model.note_file(path, description)
+            return model
         from thinned.estimators.saving import unpack  # only now are scikit-learn and pandas needed
 
         estimator = unpack(tensors, description)
@@ -29,7 +31,7 @@ def load(path: str | os.PathLike[str], resume: bool = False, *, into: Model | No
         return estimator
     except UnsuitedError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from None
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+    except storage.FAULTS as error:
         # Anyone can compute a checksum, so the description may hold anything.
         fault = "is damaged" if into is None else "does not fit the given model, or is damaged"
         cause = str(error) if type(error) is ValueError else repr(error)

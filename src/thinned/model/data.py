@@ -1,5 +1,6 @@
 """The user's arrays, checked and ready for kernels to read in place."""
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,19 @@ def labelled(X: Any, y: Any, sample_weight: Any, loss: Loss) -> Data:
     if weights is not None and not weights.any():
         raise ValueError("sample_weight is zero in every row. At least one weight must be above 0.")
     return Data(rows, targets.view(), weights)
+
+
+def checksum(labelled: Data) -> int:
+    """Of the values as training reads them, whatever their type and their order in memory."""
+    x = labelled.features
+    arrays = [x.values, x.columns, x.starts] if isinstance(x, SparseRows) else [x]
+    crc = 0
+    for array in (*arrays, labelled.targets, labelled.weights):
+        if array is not None:
+            rows = max(1, _BLOCK // max(1, array[:1].size))
+            for start in range(0, len(array), rows):
+                crc = zlib.crc32(np.ascontiguousarray(array[start : start + rows], np.float32).data, crc)
+    return crc
 
 
 def validation(given: Any, training: Data, loss: Loss) -> Data:

@@ -2,7 +2,6 @@
 
 import bisect
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
@@ -16,9 +15,11 @@ from thinned.autograd.parameter import Parameter, pack
 from thinned.autograd.variable import Variable
 from thinned.kernels.matrix import Array
 from thinned.model import data, display, saving
+from thinned.model.interruptions import Turns
 from thinned.model.passes import Data, Features, Learning, Pass, Prediction, Scoring
+from thinned.model.progress import History, Progress, Terms
 from thinned.model.sampling import Sampling
-from thinned.model.training import Callback, History, Progress, Run
+from thinned.model.training import Callback, Run, with_checksums
 from thinned.nn import losses
 from thinned.nn.control import Address
 from thinned.optim import Optimizer, rules
@@ -55,14 +56,22 @@ class Model:
         self.trains_all = True  # unless the user's optimiser has chosen the parameters
         self.epochs, self.batch_size = 10, 128
         self.progress = Progress()
+        self._known_files: dict[str, str] = {}  # where the run stood in each file that it wrote or came from
         self._start()
 
     def _start(self) -> None:
         self.arena: Arena | None = None
         self.forget_recordings()
         # By process, since a forked child inherits a lock without the thread that would release it.
-        self._training: dict[int, threading.Lock] = {}
+        self._turns: dict[int, Turns] = {}
+        self._run: Run | None = None
         self._pack()
+
+    @property
+    def turns(self) -> Turns:
+        """What keeps a save out of the middle of a step."""
+        process = os.getpid()
+        return self._turns.get(process) or self._turns.setdefault(process, Turns())
 
     def forget_recordings(self) -> None:
         """Free the memory that earlier calls keep for their batches."""
@@ -76,7 +85,9 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         return {
-            name: value for name, value in vars(self).items() if name not in ("arena", "_idle", "_training")
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("arena", "_idle", "_turns", "_run")
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -192,13 +203,17 @@ class Model:
         borrowed.home = idle
         return borrowed
 
+    def adopt_new_layers(self) -> None:
+        """An optimiser that was chosen by name trains whatever layers the model has now."""
+        if self.trains_all and self.optimizer:
+            self.optimizer.leaves = self.network.leaves()
+
     def _compiled(self) -> tuple[nn.Loss, Optimizer]:
         if self.loss is None or self.optimizer is None:
             raise ValueError(
                 "This model has no loss and optimiser yet. Call compile() after its last add_layer()."
             )
-        if self.trains_all:  # layers may have been replaced or thawed since
-            self.optimizer.leaves = self.network.leaves()
+        self.adopt_new_layers()
         if not any(leaf.requires_grad for leaf in self.optimizer.leaves):
             raise ValueError(
                 "Every parameter is frozen, so there is nothing to train. Set requires_grad on some."
@@ -211,7 +226,7 @@ class Model:
         y: ArrayLike,
         *,
         epochs: int | None = None,
-        shuffle: bool = True,
+        shuffle: bool | None = None,
         validation_data: tuple[ArrayLike, ...] | None = None,
         sample_weight: ArrayLike | None = None,
         patience: int | None = None,
@@ -224,46 +239,69 @@ class Model:
         `validation_data` is `(X, y)` or `(X, y, sample_weight)`. With `patience`, training stops after
         so many epochs without a lower validation loss, and ends on the weights that had the lowest.
         Sample weights count relative to their mean. `verbose=None` shows a bar on a terminal only.
-        The model is saved to `checkpoint` after each epoch or minute, and on Ctrl-C.
+        Rows are shuffled unless `shuffle` is False. An interrupted run keeps its `shuffle` and `patience`,
+        and raises ValueError for other data. The model is saved to `checkpoint` after each epoch or
+        minute, on Ctrl-C and on SIGTERM. FileExistsError means that another unfinished run lies there.
         """
         loss, optimizer = self._compiled()
-        training, validation = data.labelled(X, y, sample_weight, loss), None
-        if validation_data is not None:
-            validation = data.validation(validation_data, training, loss)
-        if patience is not None and count("patience", patience) and validation is None:
+        training = data.labelled(X, y, sample_weight, loss)
+        validation = None if validation_data is None else data.validation(validation_data, training, loss)
+        if patience is not None and validation is None:
             raise ValueError("Early stopping needs rows to watch. Pass validation_data=(X, y) with patience.")
         callbacks = list(callbacks)
         if not all(isinstance(callback, Callback) for callback in callbacks):
             raise TypeError("Each callback must be an instance of a subclass of thinned.Callback.")
-        batch_size, usual_epochs = count("batch_size", self.batch_size), count("epochs", self.epochs, 0)
-        lock = self._training.setdefault(os.getpid(), threading.Lock())
-        if not lock.acquire(blocking=False):
+        turns = self.turns
+        if not turns.training.acquire(blocking=False):
             raise RuntimeError("This model is already training. Give each thread a model of its own.")
         try:
-            rows, progress = training.rows, self.progress
-            capacity = min(batch_size, 1 << (rows - 1).bit_length())  # few sizes, so few recordings
-            with self._borrowed(Learning, capacity, loss, optimizer) as learning:
+            if checkpoint is not None:
+                saving.check_replaceable(checkpoint, self._known_files.values())
+            with self._borrowed(Learning, 1, loss, optimizer) as learning:
                 learning.bind(training)
+                learning.resize(count("batch_size", self.batch_size))
                 # Refuse wrong shapes and labels before anything changes.
                 if learning.prepare() and validation:
                     loss.check(validation.targets, learning.outputs)  # type: ignore[arg-type]
-                progress.begin(rows, epochs if epochs is None else count("epochs", epochs, 0), usual_epochs)
+                with turns.take():
+                    terms = self._begin(training, validation, epochs, shuffle, patience)
+                if terms is None:
+                    if checkpoint is not None:
+                        self.save(checkpoint)
+                    return History()
+                progress = self.progress
                 with display.showing(verbose, progress.epochs, progress.goal - progress.epochs) as shown:
-                    run = Run(
-                        self,
-                        learning,
-                        progress,
-                        training,
-                        validation,
-                        shuffle,
-                        patience,
-                        callbacks,
-                        checkpoint,
-                        shown,
-                    )
-                    return run.to_the_end()
+                    self._run = Run(self, learning, training, validation, terms, callbacks, checkpoint, shown)
+                    return self._run.to_the_end()
         finally:
-            lock.release()
+            self._run = None
+            turns.training.release()
+
+    def _begin(
+        self,
+        training: Data,
+        validation: Data | None,
+        epochs: int | None,
+        shuffle: bool | None,
+        patience: int | None,
+    ) -> Terms | None:
+        """Take up the unfinished run or start a new one, and give its terms. No epochs make no run."""
+        progress = self.progress
+        resuming = epochs is None and progress.unfinished
+        usual = (resuming and progress.terms) or Terms(shuffle=True, patience=None, validated=False)
+        terms = Terms(
+            shuffle=usual.shuffle if shuffle is None else bool(shuffle),
+            patience=usual.patience if patience is None else count("patience", patience),
+            validated=validation is not None,
+        )
+        if resuming:
+            progress.resume(training.rows, with_checksums(terms, training, validation))
+            return progress.terms
+        epochs = count("epochs", self.epochs if epochs is None else epochs, 0)
+        if not epochs:
+            return None
+        progress.begin(training.rows, epochs, terms)
+        return terms
 
     def evaluate(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean loss, with dropout off."""
@@ -318,8 +356,23 @@ class Model:
         return nn.ablate(self.network, layer, units, weights)
 
     def save(self, path: str | os.PathLike[str], weights_only: bool = False) -> None:
-        """Write a safetensors file for `thinned.load`, with the state of training unless `weights_only`."""
-        storage.write(path, *saving.pack(self, weights_only))
+        """Write a safetensors file for `thinned.load`, with the state of training unless `weights_only`.
+
+        During training it writes the state between two steps, or raises RuntimeError if it is called
+        from inside one. A state that `load` would refuse raises ValueError, and nothing is written.
+        """
+        with self.turns.take():
+            run = self._run
+            if run:
+                run.remember_data()
+            with prng.using(run.generator if run else prng.generator()):
+                tensors, description = saving.pack(self, weights_only)
+            storage.write(path, tensors, description)
+            self.note_file(path, description)
+
+    def note_file(self, path: str | os.PathLike[str], description: dict[str, Any]) -> None:
+        """The file holds a state of this very model, so a checkpoint may replace it."""
+        self._known_files[os.path.realpath(path)] = saving.place_in_run(description)
 
     def summary(self) -> str:
         """A table of the layers and their parameters, to print."""

@@ -87,6 +87,14 @@ class Pass:
             if array is not None and array.ndim <= 2:  # only a user's loss takes more, and not from here
                 source.point_to(array)
 
+    def resize(self, batch_size: int) -> None:
+        """Take batches of so many rows from the next step on."""
+        capacity = min(batch_size, 1 << (self.data.rows - 1).bit_length())  # few sizes, so few recordings
+        if capacity != self._rows.limit:
+            self._rows = Count(capacity)
+            self.cursor[BATCH] = capacity
+            self._layout = []
+
     def __enter__(self) -> Self:
         return self
 

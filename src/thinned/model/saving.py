@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import dataclasses
+import errno
+import json
+import numbers
+import os
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from thinned import nn, optim, prng
+from thinned import nn, optim, prng, storage
 from thinned.autograd.parameter import Parameter
 from thinned.kernels import updates
 from thinned.kernels.matrix import Array
-from thinned.model.training import History, Progress
+from thinned.model.progress import History, Progress, Terms
 from thinned.settings import Configured, count
 
 if TYPE_CHECKING:
@@ -51,10 +59,12 @@ class _CustomError(Exception):
 def _describe(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_describe(item) for item in value]
-    if isinstance(value, np.generic):
-        return value.item()
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
     if value is None or isinstance(value, int | float | str):
         return value
+    if isinstance(value, numbers.Real):
+        return float(value)
     ours = isinstance(value, Configured) and _CLASSES.get(type(value).__name__) is type(value)
     if not ours or "forward" in vars(value):
         raise _CustomError
@@ -74,6 +84,10 @@ def require(holds: object, fault: str) -> None:
         raise ValueError(fault)
 
 
+def _zeros(n_in: int, n_out: int) -> Array:
+    return np.broadcast_to(np.float32(0), (n_out, n_in))
+
+
 def _build(description: Any, classes: dict[str, type], *first: Any) -> Any:
     """An object of one of the classes. Any object among its settings is of one of them too."""
 
@@ -85,7 +99,10 @@ def _build(description: Any, classes: dict[str, type], *first: Any) -> Any:
 
     name = description["class"]
     require(name in classes, f"it names the class {name!r:.80}, where this release knows no such class")
-    built = classes[name](*first, **{k: setting(value) for k, value in description.items() if k != "class"})
+    settings = {key: setting(value) for key, value in description.items() if key != "class"}
+    if issubclass(classes[name], nn.Linear):
+        settings["init"] = _zeros  # the file's weights follow, so drawing any would be wasted
+    built = classes[name](*first, **settings)
     if isinstance(built, optim.Warmup):
         require(built.then is None or callable(built.then), "its Warmup is not followed by a schedule")
     return built
@@ -124,7 +141,35 @@ def section(prefix: str, tensors: Tensors) -> Tensors:
 
 
 def pack(model: Model, weights_only: bool = False) -> tuple[Tensors, dict[str, Any]]:
-    names, optimizer, tensors = _first_names(model.network), model.optimizer, model.network.tensors()
+    """The model's tensors and description. They have passed through the code that `load` runs."""
+    tensors, description = _state(model, weights_only)
+    try:
+        _check(tensors, description)
+    except storage.FAULTS as error:
+        raise ValueError(f"This model cannot be saved, since it could not be loaded again: {error}") from None
+    return tensors, description
+
+
+def _check(tensors: Tensors, description: dict[str, Any]) -> None:
+    leaves = [Parameter([0.0])]  # layers of the user's own are not built, but the optimiser is
+    if description["layers"] != _CUSTOM:
+        network = _network(tensors, description)
+        network.check_state(_weights(tensors))
+        leaves = _trained(network, description)
+    _choices(description, leaves)
+    _training_state(tensors, description)
+
+
+def _state(model: Model, weights_only: bool) -> tuple[Tensors, dict[str, Any]]:
+    names = _first_names(model.network)
+    tensors = model.network.tensors()
+    progress = copy.copy(model.progress)
+    if not progress.best_weights_fit(tensors):
+        progress.forget_best()
+    model.adopt_new_layers()
+    optimizer = model.optimizer
+    if optimizer and names.keys().isdisjoint(optimizer.leaves):  # all its layers were replaced
+        optimizer = None
     description = {
         "kind": "Model",
         "layers": _described(model.layers),
@@ -135,9 +180,10 @@ def pack(model: Model, weights_only: bool = False) -> tuple[Tensors, dict[str, A
         "trained": None
         if model.trains_all or not optimizer
         else [names[p] for p in optimizer.leaves if p in names],
-        **{name: _described(getattr(model, name)) for name in _CHOICES},
-        "epochs": model.epochs,
-        "batch_size": model.batch_size,
+        **{name: _described(getattr(model, name)) for name in ("loss", "schedule", "dropout_schedule")},
+        "optimizer": _described(optimizer),
+        "epochs": _described(model.epochs),
+        "batch_size": _described(model.batch_size),
         "progress": None,
     }
     if weights_only:
@@ -146,7 +192,6 @@ def pack(model: Model, weights_only: bool = False) -> tuple[Tensors, dict[str, A
         if leaf in names:
             state = {str(k): np.asarray(leaf.as_array(moment)) for k, moment in enumerate(moments)}
             tensors |= prefixed(f"optimizer/{names[leaf]}", {**state, "powers": settings.memory[0, _POWERS]})
-    progress = model.progress
     losses = {
         "sum": progress.loss_sum,
         "training": progress.history.loss,
@@ -157,6 +202,7 @@ def pack(model: Model, weights_only: bool = False) -> tuple[Tensors, dict[str, A
         **{name: getattr(progress, name) for name in (*_COUNTERS, "unfinished", "shuffled_from")},
         "best_epoch": progress.history.best_epoch,
         "generator": prng.get_state(),
+        "terms": progress.terms and dataclasses.asdict(progress.terms),
     }
     return tensors | prefixed("best", progress.best_weights), description
 
@@ -169,8 +215,7 @@ def _network(tensors: Tensors, description: dict[str, Any]) -> nn.Sequential:
         )
     held = sum(x.size for x in tensors.values())
     require(_declared_size(description["layers"]) <= held, "its layers are larger than its weights")
-    with prng.using(prng.PCG32(0)):  # layers draw weights when they are built
-        network = nn.Sequential(_build(layer, _LAYERS) for layer in description["layers"])
+    network = nn.Sequential(_build(layer, _LAYERS) for layer in description["layers"])
     leaves, frozen = {name: leaf for name, _, _, leaf in _named_leaves(network)}, set(description["frozen"])
     for name, module, attribute, leaf in _named_leaves(network):
         leaf.requires_grad = name not in frozen
@@ -184,20 +229,37 @@ def _network(tensors: Tensors, description: dict[str, Any]) -> nn.Sequential:
     return network
 
 
+def _trained(network: nn.Module, description: dict[str, Any]) -> list[Parameter]:
+    if description["trained"] is None:
+        return network.leaves()
+    leaves = {name: leaf for name, _, _, leaf in _named_leaves(network)}
+    return [leaves[name] for name in description["trained"]]
+
+
+def _choices(description: dict[str, Any], trained: list[Parameter]) -> dict[str, Any]:
+    """The attributes of a model that `compile` sets. The user's own code becomes None."""
+
+    def built(name: str, classes: dict[str, type], *first: Any) -> Any:
+        return None if description[name] in (None, _CUSTOM) else _build(description[name], classes, *first)
+
+    return {
+        "loss": built("loss", _LOSSES),
+        "optimizer": built("optimizer", _OPTIMIZERS, trained),
+        "schedule": built("schedule", _SCHEDULES),
+        "dropout_schedule": built("dropout_schedule", _SCHEDULES),
+        "epochs": count("epochs", description["epochs"], 0),
+        "batch_size": count("batch_size", description["batch_size"]),
+        "trains_all": description["trained"] is None,
+    }
+
+
 def rebuild(model_class: type[Model], tensors: Tensors, description: dict[str, Any]) -> Model:
     """The model with its settings, and without its weights."""
-    model = model_class(network := _network(tensors, description))
-    loss, optimizer, *_ = choices = [description[name] for name in _CHOICES]
-    model.loss = None if loss in (None, _CUSTOM) else _build(loss, _LOSSES)
-    if optimizer is None or _CUSTOM in choices:  # it must not go on training in another way than before
-        return model
-    leaves, trained = {name: leaf for name, _, _, leaf in _named_leaves(network)}, description["trained"]
-    options = {name: description[name] for name in ("epochs", "batch_size")}
-    for name in ("schedule", "dropout_schedule"):
-        options[name] = None if description[name] is None else _build(description[name], _SCHEDULES)
-    chosen = network.leaves() if trained is None else [leaves[name] for name in trained]
-    model.compile(_build(optimizer, _OPTIMIZERS, chosen), _build(loss, _LOSSES), **options)
-    model.trains_all = trained is None
+    network = _network(tensors, description)
+    model = model_class(network)
+    vars(model).update(_choices(description, _trained(network, description)))
+    if any(description[name] == _CUSTOM for name in _CHOICES):
+        model.optimizer = None  # it must not go on training in another way than before
     return model
 
 
@@ -207,8 +269,12 @@ def generator_state(words: Any) -> prng.State:
     return generator.get_state()
 
 
-def _layout(tensors: Tensors) -> dict[str, Any]:
-    return {name: (x.shape, x.dtype) for name, x in tensors.items()}
+def _terms(saved: dict[str, Any]) -> Terms:
+    optional = {
+        name: None if saved[name] is None else count(name, saved[name], 0)
+        for name in ("patience", "training_checksum", "validation_checksum")
+    }
+    return Terms(shuffle=bool(saved["shuffle"]), validated=bool(saved["validated"]), **optional)
 
 
 def _progress(saved: dict[str, Any], tensors: Tensors, weights: Tensors) -> Progress:
@@ -222,15 +288,16 @@ def _progress(saved: dict[str, Any], tensors: Tensors, weights: Tensors) -> Prog
         shuffled_from=None if saved["shuffled_from"] is None else generator_state(saved["shuffled_from"]),
         history=History(loss, val_loss, best),
         best_weights=section("best", tensors),
+        terms=_terms(saved["terms"]) if saved.get("terms") else None,
     )
     require(
         len(val_loss) <= len(loss) <= p.epochs <= min(p.goal, p.steps)
         and p.position <= (p.rows if p.unfinished else 0)
-        and (best < len(val_loss) if best is not None else not val_loss and not p.best_weights)
+        and (best < len(val_loss) if best is not None else not p.best_weights)
         and max(p.steps, p.rows) <= _LARGEST,
         "its counts of epochs, steps and rows contradict each other",
     )
-    require(not p.best_weights or _layout(p.best_weights) == _layout(weights), "its best weights do not fit")
+    require(p.best_weights_fit(weights), "its best weights do not fit")
     return p
 
 
@@ -248,6 +315,44 @@ def _optimizer_states(tensors: Tensors, weights: Tensors) -> dict[str, Tensors]:
     return states
 
 
+def _weights(tensors: Tensors) -> Tensors:
+    return {name: x for name, x in tensors.items() if not name.startswith(_SECTIONS)}
+
+
+def _training_state(
+    tensors: Tensors, description: dict[str, Any]
+) -> tuple[Progress | None, dict[str, Tensors]]:
+    weights = _weights(tensors)
+    progress = _progress(description["progress"], tensors, weights) if description["progress"] else None
+    return progress, _optimizer_states(tensors, weights)
+
+
+def place_in_run(description: dict[str, Any]) -> str:
+    """What tells one moment of a run from any other."""
+    return json.dumps(description.get("progress"), sort_keys=True)
+
+
+def check_replaceable(path: str | os.PathLike[str], own_places: Collection[str]) -> None:
+    """Refuse a checkpoint's path if it holds an unfinished run that the model did not come from."""
+    description: dict[str, Any] = {}
+    with contextlib.suppress(ValueError):  # a file that does not open holds no run
+        if os.path.isfile(path):
+            description = storage.read(path)[1]
+    progress = description.get("progress")
+    if (
+        isinstance(progress, dict)
+        and progress.get("unfinished")
+        and place_in_run(description) not in own_places
+    ):
+        raise FileExistsError(
+            errno.EEXIST,
+            f"This checkpoint holds {progress.get('epochs')} epochs of an unfinished run. To finish that "
+            "run, get the model from thinned.load(path, resume=True). To start again, delete the file or "
+            "choose another path",
+            os.fspath(path),
+        )
+
+
 def can_resume(model: Model, description: dict[str, Any]) -> bool:
     """Whether the model has the kind of optimiser whose state the file holds."""
     saved = description["optimizer"]
@@ -256,16 +361,15 @@ def can_resume(model: Model, description: dict[str, Any]) -> bool:
 
 def restore(model: Model, tensors: Tensors, description: dict[str, Any]) -> None:
     """Give a model the file's weights and, if it can resume, the state of its training; or change nothing."""
-    weights = {name: x for name, x in tensors.items() if not name.startswith(_SECTIONS)}
-    progress = description["progress"] and _progress(description["progress"], tensors, weights)
-    states, resumable = _optimizer_states(tensors, weights), can_resume(model, description)
-    model.load_state_dict(weights)
+    progress, states = _training_state(tensors, description)
+    resumable = can_resume(model, description)
+    model.load_state_dict(_weights(tensors))
     if not (progress and resumable and model.optimizer):
         return
     model.optimizer.states, model.progress = {}, progress
     for leaf, name in _first_names(model.network).items():
         if name in states:
-            settings, *moments = model.optimizer.state(leaf)
+            settings, *moments = model.optimizer.state(leaf, moments=min(len(states[name]) - 1, 2))
             settings.memory[0, _POWERS] = states[name]["powers"]
             for k, moment in enumerate(moments):
                 leaf.as_array(moment)[...] = states[name].get(str(k), 0)

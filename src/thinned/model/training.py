@@ -1,16 +1,15 @@
-"""The training loop: epochs, shuffling, schedules, callbacks and early stopping."""
+"""The training loop: epochs, shuffling, schedules, callbacks, early stopping and checkpoints."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 import os
-import signal
-import threading
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,9 +18,12 @@ from thinned.autograd.context import launch
 from thinned.kernels import pcg
 from thinned.kernels.batches import STEP
 from thinned.kernels.matrix import Array, Matrix
+from thinned.model.data import checksum
 from thinned.model.display import Display
+from thinned.model.interruptions import HeldSignals
 from thinned.model.passes import Data, Learning
-from thinned.settings import number
+from thinned.model.progress import History, Terms
+from thinned.settings import count, number
 
 if TYPE_CHECKING:
     from thinned.model.model import Model
@@ -32,19 +34,6 @@ _CHECKPOINT_SECONDS = 60
 
 class DivergenceError(FloatingPointError, ValueError):
     """The loss or the weights stopped being finite."""
-
-
-@dataclass
-class History:
-    """The epochs of one run of `Model.train`, those before an interruption included.
-
-    `loss` is the mean over each epoch's batches, with dropout on, and `val_loss` is measured after
-    each epoch with dropout off. `best_epoch` is the index of the lowest `val_loss`.
-    """
-
-    loss: list[float] = field(default_factory=list)
-    val_loss: list[float] = field(default_factory=list)
-    best_epoch: int | None = None
 
 
 class Callback:
@@ -60,55 +49,17 @@ class Callback:
         """After each epoch and its validation. Return True to stop training."""
 
 
-@dataclass
-class Progress:
-    """How far training has come: all that an interrupted run needs in order to go on."""
-
-    epochs: int = 0  # whole epochs since `compile`
-    steps: int = 0
-    goal: int = 0  # the value of `epochs` at which this run ends
-    unfinished: bool = False
-    rows: int = 0  # in the data
-    position: int = 0  # rows done in the epoch under way
-    loss_sum: float = 0.0  # of those rows
-    shuffled_from: prng.State | None = None  # gives that epoch's order again
-    history: History = field(default_factory=History)
-    best_weights: dict[str, Array] = field(default_factory=dict)
-
-    def begin(self, rows: int, epochs: int | None, compiled_epochs: int) -> None:
-        if epochs is not None or not self.unfinished:  # a new run, not the rest of one
-            self.goal = self.epochs + (compiled_epochs if epochs is None else epochs)
-            self.history, self.best_weights = History(), {}
-        self.unfinished = True
-        if rows != self.rows or self.position > rows:  # an epoch under way cannot go on with other data
-            self.rows = rows
-            self.leave_epoch()
-
-    def leave_epoch(self) -> None:
-        self.position, self.loss_sum, self.shuffled_from = 0, 0.0, None
-
-
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back until the block ends, so that it never falls inside a step."""
-    held: list[Any] = []
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    # A second Ctrl-C goes through, for a user's layer that never returns.
-    signal.signal(signal.SIGINT, lambda *event: handler(*event) if held else held.append(event))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-    if held:
-        handler(*held[0])
-
-
 def _permutation(order: Array) -> None:
     with launch() as step:
         step.add(pcg.permute, step.stream, Matrix(order))
+
+
+def with_checksums(terms: Terms, training: Data, validation: Data | None) -> Terms:
+    return dataclasses.replace(
+        terms,
+        training_checksum=checksum(training),
+        validation_checksum=checksum(validation) if validation else None,
+    )
 
 
 @dataclass
@@ -117,44 +68,75 @@ class Run:
 
     model: Model
     learning: Learning
-    progress: Progress
     data: Data
     validation: Data | None
-    shuffle: bool
-    patience: int | None
+    terms: Terms
     callbacks: Sequence[Callback]
     checkpoint: str | os.PathLike[str] | None
     display: Display
-    _saved_at: float = -math.inf
-    _inside_step: bool = False
+
+    def __post_init__(self) -> None:
+        self.progress = self.model.progress
+        self.generator = prng.generator()  # another thread's save needs this thread's
+        self._saved_at = -math.inf
+        self._between_steps = True
+        self._order = np.arange(self.progress.rows)
 
     def to_the_end(self) -> History:
-        progress, history = self.progress, self.progress.history
-        order = np.arange(progress.rows)
-        try:
-            while progress.epochs < progress.goal:
-                self._start_epoch(order)
-                while progress.position < progress.rows:
-                    self._take_steps()
-                    if time.monotonic() > self._saved_at + _CHECKPOINT_SECONDS:
-                        self._save()  # at first too, so that a wrong path shows at once
-                self._end_epoch()
-                self._save()
-        except KeyboardInterrupt:
-            if not self._inside_step:  # half a step could not be resumed, and the last checkpoint can
-                self._save()
-            raise
+        with HeldSignals(hold_termination=self.checkpoint is not None) as self._signals:
+            try:
+                return self._epochs()
+            except (KeyboardInterrupt, SystemExit):
+                if self._between_steps:  # half a step could not be resumed, and the last checkpoint can
+                    self._save()
+                raise
+            finally:
+                self.remember_data()
+
+    def _epochs(self) -> History:
+        progress = self.progress
+        while progress.epochs < progress.goal:
+            self._start_epoch()
+            while progress.position < progress.rows:
+                self._take_steps()
+                # It saves after the first steps too, so that a wrong path shows at once.
+                self._pause(save=time.monotonic() > self._saved_at + _CHECKPOINT_SECONDS)
+            self._end_epoch()
+            self._pause(save=True)
         self._check_finite()
-        with _uninterrupted():
-            if progress.best_weights:
-                self.model.load_state_dict(progress.best_weights)
-            progress.history, progress.best_weights, progress.unfinished = History(), {}, False
-            self._save()
+        with self._changing():
+            self._restore_best()
+            history = progress.history
+            progress.end_run()
+        self._save()
         return history
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Inside this block the state is not one that a file may hold."""
+        with self.model.turns.take():
+            self._between_steps = False
+            yield
+            self._between_steps = True
+
+    def _pause(self, save: bool) -> None:
+        """Between two steps: a handler may end the process, so the checkpoint comes first."""
+        if save or self._signals.pending:
+            self._save()
+            self._between_steps = False  # nothing is left to save if a handler raises
+            self._signals.deliver()
+            self._between_steps = True
+
+    def remember_data(self) -> None:
+        """Reading all the data takes time, so only a run that may be taken up again does it."""
+        terms = self.progress.terms
+        if terms and terms.training_checksum is None:
+            self.progress.terms = with_checksums(terms, self.data, self.validation)
 
     def _check_finite(self) -> None:
         if not self.learning.optimizer.is_finite():
-            raise self._divergence("the weights or their gradients are")
+            with self._changing():
+                raise self._divergence("the weights or their gradients are")
 
     def _save(self) -> None:
         if self.checkpoint is not None:
@@ -162,51 +144,58 @@ class Run:
             self.model.save(self.checkpoint)
             self._saved_at = time.monotonic()
 
-    def _start_epoch(self, order: Array) -> None:
+    def _start_epoch(self) -> None:
         progress = self.progress
-        with _uninterrupted():
+        with self._changing():
             if progress.shuffled_from:
-                (replay := prng.PCG32(0)).set_state(progress.shuffled_from)
+                replay = prng.PCG32(0)
+                replay.set_state(progress.shuffled_from)
                 with prng.using(replay):
-                    _permutation(order)
-            elif self.shuffle and not progress.position:
+                    _permutation(self._order)
+            elif self.terms.shuffle and not progress.position:
                 progress.shuffled_from = prng.get_state()
-                _permutation(order)
+                _permutation(self._order)
             else:
-                order[:] = np.arange(len(order))
+                self._order[:] = np.arange(progress.rows)
         factor = self.model.dropout_schedule(progress.epochs) if self.model.dropout_schedule else 1.0
         if factor != self.learning.rate_factor:
             self.learning.rate_factor = number("The dropout schedule's factor", factor, 0)
-        self.learning.bind(self.data, order, progress.position)
+        self.learning.bind(self.data, self._order, progress.position)
         self.learning.total[0] = progress.loss_sum
 
+    def _set_rates(self, steps: int, batch_size: int) -> None:
+        rates = self.learning.rates[:steps]
+        rates[:] = self.learning.optimizer.lr
+        if schedule := self.model.schedule:
+            done = self.progress.position // batch_size
+            per_epoch = math.ceil(self.progress.rows / batch_size)
+            epochs = [self.progress.epochs + (done + k) / per_epoch for k in range(steps)]
+            factors = np.array([schedule(epoch) for epoch in epochs], float)
+            number("The schedule's factor", factors.min() if factors.max() < np.inf else factors.max(), 0)
+            rates *= factors
+
     def _take_steps(self) -> None:
-        learning, progress, schedule = self.learning, self.progress, self.model.schedule
+        learning = self.learning
+        progress = self.progress
         watchers = [c for c in self.callbacks if type(c).on_step is not Callback.on_step]
         if self.model.optimizer is not learning.optimizer or self.model.loss is not learning.loss:
             raise RuntimeError(
                 "The optimiser or the loss was replaced during training. Do that between calls."
             )
+        batch_size = count("batch_size", self.model.batch_size)
+        learning.resize(batch_size)
+        self.model.adopt_new_layers()
         learning.optimizer.refresh()
         recording = learning.prepare()
         steps = 1 if watchers else learning.next_steps(learning.steps_left, recording)
-        learning.rates[:steps] = learning.optimizer.lr
-        if schedule:
-            batch = self.model.batch_size
-            done, per_epoch = progress.position // batch, math.ceil(progress.rows / batch)
-            factors = np.array(
-                [schedule(progress.epochs + (done + k) / per_epoch) for k in range(steps)], float
-            )
-            number("The schedule's factor", factors.min() if factors.max() < np.inf else factors.max(), 0)
-            learning.rates[:steps] *= factors
-        with _uninterrupted():
-            self._inside_step = True
+        self._set_rates(steps, batch_size)
+        with self._changing():
             learning.run(steps, recording)
             if learning.halted:
                 raise self._divergence("the loss is")
             progress.steps += steps
-            progress.position, progress.loss_sum = learning.position, float(learning.total[0])
-            self._inside_step = False
+            progress.position = learning.position
+            progress.loss_sum = float(learning.total[0])
         self.display.advance(
             progress.epochs + progress.position / progress.rows, progress.loss_sum / progress.position
         )
@@ -216,37 +205,46 @@ class Run:
             callback.on_step(self.model, progress.steps)
 
     def _end_epoch(self) -> None:
-        progress, history = self.progress, self.progress.history
+        progress = self.progress
         val_loss = self.model._score(self.validation) if self.validation else None
-        with _uninterrupted():
-            history.loss.append(progress.loss_sum / progress.rows)
+        with self._changing():
+            progress.history.loss.append(progress.loss_sum / progress.rows)
             progress.epochs += 1
             progress.leave_epoch()
-            if val_loss is not None:
-                self._note_validation(val_loss)
-        self.display.end_epoch(history.loss[-1], val_loss)
+            if self.terms.validated:  # a run that is finished without its validation rows has gaps
+                self._note_validation(math.nan if val_loss is None else val_loss)
+        self.display.end_epoch(progress.history.loss[-1], val_loss)
         for callback in self.callbacks:
-            if callback.on_epoch(self.model, history):
+            if callback.on_epoch(self.model, progress.history):
                 progress.goal = progress.epochs
 
     def _note_validation(self, val_loss: float) -> None:
-        progress, history = self.progress, self.progress.history
-        history.val_loss.append(val_loss)
-        latest = len(history.val_loss) - 1
-        if history.best_epoch is None or np.argmin(np.nan_to_num(history.val_loss, nan=np.inf)) == latest:
-            history.best_epoch = latest
-            if self.patience is not None:
-                progress.best_weights = self.model.state_dict()
-        elif self.patience is not None and latest - history.best_epoch >= self.patience:
+        progress = self.progress
+        patience = self.terms.patience
+        self._forget_best_of_other_layers()
+        improved = progress.history.add_validation(val_loss)
+        if patience is None:
+            return
+        if improved:
+            progress.best_weights = self.model.state_dict()
+        elif len(progress.history.val_loss) - 1 - (progress.history.best_epoch or 0) >= patience:
             progress.goal = progress.epochs
+
+    def _forget_best_of_other_layers(self) -> None:
+        if self.progress.best_weights and not self.progress.best_weights_fit(self.model.network.tensors()):
+            self.progress.forget_best()
+
+    def _restore_best(self) -> bool:
+        self._forget_best_of_other_layers()
+        if self.progress.best_weights:
+            self.model.load_state_dict(self.progress.best_weights)
+        return bool(self.progress.best_weights)
 
     def _divergence(self, what: str) -> DivergenceError:
         progress = self.progress
-        if progress.best_weights:
-            self.model.load_state_dict(progress.best_weights)
-        kept = " The weights of the best epoch are restored." if progress.best_weights else ""
-        progress.unfinished = False
-        progress.leave_epoch()
+        kept = " The weights of the best epoch are restored." if self._restore_best() else ""
+        self.learning.optimizer.reset()  # exploded moments would throw any weights off again
+        progress.end_run()
         if not progress.steps and self.learning.cursor[STEP] == 1:
             return DivergenceError(
                 "Training diverged at once: the loss is not finite before any update. Scale X and y "

@@ -145,8 +145,8 @@ class Module(Configured):
         """Copies of the weights and statistics, named and shaped as in PyTorch."""
         return {name: tensor.copy() for name, tensor in self.tensors().items()}
 
-    def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
-        """Take the values of a `state_dict`. If any name or shape is wrong, nothing changes."""
+    def check_state(self, state: Mapping[str, ArrayLike]) -> None:
+        """Raise ValueError unless the names and shapes are those of `state_dict`."""
         own, given = self.tensors(), {name: np.asarray(value) for name, value in state.items()}
         faults = [
             f"{name} is not in this model; given {given[name].shape}" for name in given if name not in own
@@ -160,8 +160,12 @@ class Module(Configured):
                 faults.append(f"{name} holds {given[name].dtype}; expected numbers")
         if faults:
             raise ValueError("The state does not fit this model:\n  " + "\n  ".join(faults))
-        for name, tensor in own.items():
-            tensor[...] = given[name]
+
+    def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
+        """Take the values of a `state_dict`. If any name or shape is wrong, nothing changes."""
+        self.check_state(state)
+        for name, tensor in self.tensors().items():
+            tensor[...] = np.asarray(state[name])
         for leaf in self.leaves():
             leaf.clear_padding()
 

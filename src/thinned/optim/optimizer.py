@@ -69,17 +69,24 @@ class Optimizer(Configured):
             *(p.requires_grad and p for p in self.leaves),
         ]
 
-    def state(self, parameter: Parameter) -> list[Matrix]:
-        """A parameter's settings, which count its steps, and then the rule's matrices."""
+    def state(self, parameter: Parameter, moments: int = 0) -> list[Matrix]:
+        """A parameter's settings, which count its steps, and then the rule's matrices, or so many."""
         if parameter not in self.states:
             settings = numbers(*[0] * updates.SETTINGS)
             settings.memory[0, [updates.BETA1_POWER, updates.BETA2_POWER]] = 1
             self.states[parameter] = [settings]
         state = self.states[parameter]
-        if (missing := 1 + updates.STATES[self._formula] - len(state)) > 0:
+        if (missing := 1 + max(moments, updates.STATES[self._formula]) - len(state)) > 0:
             arena = Arena(missing * (parameter.matrix.memory.nbytes + ALIGNMENT))
             state += [Matrix.zeros(*parameter.matrix.shape, arena.allocate) for _ in range(missing)]
         return state
+
+    def reset(self) -> None:
+        """Forget the moments and the count of steps, as if it had just been built."""
+        for settings, *moments in self.states.values():
+            settings.memory[0, [updates.BETA1_POWER, updates.BETA2_POWER]] = 1
+            for moment in moments:
+                moment.memory[:] = 0
 
     def is_finite(self) -> bool:
         """Whether the parameters and their state are."""

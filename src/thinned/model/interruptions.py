@@ -1,0 +1,93 @@
+"""Keeps signals and other threads from seeing a model in the middle of a step."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Self
+
+_Handler = Callable[[int, FrameType | None], object]
+# Ctrl-C, and what schedulers and containers send before they stop a job.
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    """What the signal would have done without a handler."""
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    raise SystemExit(128 + number)  # a container's first process outlives the signal
+
+
+class HeldSignals:
+    """Inside the `with` block, signal handlers wait for `deliver`. A second Ctrl-C does not wait.
+
+    With `hold_termination`, a SIGTERM that has no handler waits too, and then ends the process.
+    """
+
+    def __init__(self, hold_termination: bool) -> None:
+        self.pending: list[int] = []
+        self._hold_termination = hold_termination
+        self._handlers: dict[int, _Handler] = {}
+        self._process = os.getpid()
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is not threading.main_thread():
+            return self  # Python runs handlers in the main thread only
+        for number in _SIGNALS:
+            handler = signal.getsignal(number)
+            if number == signal.SIGTERM and handler == signal.SIG_DFL and self._hold_termination:
+                handler = _terminate
+            if callable(handler):
+                self._handlers[number] = handler
+                signal.signal(number, self._hold)
+        return self
+
+    def _hold(self, number: int, frame: FrameType | None) -> None:
+        if os.getpid() != self._process:  # a callback's forked child would never deliver it
+            self._handlers[number](number, frame)
+        elif number not in self.pending:
+            self.pending.append(number)
+        elif number == signal.SIGINT:  # for a user's layer that never returns
+            self.pending.remove(number)
+            self._handlers[number](number, frame)
+
+    def deliver(self) -> None:
+        while self.pending:
+            number = self.pending.pop(0)
+            self._handlers[number](number, None)
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            if signal.getsignal(number) == self._hold:  # a callback may have set another
+                signal.signal(number, signal.SIG_DFL if handler is _terminate else handler)
+        self.deliver()
+
+
+class Turns:
+    """Lets steps and saves of one model take turns."""
+
+    def __init__(self) -> None:
+        self.training = threading.Lock()  # held for a whole run
+        self._next = threading.Lock()  # held while waiting, so that a stream of steps cannot starve a save
+        self._current = threading.Lock()
+        self._threads_inside: set[int] = set()
+
+    @contextlib.contextmanager
+    def take(self) -> Iterator[None]:
+        thread = threading.get_ident()
+        if thread in self._threads_inside:
+            raise RuntimeError(
+                "The model is in the middle of a step, and cannot be saved now. Save it from a Callback, "
+                "or pass checkpoint= to train."
+            )
+        try:
+            self._threads_inside.add(thread)
+            with contextlib.ExitStack() as held:
+                with self._next:
+                    held.enter_context(self._current)
+                yield
+        finally:
+            self._threads_inside.discard(thread)

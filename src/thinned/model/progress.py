@@ -1,0 +1,138 @@
+"""How far training has come, and what its run was started with."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from thinned import prng
+from thinned.kernels.matrix import Array
+
+_START_ANEW = "or pass epochs= to start a new run from these weights."
+
+
+@dataclass
+class History:
+    """The epochs of one run of `Model.train`, those before an interruption included.
+
+    `loss` is the mean over each epoch's batches, with dropout on, and `val_loss` is measured after
+    each epoch with dropout off. `best_epoch` is the index of the lowest `val_loss`.
+    """
+
+    loss: list[float] = field(default_factory=list)
+    val_loss: list[float] = field(default_factory=list)
+    best_epoch: int | None = None
+
+    def add_validation(self, val_loss: float) -> bool:
+        """Note an epoch's validation loss, and tell whether it is the lowest so far."""
+        self.val_loss.append(val_loss)
+        if self.best_epoch is not None:
+            lowest = self.val_loss[self.best_epoch]
+            if not val_loss < (math.inf if math.isnan(lowest) else lowest):
+                return False
+        self.best_epoch = len(self.val_loss) - 1
+        return True
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The arguments that a run was started with. Its data is known by checksums, once they are needed."""
+
+    shuffle: bool
+    patience: int | None
+    validated: bool
+    training_checksum: int | None = None
+    validation_checksum: int | None = None
+
+    def check_same(self, given: "Terms") -> None:
+        """Refuse to finish this run under other terms."""
+        if self.training_checksum not in (None, given.training_checksum):
+            raise ValueError(
+                "The interrupted run was started with another X, y or sample_weight. Pass the same data to "
+                f"finish it, {_START_ANEW}"
+            )
+        for name in ("shuffle", "patience"):
+            if getattr(given, name) != getattr(self, name):
+                raise ValueError(
+                    f"The interrupted run was started with {name}={getattr(self, name)}. Leave {name} out to "
+                    f"finish it, {_START_ANEW}"
+                )
+        if not given.validated and self.patience is None:
+            return  # no decision hangs on the validation rows
+        same_rows = self.validation_checksum in (None, given.validation_checksum)
+        if given.validated != self.validated or not same_rows:
+            cure = "Pass the same validation_data" if self.validated else "Leave validation_data out"
+            raise ValueError(
+                f"The interrupted run was started with {'other' if self.validated else 'no'} validation "
+                f"rows. {cure} to finish it, {_START_ANEW}"
+            )
+
+
+@dataclass
+class Progress:
+    """All that an interrupted run needs in order to go on."""
+
+    epochs: int = 0  # whole epochs since `compile`
+    steps: int = 0
+    goal: int = 0  # the value of `epochs` at which this run ends
+    unfinished: bool = False
+    rows: int = 0  # in the data
+    position: int = 0  # rows done in the epoch under way
+    loss_sum: float = 0.0  # of those rows
+    shuffled_from: prng.State | None = None  # gives that epoch's order again
+    history: History = field(default_factory=History)
+    best_weights: dict[str, Array] = field(default_factory=dict)
+    terms: Terms | None = None  # of an unfinished run; a file of format 1 does not have them
+
+    def begin(self, rows: int, epochs: int, terms: Terms) -> None:
+        """Start a new run. It takes over an epoch under way, if the data is as long."""
+        self.goal = self.epochs + epochs
+        self.history = History()
+        self.best_weights = {}
+        self.terms = terms
+        self.unfinished = True
+        if rows != self.rows:
+            self.rows = rows
+            self.leave_epoch()
+
+    def resume(self, rows: int, terms: Terms) -> None:
+        """Take up the unfinished run, or raise ValueError if the arguments are not those that it had."""
+        if rows != self.rows:
+            raise ValueError(
+                f"The interrupted run was started with {self.rows:,} rows, and X has {rows:,}. Pass the same "
+                f"data to finish it, {_START_ANEW}"
+            )
+        if self.terms:
+            self.terms.check_same(terms)
+        elif self.history.val_loss and bool(self.best_weights) != (terms.patience is not None):
+            raise ValueError(
+                "Pass the validation_data and patience that the interrupted run was started with to finish "
+                f"it, {_START_ANEW}"
+            )
+        else:
+            self.terms = terms
+
+    def leave_epoch(self) -> None:
+        self.position = 0
+        self.loss_sum = 0.0
+        self.shuffled_from = None
+
+    def end_run(self) -> None:
+        self.leave_epoch()
+        self.history = History()
+        self.best_weights = {}
+        self.terms = None
+        self.unfinished = False
+
+    def best_weights_fit(self, weights: Mapping[str, Array]) -> bool:
+        """False once a layer was replaced by one of another shape."""
+        return not self.best_weights or _layout(self.best_weights) == _layout(weights)
+
+    def forget_best(self) -> None:
+        """Early stopping starts again from the next epoch."""
+        self.best_weights = {}
+        self.history = dataclasses.replace(self.history, best_epoch=None)
+
+
+def _layout(tensors: Mapping[str, Array]) -> dict[str, object]:
+    return {name: (x.shape, x.dtype) for name, x in tensors.items()}
