@@ -252,5 +252,5 @@ class Run:
             )
         return DivergenceError(
             f"Training diverged in epoch {progress.epochs + 1}: {what} no longer finite. Start again with a "
-            f"learning rate below {self.learning.optimizer.lr:g}, or set clip_norm.{kept}"
+            f"learning rate below {self.learning.optimizer.lr:g}, scale X, or set clip_norm.{kept}"
         )

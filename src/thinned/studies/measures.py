@@ -10,7 +10,7 @@ from scipy import special
 from thinned import nn, prng
 from thinned.kernels.matrix import Array
 from thinned.model import Callback, History, Model
-from thinned.model.training import Progress
+from thinned.model.progress import Progress
 
 RATES = (0.0, 0.1, 0.3, 0.5, 0.7)
 COVERAGES = np.array([0.2, 0.4, 0.6, 0.8, 0.9, 0.95])
