@@ -144,6 +144,17 @@ def test_no_epochs_leave_an_interrupted_run_as_it_is(path):
     assert finished(path) == uninterrupted()
 
 
+@pytest.mark.parametrize("step", [12, 15])  # inside an epoch of 5 steps, and after its last
+@pytest.mark.parametrize("change", ["data", "shuffle"])
+def test_a_new_run_of_other_epochs_skips_no_rows(step, change):
+    model = compiled(epochs=6)
+    with pytest.raises(KeyboardInterrupt):
+        model.train(X, y, callbacks=[At(step, ctrl_c)])
+    rows, labels = dataset(seed=1) if change == "data" else (X, y)
+    model.train(rows, labels, epochs=1, shuffle=change != "shuffle")
+    assert model.progress.steps == step + 5
+
+
 class Signalling(Chain):
     """Sends a signal from inside the 13th step."""
 

@@ -44,6 +44,14 @@ class Terms:
     training_checksum: int | None = None
     validation_checksum: int | None = None
 
+    def same_epochs(self, given: "Terms") -> bool:
+        """Whether both are known to visit the same rows in the same way."""
+        return (
+            self.training_checksum is not None
+            and self.training_checksum == given.training_checksum
+            and self.shuffle == given.shuffle
+        )
+
     def check_same(self, given: "Terms") -> None:
         """Refuse to finish this run under other terms."""
         if self.training_checksum not in (None, given.training_checksum):
@@ -85,15 +93,15 @@ class Progress:
     terms: Terms | None = None  # of an unfinished run; a file of format 1 does not have them
 
     def begin(self, rows: int, epochs: int, terms: Terms) -> None:
-        """Start a new run. It takes over an epoch under way, if the data is as long."""
+        """Start a new run. It takes over an epoch under way only if that is an epoch of the same data."""
+        if not (self.terms and self.terms.same_epochs(terms)):
+            self.leave_epoch()
+        self.rows = rows
         self.goal = self.epochs + epochs
         self.history = History()
         self.best_weights = {}
         self.terms = terms
         self.unfinished = True
-        if rows != self.rows:
-            self.rows = rows
-            self.leave_epoch()
 
     def resume(self, rows: int, terms: Terms) -> None:
         """Take up the unfinished run, or raise ValueError if the arguments are not those that it had."""
