@@ -6,10 +6,11 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks import contenders
+from benchmarks.graph_workloads import GRAPHS, SCALES, SIZES
 from benchmarks.report import machine
 from benchmarks.workloads import WORKLOADS
 
-SPEED = ["train", "dropout", "nodes", "sweep", "predict", "scaling", "startup", "growth"]
+SPEED = ["train", "graphs", "dropout", "nodes", "sweep", "predict", "scaling", "startup", "growth"]
 ACCURACY = ["kinds", "curves", "tables", "uci", "spread", "study"]
 FOLDERS = "mnist/, tables/ and uci/"
 
@@ -23,6 +24,12 @@ def positive(text: str) -> int:
 def workload_name(text: str) -> str:
     if text not in WORKLOADS:
         raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(WORKLOADS)}")
+    return text
+
+
+def graph_name(text: str) -> str:
+    if text not in GRAPHS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(GRAPHS)}")
     return text
 
 
@@ -59,6 +66,13 @@ def build_parser() -> argparse.ArgumentParser:
     for name in ["train", "dropout", "nodes", "sweep"]:
         allowed = contenders.ALL if name == "train" else contenders.DEFAULT
         commands[name].add_argument("--contenders", nargs="+", choices=allowed, default=contenders.DEFAULT)
+    choices = f"any of {', '.join(GRAPHS)} (default: all)"
+    commands["graphs"].add_argument("workloads", nargs="*", type=graph_name, help=choices)
+    commands["graphs"].add_argument(
+        "--scale", choices=list(SCALES), default="standard", help="a set of sizes"
+    )
+    for size, meaning in SIZES.items():
+        commands["graphs"].add_argument(f"--{size}", type=positive, metavar="N", help=meaning)
     commands["sweep"].add_argument("--chart", type=chart_file, metavar="FILE", help="draw a .svg or .png")
     commands["scaling"].add_argument("workload", nargs="?", choices=list(WORKLOADS), default="digits")
     for name, option, default, meaning in [

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from examples.mnist_data import load_mnist
@@ -19,6 +19,8 @@ OPTIMIZER_OPTIONS: dict[str, dict[str, float]] = {
 @dataclass(frozen=True)
 class Workload:
     """A classifier whose hidden blocks are Linear, (BatchNorm), activation, (Dropout), and its training."""
+
+    trainers: ClassVar[str] = "with"  # a library's trainer is in contenders/{trainers}_{library}.py
 
     name: str
     widths: tuple[int, ...]  # inputs, hidden layers, classes

@@ -1,4 +1,4 @@
-"""One module for each library. It is imported only in the process that times that library."""
+"""The trainers of each library. A module is imported only in the process that times that library."""
 
 from importlib import import_module
 from typing import Protocol
@@ -19,4 +19,4 @@ class Trainer(Protocol):
 
 
 def trainer(contender: str, workload: Workload, X: np.ndarray, y: np.ndarray) -> Trainer:
-    return import_module(f"{__name__}.with_{contender}").Trainer(workload, X, y)
+    return import_module(f"{__name__}.{workload.trainers}_{contender}").Trainer(workload, X, y)

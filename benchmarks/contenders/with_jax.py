@@ -1,5 +1,6 @@
 """JAX in its best form: the whole epoch in one jitted `lax.scan`, with its fastest generator."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -38,6 +39,11 @@ def dropout(x: jax.Array, p: float, key: jax.Array) -> jax.Array:
     return jnp.where(jax.random.bernoulli(key, 1 - p, x.shape), x * (1 / (1 - p)), 0) if p else x
 
 
+def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    targets = jax.nn.one_hot(labels, logits.shape[1])
+    return -(targets * jax.nn.log_softmax(logits)).sum() / len(logits)
+
+
 def loss_and_statistics(
     parameters: Tree, workload: Workload, x: jax.Array, labels: jax.Array, keys: jax.Array
 ) -> tuple[jax.Array, Tree]:
@@ -52,8 +58,7 @@ def loss_and_statistics(
             statistics.append((mean, variance * (len(x) / (len(x) - 1))))
         x = dropout(ACTIVATIONS[workload.activation](x), workload.hidden_dropout, keys[index])
     logits = x @ parameters[-1]["weight"] + parameters[-1]["bias"]
-    targets = jax.nn.one_hot(labels, logits.shape[1])
-    return -(targets * jax.nn.log_softmax(logits)).sum() / len(x), statistics
+    return cross_entropy(logits, labels), statistics
 
 
 def update(optimizer: str, parameters: Tree, gradients: Tree, moments: Tree, count: jax.Array) -> Tree:
@@ -73,14 +78,20 @@ def update(optimizer: str, parameters: Tree, gradients: Tree, moments: Tree, cou
     return parameters, [first, second]
 
 
-@partial(jax.jit, static_argnames="workload", donate_argnames="state")
+@partial(jax.jit, static_argnames=("objective", "workload"), donate_argnames="state")
 def train_epoch(
-    workload: Workload, state: Tree, X: jax.Array, y: jax.Array, order: jax.Array, key: jax.Array
+    objective: Callable[..., Tree],
+    workload: Workload,
+    state: Tree,
+    X: jax.Array,
+    y: jax.Array,
+    order: jax.Array,
+    key: jax.Array,
 ) -> tuple[Tree, jax.Array]:
     def step(state: Tree, batch: Tree) -> tuple[Tree, jax.Array]:
         parameters, moments, running, count = state
         rows, keys = batch
-        (loss, statistics), gradients = jax.value_and_grad(loss_and_statistics, has_aux=True)(
+        (loss, statistics), gradients = jax.value_and_grad(objective, has_aux=True)(
             parameters, workload, X[rows], y[rows], keys
         )
         parameters, moments = update(workload.optimizer, parameters, gradients, moments, count + 1)
@@ -93,6 +104,8 @@ def train_epoch(
 
 
 class Trainer:
+    objective = staticmethod(loss_and_statistics)
+
     def __init__(self, workload: Workload, X: np.ndarray, y: np.ndarray) -> None:
         self.X, self.y = jnp.asarray(X), jnp.asarray(y, jnp.int32)
         self.workload = workload
@@ -103,6 +116,6 @@ class Trainer:
         order = self.rng.permutation(len(self.X)).astype(np.int32)  # NumPy shuffles faster than XLA sorts
         key = jax.random.key(int(self.rng.integers(2**31)), impl=GENERATOR)
         self.state, loss = jax.block_until_ready(
-            train_epoch(self.workload, self.state, self.X, self.y, order, key)
+            train_epoch(self.objective, self.workload, self.state, self.X, self.y, order, key)
         )
         return float(loss)
