@@ -304,3 +304,36 @@ def test_a_state_that_would_not_load_is_not_saved(path, spoil):
     with pytest.raises(ValueError, match="cannot be saved"):
         model.save(path)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("lr", [8.0, 30.0, 1e30])
+def test_divergence_from_the_first_epoch_restores_the_first_weights(lr):
+    model = compiled(optimizer="sgd", loss="mse", lr=0.01, momentum=0.9)
+    model.train(X, X[:, :3])
+    before = bits(model)
+    model.optimizer.lr = lr
+    with pytest.raises(thinned.DivergenceError, match="before this call"):
+        model.train(X, X[:, :3], validation_data=(X, X[:, :3]), patience=50, epochs=50)
+    assert bits(model) == before
+
+
+def test_no_epochs_leave_a_good_checkpoint_when_the_weights_are_ruined(path):
+    model = interrupted(checkpoint=path)
+    model.load_state_dict({name: x * np.nan for name, x in model.state_dict().items()})
+    model.train(X, y, epochs=0, checkpoint=path)
+    assert finished(path) == uninterrupted()
+
+
+def test_the_remaining_epochs_of_the_same_data_take_over_the_epoch_under_way():
+    (model := interrupted()).train(X, y, epochs=4)
+    assert bits(model) == uninterrupted()
+
+
+def test_ruined_statistics_never_replace_a_checkpoint_under_the_users_optimiser(path):
+    model = compiled([("Linear", 7, 8), ("BatchNorm1d", 8), ("Linear", 8, 3)])
+    model.compile(optim.Adam(model.parameters()), epochs=1)
+    model.train(X, y, checkpoint=path)
+    before = bits(model)
+    with pytest.raises(thinned.DivergenceError):
+        model.train(X * 1e21, y, checkpoint=path)
+    assert bits(thinned.load(path)) == before

@@ -32,6 +32,10 @@ _METADATA = "__metadata__"
 _MAX_DEPTH = 128  # of the description, so that nothing built from it can exhaust the stack
 
 
+class NewerFileError(ValueError):
+    """The file may be sound, but a later release wrote it."""
+
+
 def write(
     path: str | os.PathLike[str], tensors: Mapping[str, NDArray[Any]], description: Mapping[str, Any]
 ) -> None:
@@ -150,7 +154,7 @@ def _metadata(path: object, header: bytes, data_bytes: int) -> dict[str, Any]:
     version = str(metadata.get("format_version"))
     if version != str(FORMAT_VERSION):
         if version.isdecimal() and int(version) > FORMAT_VERSION:
-            raise ValueError(
+            raise NewerFileError(
                 f"{path} has format version {version}, newer than this release reads "
                 f"({FORMAT_VERSION}). Upgrade thinned to open it."
             )

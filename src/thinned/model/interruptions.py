@@ -14,11 +14,12 @@ _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 
 
+class _Terminated(SystemExit):
+    """Leaves the `with` block in order, so that a progress bar gives the terminal back."""
+
+
 def _terminate(number: int, frame: FrameType | None) -> None:
-    """What the signal would have done without a handler."""
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)
-    raise SystemExit(128 + number)  # a container's first process outlives the signal
+    raise _Terminated(128 + number)
 
 
 class HeldSignals:
@@ -47,7 +48,8 @@ class HeldSignals:
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
         if os.getpid() != self._process:  # a callback's forked child would never deliver it
-            self._handlers[number](number, frame)
+            self._restore()
+            signal.raise_signal(number)
         elif number not in self.pending:
             self.pending.append(number)
         elif number == signal.SIGINT:  # for a user's layer that never returns
@@ -59,10 +61,16 @@ class HeldSignals:
             number = self.pending.pop(0)
             self._handlers[number](number, None)
 
-    def __exit__(self, *_: object) -> None:
+    def _restore(self) -> None:
         for number, handler in self._handlers.items():
             if signal.getsignal(number) == self._hold:  # a callback may have set another
                 signal.signal(number, signal.SIG_DFL if handler is _terminate else handler)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._restore()
+        is_due = signal.SIGTERM in self.pending and self._handlers[signal.SIGTERM] is _terminate
+        if kind is _Terminated or is_due:
+            signal.raise_signal(signal.SIGTERM)  # a container's first process outlives it, and exits
         self.deliver()
 
 

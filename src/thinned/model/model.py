@@ -14,12 +14,12 @@ from thinned.arena import Arena
 from thinned.autograd.parameter import Parameter, pack
 from thinned.autograd.variable import Variable
 from thinned.kernels.matrix import Array
-from thinned.model import data, display, saving
+from thinned.model import data, saving
 from thinned.model.interruptions import Turns
 from thinned.model.passes import Data, Features, Learning, Pass, Prediction, Scoring
 from thinned.model.progress import History, Progress, Terms
 from thinned.model.sampling import Sampling
-from thinned.model.training import Callback, Run, with_checksums
+from thinned.model.training import Callback, Run, is_finite, with_checksums
 from thinned.nn import losses
 from thinned.nn.control import Address
 from thinned.optim import Optimizer, rules
@@ -265,14 +265,13 @@ class Model:
                     loss.check(validation.targets, learning.outputs)  # type: ignore[arg-type]
                 with turns.take():
                     terms = self._begin(training, validation, epochs, shuffle, patience)
-                if terms is None:
-                    if checkpoint is not None:
+                    if terms:  # before another thread can save, which needs the run's generator and data
+                        self._run = Run(self, learning, training, validation, terms, callbacks, checkpoint)
+                if self._run is None:
+                    if checkpoint is not None and is_finite(self, optimizer):
                         self.save(checkpoint)
                     return History()
-                progress = self.progress
-                with display.showing(verbose, progress.epochs, progress.goal - progress.epochs) as shown:
-                    self._run = Run(self, learning, training, validation, terms, callbacks, checkpoint, shown)
-                    return self._run.to_the_end()
+                return self._run.to_the_end(verbose)
         finally:
             self._run = None
             turns.training.release()
@@ -300,6 +299,8 @@ class Model:
         epochs = count("epochs", self.epochs if epochs is None else epochs, 0)
         if not epochs:
             return None
+        if progress.position:  # only the same data may take over the epoch under way
+            terms = with_checksums(terms, training, validation)
         progress.begin(training.rows, epochs, terms)
         return terms
 

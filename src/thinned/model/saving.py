@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import dataclasses
 import errno
@@ -334,10 +333,12 @@ def place_in_run(description: dict[str, Any]) -> str:
 
 def check_replaceable(path: str | os.PathLike[str], own_places: Collection[str]) -> None:
     """Refuse a checkpoint's path if it holds an unfinished run that the model did not come from."""
-    description: dict[str, Any] = {}
-    with contextlib.suppress(ValueError):  # a file that does not open holds no run
-        if os.path.isfile(path):
-            description = storage.read(path)[1]
+    try:
+        description = storage.read(path)[1] if os.path.isfile(path) else {}
+    except storage.NewerFileError:
+        raise
+    except ValueError:  # a file that no release opens holds no run
+        return
     progress = description.get("progress")
     if (
         isinstance(progress, dict)

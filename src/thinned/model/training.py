@@ -19,10 +19,11 @@ from thinned.kernels import pcg
 from thinned.kernels.batches import STEP
 from thinned.kernels.matrix import Array, Matrix
 from thinned.model.data import checksum
-from thinned.model.display import Display
+from thinned.model.display import showing
 from thinned.model.interruptions import HeldSignals
 from thinned.model.passes import Data, Learning
 from thinned.model.progress import History, Terms
+from thinned.optim import Optimizer
 from thinned.settings import count, number
 
 if TYPE_CHECKING:
@@ -54,6 +55,12 @@ def _permutation(order: Array) -> None:
         step.add(pcg.permute, step.stream, Matrix(order))
 
 
+def is_finite(model: Model, optimizer: Optimizer) -> bool:
+    """An optimiser that the user built does not hold the running statistics, so they are read here."""
+    others = set(model.network.leaves()).difference(optimizer.leaves)
+    return optimizer.is_finite() and all(np.isfinite(leaf.matrix.memory).all() for leaf in others)
+
+
 def with_checksums(terms: Terms, training: Data, validation: Data | None) -> Terms:
     return dataclasses.replace(
         terms,
@@ -73,7 +80,6 @@ class Run:
     terms: Terms
     callbacks: Sequence[Callback]
     checkpoint: str | os.PathLike[str] | None
-    display: Display
 
     def __post_init__(self) -> None:
         self.progress = self.model.progress
@@ -81,9 +87,15 @@ class Run:
         self._saved_at = -math.inf
         self._between_steps = True
         self._order = np.arange(self.progress.rows)
+        # If training explodes in its first epoch, every epoch is worse than these.
+        self._first_weights = self.model.state_dict() if self.terms.patience else {}
 
-    def to_the_end(self) -> History:
-        with HeldSignals(hold_termination=self.checkpoint is not None) as self._signals:
+    def to_the_end(self, verbose: bool | None) -> History:
+        progress = self.progress
+        with (
+            HeldSignals(hold_termination=self.checkpoint is not None) as self._signals,
+            showing(verbose, progress.epochs, progress.goal - progress.epochs) as self.display,
+        ):
             try:
                 return self._epochs()
             except (KeyboardInterrupt, SystemExit):
@@ -134,7 +146,7 @@ class Run:
             self.progress.terms = with_checksums(terms, self.data, self.validation)
 
     def _check_finite(self) -> None:
-        if not self.learning.optimizer.is_finite():
+        if not is_finite(self.model, self.learning.optimizer):
             with self._changing():
                 raise self._divergence("the weights or their gradients are")
 
@@ -240,9 +252,21 @@ class Run:
             self.model.load_state_dict(self.progress.best_weights)
         return bool(self.progress.best_weights)
 
+    def _recover(self) -> str:
+        """Go back to the best epoch or to the first weights, whichever validates better, and say which."""
+        history = self.progress.history
+        if self.validation and self._first_weights:
+            with contextlib.suppress(ValueError):  # a callback has replaced a layer
+                self.model.load_state_dict(self._first_weights)
+                best = math.nan if history.best_epoch is None else history.val_loss[history.best_epoch]
+                first = self.model._score(self.validation)
+                if math.isfinite(first) and not best <= first:
+                    return " The weights from before this call are restored."
+        return " The weights of the best epoch are restored." if self._restore_best() else ""
+
     def _divergence(self, what: str) -> DivergenceError:
         progress = self.progress
-        kept = " The weights of the best epoch are restored." if self._restore_best() else ""
+        kept = self._recover()
         self.learning.optimizer.reset()  # exploded moments would throw any weights off again
         progress.end_run()
         if not progress.steps and self.learning.cursor[STEP] == 1:
