@@ -12,7 +12,7 @@ from thinned.kernels.matrix import Array
 def numeric(name: str, values: Any) -> Array:
     if hasattr(values, "mask") and np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values. Fill in or remove them.")
-    array = np.asarray(values.data if isinstance(values, Variable) else values)
+    array = np.asarray(values.values() if isinstance(values, Variable) else values)
     if array.dtype == object and hasattr(values, "dtypes"):  # pandas, with mixed or nullable dtypes
         dtypes = values.dtypes if array.ndim == 2 else [values.dtype]
         if all(getattr(dtype, "kind", "O") in "biuf" for dtype in dtypes):

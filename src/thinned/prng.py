@@ -8,7 +8,7 @@ import functools
 import operator
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -34,9 +34,20 @@ class PCG32:
 
     def __init__(self, state: int | None = None, stream: int = 0) -> None:
         self.words = Matrix(np.zeros(2, np.int64))  # the state and the increment; kernels draw from it
+        self.pending: Callable[[], None] | None = None  # runs the operations that are still to draw
         if state is None:
             state, stream = (int.from_bytes(os.urandom(8)) for _ in range(2))
         self.seed(state, stream)
+
+    def catch_up(self) -> Array:
+        """Its two words, after all the draws that were asked for."""
+        if self.pending:
+            self.pending()
+        return self.words.memory.view(np.uint64)[0]  # type: ignore[no-any-return]
+
+    def __getstate__(self) -> dict[str, object]:
+        self.catch_up()
+        return vars(self)
 
     def seed(self, state: int, stream: int = 0) -> None:
         """Start again. Different streams give different sequences from the same state."""
@@ -45,7 +56,7 @@ class PCG32:
 
     def get_state(self) -> State:
         """What `set_state` needs in order to return to this point."""
-        state, increment = self.words.memory.view(np.uint64)[0].tolist()
+        state, increment = self.catch_up().tolist()
         return state, increment
 
     def set_state(self, state: State) -> None:
@@ -53,12 +64,12 @@ class PCG32:
         words = tuple(map(operator.index, state))
         if len(words) != 2 or not all(0 <= word <= _MASK for word in words) or words[1] % 2 == 0:
             raise ValueError(f"{state!r} is not a generator's state. Pass what get_state() returned.")
-        self.words.memory.view(np.uint64)[0] = words
+        self.catch_up()[:] = words
 
     def rand(self) -> int:
         """The next 32 random bits."""
         state, increment = self.get_state()
-        self.words.memory.view(np.uint64)[0, 0] = (state * MULTIPLIER + increment) & _MASK
+        self.catch_up()[0] = (state * MULTIPLIER + increment) & _MASK
         shuffled, turn = ((state >> 18 ^ state) >> 27) & 0xFFFFFFFF, state >> 59
         return (shuffled >> turn | shuffled << (32 - turn)) & 0xFFFFFFFF
 
@@ -69,7 +80,7 @@ class PCG32:
     def randf_array(self, *shape: int) -> Array:
         """The next `randf()`s in row-major order, as float64."""
         result, (powers, sums) = np.empty(shape), _leaps()
-        flat, words = result.reshape(-1), self.words.memory.view(np.uint64)[0]
+        flat, words = result.reshape(-1), self.catch_up()
         for start in range(0, len(flat), _BLOCK):
             n = min(_BLOCK, len(flat) - start)
             states = powers[: n + 1] * words[0] + sums[: n + 1] * words[1]
@@ -99,7 +110,7 @@ _local = _Local()
 
 def _reseed_child() -> None:
     if not _local.seeded:
-        _local.generator.set_state(PCG32().get_state())
+        _local.generator = PCG32()
 
 
 if hasattr(os, "register_at_fork"):

@@ -4,7 +4,7 @@ import inspect
 import math
 import numbers
 from collections.abc import Collection
-from typing import Any, ClassVar
+from typing import Any
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, exclude: Any = ()) -> float:
@@ -39,11 +39,6 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
 class Configured:
     """An object that keeps each argument of its constructor in an attribute of the same name."""
 
-    is_built_in: ClassVar[bool]  # False for a user's class, also one that derives from ours
-
-    def __init_subclass__(cls) -> None:
-        cls.is_built_in = cls.__module__.startswith("thinned.")
-
     def settings(self) -> dict[str, Any]:
         """The arguments that would build it again."""
         names = inspect.signature(type(self).__init__).parameters
@@ -53,7 +48,10 @@ class Configured:
         defaults = inspect.signature(type(self).__init__).parameters
         shown = [
             f"{name}={value!r}"
-            for name, value in (self.settings() if self.is_built_in else {}).items()
-            if name == "p" or value != defaults[name].default
+            for name, value in self.settings().items()
+            if isinstance(value, _SHOWN) and (name == "p" or value != defaults[name].default)
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+_SHOWN = numbers.Number, str, tuple, Configured  # not arrays or functions

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from thinned import atomic
 
 FORMAT = "thinned"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # every earlier one is read too
 
 Tensors = dict[str, NDArray[Any]]
 
@@ -152,7 +152,7 @@ def _metadata(path: object, header: bytes, data_bytes: int) -> dict[str, Any]:
     if metadata.get("format") != FORMAT:
         raise ValueError(f"{path} is not a thinned file: it is a foreign safetensors file.")
     version = str(metadata.get("format_version"))
-    if version != str(FORMAT_VERSION):
+    if version not in map(str, range(1, FORMAT_VERSION + 1)):
         if version.isdecimal() and int(version) > FORMAT_VERSION:
             raise NewerFileError(
                 f"{path} has format version {version}, newer than this release reads "

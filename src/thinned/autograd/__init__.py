@@ -1,7 +1,18 @@
-"""Variables that remember how they were computed, and gradients from that record."""
+"""Variables that remember how they are computed, and gradients from that record."""
 
 from thinned.autograd.context import no_grad
+from thinned.autograd.functions import concatenate, maximum, minimum, operation, where
 from thinned.autograd.parameter import Parameter, create_leaf
-from thinned.autograd.variable import Variable, operation
+from thinned.autograd.variable import Variable
 
-__all__ = ["Parameter", "Variable", "create_leaf", "no_grad", "operation"]
+__all__ = [
+    "Parameter",
+    "Variable",
+    "concatenate",
+    "create_leaf",
+    "maximum",
+    "minimum",
+    "no_grad",
+    "operation",
+    "where",
+]

@@ -2,57 +2,241 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thinned.arena import Arena
-from thinned.autograd.variable import Gradient, Variable, as_rows, float_array
-from thinned.kernels.matrix import ALIGNMENT, Array, Matrix
+from thinned.autograd.context import context
+from thinned.autograd.graph import Graph, NotRecordable
+from thinned.autograd.lag import Lag
+from thinned.autograd.sparse import SparseRows
+from thinned.autograd.traced import float_array
+from thinned.autograd.variable import Variable
+from thinned.kernels.matrix import Array, Matrix, Padding
+from thinned.planner import inputs
+from thinned.planner.inputs import Storage
+from thinned.planner.nodes import ABSENT
+from thinned.planner.rules import ADD, KEEP, Rule
+
+_READERS_KEPT = 64  # before those that are gone are swept out
+
+
+class _Loan:
+    """The base of every view of an array that the user was given, so it lives as long as any of them."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+        self.__array_interface__ = array.__array_interface__
 
 
 class Parameter(Variable):
-    """A leaf with its own copy of the values, in one flat row."""
+    """A leaf with its own copy of the values, which graphs read in place."""
 
-    matrix: Matrix
+    storage: ClassVar[Storage] = Storage.FLAT
     decays = True  # whether an optimiser's weight decay applies
-    arena: Arena | None = None  # a model's permanent arena, once it lies in one
+    lag: Lag | None = None  # while its idle rows are left to catch up
+    pending: Callable[[], None] | None = None  # runs a graph that is going to change it
+    updates = 0  # by optimisers
+    # Its gradient is the sum of a matrix in its own layout and of sparse batches, each with its dz.
+    gradient: Matrix | None = None
+    row_gradients: tuple[tuple[SparseRows, Array], ...] = ()
+    _spare: Matrix | None = None  # a gradient's memory that the user has never seen, for the next one
+    _is_blank = False  # the gradient is only the zeros that `.grad` showed for want of one
+    _loan: weakref.ref[_Loan] | None = None
 
     def __init__(self, data: ArrayLike, requires_grad: bool = True) -> None:
-        super().__init__(data)
-        self.matrix = self.as_matrix(self._data)
-        self._data = self.as_array(self.matrix)
-        self.requires_grad = requires_grad
+        array = float_array(data)
+        self.dims = array.shape
+        self.tracked = bool(requires_grad)
+        self.matrix = self._matrix_of(array)
+        self._values = self.as_array(self.matrix)
+        self._readers: list[weakref.ref[Graph]] = []
 
-    def as_matrix(self, gradient: Gradient) -> Matrix:
-        return as_rows(gradient.reshape(1, -1) if isinstance(gradient, np.ndarray) else gradient)
+    def _matrix_of(self, array: Array) -> Matrix:
+        return Matrix.copy_of(array.reshape(1, -1))
 
-    def _lie_in(self, memory: Array, arena: Arena | None) -> None:
-        self.matrix.point_to(memory, *self.matrix.shape)
-        self._data, self.arena = self.as_array(self.matrix), arena
+    def as_array(self, matrix: Matrix) -> Array:
+        """A view, in this parameter's shape, of a matrix in its layout."""
+        return matrix.values.reshape(self.dims)
+
+    def values(self) -> Array:
+        if context.graph and context.graph.recorded:
+            raise NotRecordable
+        if self.pending:
+            self.pending()
+        if self.lag:
+            self.lag.show()
+        return self.as_array(self.matrix)
+
+    @property
+    def is_lent(self) -> bool:
+        """Whether the user holds a view, through which it may change at any moment."""
+        return self._loan is not None and self._loan() is not None
+
+    def node_in(self, graph: Graph) -> int:
+        node = graph.known.get(id(self))
+        if node is not None and graph.entries[node][4] == self.tracked:
+            return node
+        if self.pending and self not in graph.changes:
+            self.pending()
+        node = len(graph.entries)
+        matrix = self.matrix
+        graph.entries.append(
+            (inputs.parameter, (), ABSENT, self.dims, self.tracked, (self.storage,), 0, (matrix.layout,))
+        )
+        graph.parameters[node] = self, len(graph.matrices)
+        if self._loan and self.is_lent and not graph.recorded:
+            graph.matrices.append(matrix.copy())
+            return node
+        graph.matrices.append(matrix)
+        graph.known[id(self)] = node
+        if not graph.recorded:
+            self._readers.append(graph.ref)
+            if not len(self._readers) % _READERS_KEPT:
+                self._readers = [reader for reader in self._readers if reader()]
+        return node
+
+    def release(self) -> None:
+        """Before it changes by other means than an optimiser: the graphs that have read it get a copy."""
+        readers, self._readers = self._readers, []
+        copy = functools.cache(self.matrix.copy)
+        for reader in readers:
+            if graph := reader():
+                graph.keep_values(self, copy)
+
+    @property
+    def data(self) -> Array:
+        """The values. Writes to it take effect on the operations that follow."""
+        values = self.values()
+        if self._readers:
+            self.release()
+        if self.lag:
+            self.lag.may_be_written = True
+        loan = (self._loan and self._loan()) or _Loan(values)
+        self._loan = weakref.ref(loan)
+        return self._shown(np.asarray(loan))
+
+    @data.setter
+    def data(self, values: ArrayLike) -> None:
+        self.data[...] = self._checked(values, "data")
+        self.clear_padding()
+
+    def _shown(self, array: Array) -> Array:
+        return array if self.storage is Storage.FLAT else array.view(_Strided)
 
     def clear_padding(self) -> None:
         """A step that was not finite leaves NaN in the padding too, where new values do not reach."""
-        self.matrix.memory[:, int(self.matrix.width) :] = 0
+        self.matrix.memory[:, self.matrix.shape[1] :] = 0
+
+    def before_update(self) -> None:
+        """The graphs that read it run first, and can no longer give a gradient that needs it."""
+        self.updates += 1
+        if self.pending:
+            self.pending()
+        if self._readers:
+            for reader in self._readers:
+                if graph := reader():
+                    if not graph.done:
+                        graph.run()
+                    graph.stale.add(self)
+            self._readers = []
+
+    def after_update(self) -> None:
+        if self.lag:
+            self.lag.is_shown = False
+            if self.is_lent:
+                self.lag.show()
+                self.lag.may_be_written = True
+
+    def settle(self) -> None:
+        """Let every row catch up for good."""
+        if self.lag:
+            self.lag.settle()
+            self.lag = None
+
+    def is_finite(self) -> bool:
+        return self.lag.is_finite() if self.lag else is_finite(self.matrix)
+
+    def storing_rule(self) -> Rule:
+        return KEEP if self.gradient is None and not self.row_gradients else ADD
+
+    def gradient_matrix(self, adds: bool = True) -> Matrix:
+        """The gradient so far, in memory that the user does not hold, for a rule to add to or to replace."""
+        if self.gradient is None:
+            self.gradient = self._spare = self._spare or Matrix.zeros(self.matrix.layout)
+            if adds:
+                self.gradient.memory[:] = 0
+        elif self.gradient is not self._spare:
+            self.gradient = self._spare = self.gradient.copy()
+        for batch, dz in self.row_gradients:
+            np.add.at(self.gradient.values, batch.columns, batch.values[:, None] * dz[batch.owners])
+        self.row_gradients = ()
+        self._is_blank = False
+        return self.gradient
+
+    def add_gradient(self, gradient: Array) -> None:
+        self.as_array(self.gradient_matrix())[...] += gradient
+
+    def add_rows(self, batch: SparseRows, dz: Array) -> None:
+        self.row_gradients += ((batch, dz),)
+
+    def has_gradient(self) -> bool:
+        """False if nothing has reached `.grad`. Merely reading it must not make an optimiser step."""
+        if self.row_gradients or self.gradient is None:
+            return bool(self.row_gradients)
+        return not self._is_blank or bool(self.gradient.values.any())
+
+    @property
+    def grad(self) -> Array | None:
+        """Its gradient, summed over `backward` calls since it was cleared."""
+        if self.gradient is None and not self.row_gradients:
+            if not self.tracked:
+                return None
+            self.gradient = Matrix.zeros(self.matrix.layout)
+            self._is_blank = True
+        gradient = self.gradient_matrix() if self.row_gradients else self.gradient
+        assert gradient
+        self._spare = None
+        return self._shown(self.as_array(gradient))
+
+    @grad.setter
+    def grad(self, values: ArrayLike | None) -> None:
+        self.gradient = None if values is None else self._matrix_of(self._checked(values, "grad"))
+        self.row_gradients = ()
+        self._is_blank = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "arena": None}
+        self.values()
+        return {**vars(self), "_values": None, "_readers": [], "_loan": None, "_spare": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._data = self.as_array(self.matrix)
+        self._values = self.as_array(self.matrix)
 
 
 class Weight(Parameter):
     """A linear layer's weights. `.data` is (outputs, inputs), and the matrix has a row for each input."""
 
-    def as_matrix(self, gradient: Gradient) -> Matrix:
-        return as_rows(gradient.T if isinstance(gradient, np.ndarray) else gradient)
+    storage = Storage.FLIPPED
 
-    def as_array(self, gradient: Gradient) -> Array:
-        return gradient if isinstance(gradient, np.ndarray) else as_rows(gradient).values.T.view(_Strided)
+    def _matrix_of(self, array: Array) -> Matrix:
+        return Matrix.copy_of(array.T)
+
+    def as_array(self, matrix: Matrix) -> Array:
+        return matrix.values.T
+
+
+class Table(Parameter):
+    """An embedding's weights, with a row for each index."""
+
+    storage = Storage.ROWS
+
+    def _matrix_of(self, array: Array) -> Matrix:
+        return Matrix.copy_of(array, Padding.VECTORS)
 
 
 class _Strided(np.ndarray[Any, Any]):
@@ -79,24 +263,10 @@ class _Strided(np.ndarray[Any, Any]):
         return repr(np.asarray(self))
 
 
+def is_finite(matrix: Matrix) -> bool:
+    return bool(np.isfinite([matrix.memory.min(initial=0), matrix.memory.max(initial=0)]).all())
+
+
 def create_leaf(array: ArrayLike, requires_grad: bool = False) -> Parameter:
     """A Variable with a float32 copy of the array. With `requires_grad`, `backward` fills its `.grad`."""
-    return Parameter(float_array(array), requires_grad)
-
-
-def pack(parameters: list[Parameter]) -> Arena:
-    """Move parameters side by side into one new arena, except those that the user holds a view of."""
-    arena = Arena(sum(p.matrix.memory.nbytes + ALIGNMENT for p in parameters))
-    places = [_move(parameter, arena) for parameter in parameters]
-    for parameter, (owner, offset) in zip(parameters, places, strict=True):
-        if (old := owner()) is not None:  # a view keeps it alive, and writes through that must take effect
-            parameter._lie_in(np.ndarray(parameter.matrix.memory.shape, np.float32, old, offset), None)
-    return arena
-
-
-def _move(parameter: Parameter, arena: Arena) -> tuple[weakref.ref[Any], int]:
-    old: Any = parameter.matrix.memory
-    new = arena.allocate(old.shape)
-    new[:] = old
-    parameter._lie_in(new, arena)
-    return weakref.ref(old.base), old.ctypes.data - old.base.ctypes.data
+    return Parameter(array, requires_grad)

@@ -239,8 +239,6 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
                 (members, rows.take(chooser.permutation(n)[: int(np.ceil(n * share))]) if share < 1 else rows)
             )
         self.calibration_ = self._calibration(fewer)
-        for member in self.members_:
-            member.model.forget_recordings()
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Calibrate again on rows that it has not trained on, as is needed after `partial_fit`."""

@@ -176,7 +176,6 @@ class Crew:
             SHARE.threads = before
             with self._counting:
                 self._unfinished -= 1
-            model.forget_recordings()
 
     def look_up(self) -> None:
         """End if told to, and else take over the cores that finished jobs have left."""

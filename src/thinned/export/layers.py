@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from thinned import nn, prng
+from thinned.autograd.context import context
 from thinned.autograd.variable import as_variable
 from thinned.export.graph import Value
 from thinned.export.masks import Masks
@@ -34,8 +35,10 @@ _OTHERS = nn.Linear, nn.BatchNorm1d, nn.LayerNorm, nn.MixedActivation, nn.Residu
 
 def refuse_unknown(network: nn.Module) -> None:
     for prefix, layer in network.named_modules():
-        known = isinstance(layer, (*_ACTIVATIONS, *_OTHERS))
-        if not (known and layer.is_plain()):
+        known = isinstance(layer, (*_ACTIVATIONS, *_OTHERS)) and type(layer) is getattr(
+            nn, type(layer).__name__, None
+        )
+        if not known or "forward" in vars(layer) or layer in context.ablations:
             raise ValueError(
                 f"Layer {prefix.rstrip('.')} ({type(layer).__name__}) cannot be exported to ONNX: it runs "
                 "code of your own, or is ablated. Use built-in layers, outside any ablate block."

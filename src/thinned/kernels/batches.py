@@ -1,13 +1,15 @@
 """Kernels that move batches between the user's arrays and a recorded step."""
 
 import functools
+from typing import Annotated
 
 from thinned.kernels.compiler import Kernel, kernel
 from thinned.kernels.host import LANES
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
 from thinned.kernels.lang.values import F32, MatrixRef, Site, Value
 from thinned.kernels.lang.vectors import lane_sum, least, load, prefetch, share, splat, store
-from thinned.kernels.updates import LR
+from thinned.kernels.signature import OPTIONAL, UNPADDED
+from thinned.kernels.updates import RATE_FACTOR
 
 # The words of a cursor: where this batch starts and ends, the rows in all, the most rows in a batch,
 # and the batches taken in this run.
@@ -16,14 +18,25 @@ BAD_INPUT, BAD_LOSS = 1, 2  # reasons to halt
 DTYPES = ("float32", "float64", "uint8")  # these are read in place
 
 
+Cursor = Annotated[Longs, "1 5"]
+Order = Annotated[Longs, "1 _", OPTIONAL]
+
+
 @kernel
-def advance(task: int, cursor: Longs, rows: Longs, rates: Doubles, settings: Doubles) -> None:
-    """Move to the next batch and, if there are rates, to its learning rate."""
+def advance(
+    task: int,
+    cursor: Cursor,
+    capacity: int,
+    rows: Annotated[Longs, "1 1"],
+    factors: Annotated[Doubles, "1 _", OPTIONAL],
+    controls: Annotated[Doubles, "1 3", OPTIONAL],
+) -> None:
+    """Move to the next batch and, if there are factors, to its factor on the learning rates."""
     cursor[START] = cursor[END]
-    cursor[END] = least(cursor[END] + cursor[BATCH], cursor[TOTAL])
+    cursor[END] = least(cursor[END] + least(cursor[BATCH], capacity), cursor[TOTAL])
     rows[0] = cursor[END] - cursor[START]
-    if rates.rows:
-        settings[LR] = rates[cursor[STEP]]
+    if factors.rows:
+        controls[RATE_FACTOR] = factors[cursor[STEP]]
     cursor[STEP] += 1
 
 
@@ -41,7 +54,13 @@ def _element(source: MatrixRef, i: Value, j: Value) -> Value:
 @functools.cache
 def gather(dtype: str) -> Kernel:
     def gather(
-        task: int, source: Floats, order: Longs, cursor: Longs, batch: Floats, halt: Longs, tasks: int
+        task: int,
+        source: Annotated[Floats, "_ width", UNPADDED],
+        order: Order,
+        cursor: Cursor,
+        batch: Annotated[Floats, "_ width"],
+        halt: Annotated[Longs, "1 1"],
+        tasks: int,
     ) -> None:
         """Copy a batch of rows, in the given order if there is one. The source has any strides."""
         first, last = share(task, tasks, batch.rows)
@@ -69,7 +88,13 @@ def gather(dtype: str) -> Kernel:
 
 
 @kernel
-def deliver(task: int, batch: Floats, cursor: Longs, out: Floats, tasks: int) -> None:
+def deliver(
+    task: int,
+    batch: Annotated[Floats, "_ width"],
+    cursor: Cursor,
+    out: Annotated[Floats, "_ width", UNPADDED],
+    tasks: int,
+) -> None:
     """Copy a batch to its rows of an array that has no padding."""
     first, last = share(task, tasks, batch.rows)
     start, whole = cursor[START], batch.width - batch.width % LANES
@@ -81,11 +106,19 @@ def deliver(task: int, batch: Floats, cursor: Longs, out: Floats, tasks: int) ->
 
 
 @kernel
-def tally(task: int, losses: Doubles, total: Doubles, halt: Longs) -> None:
+def tally(
+    task: int,
+    losses: Annotated[Doubles, "1 _"],
+    cursor: Cursor,
+    total: Annotated[Doubles, "1 1"],
+    halt: Annotated[Longs, "1 1", OPTIONAL],
+) -> None:
     """Add a batch's losses to the total, and halt before the update, if asked, when they are not finite."""
     batch_total = 0.0
     for i in range(losses.width):
         batch_total += losses[i]
+    if losses.width == 1:  # it may be the mean of the batch
+        batch_total *= cursor[END] - cursor[START]
     total[0] += batch_total
     if halt.rows and batch_total - batch_total != 0.0:
         halt[0] = BAD_LOSS
@@ -94,19 +127,21 @@ def tally(task: int, losses: Doubles, total: Doubles, halt: Longs) -> None:
 @kernel
 def gather_sparse(
     task: int,
-    values: Floats,
-    columns: Ints,
-    starts: Longs,
-    order: Longs,
-    cursor: Longs,
-    batch: Floats,
-    tasks: int,
+    all_starts: Annotated[Longs, "1 _"],
+    all_columns: Annotated[Ints, "1 _"],
+    all_values: Annotated[Floats, "1 _", UNPADDED],
+    order: Order,
+    cursor: Cursor,
+    starts: Annotated[Longs, "1 _"],
+    columns: Annotated[Ints, "1 entries"],
+    values: Annotated[Floats, "1 entries", UNPADDED],
 ) -> None:
-    """`gather` from compressed sparse rows. Only the batch is ever spread out."""
-    first, last = share(task, tasks, batch.rows)
-    for i in range(first, last):
+    """`gather` from compressed sparse rows into others. It never writes past their room."""
+    entries = 0
+    for i in range(least(cursor[END] - cursor[START], starts.width - 1)):
         row = order[cursor[START] + i] if order.rows else cursor[START] + i
-        for j in range(0, batch.width, LANES):
-            store(batch, i, j, splat(0.0))
-        for n in range(starts[row], starts[row + 1]):
-            batch[i, columns[n]] += values[n]
+        for n in range(all_starts[row], least(all_starts[row + 1], all_starts[row] + values.width - entries)):
+            columns[entries] = all_columns[n]
+            values[entries] = all_values[n]
+            entries += 1
+        starts[i + 1] = entries

@@ -1,5 +1,6 @@
 """Compiles each kernel on first use, and keeps it on disk."""
 
+import ctypes
 import functools
 import hashlib
 import os
@@ -15,6 +16,7 @@ from numba.core import ccallback, config, event, registry
 from thinned.kernels import host
 from thinned.kernels.cache import cache_for
 from thinned.kernels.lang.bridge import MatrixType
+from thinned.kernels.signature import declared
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _lock = threading.RLock()
@@ -52,18 +54,20 @@ class _Notice(event.Listener):  # type: ignore[misc]
 
 
 class Kernel:
-    """A function of integers and matrices. `variant` names what a closure was built from."""
+    """A function of integers and matrices, which declares their shapes as `signature` describes.
+
+    `variant` names what a closure was built from.
+    """
 
     def __init__(self, function: Callable[..., None], *variant: object, **dtypes: str) -> None:
         self.name = "_".join(map(str, (function.__name__, *variant, *dtypes.values())))
         self._function = function
         self._compiled: Any = None
-        # For each parameter the dtype of its matrix, or None for an integer.
-        self.dtypes: list[str | None] = [
-            None if kind is int else dtypes.get(name) or kind.__metadata__[0]
-            for name, kind in function.__annotations__.items()
+        self.parameters = {
+            name: declared(annotation, dtypes.get(name))
+            for name, annotation in function.__annotations__.items()
             if name != "return"
-        ]
+        }
 
     @property
     def compiled(self) -> Any:
@@ -72,11 +76,16 @@ class Kernel:
                 self._compiled = self._compiled or self._compile()
         return self._compiled
 
+    @functools.cached_property
+    def function(self) -> Callable[..., None]:
+        """To call it directly, with integers and the addresses of matrices. It runs without the GIL."""
+        return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(self.parameters))(self.compiled.address)
+
     def _compile(self) -> Any:
         # Numba files a function under its name, so each variant and each release gets its own file.
         function = self._function
         function.__qualname__ = f"{self.name}_{_fingerprint()}"
-        parameters = [MatrixType(dtype) if dtype else numba.int64 for dtype in self.dtypes]
+        parameters = [MatrixType(p.dtype) if p.dtype else numba.int64 for p in self.parameters.values()]
         # What `numba.cfunc` does, but with a cache that notices damage.
         options = {"error_model": "numpy", "_nrt": False}
         compiled = ccallback.CFunc(function, (parameters, numba.void), locals={}, options=options)

@@ -5,6 +5,7 @@ All three products are `multiply_strip`, the one tile loop.
 """
 
 import functools
+from typing import Annotated
 
 from thinned.kernels.compiler import Kernel, kernel, subroutine
 from thinned.kernels.elementwise import rectified, scaled
@@ -27,6 +28,8 @@ from thinned.kernels.lang.vectors import (
     trimmed,
     where,
 )
+from thinned.kernels.matrix import ceil_div
+from thinned.kernels.signature import OPTIONAL, TILED, Scratch
 
 DEPTH = 4096 // STRIP  # terms of a sum taken at a time: a packed strip fills 16 kB of the first cache
 BLOCK_ROWS = 144  # rows taken at a time, which stay in the second cache from strip to strip
@@ -142,16 +145,16 @@ def _pack(m: Floats, top: int, depth: int, j: int, packed: Floats) -> None:
 @kernel
 def forward(
     task: int,
-    x: Floats,
-    w: Floats,
-    bias: Floats,
-    z: Floats,
+    x: Annotated[Floats, "rows inputs", TILED],
+    w: Annotated[Floats, "inputs outputs", TILED],
+    bias: Annotated[Floats, "1 outputs", TILED, OPTIONAL],
+    z: Annotated[Floats, "rows outputs", TILED],
     rectify: int,
     row_tasks: int,
     column_tasks: int,
     multiply: int,
-    packed: Floats,
-    nothing: Floats,
+    packed: Annotated[Floats, Scratch(lambda: (DEPTH, STRIP))],
+    nothing: Annotated[Floats, Scratch(lambda: (0, 0))],
 ) -> None:
     """z = x @ w + bias, and then ReLU if asked. A task takes a block of z."""
     first, last = share(task % row_tasks, row_tasks, x.rows)
@@ -177,15 +180,15 @@ def _pack_transposed(
 @kernel
 def input_gradient(
     task: int,
-    dz: Floats,
-    w: Floats,
-    slopes: Floats,
-    dx: Floats,
+    dz: Annotated[Floats, "rows outputs", TILED],
+    w: Annotated[Floats, "inputs outputs", TILED],
+    slopes: Annotated[Floats, "rows inputs", TILED, OPTIONAL],
+    dx: Annotated[Floats, "rows inputs", TILED],
     row_tasks: int,
     column_tasks: int,
     multiply: int,
-    packed: Floats,
-    nothing: Floats,
+    packed: Annotated[Floats, Scratch(lambda: (DEPTH, STRIP))],
+    nothing: Annotated[Floats, Scratch(lambda: (0, 0))],
 ) -> None:
     """dx = dz @ w.T, times the slopes if there are any. A task takes a block of dx."""
     first, last = share(task % row_tasks, row_tasks, dz.rows)
@@ -204,21 +207,23 @@ def input_gradient(
 @kernel
 def weight_gradient(
     task: int,
-    x: Floats,
-    w: Floats,
-    dz: Floats,
-    update: Longs,
+    x: Annotated[Floats, "rows inputs", TILED],
+    w: Annotated[Floats, "inputs outputs", TILED],
+    dz: Annotated[Floats, "rows outputs", TILED],
+    update: Annotated[Longs, "inputs outputs"],
     unit_tasks: int,
     column_tasks: int,
+    piece: int,  # columns that the rule gets at a time, in whole strips
     multiply: int,
-    packed: Floats,
-    nothing: Floats,
-    gradient: Floats,
+    packed: Annotated[Floats, Scratch(lambda: (DEPTH, STRIP))],
+    nothing: Annotated[Floats, Scratch(lambda: (0, 0))],
+    gradient: Annotated[
+        Floats, Scratch(lambda inputs, unit_tasks, piece: (ceil_div(inputs, unit_tasks), piece + LINE))
+    ],
 ) -> None:
     """Hand x.T @ dz to an update rule, a piece at a time. A task takes a block of the weights."""
     first, last = share(task % unit_tasks, unit_tasks, x.width)
     left, right = share(task // unit_tasks, column_tasks, dz.width, STRIP)
-    piece = gradient.width - LINE
     for start in range(left, right, piece):
         end = least(start + piece, right)
         for k in range(0, most(x.rows, 1), DEPTH):

@@ -5,6 +5,7 @@ the sparse products need to know of a matrix in order to skip the rest.
 """
 
 import functools
+from typing import Annotated
 
 from thinned.kernels import pcg
 from thinned.kernels.activations import Formula
@@ -25,7 +26,10 @@ from thinned.kernels.lang.vectors import (
     store,
     where,
 )
+from thinned.kernels.signature import OPTIONAL, TILED
 
+# The words of `noise`. The keep limit is the largest draw that keeps its element.
+FACTOR, SHIFT, KEPT_SHIFT, KEEP_LIMIT = range(4)
 NO_MASK, DRAWN, GIVEN = range(3)  # where `activate` gets its mask
 
 
@@ -47,20 +51,24 @@ def activate(formula: Formula, source: int, sloped: bool, chained: bool) -> Kern
 
     def activate(
         task: int,
-        x: Floats,
-        y: Floats,
-        slopes: Floats,  # if sloped: dy/dx, times the earlier slopes
-        earlier_slopes: Floats,  # if chained: those of an activation that gave x
-        marks: Longs,
-        settings: Doubles,  # the formula's setting, then the factor and the shifts of a `Noise`
-        stream: Longs,  # if drawn: where the draws start
-        keep_limit: int,  # the largest draw that keeps its element
-        mask: Floats,  # if given
+        x: Annotated[Floats, "rows width"],
+        y: Annotated[Floats, "rows width"],
+        slopes: Annotated[Floats, "rows width", OPTIONAL],  # if sloped: dy/dx, times the earlier slopes
+        earlier_slopes: Annotated[
+            Floats, "rows width", OPTIONAL
+        ],  # if chained: those of an activation that gave x
+        marks: Annotated[Longs, "rows >=width/WORD"],
+        settings: Annotated[Doubles, "1 1"],  # the formula's
+        noise: Annotated[Doubles, "1 4"],
+        stream: Annotated[Longs, "1 2", OPTIONAL],  # if drawn: where the draws start
+        mask: Annotated[Floats, "rows|1 width|1", OPTIONAL],  # if given
         tasks: int,
     ) -> None:
         first, last = share(task, tasks, x.rows)
-        setting, factor, width = splat(settings[0]), splat(settings[1]), x.width
-        shift, kept_shift = splat(settings[2]), splat(settings[3])
+        width = x.width
+        setting = splat(settings[0])
+        factor, shift, kept_shift = splat(noise[FACTOR]), splat(noise[SHIFT]), splat(noise[KEPT_SHIFT])
+        keep_limit = int(noise[KEEP_LIMIT])
         reach = width if keep_limit >= 0 else 0
         if drops:
             row_states, next_vector = pcg.lane_states(stream, pcg.leap(stream, first * width))
@@ -103,7 +111,13 @@ def activate(formula: Formula, source: int, sloped: bool, chained: bool) -> Kern
 
 
 @kernel
-def mark(task: int, x: Floats, slopes: Floats, marks: Longs, tasks: int) -> None:
+def mark(
+    task: int,
+    x: Annotated[Floats, "rows width"],
+    slopes: Annotated[Floats, "rows width", OPTIONAL],
+    marks: Annotated[Longs, "rows >=width/WORD"],
+    tasks: int,
+) -> None:
     """The marks of a matrix that did not come straight from `activate`. The slopes are optional."""
     first, last = share(task, tasks, x.rows)
     for i in range(first, last):
@@ -118,7 +132,13 @@ def mark(task: int, x: Floats, slopes: Floats, marks: Longs, tasks: int) -> None
 
 
 @kernel
-def scale(task: int, x: Floats, factors: Floats, y: Floats, tasks: int) -> None:
+def scale(
+    task: int,
+    x: Annotated[Floats, "rows width"],
+    factors: Annotated[Floats, "rows width"],
+    y: Annotated[Floats, "rows width"],
+    tasks: int,
+) -> None:
     first, last = share(task, tasks, x.rows)
     for i in range(first, last):
         for j in range(0, x.width, LANES):
@@ -126,15 +146,9 @@ def scale(task: int, x: Floats, factors: Floats, y: Floats, tasks: int) -> None:
 
 
 @kernel
-def add(task: int, a: Floats, b: Floats, total: Floats, tasks: int) -> None:
-    first, last = share(task, tasks, a.rows)
-    for i in range(first, last):
-        for j in range(0, a.width, LANES):
-            store(total, i, j, load(a, i, j) + load(b, i, j))
-
-
-@kernel
-def column_sums(task: int, x: Floats, sums: Floats, tasks: int) -> None:
+def column_sums(
+    task: int, x: Annotated[Floats, "_ width", TILED], sums: Annotated[Floats, "1 width", TILED], tasks: int
+) -> None:
     """Tasks share out the columns, so that no sum is split."""
     left, right = share(task, tasks, x.width, STRIP)
     for j in range(left, right, STRIP):

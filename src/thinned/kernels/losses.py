@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Annotated
 
 from thinned.kernels.compiler import Kernel, kernel, subroutine
 from thinned.kernels.host import LANES
@@ -24,8 +25,14 @@ from thinned.kernels.lang.vectors import (
     trimmed,
     where,
 )
+from thinned.kernels.signature import OPTIONAL, UNPADDED
 
 Formula = Callable[[Value, Value, Value], tuple[Value, Value]]  # output, target, setting: loss, slope
+
+
+def given(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
+    """The output is itself a loss."""
+    return z, splat(1.0)
 
 
 def squared(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
@@ -55,12 +62,12 @@ def elementwise(formula: Formula) -> Kernel:
 
     def loss(
         task: int,
-        z: Floats,
-        y: Floats,
-        weights: Floats,
-        setting: Doubles,
-        losses: Doubles,
-        dz: Floats,
+        z: Annotated[Floats, "rows width"],
+        y: Annotated[Floats, "rows width"],
+        weights: Annotated[Floats, "rows 1", OPTIONAL, UNPADDED],
+        setting: Annotated[Doubles, "1 1"],
+        losses: Annotated[Doubles, "1 rows"],
+        dz: Annotated[Floats, "rows width"],
         tasks: int,
     ) -> None:
         first, last = share(task, tasks, z.rows)
@@ -97,12 +104,12 @@ def _is_class(j: Value, label: Value) -> Value:
 @kernel
 def gaussian(
     task: int,
-    z: Floats,
-    y: Floats,
-    weights: Floats,
-    setting: Doubles,
-    losses: Doubles,
-    dz: Floats,
+    z: Annotated[Floats, "rows >=2*targets"],
+    y: Annotated[Floats, "rows targets"],
+    weights: Annotated[Floats, "rows 1", OPTIONAL, UNPADDED],
+    setting: Annotated[Doubles, "1 1"],
+    losses: Annotated[Doubles, "1 rows"],
+    dz: Annotated[Floats, "rows >=2*targets"],
     tasks: int,
 ) -> None:
     """A row of z holds the means and then the log variances."""
@@ -136,17 +143,17 @@ def _exponentials(z: Floats, i: int, out: Floats) -> tuple[float, float]:
 @kernel
 def cross_entropy(
     task: int,
-    z: Floats,
-    y: Floats,
-    weights: Floats,
-    smoothing: Doubles,
-    losses: Doubles,
-    dz: Floats,
+    z: Annotated[Floats, "rows width"],
+    y: Annotated[Floats, "rows width|1"],
+    weights: Annotated[Floats, "rows 1", OPTIONAL, UNPADDED],
+    setting: Annotated[Doubles, "1 1"],
+    losses: Annotated[Doubles, "1 rows"],
+    dz: Annotated[Floats, "rows width"],
     tasks: int,
 ) -> None:
-    """y has one column of class indices, or a row of probabilities that sum to 1."""
+    """y has one column of class indices, or a row of probabilities that sum to 1. The setting is the smoothing."""
     first, last = share(task, tasks, z.rows)
-    sharp, flat = splat(1.0 - smoothing[0]), splat(smoothing[0] / z.width)
+    sharp, flat = splat(1.0 - setting[0]), splat(setting[0] / z.width)
     for i in range(first, last):
         weight = weights[i, 0] if weights.rows else 1.0
         top, total = _exponentials(z, i, dz)
@@ -160,7 +167,9 @@ def cross_entropy(
 
 
 @kernel
-def softmax(task: int, z: Floats, p: Floats, tasks: int) -> None:
+def softmax(
+    task: int, z: Annotated[Floats, "rows width"], p: Annotated[Floats, "rows width"], tasks: int
+) -> None:
     first, last = share(task, tasks, z.rows)
     for i in range(first, last):
         _, total = _exponentials(z, i, p)
@@ -169,7 +178,13 @@ def softmax(task: int, z: Floats, p: Floats, tasks: int) -> None:
 
 
 @kernel
-def softmax_gradient(task: int, p: Floats, dp: Floats, dz: Floats, tasks: int) -> None:
+def softmax_gradient(
+    task: int,
+    p: Annotated[Floats, "rows width"],
+    dp: Annotated[Floats, "rows width"],
+    dz: Annotated[Floats, "rows width"],
+    tasks: int,
+) -> None:
     first, last = share(task, tasks, p.rows)
     for i in range(first, last):
         products = splat(0.0)
@@ -195,12 +210,12 @@ def with_error_size(formula: Formula) -> Kernel:
 
     def loss_and_size(
         task: int,
-        z: Floats,
-        y: Floats,
-        weights: Floats,
-        setting: Doubles,
-        losses: Doubles,
-        dz: Floats,
+        z: Annotated[Floats, "rows >=2*targets"],
+        y: Annotated[Floats, "rows targets"],
+        weights: Annotated[Floats, "rows 1", OPTIONAL, UNPADDED],
+        setting: Annotated[Doubles, "1 1"],
+        losses: Annotated[Doubles, "1 rows"],
+        dz: Annotated[Floats, "rows >=2*targets"],
         tasks: int,
     ) -> None:
         first, last = share(task, tasks, z.rows)
@@ -215,3 +230,11 @@ def with_error_size(formula: Formula) -> Kernel:
             losses[i] = total * weight
 
     return Kernel(loss_and_size, formula.__name__)
+
+
+@kernel
+def mean(task: int, losses: Annotated[Doubles, "1 _"], y: Annotated[Floats, "1 1"]) -> None:
+    total = 0.0
+    for i in range(losses.width):
+        total += losses[i]
+    y[0] = total / losses.width

@@ -5,6 +5,7 @@ Element k of a mask, in row-major order, is a formula of draw k from `start` and
 
 import functools
 from collections.abc import Callable
+from typing import Annotated
 
 from thinned.kernels import pcg
 from thinned.kernels.compiler import Kernel, kernel
@@ -13,6 +14,7 @@ from thinned.kernels.lang import maths
 from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
 from thinned.kernels.lang.values import F32, I64, MatrixRef, Value
 from thinned.kernels.lang.vectors import fma, lane_sum, least, load, share, splat, sqrt, store, trimmed, where
+from thinned.kernels.signature import OPTIONAL
 
 Formula = Callable[[Value, MatrixRef, MatrixRef], Value]  # draws, settings, a learned logit
 
@@ -57,7 +59,14 @@ def concrete(draws: Value, settings: MatrixRef, logit: MatrixRef) -> Value:
 def draw(formula: Formula) -> Kernel:
     function = inline(formula)
 
-    def draw(task: int, start: Longs, settings: Doubles, logit: Floats, mask: Floats, tasks: int) -> None:
+    def draw(
+        task: int,
+        start: Annotated[Longs, "1 2"],
+        settings: Annotated[Doubles, "1 1"],
+        logit: Annotated[Floats, "1 1", OPTIONAL],
+        mask: Annotated[Floats, "_ _"],
+        tasks: int,
+    ) -> None:
         first, last = share(task, tasks, mask.rows)
         row_states, next_vector = pcg.lane_states(start, pcg.leap(start, first * mask.width))
         next_row = pcg.leap(start, mask.width)
@@ -71,7 +80,7 @@ def draw(formula: Formula) -> Kernel:
 
 
 @kernel
-def top_up(task: int, mask: Floats, survivors: int, tasks: int) -> None:
+def top_up(task: int, mask: Annotated[Floats, "_ _"], survivors: int, tasks: int) -> None:
     """Turn a `ranked` mask into 1 and 0. A row with too few survivors keeps its lowest draws too."""
     first, last = share(task, tasks, mask.rows)
     for i in range(first, last):
@@ -96,13 +105,12 @@ def _rate(logit: MatrixRef) -> Value:
 @kernel
 def concrete_gradient(
     task: int,
-    y: Floats,
-    dy: Floats,
-    mask: Floats,
-    logit: Floats,
-    settings: Doubles,
-    entropy_weight: Doubles,
-    d_logit: Floats,
+    y: Annotated[Floats, "rows width"],
+    dy: Annotated[Floats, "rows width"],
+    mask: Annotated[Floats, "rows|1 width"],
+    logit: Annotated[Floats, "1 1"],
+    settings: Annotated[Doubles, "1 2"],  # the temperature and the weight of the entropy
+    d_logit: Annotated[Floats, "1 1"],
 ) -> None:
     """The gradient of the logit, where y = x * mask, less the weighted entropy of each unit's mask."""
     p, total = _rate(logit), 0.0
@@ -112,4 +120,4 @@ def concrete_gradient(
             dropped = 1.0 - load(mask, i if mask.rows > 1 else 0, j) * (1.0 - p)
             sums = fma(load(dy, i, j) * load(y, i, j), p - dropped / settings[0], sums)
         total += lane_sum(sums)
-    d_logit[0] = total + entropy_weight[0] * y.width * logit[0] * lane_sum(p * (1.0 - p)) / LANES
+    d_logit[0] = total + settings[1] * y.width * logit[0] * lane_sum(p * (1.0 - p)) / LANES

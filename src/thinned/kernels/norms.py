@@ -5,6 +5,7 @@ so those rows or columns are done in float64, one number at a time.
 """
 
 import math
+from typing import Annotated
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from thinned.kernels.host import LANES, STRIP
 from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
 from thinned.kernels.lang.values import Value
 from thinned.kernels.lang.vectors import fma, lane_bits, lane_sum, load, share, splat, sqrt, store, trimmed
+from thinned.kernels.signature import OPTIONAL, TILED
 
 # The rows of a batch's statistics. The remainder is what rounding took from the mean. Without it a column
 # of nearly equal numbers is off centre, and its gradient is wrong by far more than rounding.
@@ -106,16 +108,16 @@ def _extreme_column_gradient(
 @kernel
 def batch_norm(
     task: int,
-    x: Floats,
-    gain: Floats,
-    shift: Floats,
-    running_mean: Floats,
-    running_variance: Floats,
-    batches: Longs,
-    settings: Doubles,  # eps, momentum
+    x: Annotated[Floats, "rows width", TILED],
+    gain: Annotated[Floats, "1 width", TILED],
+    shift: Annotated[Floats, "1 width", TILED],
+    running_mean: Annotated[Floats, "1 width", TILED],
+    running_variance: Annotated[Floats, "1 width", TILED],
+    batches: Annotated[Longs, "1 1", OPTIONAL],
+    settings: Annotated[Doubles, "1 2"],  # eps, momentum
     training: int,
-    y: Floats,
-    statistics: Floats,
+    y: Annotated[Floats, "rows width", TILED],
+    statistics: Annotated[Floats, "3 width", TILED],
     tasks: int,
 ) -> None:
     """Tasks share out the columns. One row has no variance, so it takes the running statistics."""
@@ -162,14 +164,14 @@ def batch_norm(
 @kernel
 def batch_norm_gradient(
     task: int,
-    x: Floats,
-    gain: Floats,
-    statistics: Floats,
+    x: Annotated[Floats, "rows width", TILED],
+    gain: Annotated[Floats, "1 width", TILED],
+    statistics: Annotated[Floats, "3 width", TILED],
     training: int,
-    dy: Floats,
-    dx: Floats,
-    d_gain: Floats,
-    d_shift: Floats,
+    dy: Annotated[Floats, "rows width", TILED],
+    dx: Annotated[Floats, "rows width", TILED],
+    d_gain: Annotated[Floats, "1 width", TILED],
+    d_shift: Annotated[Floats, "1 width", TILED],
     tasks: int,
 ) -> None:
     left, right = share(task, tasks, x.width, STRIP)
@@ -199,13 +201,13 @@ def batch_norm_gradient(
 @kernel
 def layer_norm(
     task: int,
-    x: Floats,
-    gain: Floats,
-    shift: Floats,
-    eps: Doubles,
-    y: Floats,
-    normal: Floats,
-    inverses: Doubles,
+    x: Annotated[Floats, "rows width"],
+    gain: Annotated[Floats, "1 width"],
+    shift: Annotated[Floats, "1 width"],
+    eps: Annotated[Doubles, "1 1"],
+    y: Annotated[Floats, "rows width"],
+    normal: Annotated[Floats, "rows width"],
+    inverses: Annotated[Doubles, "1 rows"],
     tasks: int,
 ) -> None:
     """`normal` gets the rows at mean 0 and variance 1, and `inverses` one over their spreads."""
@@ -237,12 +239,12 @@ def layer_norm(
 @kernel
 def layer_norm_gradient(
     task: int,
-    normal: Floats,
-    inverses: Doubles,
-    gain: Floats,
-    dy: Floats,
-    dx: Floats,
-    gain_terms: Floats,
+    normal: Annotated[Floats, "rows width"],
+    inverses: Annotated[Doubles, "1 rows"],
+    gain: Annotated[Floats, "1 width"],
+    dy: Annotated[Floats, "rows width"],
+    dx: Annotated[Floats, "rows width"],
+    gain_terms: Annotated[Floats, "rows width"],
     tasks: int,
 ) -> None:
     """The column sums of `gain_terms` are the gain's gradient."""

@@ -4,6 +4,8 @@ The state moves by a linear congruence, so n steps are again one multiply and on
 every lane of every thread start where a plain loop over the elements would be.
 """
 
+from typing import Annotated
+
 from llvmlite import ir
 
 from thinned.kernels.compiler import kernel, subroutine
@@ -82,19 +84,32 @@ def at_most(draws: Value, limit: Value) -> Value:
 
 
 @kernel
-def reserve(task: int, stream: Longs, start: Longs, rows: Longs, width: Longs, wanted: Longs) -> None:
-    """Note where the stream is and, if they are wanted, move it past rows * width draws."""
+def reserve(
+    task: int,
+    stream: Annotated[Longs, "1 2"],
+    start: Annotated[Longs, "1 4"],
+    rows: Annotated[Longs, "1 1"],
+    width: Annotated[Longs, "1 1"],
+    wanted: Annotated[Longs, "1 1"],
+) -> None:
+    """Note where the stream is and the size of a mask. If its draws are wanted, move the stream past them."""
     start[0], start[1] = stream[0], stream[1]
+    start[2], start[3] = rows[0], width[0]
     stream[0] = stepped(stream[0], leap(stream, rows[0] * width[0] if wanted[0] else 0))
 
 
 @inline
+def draw_at(state: Value) -> Value:
+    return _bits(state.to(I32), (state >> 32).to(I32)).to(I64, signed=False)
+
+
+@inline
 def _scaled_draw(state: Value, n: Value) -> Value:
-    return (_bits(state.to(I32), (state >> 32).to(I32)).to(I64, signed=False) * n) >> 32
+    return (draw_at(state) * n) >> 32  # type: ignore[no-any-return]
 
 
 @kernel
-def permute(task: int, stream: Longs, order: Longs) -> None:
+def permute(task: int, stream: Annotated[Longs, "1 2"], order: Annotated[Longs, "1 _"]) -> None:
     """Fill `order` with a random permutation, by one draw for each place (Fisher and Yates)."""
     state = stream[0]
     for i in range(order.width):

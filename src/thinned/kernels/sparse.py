@@ -6,6 +6,7 @@ while it runs down a list, and each survivor adds its multiple of one row of the
 """
 
 import functools
+from typing import Annotated
 
 from thinned.kernels.compiler import Kernel, kernel, subroutine
 from thinned.kernels.elementwise import rectified, scaled
@@ -30,6 +31,8 @@ from thinned.kernels.lang.vectors import (
     splat,
     store,
 )
+from thinned.kernels.matrix import ceil_div, round_up
+from thinned.kernels.signature import OPTIONAL, TILED, Scratch
 
 BLOCK_ROWS = 128  # rows that are listed at a time
 DEPTH = 8192 // PANEL  # inputs that the forward product lists at a time: a packed block is 32 kB
@@ -67,7 +70,14 @@ def _add_products(total: Value, a: Panel, b: Panel) -> Value:
 
 
 @kernel
-def choose(task: int, x: Floats, marks: Longs, most_share: Doubles, sparse: Longs, dense: Longs) -> None:
+def choose(
+    task: int,
+    x: Annotated[Floats, "rows width"],
+    marks: Annotated[Longs, "rows >=width/WORD"],
+    most_share: Annotated[Doubles, "1 1"],
+    sparse: Annotated[Longs, "1 1"],
+    dense: Annotated[Longs, "1 1"],
+) -> None:
     """Pick the sparse or the dense products, by the share of marked elements in a sample of rows."""
     marked, seen = 0, 0
     for i in range(0, x.rows, x.rows // _SAMPLED_ROWS + 1):
@@ -78,21 +88,24 @@ def choose(task: int, x: Floats, marks: Longs, most_share: Doubles, sparse: Long
     dense[0] = 1 - sparse[0]
 
 
+_LISTS = Scratch(lambda rows, row_tasks, inputs: (1, ceil_div(rows, row_tasks) * min(inputs, DEPTH)))
+
+
 @kernel
 def forward(
     task: int,
-    x: Floats,
-    marks: Longs,
-    w: Floats,
-    bias: Floats,
-    z: Floats,
+    x: Annotated[Floats, "rows inputs", TILED],
+    marks: Annotated[Longs, "rows >=inputs/WORD"],
+    w: Annotated[Floats, "inputs outputs", TILED],
+    bias: Annotated[Floats, "1 outputs", TILED],
+    z: Annotated[Floats, "rows outputs", TILED],
     rectify: int,
     row_tasks: int,
     column_tasks: int,
-    places: Ints,
-    values: Floats,
-    ends: Ints,
-    packed: Floats,
+    places: Annotated[Ints, _LISTS],
+    values: Annotated[Floats, _LISTS],
+    ends: Annotated[Ints, Scratch(lambda rows, row_tasks: (1, ceil_div(rows, row_tasks)))],
+    packed: Annotated[Floats, Scratch(lambda: (1, DEPTH * PANEL))],
 ) -> None:
     """z = x @ w + bias, and then ReLU if asked. A task takes a block of z."""
     first, last = share(task % row_tasks, row_tasks, x.rows)
@@ -178,28 +191,43 @@ def _list_by_unit(
         ends[u] = listed
 
 
+def _task_units(inputs: int, unit_tasks: int) -> int:
+    return ceil_div(ceil_div(inputs, LINE), unit_tasks) * LINE
+
+
+def _lists_by_unit(rows: int, inputs: int, unit_tasks: int) -> tuple[int, int]:
+    room = round_up(min(rows, BLOCK_ROWS), 2 * LINE) + LINE  # an odd number of lines for each unit
+    return 1, _task_units(inputs, unit_tasks) * room
+
+
 @functools.cache
 def backward(wants_dx: bool) -> Kernel:
     width = PANEL // 2 if wants_dx else PANEL  # the weights need as many registers as the sums
     shift = width.bit_length() - 1
 
+    def dot_products(rows: int, inputs: int, unit_tasks: int) -> tuple[int, int]:
+        return 1, _task_units(inputs, unit_tasks) * min(rows, BLOCK_ROWS) * LANES * wants_dx
+
     def backward(
         task: int,
-        x: Floats,
-        marks: Longs,
-        slopes: Floats,
-        w: Floats,
-        dz: Floats,
-        dx: Floats,
-        update: Longs,
+        x: Annotated[Floats, "rows inputs", TILED],
+        marks: Annotated[Longs, "rows >=inputs/WORD"],
+        slopes: Annotated[Floats, "rows inputs", TILED, OPTIONAL],
+        w: Annotated[Floats, "inputs outputs", TILED],
+        dz: Annotated[Floats, "rows outputs", TILED],
+        dx: Annotated[Floats, "rows inputs", TILED, OPTIONAL],
+        update: Annotated[Longs, "inputs outputs", OPTIONAL],
         unit_tasks: int,
         column_tasks: int,
-        places: Ints,
-        values: Floats,
-        ends: Ints,
-        gradient: Floats,
-        dots: Floats,
-        packed: Floats,
+        piece: int,  # columns that the rule gets at a time, in whole panels; all, for over a block of rows
+        places: Annotated[Ints, Scratch(_lists_by_unit)],
+        values: Annotated[Floats, Scratch(_lists_by_unit)],
+        ends: Annotated[Ints, Scratch(lambda inputs, unit_tasks: (1, _task_units(inputs, unit_tasks)))],
+        gradient: Annotated[
+            Floats, Scratch(lambda inputs, unit_tasks, piece: (_task_units(inputs, unit_tasks), piece + LINE))
+        ],
+        dots: Annotated[Floats, Scratch(dot_products)],
+        packed: Annotated[Floats, Scratch(lambda rows: (1, min(rows, BLOCK_ROWS) * PANEL))],
     ) -> None:
         """Hand x.T @ dz to an update rule and, if it is wanted, set dx = (dz @ w.T) * slopes.
 
@@ -209,7 +237,7 @@ def backward(wants_dx: bool) -> Kernel:
         """
         first, last = share(task // column_tasks, unit_tasks, x.width, LINE)
         left, right = share(task % column_tasks, column_tasks, dz.width, PANEL)
-        units, piece = last - first, gradient.width - LINE
+        units = last - first
         for top in range(0, most(x.rows, 1) if units else 0, BLOCK_ROWS):
             bottom = least(top + BLOCK_ROWS, x.rows)
             _list_by_unit(x, marks, top, bottom, first, last, width, places, values, ends)

@@ -3,10 +3,13 @@
 An index says what is kept. An index without rows stands for everything.
 """
 
+from typing import Annotated
+
 from thinned.kernels.compiler import kernel
 from thinned.kernels.host import LANES, PANEL
 from thinned.kernels.lang.bridge import Floats, Ints, Longs
 from thinned.kernels.lang.vectors import claim, least, load, most, permuted, prefetch, share, splat, store
+from thinned.kernels.signature import OPTIONAL, TILED
 
 # The rows of an index. The first lists what is kept, in order. The others move a whole vector at a time:
 # START is where its kept lanes lie in the compact row, PACK picks them out of the whole vector, UNPACK
@@ -16,7 +19,13 @@ START, PACK, UNPACK, KEPT = range(1, INDEX_ROWS)
 
 
 @kernel
-def list_kept(task: int, mask: Floats, candidates: Longs, index: Ints, count: Longs) -> None:
+def list_kept(
+    task: int,
+    mask: Annotated[Floats, "1 _"],
+    candidates: Annotated[Longs, "1 1"],
+    index: Annotated[Ints, "5 _"],
+    count: Annotated[Longs, "1 1"],
+) -> None:
     """The mask has one entry for each candidate, or one for all."""
     total = 0
     for k in range(index.width):
@@ -33,7 +42,15 @@ def list_kept(task: int, mask: Floats, candidates: Longs, index: Ints, count: Lo
 
 
 @kernel
-def take(task: int, whole: Floats, rows: Ints, columns: Ints, part: Floats, padded: int, tasks: int) -> None:
+def take(
+    task: int,
+    whole: Annotated[Floats, "all_rows all_columns"],
+    rows: Annotated[Ints, "1 >=all_rows", OPTIONAL],
+    columns: Annotated[Ints, "5 >=all_columns", OPTIONAL],
+    part: Annotated[Floats, "_ _", TILED],
+    padded: int,
+    tasks: int,
+) -> None:
     """part = whole[rows][:, columns]. Its width changes from step to step, so it clears its padding."""
     first, last = share(task, tasks, part.rows)
     width, runs = part.width, 0  # up to column `runs` of the whole, a vector's store stays inside the part
@@ -56,7 +73,7 @@ def take(task: int, whole: Floats, rows: Ints, columns: Ints, part: Floats, padd
 
 
 @kernel
-def clear(task: int, whole: Floats, tasks: int) -> None:
+def clear(task: int, whole: Annotated[Floats, "_ _"], tasks: int) -> None:
     first, last = share(task, tasks, whole.rows)
     for i in range(first, last):
         for j in range(0, whole.width, LANES):
@@ -64,7 +81,14 @@ def clear(task: int, whole: Floats, tasks: int) -> None:
 
 
 @kernel
-def put(task: int, part: Floats, rows: Ints, columns: Ints, whole: Floats, tasks: int) -> None:
+def put(
+    task: int,
+    part: Annotated[Floats, "_ _"],
+    rows: Annotated[Ints, "1 >=all_rows", OPTIONAL],
+    columns: Annotated[Ints, "5 >=all_columns", OPTIONAL],
+    whole: Annotated[Floats, "all_rows all_columns"],
+    tasks: int,
+) -> None:
     """whole[rows][:, columns] = part."""
     first, last = share(task, tasks, part.rows)
     for n in range(first, last):

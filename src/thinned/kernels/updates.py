@@ -6,7 +6,7 @@ their gradient and two vectors of state to the new weights and as much state as 
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from thinned.kernels.compiler import Kernel, kernel
 from thinned.kernels.host import LANES, STRIP
@@ -28,13 +28,17 @@ from thinned.kernels.lang.vectors import (
     store,
     where,
 )
+from thinned.kernels.signature import OPTIONAL
 from thinned.kernels.subsets import KEPT, START, UNPACK
 
-# A parameter's settings. The first are its optimiser's, which `begin` copies in before each update.
-LR, GRADIENT_SCALE, DECAY, DECOUPLED_DECAY, BETA1, BETA2, EPS, NESTEROV = range(8)
+# A parameter's settings. The first are its group's, which `begin` copies in before each update.
+LR, MAX_NORM, DECAY, DECOUPLED_DECAY, BETA1, BETA2, EPS, NESTEROV = range(8)
 SHARED_SETTINGS = 8
-BETA1_POWER, BETA2_POWER, STEP_SIZE, CORRECTION = range(SHARED_SETTINGS, SHARED_SETTINGS + 4)
-SETTINGS = SHARED_SETTINGS + 4
+BETA1_POWER, BETA2_POWER, STEP_SIZE, CORRECTION, SCALE = range(SHARED_SETTINGS, SHARED_SETTINGS + 5)
+SETTINGS = SHARED_SETTINGS + 5
+POWERS = [BETA1_POWER, BETA2_POWER]
+# What changes from step to step for a whole optimiser: a schedule's factor, clipping's scale, and its limit.
+RATE_FACTOR, GRADIENT_SCALE, CLIP_NORM = range(3)
 
 
 class Terms(NamedTuple):
@@ -59,6 +63,10 @@ Formula = Callable[[Terms, Value, Value, Value, Value], tuple[Value, ...]]
 
 def keep_gradient(t: Terms, w: Value, g: Value, first: Value, second: Value) -> tuple[Value, ...]:
     return (g,)
+
+
+def add_gradient(t: Terms, w: Value, g: Value, first: Value, second: Value) -> tuple[Value, ...]:
+    return (w + g,)
 
 
 def sgd(t: Terms, w: Value, g: Value, first: Value, second: Value) -> tuple[Value, ...]:
@@ -94,6 +102,7 @@ def adagrad(t: Terms, w: Value, g: Value, square: Value, second: Value) -> tuple
 
 STATES: dict[Formula, int] = {
     keep_gradient: 0,
+    add_gradient: 0,
     sgd: 0,
     sgd_momentum: 1,
     adam: 2,
@@ -107,7 +116,7 @@ STATES: dict[Formula, int] = {
 def _terms(s: MatrixRef) -> tuple[Value, ...]:
     terms = (s[LR], s[BETA1], s[BETA2], 1.0 - s[BETA1], 1.0 - s[BETA2], s[EPS], s[NESTEROV], s[STEP_SIZE])
     shrink = 1.0 - s[LR] * s[DECOUPLED_DECAY]
-    return tuple(map(splat, (*terms, s[CORRECTION], shrink, s[GRADIENT_SCALE], s[DECAY])))
+    return tuple(map(splat, (*terms, s[CORRECTION], shrink, s[SCALE], s[DECAY])))
 
 
 def _blend(kept: Value, new: Value, old: Value) -> Value:
@@ -126,7 +135,7 @@ def rule(formula: Formula, by_columns: bool = False) -> Kernel:
     ) -> None:
         t, matrices = Terms(*terms), matrices[: 1 + STATES[formula]]
         w, first, second, *_ = [load(m, i, j) for m in matrices] + [g, g]
-        if formula is not keep_gradient:
+        if formula not in (keep_gradient, add_gradient):
             g = fma(t.decay, w, g * t.gradient_scale)
         for m, new in zip(matrices, formula(t, w, g, first, second), strict=True):
             claim(m, soon, j)
@@ -140,12 +149,12 @@ def rule(formula: Formula, by_columns: bool = False) -> Kernel:
         last: int,
         left: int,
         right: int,
-        target: Floats,
-        first_state: Floats,
-        second_state: Floats,
-        settings: Doubles,
-        rows: Ints,
-        columns: Ints,
+        target: Annotated[Floats, "rows width"],
+        first_state: Annotated[Floats, "rows width", OPTIONAL],
+        second_state: Annotated[Floats, "rows width", OPTIONAL],
+        settings: Annotated[Doubles, f"1 {SETTINGS}"],
+        rows: Annotated[Ints, "1 _", OPTIONAL],
+        columns: Annotated[Ints, "5 >=width", OPTIONAL],
     ) -> None:
         """Update [first:last, left:right] of the target's kept part, from the given place of a gradient."""
         terms = _terms(settings)
@@ -166,20 +175,55 @@ def rule(formula: Formula, by_columns: bool = False) -> Kernel:
 
 
 @kernel
-def begin(task: int, shared: Doubles, settings: Doubles, decays: int) -> None:
+def after_earlier(
+    gradient: Floats,
+    gradient_row: int,
+    gradient_column: int,
+    first: int,
+    last: int,
+    left: int,
+    right: int,
+    earlier: Annotated[Floats, "rows width"],
+    update: Annotated[Longs, "rows width"],
+) -> None:
+    """A rule that adds the gradient of a weight's other uses, and hands the sum to another rule."""
+    for n in range(first, last):
+        row = gradient_row + n - first
+        for j in range(left, right, LANES):
+            column = gradient_column + j - left
+            store(gradient, row, column, load(earlier, n, j) + load(gradient, row, column))
+    invoke_bound(update, gradient, gradient_row, gradient_column, first, last, left, right)
+
+
+@kernel
+def begin(
+    task: int,
+    shared: Annotated[Doubles, f"1 {SHARED_SETTINGS}"],
+    controls: Annotated[Doubles, "1 3"],
+    settings: Annotated[Doubles, f"1 {SETTINGS}"],
+    decays: int,
+) -> None:
     """Count a step of one parameter."""
     for k in range(SHARED_SETTINGS):
         settings[k] = shared[k]
+    settings[LR] *= controls[RATE_FACTOR]
+    settings[SCALE] = controls[GRADIENT_SCALE]
     settings[DECAY] *= decays
     settings[DECOUPLED_DECAY] *= decays
     settings[BETA1_POWER] *= shared[BETA1]
     settings[BETA2_POWER] *= shared[BETA2]
-    settings[STEP_SIZE] = shared[LR] / (1.0 - settings[BETA1_POWER])
+    settings[STEP_SIZE] = settings[LR] / (1.0 - settings[BETA1_POWER])
     settings[CORRECTION] = 1.0 / sqrt(1.0 - settings[BETA2_POWER])
 
 
 @kernel
-def apply(task: int, gradient: Floats, update: Longs, by_rows: int, tasks: int) -> None:
+def apply(
+    task: int,
+    gradient: Annotated[Floats, "rows width"],
+    update: Annotated[Longs, "rows width"],
+    by_rows: int,
+    tasks: int,
+) -> None:
     """Run a rule on a whole gradient. Tasks share out the rows, or else the columns."""
     (first, last), left, right = share(task, tasks, gradient.rows), 0, gradient.width
     if not by_rows:
@@ -193,26 +237,42 @@ def _wide_square(x: Value) -> Value:
 
 
 @kernel
-def row_squares(task: int, gradient: Floats, squares: Doubles, offset: int, rows: int, tasks: int) -> None:
-    first, last = share(task, tasks, rows)  # the most that it can have
+def row_squares(
+    task: int, gradient: Annotated[Floats, "rows _"], squares: Annotated[Doubles, "1 >=rows"], tasks: int
+) -> None:
+    """Each row's sum of squares, and 0 for the rows that the gradient lacks in this step."""
+    first, last = share(task, tasks, squares.width)
     for i in range(first, last):
         total = _wide_square(splat(0.0))
         for j in range(0, gradient.width if i < gradient.rows else 0, LANES):
             total = total + _wide_square(load(gradient, i, j))
-        squares[offset + i] = lane_sum(total)
+        squares[i] = lane_sum(total)
 
 
 @kernel
-def clip(task: int, squares: Doubles, limit: Doubles, shared: Doubles) -> None:
-    """Set the scale that brings the norm of all gradients down to the limit."""
-    total = 0.0
+def clip(
+    task: int,
+    squares: Annotated[Doubles, "1 _"],
+    total: Annotated[Doubles, "1 1"],
+    first: int,
+    controls: Annotated[Doubles, "1 3"],
+) -> None:
+    """Add one gradient's squares to the total, and set the scale that brings its root down to the limit."""
+    if first:
+        total[0] = 0.0
     for k in range(squares.width):
-        total += squares[k]
-    shared[GRADIENT_SCALE] = least(limit[0] / (sqrt(total) + 1e-6), 1.0)
+        total[0] += squares[k]
+    controls[GRADIENT_SCALE] = least(controls[CLIP_NORM] / (sqrt(total[0]) + 1e-6), 1.0)
 
 
 @kernel
-def limit_norms(task: int, w: Floats, limit: Doubles, factors: Floats, tasks: int) -> None:
+def limit_norms(
+    task: int,
+    w: Annotated[Floats, "_ width"],
+    settings: Annotated[Doubles, f"1 {SETTINGS}"],
+    factors: Annotated[Floats, "1 width"],
+    tasks: int,
+) -> None:
     """Shrink each column of w that is longer than the limit. Tasks share out the columns."""
     left, right = share(task, tasks, w.width, STRIP)
     for j in range(left, right, LANES):
@@ -222,7 +282,7 @@ def limit_norms(task: int, w: Floats, limit: Doubles, factors: Floats, tasks: in
             store(factors, 0, j, fma(load(w, i, j), load(w, i, j), load(factors, 0, j)))
     too_long = 0
     for j in range(left, right, LANES):
-        factor = least(limit[0] / sqrt(load(factors, 0, j)), 1.0)
+        factor = least(settings[MAX_NORM] / sqrt(load(factors, 0, j)), 1.0)
         store(factors, 0, j, factor)
         too_long |= lane_bits(factor < 1.0)
     for i in range(w.rows if too_long else 0):

@@ -1,6 +1,5 @@
 """A network together with its loss, its optimiser and its progress."""
 
-import bisect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -10,13 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from thinned import nn, prng, storage
-from thinned.arena import Arena
-from thinned.autograd.parameter import Parameter, pack
+from thinned.autograd.parameter import Parameter
 from thinned.autograd.variable import Variable
 from thinned.kernels.matrix import Array
 from thinned.model import data, saving
+from thinned.model.data import Data
 from thinned.model.interruptions import Turns
-from thinned.model.passes import Data, Features, Learning, Pass, Prediction, Scoring
+from thinned.model.passes import Learning, Prediction, Scoring, check_all, each, mapped
 from thinned.model.progress import History, Progress, Terms
 from thinned.model.sampling import Sampling
 from thinned.model.training import Callback, Run, is_finite, with_checksums
@@ -26,10 +25,8 @@ from thinned.optim import Optimizer, rules
 from thinned.optim.schedules import Schedule
 from thinned.settings import count
 
-_Pass = TypeVar("_Pass", bound=Pass)
+Inputs = ArrayLike | tuple[ArrayLike, ...]
 _Choice = TypeVar("_Choice")
-_BATCH_ELEMENTS = 1 << 19  # of the input, when the batch size is ours to choose
-_BATCH_SIZES = (1, 8, 32, 128, 512)  # each has its own recording
 
 
 def _named(what: str, name: str, choices: Mapping[str, _Choice]) -> _Choice:
@@ -60,12 +57,9 @@ class Model:
         self._start()
 
     def _start(self) -> None:
-        self.arena: Arena | None = None
-        self.forget_recordings()
         # By process, since a forked child inherits a lock without the thread that would release it.
         self._turns: dict[int, Turns] = {}
         self._run: Run | None = None
-        self._pack()
 
     @property
     def turns(self) -> Turns:
@@ -73,22 +67,8 @@ class Model:
         process = os.getpid()
         return self._turns.get(process) or self._turns.setdefault(process, Turns())
 
-    def forget_recordings(self) -> None:
-        """Free the memory that earlier calls keep for their batches."""
-        self._idle: dict[Any, list[Any]] = {}  # passes that no thread is using
-
-    def _pack(self) -> None:
-        # A layer that another model holds stays where it is.
-        leaves = [leaf for leaf in self.network.leaves() if leaf.arena in (None, self.arena)]
-        self.arena = None
-        self.arena = pack(leaves)
-
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name not in ("arena", "_idle", "_turns", "_run")
-        }
+        return {name: value for name, value in vars(self).items() if name not in ("_turns", "_run")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -108,8 +88,6 @@ class Model:
         """Add a layer at the end. A compiled model then needs `compile` again."""
         self.network.append(layer)
         self.optimizer = None
-        if layer.leaves():
-            self._pack()
 
     def parameters(self) -> list[Parameter]:
         """The leaves that training changes."""
@@ -130,7 +108,7 @@ class Model:
     def compile(
         self,
         optimizer: str | Optimizer = "adam",
-        loss: str | nn.Loss | Callable[[Variable, Array], Variable] = "cross_entropy",
+        loss: str | nn.Loss | Callable[[Any, Any], Variable] = "cross_entropy",
         lr: float | None = None,
         epochs: int = 10,
         batch_size: int = 128,
@@ -182,10 +160,9 @@ class Model:
         self.epochs, self.batch_size = epochs, batch_size
         self.schedule, self.dropout_schedule = schedule, dropout_schedule
         self.progress = Progress()
-        self.forget_recordings()
 
     def _check_last_layer(self, loss: Any) -> None:
-        last = (self.network.flat() or [self.network])[-1]
+        last = [self.network, *(x for x in self.network.flat() if type(x) is not nn.Identity)][-1]
         for kind, squash in ((nn.CrossEntropyLoss, nn.Softmax), (nn.BCEWithLogitsLoss, nn.Sigmoid)):
             if isinstance(loss, kind) and isinstance(last, squash):
                 raise ValueError(
@@ -193,20 +170,10 @@ class Model:
                     f"Remove the last {squash.__name__} layer."
                 )
 
-    def _borrowed(self, kind: type[_Pass], *arguments: Any) -> _Pass:
-        """A pass for this thread alone, to use in a `with` block."""
-        idle = self._idle.setdefault((kind, *arguments), [])
-        try:
-            borrowed: _Pass = idle.pop()
-        except IndexError:
-            borrowed = kind(self.network, *arguments)
-        borrowed.home = idle
-        return borrowed
-
     def adopt_new_layers(self) -> None:
         """An optimiser that was chosen by name trains whatever layers the model has now."""
         if self.trains_all and self.optimizer:
-            self.optimizer.leaves = self.network.leaves()
+            self.optimizer.take_over(self.network.leaves())
 
     def _compiled(self) -> tuple[nn.Loss, Optimizer]:
         if self.loss is None or self.optimizer is None:
@@ -222,12 +189,12 @@ class Model:
 
     def train(
         self,
-        X: ArrayLike,
-        y: ArrayLike,
+        X: Inputs,
+        y: Inputs,
         *,
         epochs: int | None = None,
         shuffle: bool | None = None,
-        validation_data: tuple[ArrayLike, ...] | None = None,
+        validation_data: tuple[Inputs, ...] | None = None,
         sample_weight: ArrayLike | None = None,
         patience: int | None = None,
         callbacks: Iterable[Callback] = (),
@@ -236,7 +203,8 @@ class Model:
     ) -> History:
         """Train for `epochs` more: by default the compiled number, or the rest of an interrupted run.
 
-        `validation_data` is `(X, y)` or `(X, y, sample_weight)`. With `patience`, training stops after
+        X has a row for each example. A tuple of arrays is several inputs, and for a loss of your own y may
+        be one too. `validation_data` is `(X, y)` or `(X, y, sample_weight)`. With `patience`, training stops after
         so many epochs without a lower validation loss, and ends on the weights that had the lowest.
         Sample weights count relative to their mean. `verbose=None` shows a bar on a terminal only.
         Rows are shuffled unless `shuffle` is False. An interrupted run keeps its `shuffle` and `patience`,
@@ -245,6 +213,7 @@ class Model:
         """
         loss, optimizer = self._compiled()
         training = data.labelled(X, y, sample_weight, loss)
+        check_all(training)
         validation = None if validation_data is None else data.validation(validation_data, training, loss)
         if patience is not None and validation is None:
             raise ValueError("Early stopping needs rows to watch. Pass validation_data=(X, y) with patience.")
@@ -257,21 +226,20 @@ class Model:
         try:
             if checkpoint is not None:
                 saving.check_replaceable(checkpoint, self._known_files.values())
-            with self._borrowed(Learning, 1, loss, optimizer) as learning:
-                learning.bind(training)
-                learning.resize(count("batch_size", self.batch_size))
-                # Refuse wrong shapes and labels before anything changes.
-                if learning.prepare() and validation:
-                    loss.check(validation.targets, learning.outputs)  # type: ignore[arg-type]
-                with turns.take():
-                    terms = self._begin(training, validation, epochs, shuffle, patience)
-                    if terms:  # before another thread can save, which needs the run's generator and data
-                        self._run = Run(self, learning, training, validation, terms, callbacks, checkpoint)
-                if self._run is None:
-                    if checkpoint is not None and is_finite(self, optimizer):
-                        self.save(checkpoint)
-                    return History()
-                return self._run.to_the_end(verbose)
+            optimizer.refresh()
+            learning = Learning(self.network, training, loss, optimizer, count("batch_size", self.batch_size))
+            # Refuse wrong shapes and labels before anything changes.
+            if learning.record() and validation and learning.outputs:
+                loss.check(validation.targets[0], learning.outputs)
+            with turns.take():
+                terms = self._begin(training, validation, epochs, shuffle, patience)
+                if terms:  # before another thread can save, which needs the run's generator and data
+                    self._run = Run(self, learning, validation, terms, callbacks, checkpoint)
+            if self._run is None:
+                if checkpoint is not None and is_finite(self, optimizer):
+                    self.save(checkpoint)
+                return History()
+            return self._run.to_the_end(verbose)
         finally:
             self._run = None
             turns.training.release()
@@ -304,53 +272,52 @@ class Model:
         progress.begin(training.rows, epochs, terms)
         return terms
 
-    def evaluate(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def evaluate(self, X: Inputs, y: Inputs, sample_weight: ArrayLike | None = None) -> float:
         """The mean loss, with dropout off."""
-        return self._score(data.labelled(X, y, sample_weight, self.loss or self._compiled()[0]))
+        loss = self.loss or self._compiled()[0]
+        return Scoring(self.network, data.labelled(X, y, sample_weight, loss), loss).mean()
 
-    def _score(self, labelled: Data) -> float:
-        with self._borrowed(Scoring, _batch_size(labelled.features), self.loss) as scoring:
-            scoring.bind(labelled)
-            scoring.total[0] = 0
-            scoring.run_all(scoring.prepare())
-            return float(scoring.total[0]) / labelled.rows
+    def predict(self, X: Inputs) -> Any:
+        """The last layer's output, or its tuple of them, with dropout off.
 
-    def predict(self, X: ArrayLike) -> Array:
-        """The last layer's output, with dropout off. A row's result does not depend on the others."""
-        features = data.features(X)
-        with self._borrowed(Prediction, _batch_size(features)) as prediction:
-            return prediction.predict(features)
+        A row's result does not depend on the others.
+        """
+        return Prediction(self.network, Data(data.inputs(X))).predict()
 
-    def _samples(
-        self, features: Features, n_samples: int, seed: int | None
-    ) -> Iterator[tuple[int, slice, Array]]:
+    def _samples(self, given: Data, n_samples: int, seed: int | None) -> Iterator[tuple[int, slice, Any]]:
         state = prng.PCG32(seed).get_state()
-        with self._borrowed(Sampling, _batch_size(features)) as sampling:
-            yield from sampling.outputs(features, count("n_samples", n_samples), state)
+        return Sampling(self.network, given).outputs(count("n_samples", n_samples), state)
 
-    def sample(self, X: ArrayLike, n_samples: int = 100, seed: int | None = 0) -> Array:
+    def sample(self, X: Inputs, n_samples: int = 100, seed: int | None = 0) -> Any:
         """Monte Carlo dropout: the outputs of `n_samples` sub-networks, as (n_samples, rows, outputs).
 
         The seed fixes the sub-networks, which all rows share; None takes new ones. Batch normalisation
-        is frozen, and the thread's generator is not used.
+        is frozen, and the thread's generator is not used. Several outputs give a tuple.
         """
-        features, result = data.features(X), np.empty(0, np.float32)
-        for sample, rows, output in self._samples(features, n_samples, seed):
-            if sample == rows.start == 0:
-                result = np.empty((n_samples, features.shape[0], *output.shape[1:]), np.float32)
-            result[sample, rows] = output
-        return result
+        given = Data(data.inputs(X))
+        results = None
+        for sample, rows, outputs in self._samples(given, n_samples, seed):
+            if results is None:
+                results = mapped(
+                    lambda y: np.empty((n_samples, given.rows, *y.shape[1:]), np.float32), outputs
+                )
+            for result, output in zip(each(results), each(outputs), strict=True):
+                result[sample, rows] = output.values()
+        return results
 
-    def sample_moments(self, X: ArrayLike, n_samples: int = 100, seed: int | None = 0) -> tuple[Array, Array]:
+    def sample_moments(self, X: Inputs, n_samples: int = 100, seed: int | None = 0) -> tuple[Any, Any]:
         """The mean and the standard deviation of `sample`, without keeping the samples."""
-        features, mean, squares = data.features(X), np.empty(0), np.empty(0)
-        for sample, rows, output in self._samples(features, n_samples, seed):
-            if sample == rows.start == 0:
-                mean, squares = np.zeros((2, features.shape[0], *output.shape[1:]))
-            change = output - mean[rows]  # Welford's update, which cancels nothing
-            mean[rows] += change / (sample + 1)
-            squares[rows] += change * (output - mean[rows])
-        return mean.astype(np.float32), np.sqrt(squares / n_samples).astype(np.float32)
+        given = Data(data.inputs(X))
+        moments = None  # for each output, its mean and its sum of squared deviations
+        for sample, rows, outputs in self._samples(given, n_samples, seed):
+            if moments is None:
+                moments = mapped(lambda y: np.zeros((2, given.rows, *y.shape[1:])), outputs)
+            for (mean, squares), output in zip(each(moments), each(outputs), strict=True):
+                change = output.values() - mean[rows]  # Welford's update, which cancels nothing
+                mean[rows] += change / (sample + 1)
+                squares[rows] += change * (output.values() - mean[rows])
+        means = mapped(lambda pair: pair[0].astype(np.float32), moments)
+        return means, mapped(lambda pair: np.sqrt(pair[1] / n_samples).astype(np.float32), moments)
 
     def ablate(self, layer: Address, units: Any = None, weights: Any = None) -> AbstractContextManager[None]:
         """Switch off a layer, some of its units or some of its weights in a `with` block. See `nn.ablate`."""
@@ -387,10 +354,3 @@ class Model:
 
     def __repr__(self) -> str:
         return "Model" + repr(self.network).removeprefix("Sequential")
-
-
-def _batch_size(features: Features) -> int:
-    rows, columns = features.shape
-    return _BATCH_SIZES[
-        bisect.bisect_left(_BATCH_SIZES, min(rows, _BATCH_ELEMENTS // (columns or 1), _BATCH_SIZES[-1]))
-    ]

@@ -1,343 +1,262 @@
-"""What is done to one batch: predicting, scoring or learning.
+"""What is done to each batch: predicting, scoring or learning.
 
-Each is written once, as ordinary calls of layers. For built-in layers it is recorded once and then
-replayed by compiled code. For a user's own module or loss it runs in Python at every step.
+Each is written once, as calls of layers that build a graph. If all the layers are pure, that graph is built
+once and replayed by compiled code. Otherwise it is built for every batch. The plans are the same either way.
 """
 
-import operator
 import time
-from contextlib import AbstractContextManager
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 
-from thinned.arena import Arena
-from thinned.autograd.context import Mode, Step, launch, override
-from thinned.autograd.variable import Variable
+from thinned.autograd.backward import Learner
+from thinned.autograd.context import Mode, override, run_pending
+from thinned.autograd.graph import NotRecordable
+from thinned.autograd.recording import Recording
+from thinned.autograd.sparse import SparseRows
+from thinned.autograd.variable import Variable, record
 from thinned.checks import check_finite
-from thinned.kernels import batches
-from thinned.kernels.batches import BATCH, END, START, STEP, TOTAL
-from thinned.kernels.matrix import UNUSED, Array, Count, Matrix, Size, ceil_div, numbers
-from thinned.kernels.threads import get_num_threads
-from thinned.nn.losses import FunctionLoss, Loss, Measured, as_columns
+from thinned.kernels.batches import BAD_INPUT, STEP
+from thinned.kernels.matrix import EMPTY, Array, Matrix, doubles
+from thinned.model.batches import Batches
+from thinned.model.data import Data, Input
+from thinned.nn import Sequential
+from thinned.nn.losses import FunctionLoss, Loss, as_columns
 from thinned.nn.module import Module
 from thinned.optim.optimizer import Optimizer
+from thinned.planner import batches as operations
 
-MAX_STEPS = 4096  # in one run
-_RUN_SECONDS = 0.05  # Ctrl-C and the progress bar wait for a run to end
-_NO_ORDER = np.zeros((0, 0), np.int64)
-
-
-class SparseRows(NamedTuple):
-    """Compressed sparse rows, whose indices are known to be in range and whose values to be finite."""
-
-    values: Array
-    columns: Array
-    starts: Array
-    shape: tuple[int, int]
-    dtype: np.dtype[Any] = np.dtype(np.float32)
+Outputs = Array | tuple[Array, ...]
+MAX_STEPS = 4096  # in one slice
+_SLICE_SECONDS = 0.05  # callbacks and the progress bar wait for a slice of steps to end
+_BATCH_ELEMENTS = 1 << 19  # of the input, when the batch size is ours to choose
+_LARGEST_BATCH = 512
 
 
-Features = Array | SparseRows
-
-
-class Data(NamedTuple):
-    features: Features
-    targets: Array | None = None
-    weights: Array | None = None
-
-    @property
-    def rows(self) -> int:
-        return int(self.features.shape[0])
-
-
-_NO_DATA = Data(UNUSED.memory)
+def reading_size(data: Data) -> int:
+    """A batch size for a pass whose results do not depend on it."""
+    sparse = [x for x in data.inputs if isinstance(x, SparseRows) and x.stays_sparse]
+    columns = 0 if sparse else max(int(np.prod(x.shape[1:])) for x in data.inputs)
+    return min(_LARGEST_BATCH, 1 << max(_BATCH_ELEMENTS // (columns or 1), 1).bit_length() - 1)
 
 
 class Pass:
-    """Reads batches, refusing NaN and infinity, and runs the network on them.
-
-    One thread at a time may use it. `bind` gives it data, and `run` takes the next batches.
-    """
+    """Reads batches, refusing NaN and infinity, and runs the network on them."""
 
     mode: ClassVar[Mode] = Mode.EVALUATION
 
-    def __init__(self, network: Module, batch_size: int) -> None:
+    def __init__(self, network: Module, data: Data, batch_size: int | None = None) -> None:
         self.network = network
-        self.home: list[Any] = []  # where it waits between calls
-        self._rows, self._cursor = Count(batch_size), Matrix(np.zeros(5, np.int64))
-        self.cursor = self._cursor.memory[0]
-        self.cursor[BATCH] = batch_size
-        self._order, self._sources = Matrix(_NO_ORDER), [Matrix(UNUSED.memory) for _ in range(5)]
-        self._rates = self._settings = UNUSED
-        self._halt = Matrix(np.zeros(1, np.int64))
-        self._arena, self._pace = Arena(), 1
-        self._recording: Step | None = None
-        self._recipe: list[Any] = []
-        self._layout: list[Any] = []
-
-    def bind(self, data: Data, order: Array = _NO_ORDER, position: int = 0) -> None:
         self.data = data
-        self.cursor[END], self.cursor[TOTAL] = position, data.rows
-        if order is not _NO_ORDER:
-            self._order.point_to(order)
-        x = data.features
-        arrays: Any = (x.values, *data[1:], x.columns, x.starts) if isinstance(x, SparseRows) else data
-        for source, array in zip(self._sources, arrays, strict=False):
-            if array is not None and array.ndim <= 2:  # only a user's loss takes more, and not from here
-                source.point_to(array)
+        self.batches = Batches(data.rows, 0)
+        self.batches.size = batch_size or reading_size(data)
+        self.learner: Learner | None = None
+        self.rate_factor = 1.0  # on the dropout rates
+        self.pace = 1  # steps in a slice. It changes no result.
+        self._may_record = all(isinstance(x, SparseRows) or self._is_matrix(x) for x in data.inputs)
 
-    def resize(self, batch_size: int) -> None:
-        """Take batches of so many rows from the next step on."""
-        capacity = min(batch_size, 1 << (self.data.rows - 1).bit_length())  # few sizes, so few recordings
-        if capacity != self._rows.limit:
-            self._rows = Count(capacity)
-            self.cursor[BATCH] = capacity
-            self._layout = []
+    def _is_matrix(self, x: Array) -> bool:
+        return x.ndim == 2 and (x.dtype.kind == "f" or len(self.data.inputs) == 1)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, error: object, *_: object) -> None:
-        """Let go of the user's arrays and go home for later calls, unless something went wrong."""
-        if error is None:
-            self.data = _NO_DATA
-            for source in self._sources:
-                source.memory = UNUSED.memory
-            self._order.memory = _NO_ORDER
-            home, self.home = self.home, []  # a cycle would hold its memory until a full collection
-            home.append(self)
-
-    @property
-    def position(self) -> int:
-        return self.cursor.item(END)  # type: ignore[no-any-return]
-
-    @property
-    def steps_left(self) -> int:
-        return ceil_div(self.data.rows - self.position, self._rows.limit)
-
-    def _depends_on(self, parts: list[Any]) -> bool:
-        return self.network.recipe(parts)
-
-    def prepare(self) -> Step | None:
-        """The recording for the layers and the data as they are now, if they can have one."""
-        recipe: list[Any] = []
-        if not self._depends_on(recipe):
-            return None
-        layout = [get_num_threads(), [x is None or (type(x), x.dtype, x.shape[1]) for x in self.data]]
-        if (
-            layout != self._layout
-            or len(recipe) != len(self._recipe)
-            or any(map(operator.is_not, recipe, self._recipe))
-        ):
-            self._layout, self._pace = [], 1
-            # New ones, since last_mask may still read the old.
-            self._arena, self._rows = Arena(), Count(self._rows.limit)
-            self._recording = Step(self._arena)
-            self._recording.halt = self._halt
-            self._take_batch(self._recording)
-            self._recipe, self._layout = recipe, layout
-        return self._recording
-
-    def next_steps(self, left: int, recording: Step | None) -> int:
-        """How many steps to run before Python looks up again. It changes no result."""
-        return min(self._pace, left) if recording else 1
-
-    def run(self, steps: int, recording: Step | None) -> None:
-        self.cursor[STEP] = 0
-        if recording and steps < self._pace:  # the last few steps say little about the pace
-            recording.run(steps)
-        elif recording:
-            started = time.perf_counter()
-            recording.run(steps)
-            affordable = int(steps * _RUN_SECONDS / max(time.perf_counter() - started, 1e-6))
-            self._pace = max(1, min(affordable, 8 * self._pace, MAX_STEPS))
-        else:
-            self._halt.memory[:] = 0
-            self._take_batch(None)
-        if self.halted == batches.BAD_INPUT:
-            check_finite("X", np.asarray(self.data.features))
-
-    def run_all(self, recording: Step | None) -> None:
-        left = self.steps_left
-        while left:
-            self.run(steps := self.next_steps(left, recording), recording)
-            left -= steps
-
-    @property
-    def halted(self) -> int:
-        return self._halt.memory.item()  # type: ignore[no-any-return]
-
-    def _own_context(self, recording: Step | None) -> AbstractContextManager[None]:
+    def own_context(self) -> override:
         """A user's layer may call this model while another trains, whose settings must not reach it."""
         learns = self.mode is Mode.TRAINING
-        return override(
-            recording=recording, mode=self.mode, wants_gradients=learns, rate_factor=1.0, row_share=None
-        )
+        share = 1 / self.data.rows if learns else None
+        return override(mode=self.mode, wants_gradients=learns, rate_factor=self.rate_factor, row_share=share)
 
-    def _take_batch(self, recording: Step | None) -> None:
-        with self._own_context(recording):
-            with launch() as step:
-                step.add(batches.advance, self._cursor, self._rows, self._rates, self._settings)
-            rows = self._rows if recording else int(self.cursor[END] - self.cursor[START])
-            self._finish(self._forward(Variable.of(self._gather(0, rows))), rows, recording)
+    def _advance(self, for_replay: bool) -> Variable:
+        return self.batches.advance(for_replay)
 
-    def _forward(self, x: Variable) -> Variable:
-        return self.network(x)
+    def _input(self, source: Input, batch: Variable) -> Variable | Array:
+        if len(self.data.inputs) > 1 and isinstance(source, np.ndarray) and source.dtype.kind in "iu":
+            return self.batches.as_array(source)
+        return self.batches.as_variable(source, batch)
 
-    def _gather(self, field: int, rows: Size) -> Matrix:
-        if (given := self.data[field]) is None:
-            return UNUSED
-        source = self._sources[field]
-        with launch() as step:
-            batch = step.matrix(rows, given.shape[1])
-            if isinstance(given, SparseRows):
-                parts = source, self._sources[3], self._sources[4], self._order, self._cursor, batch
-                step.add_split(batches.gather_sparse, *parts, items=rows, cycles=100 + given.shape[1] / 4)
-                return batch
-            arguments = source, self._order, self._cursor, batch, self._halt
-            gather = batches.gather(source.memory.dtype.name)
-            step.add_split(gather, *arguments, items=rows, cycles=30 + int(source.width))
-        return batch
+    def forward(self, for_replay: bool) -> tuple[Any, Variable]:
+        """The network's output for the next batch, and that batch."""
+        batch = self._advance(for_replay)
+        output = self.network(*[self._input(source, batch) for source in self.data.inputs])
+        check_rows(output, batch)
+        return output, batch
 
-    def _finish(self, output: Variable, rows: Size, recording: Step | None) -> None:
-        """Use the network's output."""
+    def _build(self, for_replay: bool) -> Any:
+        """The graph of one batch."""
+        self.forward(for_replay)
+
+    def _step(self) -> None:
+        """One batch, with its graph built anew."""
+        self._build(False)
+
+    def record(self) -> Recording[Any] | None:
+        """A recording for the layers as they are now, if they can have one."""
+        if not (self._may_record and self.network.is_pure()):
+            return None
+        try:
+            with self.own_context():
+                return Recording(lambda: self._build(True), self.learner)
+        except NotRecordable:
+            self._may_record = False
+            return None
+
+    def run(self, steps: int, recording: Recording[Any] | None, must_pause: Callable[[], bool] = bool) -> int:
+        """Take so many batches, and tell how many it took. Without a recording it stops when it must pause."""
+        self.batches.words[STEP] = 0
+        started = time.perf_counter()
+        if recording:
+            recording.run(steps, self.batches.halt)
+        else:
+            steps = self._build_and_run(steps, must_pause)
+        if steps >= self.pace:  # the last few steps say little about the pace
+            affordable = int(steps * _SLICE_SECONDS / max(time.perf_counter() - started, 1e-6))
+            self.pace = max(1, min(affordable, 16 * self.pace, MAX_STEPS))
+        self.check_input()
+        return steps
+
+    def _build_and_run(self, steps: int, must_pause: Callable[[], bool]) -> int:
+        run_pending()
+        with self.own_context():
+            for done in range(1, steps + 1):
+                try:
+                    self._step()
+                finally:
+                    run_pending()  # its graph reads the cursor, which moves on
+                if self.batches.halted or must_pause():
+                    return done
+        return steps
+
+    def check_input(self) -> None:
+        if self.batches.halted == BAD_INPUT:
+            for source in self.data.inputs:
+                if isinstance(source, np.ndarray):
+                    check_finite("X", source)
+
+    def run_all(self) -> None:
+        recording = self.record()
+        left = max(self.batches.left, 1)
+        while left:
+            left -= self.run(min(self.pace, left), recording)
 
 
-def check_rows(output: Variable, rows: Size) -> None:
-    if output.shape[:1] != (int(rows),):
-        raise ValueError(
-            f"The network gave shape {output.shape} for {int(rows)} rows. It must keep the rows."
-        )
+def check_all(data: Data) -> None:
+    """Raise ValueError for NaN or infinity in X, with all cores if it is large."""
+    (X, *others) = data.inputs
+    if isinstance(X, np.ndarray) and not others:
+        if X.size < 4 * _BATCH_ELEMENTS:
+            check_finite("X", X)
+        else:
+            Pass(Sequential(), Data((X,)), max(1, _BATCH_ELEMENTS // 4 // X.shape[1])).run_all()
+
+
+def each(outputs: Any) -> tuple[Any, ...]:
+    return outputs if isinstance(outputs, tuple) else (outputs,)
+
+
+def mapped(function: Callable[[Any], Any], outputs: Any) -> Any:
+    """The function of an output, or a tuple of it for several."""
+    return tuple(map(function, outputs)) if isinstance(outputs, tuple) else function(outputs)
+
+
+def check_rows(outputs: Any, batch: Variable) -> None:
+    for output in each(outputs):
+        if not isinstance(output, Variable):
+            raise TypeError(
+                f"The network must give a Variable or a tuple of them, not {type(output).__name__}."
+            )
+        if output.dims[:1] != batch.dims[:1]:
+            raise ValueError(
+                f"The network gave shape {output.shape} for {len(batch)} rows. It must keep the rows."
+            )
 
 
 class Prediction(Pass):
-    def __init__(self, network: Module, batch_size: int) -> None:
-        super().__init__(network, batch_size)
-        self._out = Matrix(UNUSED.memory)
-        self.outputs = 0
-        self._parts: list[Array] = []
+    _results: Any = None
 
-    def _finish(self, output: Variable, rows: Size, recording: Step | None) -> None:
-        check_rows(output, rows)
-        if recording:
-            (_, batch), self.outputs = output.on_kernels(), output.shape[1]
-            recording.add_split(
-                batches.deliver, batch, self._cursor, self._out, items=rows, cycles=10 + self.outputs
-            )
-        else:
-            self._parts.append(np.array(output.data))
+    def _room(self, outputs: Any) -> Any:
+        return mapped(lambda output: np.empty((self.data.rows, *output.dims[1:]), np.float32), outputs)
 
-    def predict(self, features: Features) -> Array:
-        self.bind(Data(features))
-        try:
-            if recording := self.prepare():
-                self._out.point_to(result := np.empty((self.data.rows, self.outputs), np.float32))
-                self.run_all(recording)
-                return result
-            if self.data.rows:
-                self.run_all(None)
-            else:
-                self._take_batch(None)
-            return np.concatenate(self._parts)
-        finally:
-            self._parts, self._out.memory = [], UNUSED.memory
+    def _build(self, for_replay: bool) -> None:
+        outputs, batch = self.forward(for_replay)
+        if any(output.ndim != 2 for output in each(outputs)):
+            raise NotRecordable
+        self._results = self._room(outputs)
+        for output, result in zip(each(outputs), each(self._results), strict=True):
+            matrices = self.batches.cursor, Matrix.of_any_length(result)
+            record(operations.deliver, (output,), (), like=batch, matrices=matrices)
+
+    def _step(self) -> None:
+        outputs = self.forward(False)[0]
+        run_pending()
+        if not self.batches.current.start:
+            self._results = self._room(outputs)
+        for output, result in zip(each(outputs), each(self._results), strict=True):
+            result[self.batches.current] = output.values()
+
+    def predict(self) -> Outputs:
+        self._may_record &= bool(self.data.rows)
+        self.run_all()
+        return self._results  # type: ignore[no-any-return]
 
 
 class Scoring(Pass):
     """Adds up the weighted losses of the rows in `total`."""
 
-    def __init__(self, network: Module, batch_size: int, loss: Loss) -> None:
-        super().__init__(network, batch_size)
-        self.loss, self._total = loss, numbers(0)
+    def __init__(self, network: Module, data: Data, loss: Loss, batch_size: int | None = None) -> None:
+        super().__init__(network, data, batch_size)
+        self.loss = loss
+        self._total = doubles(0)
         self.total = self._total.memory[0]
-        self.outputs = 0
-        self._checked: tuple[Any, int] = None, 0
+        self.outputs: int | None = None  # for which the targets were checked
+        self._may_record &= not isinstance(loss, FunctionLoss) and type(loss).measure is Loss.measure
 
-    def _depends_on(self, parts: list[Any]) -> bool:
-        parts += vars(self.loss).values()
-        return (
-            super()._depends_on(parts) and self.loss.is_built_in and not isinstance(self.loss, FunctionLoss)
-        )
-
-    def _check_targets(self) -> None:
-        targets: Any = self.data.targets
-        if self._checked[0] is not targets or self._checked[1] != self.outputs:
-            self.loss.check(targets, self.outputs)
-            self._checked = targets, self.outputs
-
-    def prepare(self) -> Step | None:
-        if recording := super().prepare():
-            self._check_targets()
-        return recording
-
-    def __exit__(self, error: object, *_: object) -> None:
-        self._checked = None, 0
-        super().__exit__(error)
-
-    def _finish(self, output: Variable, rows: Size, recording: Step | None) -> None:
-        check_rows(output, rows)
+    def _build(self, for_replay: bool) -> Variable:
+        output, batch = self.forward(for_replay)
         targets: Any
         if isinstance(self.loss, FunctionLoss):  # it gets the user's own y, of any type and shape
-            places = np.arange(self.cursor[START], self.cursor[END])
-            targets = np.asarray(self.data.targets)[
-                self._order.memory[0, places] if self._order.rows else places
-            ]
+            targets = tuple(map(self.batches.as_array, self.data.targets))
+            targets = targets if len(targets) > 1 else targets[0]
         else:
             output = as_columns(output)
-            self.outputs = output.shape[1]
-            self._check_targets()
-            targets = self._gather(1, rows)
-        measured = self.loss.measure(output, targets, self._gather(2, rows))
-        self._use(measured, recording)
+            if self.outputs != output.dims[1]:
+                self.loss.check(self.data.targets[0], output.dims[1])
+                self.outputs = output.dims[1]
+            targets = self.batches.as_variable(self.data.targets[0], batch)
+        weights = None if self.data.weights is None else self.batches.as_variable(self.data.weights, batch)
+        loss = self.loss.measure(output, targets, weights)
+        halt = self.batches.halt if self.learner else EMPTY
+        record(
+            operations.tally,
+            (loss,),
+            (),
+            matrices=(self.batches.cursor, self._total, halt),
+            differentiable=False,
+        )
+        return loss
 
-    def _use(self, measured: Measured, recording: Step | None) -> None:
-        with launch() as step:
-            step.add(
-                batches.tally,
-                measured.rows,
-                self._total,
-                self._halt if self.mode is Mode.TRAINING else UNUSED,
-            )
+    def mean(self) -> float:
+        self.run_all()
+        return float(self.total[0]) / self.data.rows
 
 
 class Learning(Scoring):
-    """Scoring, and then an update at the learning rate that `rates` has for the step."""
+    """Scoring, and then an update at the learning rates times the step's entry in `factors`."""
 
     mode = Mode.TRAINING
 
-    def __init__(self, network: Module, batch_size: int, loss: Loss, optimizer: Optimizer) -> None:
-        super().__init__(network, batch_size, loss)
-        self.optimizer, self._settings = optimizer, optimizer.shared
-        self._rates = Matrix(np.zeros(MAX_STEPS))
-        self.rates = self._rates.memory[0]
-        self.rate_factor = 1.0  # on the dropout rates
-        self._row_share = numbers(0)
+    def __init__(
+        self, network: Module, data: Data, loss: Loss, optimizer: Optimizer, batch_size: int
+    ) -> None:
+        super().__init__(network, data, loss, batch_size)
+        self.learner = self.optimizer = optimizer
+        self._factors = Matrix(np.ones(MAX_STEPS))
+        self.factors = self._factors.memory[0]
 
-    def bind(self, data: Data, order: Array = _NO_ORDER, position: int = 0) -> None:
-        super().bind(data, order, position)
-        self._row_share.memory[:] = 1 / data.rows
+    def _advance(self, for_replay: bool) -> Variable:
+        return self.batches.advance(for_replay, self._factors, self.optimizer.controls)
 
-    def _forward(self, x: Variable) -> Variable:
-        with override(rate_factor=self.rate_factor, row_share=self._row_share):
-            return self.network(x)
-
-    def _depends_on(self, parts: list[Any]) -> bool:
-        parts += *self.optimizer.recipe(), self.rate_factor
-        return super()._depends_on(parts)
-
-    def _use(self, measured: Measured, recording: Step | None) -> None:
-        super()._use(measured, recording)
-        if (self.halted and not recording) or not measured.mean.requires_grad:
-            return
-        self.optimizer.zero_grad()
-        try:
-            if recording:
-                self.optimizer.fuse(recording, measured.mean)
-            measured.mean.backward()
-            self.optimizer.update()
-        finally:
-            if recording:
-                recording.fused.clear()  # its entries hold the recording, which would be a cycle
-            for leaf in self.network.leaves() if recording else self.optimizer.leaves:
-                leaf.gradient = None  # it may lie in the arena, which must not reach the user
+    def _step(self) -> None:
+        loss = self._build(False)
+        loss.compute()
+        if loss.tracked and not self.batches.halted:
+            self.optimizer.zero_grad()
+            loss.descend(None, self.optimizer)

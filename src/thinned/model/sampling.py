@@ -1,13 +1,16 @@
 """Monte Carlo dropout: the outputs of many sub-networks."""
 
+import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from thinned import prng
-from thinned.autograd.context import Mode, Step, context
+from thinned.autograd.context import Mode, context, run_pending
+from thinned.autograd.graph import NotRecordable
+from thinned.autograd.recording import Recording
 from thinned.autograd.variable import Variable
-from thinned.kernels.batches import START
-from thinned.kernels.matrix import Array, Size
-from thinned.model.passes import Data, Features, Pass, check_rows
+from thinned.model.data import Data
+from thinned.model.passes import Pass, check_rows, each
 from thinned.nn import Sequential
 from thinned.nn.stochastic import control_rewinder, drops
 
@@ -16,10 +19,9 @@ class Sampling(Pass):
     """Runs the layers before the first dropout once for a batch, and the rest once for each sample."""
 
     mode = Mode.SAMPLING
-    network: Sequential
 
-    def _forward(self, x: Variable) -> Variable:
-        layers = self.network.flat()
+    def __init__(self, network: Sequential, data: Data) -> None:
+        layers = network.flat()
         first = next((k for k, layer in enumerate(layers) if drops(layer)), None)
         if first is None:
             raise ValueError(
@@ -27,38 +29,38 @@ class Sampling(Pass):
                 "with p above 0, or use predict."
             )
         if context.ablations:  # units must stay off across the cut, so there is none
-            self._rest = self.network
-            return x
+            layers = [network]
+            first = 0
+        super().__init__(Sequential(layers[:first]), data)
         self._rest = Sequential(layers[first:])
-        return Sequential(layers[:first])(x)
 
-    def _finish(self, output: Variable, rows: Size, recording: Step | None) -> None:
-        self._common = output
-        if recording:  # eager calls may come between its replays, and must leave these alone
-            self._replay = Step(self._arena)
-            self._replayed = self._sub_network(self._replay)
+    def _step(self) -> None:
+        self._batch = self._advance(False)
+        self._common = self.network(*[self._input(source, self._batch) for source in self.data.inputs])
 
-    def _sub_network(self, recording: Step | None) -> Variable:
-        with self._own_context(recording):
-            return self._rest(self._common)
+    def _sub_network(self) -> Any:
+        with self.own_context():
+            outputs = self._rest(*each(self._common))
+        check_rows(outputs, self._batch)
+        return outputs
 
-    def outputs(
-        self, features: Features, n_samples: int, seed: prng.State
-    ) -> Iterator[tuple[int, slice, Array]]:
-        """Each sample's number, a batch's rows, and its output, which is valid until the next."""
-        self.bind(Data(features))
-        recording, generator, rewind_controls = self.prepare(), prng.PCG32(0), control_rewinder()
-        for _ in range(max(self.steps_left, 1)):
-            self.run(1, recording)
-            rows = slice(self.cursor.item(START), self.position)
+    def outputs(self, n_samples: int, seed: prng.State) -> Iterator[tuple[int, slice, Any]]:
+        """Each sample's number, a batch's rows, and its Variables, which are valid until the next."""
+        generator = prng.PCG32(0)
+        rewind_controls = control_rewinder()
+        for _ in range(max(self.batches.left, 1)):
+            self.run(1, None)
             generator.set_state(seed)  # so that every batch meets the same sub-networks
             rewind_controls()
+            recording: Recording[Variable] | None = None
+            with prng.using(generator), contextlib.suppress(NotRecordable):
+                recording = Recording(self._sub_network) if self._rest.is_pure() else None
             for sample in range(n_samples):
-                with prng.using(generator):
-                    if recording:
-                        self._replay.run()
-                        output = self._replayed
-                    else:
-                        output = self._sub_network(None)
-                        check_rows(output, rows.stop - rows.start)
-                yield sample, rows, output.data[: rows.stop - rows.start]
+                if recording:
+                    recording.run(1, self.batches.halt)
+                    outputs = recording.result
+                else:
+                    with prng.using(generator):
+                        outputs = self._sub_network()
+                    run_pending()
+                yield sample, self.batches.current, outputs

@@ -8,12 +8,13 @@ import errno
 import json
 import numbers
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from thinned import nn, optim, prng, storage
+from thinned.autograd.lag import Lag
 from thinned.autograd.parameter import Parameter
 from thinned.kernels import updates
 from thinned.kernels.matrix import Array
@@ -26,8 +27,7 @@ if TYPE_CHECKING:
 Tensors = dict[str, Array]
 _CHOICES = ("loss", "optimizer", "schedule", "dropout_schedule")
 _COUNTERS = ("epochs", "steps", "goal", "rows", "position")
-_SECTIONS = ("optimizer/", "losses/", "best/")  # all other tensors are the state_dict
-_POWERS = [updates.BETA1_POWER, updates.BETA2_POWER]
+_SECTIONS = ("optimizer/", "lag/", "losses/", "best/")  # all other tensors are the state_dict
 _CUSTOM = {"class": "custom"}  # stands for the user's own code, which no file holds
 _LARGEST = 2**63 - 1  # kernels count in int64
 
@@ -99,7 +99,7 @@ def _build(description: Any, classes: dict[str, type], *first: Any) -> Any:
     name = description["class"]
     require(name in classes, f"it names the class {name!r:.80}, where this release knows no such class")
     settings = {key: setting(value) for key, value in description.items() if key != "class"}
-    if issubclass(classes[name], nn.Linear):
+    if issubclass(classes[name], nn.Linear | nn.Embedding):
         settings["init"] = _zeros  # the file's weights follow, so drawing any would be wasted
     built = classes[name](*first, **settings)
     if isinstance(built, optim.Warmup):
@@ -114,7 +114,11 @@ def _declared_size(description: Any) -> int:
     if not isinstance(description, dict):
         return 0
     n_in, n_out, n = (count(name, description.get(name, 0), 0) for name in ("n_in", "n_out", "n"))
-    return n_in * n_out + n + _declared_size(list(description.values()))
+    return (
+        n_in * n_out
+        + n * count("width", description.get("width", 1))
+        + _declared_size(list(description.values()))
+    )
 
 
 def _named_leaves(network: nn.Module) -> list[tuple[str, nn.Module, str, Parameter]]:
@@ -150,13 +154,19 @@ def pack(model: Model, weights_only: bool = False) -> tuple[Tensors, dict[str, A
 
 
 def _check(tensors: Tensors, description: dict[str, Any]) -> None:
-    leaves = [Parameter([0.0])]  # layers of the user's own are not built, but the optimiser is
+    # Layers of the user's own are not built, but the optimiser is.
+    groups = [{**group, "params": [Parameter([0.0])]} for group in description["groups"] or [{}]]
     if description["layers"] != _CUSTOM:
         network = _network(tensors, description)
         network.check_state(_weights(tensors))
-        leaves = _trained(network, description)
-    _choices(description, leaves)
+        groups = _groups(network, description)
+    _choices(description, groups)
     _training_state(tensors, description)
+
+
+def _group(group: Mapping[str, Any], names: dict[Parameter, str]) -> dict[str, Any]:
+    own = {name: _described(value) for name, value in group.items() if name != "params"}
+    return {**own, "params": [names[leaf] for leaf in group["params"] if leaf in names]}
 
 
 def _state(model: Model, weights_only: bool) -> tuple[Tensors, dict[str, Any]]:
@@ -176,11 +186,11 @@ def _state(model: Model, weights_only: bool) -> tuple[Tensors, dict[str, Any]]:
             name: names[leaf] for name, _, _, leaf in _named_leaves(model.network) if names[leaf] != name
         },
         "frozen": sorted(name for leaf, name in names.items() if not leaf.requires_grad),
-        "trained": None
-        if model.trains_all or not optimizer
-        else [names[p] for p in optimizer.leaves if p in names],
         **{name: _described(getattr(model, name)) for name in ("loss", "schedule", "dropout_schedule")},
         "optimizer": _described(optimizer),
+        "groups": None
+        if model.trains_all or not optimizer
+        else [_group(g, names) for g in optimizer.param_groups],
         "epochs": _described(model.epochs),
         "batch_size": _described(model.batch_size),
         "progress": None,
@@ -190,7 +200,11 @@ def _state(model: Model, weights_only: bool) -> tuple[Tensors, dict[str, Any]]:
     for leaf, (settings, *moments) in optimizer.states.items() if optimizer else ():
         if leaf in names:
             state = {str(k): np.asarray(leaf.as_array(moment)) for k, moment in enumerate(moments)}
-            tensors |= prefixed(f"optimizer/{names[leaf]}", {**state, "powers": settings.memory[0, _POWERS]})
+            tensors |= prefixed(
+                f"optimizer/{names[leaf]}", {**state, "powers": settings.memory[0, updates.POWERS]}
+            )
+            if leaf.lag and leaf.lag.settings is settings:
+                tensors |= prefixed(f"lag/{names[leaf]}", leaf.lag.tensors())
     losses = {
         "sum": progress.loss_sum,
         "training": progress.history.loss,
@@ -228,14 +242,21 @@ def _network(tensors: Tensors, description: dict[str, Any]) -> nn.Sequential:
     return network
 
 
-def _trained(network: nn.Module, description: dict[str, Any]) -> list[Parameter]:
-    if description["trained"] is None:
-        return network.leaves()
+def _saved_groups(description: dict[str, Any]) -> list[dict[str, Any]] | None:
+    if description.get("trained") is not None:  # format 1 has one list of parameters
+        return [{"params": description["trained"]}]
+    return description.get("groups")
+
+
+def _groups(network: nn.Module, description: dict[str, Any]) -> list[dict[str, Any]]:
+    groups = _saved_groups(description)
+    if groups is None:
+        return [{"params": network.leaves()}]
     leaves = {name: leaf for name, _, _, leaf in _named_leaves(network)}
-    return [leaves[name] for name in description["trained"]]
+    return [{**group, "params": [leaves[name] for name in group["params"]]} for group in groups]
 
 
-def _choices(description: dict[str, Any], trained: list[Parameter]) -> dict[str, Any]:
+def _choices(description: dict[str, Any], groups: list[dict[str, Any]]) -> dict[str, Any]:
     """The attributes of a model that `compile` sets. The user's own code becomes None."""
 
     def built(name: str, classes: dict[str, type], *first: Any) -> Any:
@@ -243,12 +264,12 @@ def _choices(description: dict[str, Any], trained: list[Parameter]) -> dict[str,
 
     return {
         "loss": built("loss", _LOSSES),
-        "optimizer": built("optimizer", _OPTIMIZERS, trained),
+        "optimizer": built("optimizer", _OPTIMIZERS, groups),
         "schedule": built("schedule", _SCHEDULES),
         "dropout_schedule": built("dropout_schedule", _SCHEDULES),
         "epochs": count("epochs", description["epochs"], 0),
         "batch_size": count("batch_size", description["batch_size"]),
-        "trains_all": description["trained"] is None,
+        "trains_all": _saved_groups(description) is None,
     }
 
 
@@ -256,7 +277,7 @@ def rebuild(model_class: type[Model], tensors: Tensors, description: dict[str, A
     """The model with its settings, and without its weights."""
     network = _network(tensors, description)
     model = model_class(network)
-    vars(model).update(_choices(description, _trained(network, description)))
+    vars(model).update(_choices(description, _groups(network, description)))
     if any(description[name] == _CUSTOM for name in _CHOICES):
         model.optimizer = None  # it must not go on training in another way than before
     return model
@@ -364,14 +385,29 @@ def restore(model: Model, tensors: Tensors, description: dict[str, Any]) -> None
     """Give a model the file's weights and, if it can resume, the state of its training; or change nothing."""
     progress, states = _training_state(tensors, description)
     resumable = can_resume(model, description)
+    lags = section("lag", tensors)
+    for leaf, name in _first_names(model.network).items() if lags else ():
+        lag = section(name, lags)
+        moments = len(states.get(name, ())) - 1
+        require(not lag or Lag.fit(lag, leaf.matrix.shape, moments), f"the idle rows of {name} do not fit")
     model.load_state_dict(_weights(tensors))
     if not (progress and resumable and model.optimizer):
         return
-    model.optimizer.states, model.progress = {}, progress
+    model.optimizer.reset()
+    model.optimizer.refresh()
+    model.progress = progress
     for leaf, name in _first_names(model.network).items():
         if name in states:
-            settings, *moments = model.optimizer.state(leaf, moments=min(len(states[name]) - 1, 2))
-            settings.memory[0, _POWERS] = states[name]["powers"]
-            for k, moment in enumerate(moments):
-                leaf.as_array(moment)[...] = states[name].get(str(k), 0)
-    model.forget_recordings()
+            _restore_state(model.optimizer, leaf, states[name], section(name, lags))
+
+
+def _restore_state(optimizer: optim.Optimizer, leaf: Parameter, saved: Tensors, lag: Tensors) -> None:
+    leaf.settle()
+    rule = optimizer.rule_for(leaf)
+    kept = max(min(len(saved) - 1, 2), updates.STATES[rule.formula] if rule else 0)
+    settings, *moments = state = optimizer.state(leaf, kept)
+    settings.memory[0, updates.POWERS] = saved["powers"]
+    for k, moment in enumerate(moments):
+        leaf.as_array(moment)[...] = saved.get(str(k), 0)
+    if lag:
+        leaf.lag = Lag.restored(leaf.matrix, state, lag)

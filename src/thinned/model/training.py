@@ -14,14 +14,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thinned import prng
-from thinned.autograd.context import launch
 from thinned.kernels import pcg
 from thinned.kernels.batches import STEP
 from thinned.kernels.matrix import Array, Matrix
-from thinned.model.data import checksum
+from thinned.model.data import Data, checksum
 from thinned.model.display import showing
 from thinned.model.interruptions import HeldSignals
-from thinned.model.passes import Data, Learning
+from thinned.model.passes import Learning, Scoring
 from thinned.model.progress import History, Terms
 from thinned.optim import Optimizer
 from thinned.settings import count, number
@@ -51,14 +50,16 @@ class Callback:
 
 
 def _permutation(order: Array) -> None:
-    with launch() as step:
-        step.add(pcg.permute, step.stream, Matrix(order))
+    generator = prng.generator()
+    generator.catch_up()
+    places = Matrix(order)
+    pcg.permute.function(0, generator.words.address, places.address)
 
 
 def is_finite(model: Model, optimizer: Optimizer) -> bool:
     """An optimiser that the user built does not hold the running statistics, so they are read here."""
     others = set(model.network.leaves()).difference(optimizer.leaves)
-    return optimizer.is_finite() and all(np.isfinite(leaf.matrix.memory).all() for leaf in others)
+    return optimizer.is_finite() and all(leaf.is_finite() for leaf in others)
 
 
 def with_checksums(terms: Terms, training: Data, validation: Data | None) -> Terms:
@@ -75,7 +76,6 @@ class Run:
 
     model: Model
     learning: Learning
-    data: Data
     validation: Data | None
     terms: Terms
     callbacks: Sequence[Callback]
@@ -143,7 +143,7 @@ class Run:
         """Reading all the data takes time, so only a run that may be taken up again does it."""
         terms = self.progress.terms
         if terms and terms.training_checksum is None:
-            self.progress.terms = with_checksums(terms, self.data, self.validation)
+            self.progress.terms = with_checksums(terms, self.learning.data, self.validation)
 
     def _check_finite(self) -> None:
         if not is_finite(self.model, self.learning.optimizer):
@@ -172,19 +172,18 @@ class Run:
         factor = self.model.dropout_schedule(progress.epochs) if self.model.dropout_schedule else 1.0
         if factor != self.learning.rate_factor:
             self.learning.rate_factor = number("The dropout schedule's factor", factor, 0)
-        self.learning.bind(self.data, self._order, progress.position)
+        self.learning.batches.restart(self._order, progress.position)
         self.learning.total[0] = progress.loss_sum
 
-    def _set_rates(self, steps: int, batch_size: int) -> None:
-        rates = self.learning.rates[:steps]
-        rates[:] = self.learning.optimizer.lr
+    def _set_factors(self, steps: int, batch_size: int) -> None:
+        self.learning.factors[:steps] = 1
         if schedule := self.model.schedule:
             done = self.progress.position // batch_size
             per_epoch = math.ceil(self.progress.rows / batch_size)
             epochs = [self.progress.epochs + (done + k) / per_epoch for k in range(steps)]
             factors = np.array([schedule(epoch) for epoch in epochs], float)
             number("The schedule's factor", factors.min() if factors.max() < np.inf else factors.max(), 0)
-            rates *= factors
+            self.learning.factors[:steps] = factors
 
     def _take_steps(self) -> None:
         learning = self.learning
@@ -195,18 +194,17 @@ class Run:
                 "The optimiser or the loss was replaced during training. Do that between calls."
             )
         batch_size = count("batch_size", self.model.batch_size)
-        learning.resize(batch_size)
-        self.model.adopt_new_layers()
+        learning.batches.size = batch_size
         learning.optimizer.refresh()
-        recording = learning.prepare()
-        steps = 1 if watchers else learning.next_steps(learning.steps_left, recording)
-        self._set_rates(steps, batch_size)
+        recording = learning.record()
+        steps = 1 if watchers else min(learning.pace, learning.batches.left)
+        self._set_factors(steps, batch_size)
         with self._changing():
-            learning.run(steps, recording)
-            if learning.halted:
+            steps = learning.run(steps, recording, lambda: bool(self._signals.pending))
+            if learning.batches.halted:
                 raise self._divergence("the loss is")
             progress.steps += steps
-            progress.position = learning.position
+            progress.position = learning.batches.position
             progress.loss_sum = float(learning.total[0])
         self.display.advance(
             progress.epochs + progress.position / progress.rows, progress.loss_sum / progress.position
@@ -215,10 +213,15 @@ class Run:
             callback.on_pause(self.model)
         for callback in watchers:
             callback.on_step(self.model, progress.steps)
+        if self.callbacks:
+            self.model.adopt_new_layers()
+
+    def _validation_loss(self, validation: Data) -> float:
+        return Scoring(self.model.network, validation, self.learning.loss).mean()
 
     def _end_epoch(self) -> None:
         progress = self.progress
-        val_loss = self.model._score(self.validation) if self.validation else None
+        val_loss = self._validation_loss(self.validation) if self.validation else None
         with self._changing():
             progress.history.loss.append(progress.loss_sum / progress.rows)
             progress.epochs += 1
@@ -229,6 +232,8 @@ class Run:
         for callback in self.callbacks:
             if callback.on_epoch(self.model, progress.history):
                 progress.goal = progress.epochs
+        if self.callbacks:
+            self.model.adopt_new_layers()
 
     def _note_validation(self, val_loss: float) -> None:
         progress = self.progress
@@ -259,7 +264,7 @@ class Run:
             with contextlib.suppress(ValueError):  # a callback has replaced a layer
                 self.model.load_state_dict(self._first_weights)
                 best = math.nan if history.best_epoch is None else history.val_loss[history.best_epoch]
-                first = self.model._score(self.validation)
+                first = self._validation_loss(self.validation)
                 if math.isfinite(first) and not best <= first:
                     return " The weights from before this call are restored."
         return " The weights of the best epoch are restored." if self._restore_best() else ""
@@ -269,7 +274,7 @@ class Run:
         kept = self._recover()
         self.learning.optimizer.reset()  # exploded moments would throw any weights off again
         progress.end_run()
-        if not progress.steps and self.learning.cursor[STEP] == 1:
+        if not progress.steps and self.learning.batches.words[STEP] == 1:
             return DivergenceError(
                 "Training diverged at once: the loss is not finite before any update. Scale X and y "
                 "to moderate values, and check the weights and any code of your own."

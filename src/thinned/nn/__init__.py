@@ -17,6 +17,7 @@ from thinned.nn.activations import (
 from thinned.nn.control import ablate, rate_for_width, set_rates_by_width
 from thinned.nn.dropconnect import DropConnect
 from thinned.nn.dropout import AlphaDropout, ConcreteDropout, Dropout, GaussianDropout, NodeDropout
+from thinned.nn.embedding import Embedding, Flatten
 from thinned.nn.init import kaiming_normal, kaiming_uniform, xavier_normal, xavier_uniform
 from thinned.nn.linear import Linear
 from thinned.nn.losses import (
@@ -47,7 +48,9 @@ __all__ = [
     "CrossEntropyLoss",
     "DropConnect",
     "Dropout",
+    "Embedding",
     "ErrorSizeLoss",
+    "Flatten",
     "GaussianDropout",
     "GaussianNLLLoss",
     "HuberLoss",

@@ -1,32 +1,34 @@
 """Activation functions."""
 
-import functools
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import numpy as np
-
-from thinned.autograd.elementwise import Function, Noise, activate, add
-from thinned.autograd.normalisation import softmax
-from thinned.autograd.thinning import taken
-from thinned.autograd.variable import Variable, as_rows
-from thinned.kernels import activations
+from thinned.autograd.variable import Variable, record
+from thinned.kernels import activations as formulas
 from thinned.nn.module import Module, check_width
+from thinned.planner import activations, norms
 from thinned.settings import number
 
 
 class Activation(Module):
-    """A function of each element, which `Sequential` fuses with a dropout layer after it."""
+    """A function of each element. `formula` names it in `kernels.activations`."""
 
     formula: ClassVar[str]
+    pure = True
+    keeps_units = True
+
+    def __init_subclass__(cls) -> None:
+        cls.pure = vars(cls).get("pure", "formula" in vars(cls) and cls.forward is Activation.forward)
 
     @property
-    def function(self) -> Function:
-        return Function(getattr(activations, self.formula))
+    def function(self) -> tuple[formulas.Formula, float]:
+        """The formula and its one setting."""
+        return getattr(formulas, self.formula), 0.0
 
     def forward(self, x: Variable) -> Variable:
-        return activate(x, self.function)
+        formula, setting = self.function
+        return record(activations.activation, (x,), x.dims, (formula,), (setting,))
 
 
 class ReLU(Activation):
@@ -74,29 +76,34 @@ class Softplus(Activation):
 class LeakyReLU(Activation):
     """x above 0, and `negative_slope * x` below."""
 
+    formula = "leaky_relu"
+
     def __init__(self, negative_slope: float = 0.01) -> None:
         self.negative_slope = number("negative_slope", negative_slope)
 
     @property
-    def function(self) -> Function:
-        return Function(activations.leaky_relu, self.negative_slope)
+    def function(self) -> tuple[formulas.Formula, float]:
+        return formulas.leaky_relu, self.negative_slope
 
 
 class ELU(Activation):
     """x above 0, and `alpha * (exp(x) - 1)` below."""
 
+    formula = "elu"
+
     def __init__(self, alpha: float = 1.0) -> None:
         self.alpha = number("alpha", alpha)
 
     @property
-    def function(self) -> Function:
-        return Function(activations.elu, self.alpha)
+    def function(self) -> tuple[formulas.Formula, float]:
+        return formulas.elu, self.alpha
 
 
 class Identity(Activation):
     """Returns its input."""
 
     formula = "identity"
+    pure = True
 
     def forward(self, x: Variable) -> Variable:
         return x
@@ -105,21 +112,17 @@ class Identity(Activation):
 class MixedActivation(Module):
     """Gives each unit its own activation function: `functions[j]` for column j."""
 
+    pure = True
+    keeps_units = True
+
     def __init__(self, functions: Iterable[Activation]) -> None:
         self.functions = tuple(functions)
-        if not self.functions or not all(isinstance(f, Activation) and f.is_built_in for f in self.functions):
+        if not self.functions or not all(isinstance(f, Activation) and f.pure for f in self.functions):
             raise TypeError("MixedActivation takes one built-in activation for each unit, such as nn.Tanh().")
-
-    def recipe(self, parts: list[Any]) -> bool:
-        return super().recipe(parts) and all(function.recipe(parts) for function in self.functions)
 
     def forward(self, x: Variable) -> Variable:
         check_width(self, x, len(self.functions))
-        functions, parts = [layer.function for layer in self.functions], []
-        for function in dict.fromkeys(functions):
-            mask = as_rows(np.array([f == function for f in functions]))
-            parts.append(activate(x, function, Noise(mask=taken(mask, None, x.units) if x.units else mask)))
-        return functools.reduce(add, parts)
+        return record(activations.mixed, (x,), x.dims, tuple([layer.function for layer in self.functions]))
 
     def __repr__(self) -> str:
         counts = Counter(map(repr, self.functions))
@@ -129,5 +132,7 @@ class MixedActivation(Module):
 class Softmax(Module):
     """Probabilities along the last axis. Leave it out under cross-entropy, which takes logits."""
 
+    pure = True
+
     def forward(self, x: Variable) -> Variable:
-        return softmax(x)
+        return record(norms.softmax, (x,), x.dims)

@@ -1,16 +1,19 @@
 """Dropout on the weights."""
 
+import functools
+import math
+
 import numpy as np
 
-from thinned import prng
-from thinned.autograd import masks
 from thinned.autograd.context import Mode
-from thinned.autograd.variable import Variable
+from thinned.autograd.variable import Variable, record
 from thinned.kernels import masks as formulas
-from thinned.kernels.matrix import Array, Matrix, size_now
+from thinned.kernels.matrix import Array
 from thinned.nn.linear import Initialiser, Linear
 from thinned.nn.module import check_width
+from thinned.nn.noise import ROWS, bernoulli, fill, keep_limit, replayed
 from thinned.nn.stochastic import Stochastic
+from thinned.planner import masks
 from thinned.settings import choice
 
 
@@ -22,6 +25,7 @@ class DropConnect(Linear, Stochastic):
     weights are scaled so that the expected output is that of evaluation. The bias is never dropped.
     """
 
+    pure = True
     can_drop_all = False
 
     def __init__(
@@ -40,40 +44,44 @@ class DropConnect(Linear, Stochastic):
     def _under(self, x: Variable, given: Array, factor: float) -> Variable:
         """The output under a user's masks: one for all rows, or one for each."""
         if len(given) and (given == given[0]).all():
-            return self._masked(x, Matrix.copy_of(given[0].T), factor)
+            return self._masked(x, Variable(given[0].T), factor)
         z = (x.reshape(-1, 1, self.n_in) * (self.weight * given)).sum(-1) * factor
         return (z if (bias := self._bias()) is None else z + bias).reshape(*x.shape[:-1], self.n_out)
 
-    def forward(self, x: Variable) -> Variable:  # type: ignore[override]
+    def forward(self, x: Variable) -> Variable:
         if not self.rate:
             return super().forward(x)
         check_width(self, x, self.n_in)
-        n_in, n_out, rows = self.n_in, self.n_out, x.sizes[0]
+        n_out, n_in = self.weight.dims
         rate = min(self.rate, 1 - 1 / n_in)
         each = self.per == "example" and self.mode is not Mode.SAMPLING
         if each and self._weights_on() is not None:
             raise ValueError(
                 'Single weights cannot be switched off while per="example" drops. Use evaluation mode.'
             )
-        if (given := self._supplied((int(rows), n_out, n_in) if each else (n_out, n_in))) is not None:
-            return self._under(x, given.reshape(-1, n_out, n_in), 1 / (1 - rate))
+        factor = 1 / (1 - rate)
+        if self._is_supplied:
+            given = self._supplied((math.prod(x.shape[:-1]), n_out, n_in) if each else (n_out, n_in))
+            return self._under(x, given.reshape(-1, n_out, n_in), factor)
         others = min(rate * n_in / max(n_in - 1, 1), 1.0)  # the rate for weights that are not anchors
-        anchors = masks.fill(self._draws(rows if each else 1, n_out, rows, "anchors"), formulas.pick, n_in)
-        if not each:
-            mask = masks.anchored(self._draws(n_in, n_out, rows), others, anchors)
-            self._remember(lambda: mask.current().T)
-            return self._masked(x, mask, 1 / (1 - rate))
-        start = self._draws(rows, n_in * n_out, rows).start
-        self._remember(lambda: _row_masks(start, others, anchors, n_in))
-        return masks.linear_with_row_masks(
-            x, self.weight, self._bias(), start, others, anchors, 1 / (1 - rate)
+        rows = math.prod(x.dims[:-1]) if each else 1
+        anchors = fill(
+            self._draws(x, (rows, n_out), (ROWS if each else 1, n_out), "anchors"), formulas.pick, n_in
         )
+        draws = self._draws(x, (n_in, n_out), (ROWS, n_in * n_out) if each else (n_in, n_out))
+        self._remember(functools.partial(_drawn_again, draws.start, others, anchors, n_in, each))
+        if not each:
+            return self._masked(
+                x, record(masks.anchor, (bernoulli(draws, others), anchors), draws.dims), factor
+            )
+        operands = x, self.weight, draws.start, anchors, self._bias()
+        dims = (*x.dims[:-1], n_out)
+        return record(masks.product_with_row_masks, operands, dims, numbers=(factor, keep_limit(others)))
 
 
-def _row_masks(start: Matrix, rate: float, anchors: Matrix, n_in: int) -> Array:
-    """(rows, n_out, n_in), drawn again."""
-    generator = prng.PCG32(0)
-    generator.words.memory[:] = start.memory
-    drawn = generator.randf_array(size_now(anchors.rows), n_in, int(anchors.width)) < 1 - rate
-    kept: Array = drawn.transpose(0, 2, 1) | (anchors.current()[..., None] == np.arange(n_in))
-    return kept.astype(np.float32)
+def _drawn_again(start: Variable, rate: float, anchors: Variable, n_in: int, each: bool) -> Array:
+    """(n_out, n_in), for each row or for all."""
+    rows, n_out = anchors.shape
+    drawn = replayed(start)[0].randf_array(rows, n_in, n_out) < 1 - rate
+    kept: Array = drawn.transpose(0, 2, 1) | (anchors.values()[..., None] == np.arange(n_in))
+    return (kept if each else kept[0]).astype(np.float32)

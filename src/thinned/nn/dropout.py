@@ -1,46 +1,45 @@
 """The kinds of dropout that put noise on a layer's units."""
 
+import functools
 import math
 import operator
 from collections.abc import Iterable
 
 import numpy as np
 
-from thinned.autograd import masks
-from thinned.autograd.context import Mode, context, override
-from thinned.autograd.elementwise import NO_NOISE, Noise, activate
-from thinned.autograd.masks import Draws
+from thinned.autograd.context import Mode, context
 from thinned.autograd.parameter import Parameter
-from thinned.autograd.thinning import kept_by
-from thinned.autograd.variable import Kept, Variable, as_rows
+from thinned.autograd.variable import Variable, record
 from thinned.kernels import masks as formulas
 from thinned.kernels.activations import SELU_ALPHA, SELU_SCALE
-from thinned.kernels.matrix import Array, Matrix, Size, numbers, size_now
+from thinned.kernels.matrix import Array
 from thinned.nn.module import one_each
+from thinned.nn.noise import NO_NOISE, Draws, Noise, bernoulli, fill, keep_chance, replayed, size_of
 from thinned.nn.stochastic import Stochastic
+from thinned.planner import activations, masks
+from thinned.planner.values import Dims
 from thinned.settings import count, number, positive
+
+_FEWEST_ROWS_TO_THIN = 64  # in sampling, fewer do not repay copying the kept weights
 
 
 class UnitNoise(Stochastic):
     """A mask on the elements of the input. A kind says what its mask holds and how it is applied."""
 
+    keeps_units = True
     min_keep = 0
 
-    def _draws(self, rows: Size, width: Size, batch_rows: Size, purpose: str = "mask") -> Draws:
-        certain = self.can_drop_all and self.rate == 1 and not self.min_keep
-        return super()._draws(rows, width, 0 if certain else batch_rows, purpose)
+    def _takes_draws(self) -> bool:
+        return not (self.can_drop_all and self.rate == 1 and not self.min_keep)
 
     def _shared(self, ndim: int) -> set[int]:
         """The axes along which the mask is the same. A sample is one sub-network for all rows."""
         return {0} if self.mode is Mode.SAMPLING and ndim > 1 else set()
 
-    def _mask_for(self, x: Variable) -> Matrix:
-        shared, (rows, width) = self._shared(x.ndim), x.sizes
-        shape = tuple(1 if axis in shared else n for axis, n in enumerate(x.shape))
-        if x.ndim == 2:
-            return self._mask(shape, 1 if 0 in shared else rows, 1 if 1 in shared else width, rows)
-        mask = self._mask(shape, math.prod(shape[:-1]), math.prod(shape[-1:]), rows)
-        return as_rows(np.broadcast_to(mask.values.reshape(shape), x.shape))
+    def _mask_for(self, x: Variable) -> Variable:
+        shared = self._shared(x.ndim)
+        dims = tuple(1 if axis in shared else n for axis, n in enumerate(x.dims))
+        return self._mask(x, dims, size_of(dims, follows_rows=x.ndim == 2 and 0 not in shared))
 
     def noise(self, x: Variable) -> Noise:
         """What this call does to x: its mask from `_mask_for`, a factor and shifts, or `NO_NOISE`."""
@@ -48,7 +47,7 @@ class UnitNoise(Stochastic):
 
     def forward(self, x: Variable) -> Variable:
         noise = self.noise(x)
-        return x if noise is NO_NOISE else activate(x, noise=noise)
+        return x if noise is NO_NOISE else noise.on(x)
 
 
 class Dropout(UnitNoise):
@@ -60,6 +59,8 @@ class Dropout(UnitNoise):
     The mask is the same along `shared_axes`. `inverted=False` scales by 1 - p in evaluation and not
     in training. `min_keep` guarantees so many survivors along the last axis, and corrects the scale.
     """
+
+    pure = True
 
     def __init__(
         self, p: float = 0.5, shared_axes: int | Iterable[int] = (), inverted: bool = True, min_keep: int = 0
@@ -79,55 +80,53 @@ class Dropout(UnitNoise):
             raise ValueError("min_keep counts along the last axis, so shared_axes cannot name that axis.")
         return super()._shared(ndim) | axes
 
-    def _fill(self, draws: Draws) -> Matrix:
-        return masks.bernoulli(draws, self.rate, self.min_keep)
+    def _fill(self, draws: Draws) -> Variable:
+        return bernoulli(draws, self.rate, self.min_keep)
 
     def keep_chance(self, width: int, p: float | None = None) -> float:
         """The chance that one of so many units survives, which `min_keep` raises above 1 - p."""
-        return masks.keep_chance(self.p if p is None else p, self.min_keep, width)
+        return keep_chance(self.p if p is None else p, self.min_keep, width)
 
-    def drops_whole_units(self) -> bool:
-        """Whether this call drops the same columns in every row of a matrix."""
-        return self.rate > 0 and self._shared(2) == {0}
-
-    def draw_units(self, width: int, batch_rows: Size) -> Kept:
-        """Draw the mask early, so that the layers around can leave the dropped units out."""
-        return kept_by(self._mask((1, width), 1, width, batch_rows), width)
+    def _thins(self, x: Variable) -> int:
+        """Whether a mask that all rows share is to leave its units out of the products around it."""
+        samples_many = self.mode is Mode.SAMPLING and x.dims[0] >= _FEWEST_ROWS_TO_THIN
+        return activations.AFTER_PRODUCT if samples_many else activations.NEVER
 
     def noise(self, x: Variable) -> Noise:
-        rate, shared = self.rate, self._shared(x.ndim)
-        width = 1 if x.ndim - 1 in shared else x.full_width
+        rate = self.rate
+        shared = self._shared(x.ndim)
+        width = 1 if x.ndim - 1 in shared or not x.dims else x.dims[-1]
         # The expected output over the input is the same in every mode, whatever a schedule makes of p.
         gain = 1.0 if self.inverted else self.keep_chance(width)
         if not rate:
             return NO_NOISE if gain == 1 else Noise(gain)
-        chance = self.keep_chance(width, rate)
-        factor = gain / chance if chance else 1.0
-        if x.units:
-            return Noise(factor)
+        kept_share = keep_chance(rate, self.min_keep, width)
+        factor = gain / kept_share if kept_share else 1.0
         if shared or self.min_keep or self in context.mask_controls:
-            return Noise(factor, mask=self._mask_for(x))
+            thins = self._thins(x) if x.ndim == 2 and shared == {0} else activations.NEVER
+            return Noise(factor, mask=self._mask_for(x), thins=thins)
         # The usual case: the mask is drawn as it is applied, and made again only if the user asks.
-        draws, shape = self._draws(*x.sizes, x.sizes[0]), x.shape
-        self._remember(lambda: _drawn_again(draws, rate, shape))
-        return Noise(factor, draws.start, rate)
+        start = self._draws(x, x.dims, size_of(x.dims, follows_rows=True)).start
+        self._remember(functools.partial(_drawn_again, start, rate, x.dims))
+        return Noise(factor, start, rate)
 
 
-def _drawn_again(draws: Draws, rate: float, shape: tuple[int, ...]) -> Array:
-    rows, width = size_now(draws.rows), size_now(draws.width)
-    with override(recording=None):
-        flat = masks.bernoulli(Draws(draws.start, 1, rows * width), rate).current()
-    return flat.reshape((rows, width) if len(shape) == 2 else shape)
+def _drawn_again(start: Variable, rate: float, dims: Dims) -> Array:
+    generator, rows, width = replayed(start)
+    kept = generator.randf_array(rows, width) < 1 - rate
+    return kept.astype(np.float32).reshape((rows, width) if len(dims) == 2 else dims)
 
 
 class NodeDropout(Dropout):
     """Drops one set of units for the whole batch, by one draw for each unit.
 
-    In a `Model`, the `Linear` layers on both sides do not compute the dropped units, and the step
-    leaves their weights, statistics and optimiser state untouched. That holds for a `Linear`
-    directly after it, and for one before it with only activations and `BatchNorm1d` between. Other
-    layers get a zero gradient. A tied weight is updated whole, and `max_norm` rescales whole units.
+    The products on both sides do not compute the dropped units. That holds for a product directly
+    after it, and for one before it with only activations and `BatchNorm1d` between. A `Model`'s step
+    leaves their weights, statistics and optimiser state untouched; in your own loop they get a zero
+    gradient. A tied weight is updated whole, and `max_norm` rescales whole units.
     """
+
+    pure = True
 
     def __init__(self, p: float = 0.5, inverted: bool = True, min_keep: int = 0) -> None:
         super().__init__(p, (), inverted, min_keep)
@@ -135,17 +134,23 @@ class NodeDropout(Dropout):
     def _shared(self, ndim: int) -> set[int]:
         return set(range(ndim - 1))
 
+    def _thins(self, x: Variable) -> int:
+        if context.mode is Mode.TRAINING:  # in a Model's step
+            return activations.WITH_STATISTICS
+        return activations.ALWAYS if self.mode is Mode.TRAINING else super()._thins(x)
+
 
 class GaussianDropout(UnitNoise):
     """Multiplies each element by normal noise of mean 1 and variance p / (1 - p), from one draw."""
 
+    pure = True
     can_drop_all = binary = False
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p)
 
-    def _fill(self, draws: Draws) -> Matrix:
-        return masks.fill(draws, formulas.gaussian, math.sqrt(self.rate / (1 - self.rate)))
+    def _fill(self, draws: Draws) -> Variable:
+        return fill(draws, formulas.gaussian, math.sqrt(self.rate / (1 - self.rate)))
 
     def noise(self, x: Variable) -> Noise:
         return Noise(mask=self._mask_for(x)) if self.rate else NO_NOISE
@@ -153,6 +158,8 @@ class GaussianDropout(UnitNoise):
 
 class AlphaDropout(UnitNoise):
     """Dropout for SELU networks, which keeps mean 0 and variance 1. It draws as `Dropout` does."""
+
+    pure = True
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p)
@@ -174,6 +181,7 @@ class ConcreteDropout(UnitNoise):
     Weight decay leaves the rate alone. The mask's mean is near 1 only at a low `temperature`.
     """
 
+    pure = True
     can_drop_all = binary = False
 
     def __init__(self, p: float = 0.1, temperature: float = 0.1, entropy_weight: float | None = None) -> None:
@@ -198,8 +206,8 @@ class ConcreteDropout(UnitNoise):
         odds = (-abs(self.logit)).exp()  # of the rarer outcome, so that no rate rounds to 1
         return ((1 + odds).log() + abs(self.logit) * odds / (1 + odds)).sum() * (-width * weight)
 
-    def _fill(self, draws: Draws) -> Matrix:
-        return masks.fill(draws, formulas.concrete, self.temperature, one_each(self, self.logit, 1).matrix)
+    def _fill(self, draws: Draws) -> Variable:
+        return fill(draws, formulas.concrete, self.temperature, one_each(self, self.logit, 1))
 
     def forward(self, x: Variable) -> Variable:
         if self.mode is Mode.EVALUATION:
@@ -207,8 +215,9 @@ class ConcreteDropout(UnitNoise):
         if not x.ndim:
             return self.forward(x.reshape(1)).reshape(())
         if self._is_supplied:  # that mask does not depend on the rate
-            return activate(x, noise=Noise(mask=self._mask_for(x)))
-        weight = context.row_share
-        if weight is None or self.entropy_weight is not None:
-            weight = numbers(self.entropy_weight or 0.0 if weight else 0.0)
-        return masks.concrete(x, self._mask_for(x), self.logit, self.temperature, weight)
+            return Noise(mask=self._mask_for(x)).on(x)
+        weight = context.row_share or 0.0  # outside a Model the user adds the penalty
+        if weight and self.entropy_weight is not None:
+            weight = self.entropy_weight
+        operands = x, self._mask_for(x), self.logit
+        return record(masks.concrete, operands, x.dims, numbers=(self.temperature, weight))

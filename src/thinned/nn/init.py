@@ -12,7 +12,7 @@ def uniform(bound: float, *shape: int) -> Array:
     return ((2 * prng.generator().randf_array(*shape) - 1) * bound).astype(np.float32)  # type: ignore[no-any-return]
 
 
-def _normal(spread: float, *shape: int) -> Array:
+def normal(spread: float, *shape: int) -> Array:
     radius, angle = prng.generator().randf_array(2, *shape)  # Box and Muller
     values: Array = spread * np.sqrt(-2 * np.log1p(-radius)) * np.cos(2 * np.pi * angle)
     return values.astype(np.float32)
@@ -30,7 +30,7 @@ def xavier_uniform(n_in: int, n_out: int) -> Array:
 
 def xavier_normal(n_in: int, n_out: int) -> Array:
     """Normal with variance 2 / (n_in + n_out), for tanh and sigmoid."""
-    return _normal(math.sqrt(2 / (n_in + n_out)), n_out, n_in)
+    return normal(math.sqrt(2 / (n_in + n_out)), n_out, n_in)
 
 
 def kaiming_uniform(n_in: int, n_out: int) -> Array:
@@ -40,4 +40,4 @@ def kaiming_uniform(n_in: int, n_out: int) -> Array:
 
 def kaiming_normal(n_in: int, n_out: int) -> Array:
     """Normal with variance 2 / n_in, for ReLU."""
-    return _normal(math.sqrt(2 / n_in), n_out, n_in)
+    return normal(math.sqrt(2 / n_in), n_out, n_in)

@@ -7,16 +7,13 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from thinned.autograd.context import context
-from thinned.autograd.elementwise import Noise, activate
 from thinned.autograd.parameter import Parameter, Weight
-from thinned.autograd.products import linear
-from thinned.autograd.variable import Kept, Variable, as_rows
-from thinned.kernels.matrix import Matrix
+from thinned.autograd.variable import Variable, product
 from thinned.nn import init as initialisers
-from thinned.nn.module import Ablation, Module, check_width, one_each, unit_count
+from thinned.nn.module import MAX_WEIGHTS, Module, check_width, one_each, unit_count
+from thinned.nn.noise import Noise
 
 Initialiser = Callable[[int, int], ArrayLike]
-MAX_WEIGHTS = 500_000_000  # with Adam's state they take 6 GB
 _FEWEST_STORED = 64  # outputs: rows of weights are padded, on some CPUs to so many
 
 
@@ -26,6 +23,8 @@ class Linear(Module):
     `init(n_in, n_out)` gives the (n_out, n_in) weights, and then the bias starts at zero. Without
     it, both are uniform within 1 / sqrt(n_in), as in PyTorch.
     """
+
+    pure = True
 
     def __init__(self, n_in: int, n_out: int, bias: bool = True, init: Initialiser | None = None) -> None:
         n_in, n_out = unit_count("n_in", n_in), unit_count("n_out", n_out)
@@ -44,12 +43,12 @@ class Linear(Module):
     @property
     def n_in(self) -> int:
         """The number of inputs."""
-        return self.weight.shape[1]
+        return self.weight.dims[1]
 
     @property
     def n_out(self) -> int:
         """The number of outputs."""
-        return self.weight.shape[0]
+        return self.weight.dims[0]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight" and not isinstance(value, Weight):
@@ -62,22 +61,24 @@ class Linear(Module):
     def _bias(self) -> Parameter | None:
         return None if self.bias is None else one_each(self, self.bias, self.n_out)
 
-    def _weights_on(self) -> Matrix | None:
-        """A mask on the weight matrix, if `ablate` has switched some off."""
-        kept = context.ablations.get(self, Ablation()).weights
-        if kept is not None and kept.shape != self.weight.shape:
+    def _weights_on(self) -> Variable | None:
+        """A mask on the transposed weights, if `ablate` has switched some off."""
+        ablation = context.ablations.get(self)
+        if ablation is None or ablation.weights is None:
+            return None
+        if ablation.weights.shape != self.weight.shape:
             raise ValueError(f"The weight of {self!r} was replaced inside ablate. Do that before the block.")
-        return None if kept is None else Matrix.copy_of(kept.T)
+        return Variable(ablation.weights.T)
 
-    def _masked(self, x: Variable, mask: Matrix | None = None, factor: float = 1.0) -> Variable:
-        weight = Variable.of(self.weight.matrix).computed_from([self.weight], lambda g: [as_rows(g)])
+    def _masked(self, x: Variable, mask: Variable | None = None, factor: float = 1.0) -> Variable:
+        """With a mask of (n_in, n_out) on the weights."""
+        weight = self.weight.T
         for noise in (Noise(factor, mask=mask), Noise(mask=self._weights_on())):
-            weight = activate(weight, noise=noise) if noise.mask else weight
-        return linear(x, weight, self._bias())
+            weight = weight if noise.mask is None else noise.on(weight)
+        return product(x, weight, self._bias())
 
-    def forward(self, x: Variable, kept: Kept | None = None, rectify: bool = False) -> Variable:
-        """`Sequential` may ask for the kept outputs only, or for a ReLU that needs no gradient."""
+    def forward(self, x: Variable) -> Variable:
         check_width(self, x, self.n_in)
-        if self._weights_on():
+        if context.ablations and self._weights_on() is not None:
             return self._masked(x)
-        return linear(x, self.weight, self._bias(), rectify, kept)
+        return product(x, self.weight, self._bias(), flipped=True)

@@ -1,25 +1,20 @@
 """Losses. A row's loss is the mean over its outputs, and a batch's is the weighted mean over rows."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thinned.autograd.context import launch
-from thinned.autograd.variable import Gradient, Operand, Variable, as_variable
+from thinned.autograd.variable import Operand, Variable, as_variable, record
 from thinned.checks import check_finite, numeric, relative_weights
 from thinned.kernels import losses
 from thinned.kernels.compiler import Kernel
-from thinned.kernels.matrix import UNUSED, Array, Matrix, numbers
+from thinned.kernels.matrix import Array
+from thinned.planner import batches
 from thinned.settings import Configured, choice, number, positive
 
 _MAX_CLASSES = 1 << 24  # class indices travel as float32
-
-
-class Measured(NamedTuple):
-    rows: Matrix  # each row's loss times its weight, as one row of float64
-    mean: Variable
 
 
 class Loss(Configured):
@@ -55,18 +50,9 @@ class Loss(Configured):
                 f"{self!r} takes targets from {low} to {high}, not {targets[row, column]:g} (row {row} of y)."
             )
 
-    def measure(self, output: Variable, targets: Any, weights: Matrix) -> Measured:
-        """The weighted loss of each row, and their mean with its gradient."""
-        output, z = output.on_kernels()
-        with launch() as step:
-            rows, dz = step.unpadded(1, z.rows, np.float64), step.like(z)
-            arguments = z, targets, weights, numbers(self.setting), rows, dz
-            step.add_split(self.kernel, *arguments, items=z.rows, cycles=100 + 3 * int(z.width))
-
-        def backward(gradient: Any) -> list[Gradient]:
-            return [dz if gradient == 1 else output.as_array(dz) * gradient]
-
-        return Measured(rows, Variable(rows.values.mean()).computed_from([output], backward))
+    def measure(self, output: Variable, targets: Any, weights: Variable | None) -> Variable:
+        """The weighted mean loss of rows and columns that have been checked."""
+        return record(batches.loss, (output, targets, weights), (), (self.kernel,), (self.setting,))
 
     def __call__(
         self, output: Operand, target: ArrayLike, sample_weight: ArrayLike | None = None
@@ -78,11 +64,15 @@ class Loss(Configured):
                 f"The output has {len(z)} rows and the target {len(targets)}. Both need the same, above 0."
             )
         self.check(targets, z.shape[1])
-        weights = UNUSED if sample_weight is None else Matrix(relative_weights(sample_weight, len(z)))
-        return self.measure(z, Matrix.copy_of(targets), weights).mean
+        weights = None if sample_weight is None else Variable.owning(relative_weights(sample_weight, len(z)))
+        return self.measure(z, Variable(targets), weights)
 
 
 def as_columns(output: Variable) -> Variable:
+    if isinstance(output, tuple):
+        raise ValueError(
+            "A built-in loss takes one output, not a tuple. Pass a function of your own as the loss."
+        )
     if output.ndim not in (1, 2):
         raise ValueError(
             f"A loss takes an output with rows and columns, not shape {output.shape}. Reshape it."
@@ -201,7 +191,9 @@ class ErrorSizeLoss(Loss):
 class FunctionLoss(Loss):
     """A user's `function(output, target)`, which gives a loss for each row or element, or their mean."""
 
-    def __init__(self, function: Callable[[Variable, Array], Variable]) -> None:
+    kernel = losses.elementwise(losses.given)
+
+    def __init__(self, function: Callable[[Any, Any], Variable]) -> None:
         self.function = function
 
     def targets(self, y: Any) -> Array:
@@ -211,23 +203,28 @@ class FunctionLoss(Loss):
     def check(self, targets: Array, outputs: int) -> None:
         pass
 
-    def measure(self, output: Variable, targets: Any, weights: Matrix) -> Measured:
-        loss, rows = self.function(output, targets), len(targets)
+    def measure(self, output: Any, targets: Any, weights: Variable | None) -> Variable:
+        rows = len(targets[0] if isinstance(targets, tuple) else targets)
+        loss = self.function(output, targets)
         if not isinstance(loss, Variable):
             raise TypeError(f"The loss function must return a Variable, not {type(loss).__name__}.")
-        if loss.shape[:1] != (rows,) and (loss.size != 1 or weights is not UNUSED):
+        shape = loss.shape
+        if shape[:1] != (rows,) and (loss.size != 1 or weights is not None):
             raise ValueError(
-                f"The loss function gave shape {loss.shape} for {rows} rows. It must give one for each row; "
+                f"The loss function gave shape {shape} for {rows} rows. It must give one for each row; "
                 "only without sample weights may it give their mean."
             )
-        if rows > 1 and (loss.shape, output.shape, targets.shape) == ((rows, rows), (rows, 1), (rows,)):
+        if rows > 1 and shape == (rows, rows) and _has(output, (rows, 1)) and _has(targets, (rows,)):
             raise ValueError(
-                f"The loss function gave shape {loss.shape}: the output's column was broadcast against 1-D "
+                f"The loss function gave shape {shape}: the output's column was broadcast against 1-D "
                 "targets. Pass y.reshape(-1, 1), or use output[:, 0]."
             )
-        each = loss.reshape(rows if loss.size > 1 else 1, -1).mean(axis=1)
-        each = each * (np.ones(rows) if weights is UNUSED else weights.values[:, 0])
-        return Measured(Matrix(each.data.astype(np.float64)), each.mean())
+        each = loss if len(shape) == 2 else loss.reshape(rows if loss.size > 1 else 1, -1)
+        return super().measure(each, each, weights)
+
+
+def _has(arrays: Any, shape: tuple[int, ...]) -> bool:
+    return any(array.shape == shape for array in (arrays if isinstance(arrays, tuple) else [arrays]))
 
 
 BY_NAME: dict[str, type[Loss]] = {

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from thinned.autograd.context import Mode, context
-from thinned.autograd.elementwise import Noise, activate
 from thinned.autograd.parameter import Parameter
-from thinned.autograd.variable import Operand, Variable, as_rows, as_variable
+from thinned.autograd.variable import Variable, as_variable
 from thinned.kernels.matrix import Array
+from thinned.nn.noise import Noise
 from thinned.settings import Configured, count
 
 MAX_DEPTH = 50  # of modules inside modules; calls, copies and files all recurse through them
 MAX_UNITS = 1 << 24  # indices of units travel as float32
+MAX_WEIGHTS = 500_000_000  # in one layer; with Adam's state they take 6 GB
 
 
 class Ablation(NamedTuple):
@@ -33,13 +34,28 @@ class Ablation(NamedTuple):
         return Ablation(self.bypassed or other.bypassed, self.units + other.units, weights)
 
     def silenced(self, x: Variable) -> Variable:
-        kept = np.ones(x.full_width, np.float32)
+        kept = np.ones(x.dims[-1:] or 1, np.float32)
         for units in self.units:
             try:
                 kept[list(units) if isinstance(units, tuple | set | range) else units] = 0
             except IndexError:
                 raise ValueError(f"units={units!r} does not index a layer of {len(kept)} units.") from None
-        return activate(x, noise=Noise(mask=as_rows(kept)))
+        return Noise(mask=Variable.owning(kept)).on(x)
+
+
+class _Answer(int):
+    """True or false, whether or not it is called."""
+
+    def __call__(self) -> bool:
+        return bool(self)
+
+    def __repr__(self) -> str:
+        return repr(bool(self))
+
+
+def _one_of_several(x: Any) -> Any:
+    is_real = isinstance(x, np.ndarray) and x.dtype.kind == "f"
+    return as_variable(x) if is_real or hasattr(x, "tocsr") else x
 
 
 class Module(Configured):
@@ -47,24 +63,47 @@ class Module(Configured):
 
     Attributes that are modules, leaves from `create_leaf`, or lists, tuples and dicts of them are
     found and saved. Leaves with `requires_grad` are trained.
+
+    A class may set `pure = True` if its `forward` depends only on its arguments and attributes, and
+    changes nothing. A `Model` then need not call it at every step. Subclasses do not inherit that.
     """
 
+    pure: ClassVar[bool] = False
+    keeps_units: ClassVar[bool] = False  # whether output j is still unit j, so that its ablation goes on
     _mode = Mode.TRAINING
 
-    def forward(self, x: Variable) -> Variable:
-        """The layer's output. Call the layer itself, not this."""
+    def __init_subclass__(cls) -> None:
+        cls.pure = vars(cls).get("pure", False)
+
+    def forward(self, x: Variable) -> Any:
+        """The layer's output: a Variable, or a tuple of them. Call the layer itself, not this."""
         raise NotImplementedError(f"{type(self).__name__} needs a forward(self, x) method.")
 
-    def __call__(self, x: Operand, *more: Any, **options: Any) -> Variable:
+    def _argument(self, x: Any) -> Any:
+        return as_variable(x)
+
+    def __call__(self, x: Any, *more: Any, **options: Any) -> Any:
+        """One argument becomes a Variable. Of several, arrays of integers stay as they are."""
+        if more:
+            x = x if isinstance(x, np.ndarray) and x.dtype.kind in "iu" else self._argument(x)
+            more = tuple(map(_one_of_several, more))
+        elif not isinstance(x, Variable):
+            x = self._argument(x)
         ablation = context.ablations.get(self)
-        x = as_variable(x)
-        result = x if ablation and ablation.bypassed else self.forward(x, *more, **options)
+        if ablation and ablation.bypassed:
+            result = (x, *more) if more else x
+        else:
+            result = self.forward(x, *more, **options)
         if result is None or isinstance(result, np.ndarray):
             raise TypeError(
                 f"{type(self).__name__}.forward returned {type(result).__name__}, which has no gradient. "
                 "Return a Variable: compute with x and not x.data, or use autograd.operation."
             )
         return ablation.silenced(result) if ablation and ablation.units else result
+
+    def children(self) -> Iterable[Module]:
+        """The modules directly inside it."""
+        return [member for _, member in self._members() if isinstance(member, Module)]
 
     def _members(self) -> Iterator[tuple[str, Module | Parameter]]:
         pending = list(vars(self).items())[::-1]
@@ -126,9 +165,10 @@ class Module(Configured):
         """The mode of the `Model` call that is running in this thread, or else the module's own."""
         return context.mode or self._mode
 
-    def is_training(self) -> bool:
-        """Whether `mode` is training."""
-        return self.mode is Mode.TRAINING
+    @property
+    def is_training(self) -> _Answer:
+        """Whether `mode` is training. `self.is_training()` and `self.is_training` both tell."""
+        return _Answer(self.mode is Mode.TRAINING)
 
     def _own_tensors(self) -> dict[str, Array]:
         return {name: np.asarray(x.data) for name, x in self._members() if isinstance(x, Parameter)}
@@ -169,24 +209,15 @@ class Module(Configured):
         for leaf in self.leaves():
             leaf.clear_padding()
 
-    def is_plain(self) -> bool:
-        """Whether a call does just what our own `forward` does, so that it can be fused or recorded."""
-        return self.is_built_in and "forward" not in self.__dict__ and self not in context.ablations
-
-    def recipe(self, parts: list[Any]) -> bool:
-        """Append all that a recording of this module depends on. False means it cannot be recorded."""
-        parts += self, *self.__dict__.values()
-        return self.is_plain()
+    def is_pure(self) -> bool:
+        """Whether it and all inside it are `pure`, and run their class's own `forward`."""
+        return self.pure and "forward" not in vars(self) and all(child.is_pure() for child in self.children())
 
     def __repr__(self) -> str:
         children = [f"({name}): {member!r}" for name, member in self._members() if isinstance(member, Module)]
         if not children:
             return super().__repr__()
-        own = [
-            f"{k}={v!r}"
-            for k, v in self.settings().items()
-            if self.is_built_in and isinstance(v, float | str)
-        ]
+        own = [f"{k}={v!r}" for k, v in self.settings().items() if isinstance(v, float | str)]
         return f"{type(self).__name__}(\n" + textwrap.indent("\n".join(own + children), "  ") + "\n)"
 
 
@@ -203,8 +234,8 @@ def unit_count(name: str, value: Any) -> int:
 
 
 def check_width(layer: Module, x: Variable, width: int) -> None:
-    if not x.ndim or x.full_width != width:
-        got = f"{x.full_width}" if x.ndim else "a single number"
+    if x.dims[-1:] != (width,):
+        got = x.dims[-1] if x.dims else "a single number"
         raise ValueError(
             f"{layer!r} takes {width} columns, but its input has {got}. "
             "Make it match the data's columns, or the width of the layer before it."
@@ -213,6 +244,6 @@ def check_width(layer: Module, x: Variable, width: int) -> None:
 
 def one_each(layer: Module, leaf: Any, width: int) -> Parameter:
     """A layer's leaf with a number for each unit. Users can replace it, and kernels trust its size."""
-    if type(leaf) is not Parameter or leaf.shape != (width,):
+    if type(leaf) is not Parameter or leaf.dims != (width,):
         raise ValueError(f"{layer!r} needs leaves of shape ({width},). To set their values, assign to .data.")
     return leaf

@@ -1,17 +1,16 @@
 """Skip connections with stochastic depth."""
 
+import math
 from collections.abc import Iterable
-from typing import Any
-
-import numpy as np
 
 from thinned.autograd.context import Mode
-from thinned.autograd.elementwise import Noise, activate, add
-from thinned.autograd.thinning import kept_by, spread, take
-from thinned.autograd.variable import Variable
+from thinned.autograd.graph import Graph
+from thinned.autograd.variable import Variable, record
 from thinned.nn.module import Module, checked_depth
+from thinned.nn.noise import ROWS, Noise
 from thinned.nn.sequential import Sequential
 from thinned.nn.stochastic import Stochastic
+from thinned.planner import thinning
 from thinned.settings import choice
 
 
@@ -22,17 +21,16 @@ class Residual(Stochastic):
     If none does, a built-in block gets a zero gradient, and a block of your own is not called.
     """
 
+    pure = True
+
     def __init__(self, block: Module | Iterable[Module], p: float = 0.0, per: str = "row") -> None:
         super().__init__(p)
         self.block = checked_depth(block if isinstance(block, Module) else Sequential(block), self)
         self.per = choice("per", per, ("row", "batch"))
 
-    def recipe(self, parts: list[Any]) -> bool:
-        return super().recipe(parts) and self.block.recipe(parts)
-
     def _branch(self, x: Variable) -> Variable:
-        y = self.block(x)
-        if y.shape != x.shape:
+        y: Variable = self.block(x)
+        if y.dims != x.dims and y.shape != x.shape:
             raise ValueError(
                 f"A Residual's block must keep its input's shape, but it turned {x.shape} into {y.shape}. "
                 "End the block on the width that it starts with."
@@ -42,22 +40,22 @@ class Residual(Stochastic):
     def forward(self, x: Variable) -> Variable:
         rate = self.rate
         if not rate:
-            return add(x, self._branch(x))
+            return x + self._branch(x)
         if rate == 1:
             return x
         if x.ndim < 2:
-            return self(x.reshape(1, -1)).reshape(x.shape)
-        flat = x if x.ndim == 2 else x.reshape(len(x), int(np.prod(x.shape[1:])))
-        rows = flat.sizes[0]
-        drawn = rows if self.per == "row" and self.mode is not Mode.SAMPLING else 1
-        kept = kept_by(self._mask((int(drawn),), 1, drawn, rows), rows)
-        if kept.count == 0 and not self.block.recipe([]):  # a user's block is not called on nothing
+            return self.forward(x.reshape(1, -1)).reshape(x.shape)
+        flat = x if x.ndim == 2 else x.reshape(len(x), math.prod(x.shape[1:]))
+        each_row = self.per == "row" and self.mode is not Mode.SAMPLING
+        mask = self._mask(flat, flat.dims[:1] if each_row else (1,), (1, ROWS if each_row else 1))
+        if not self.block.is_pure() and not mask.values().any():
             return x
-        part = take(flat, rows=kept)
-        y = (
-            self._branch(part)
-            if x.ndim == 2
-            else self._branch(part.reshape(len(part), *x.shape[1:])).reshape(part.shape)
-        )
-        y = add(flat, spread(activate(y, noise=Noise(1 / (1 - rate))), rows=kept))
+        part = record(thinning.take_rows, (flat, mask), flat.dims)
+        if isinstance(part.origin, Graph):
+            part.origin.bounded = True
+        if x.ndim == 2:
+            y = self._branch(part)
+        else:
+            y = self._branch(part.reshape(len(part), *x.shape[1:])).reshape(part.shape)
+        y = flat + record(thinning.spread_rows, (Noise(1 / (1 - rate)).on(y), mask), flat.dims, like=flat)
         return y if x.ndim == 2 else y.reshape(x.shape)

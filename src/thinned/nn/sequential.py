@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from thinned.autograd.variable import Variable
-from thinned.nn import fusion
-from thinned.nn.activations import Identity
-from thinned.nn.module import Module, checked_depth
+from thinned.autograd.context import context
+from thinned.nn.module import Ablation, Module, checked_depth
 
 
 class Sequential(Module):
-    """Applies its layers in turn."""
+    """Applies its layers in turn. A layer that gives a tuple hands its items to the next as arguments."""
+
+    pure = True
 
     def __init__(self, layers: Iterable[Module] = ()) -> None:
         self.layers: list[Module] = []
@@ -35,18 +35,36 @@ class Sequential(Module):
     def _members(self) -> Iterator[tuple[str, Any]]:
         return ((name.removeprefix("layers."), member) for name, member in super()._members())
 
-    def recipe(self, parts: list[Any]) -> bool:
-        return super().recipe(parts) and all(layer.recipe(parts) for layer in self.layers)
+    def children(self) -> Iterable[Module]:
+        return self.layers if type(self) is Sequential else super().children()
 
     def flat(self) -> list[Module]:
-        """The layers, with those of nested Sequentials in their places and without Identity."""
+        """The layers, with those of nested Sequentials in their places."""
         found: list[Module] = []
         for layer in self.layers:
-            if type(layer) is Sequential and layer.is_plain():
-                found += layer.flat()
-            elif type(layer) is not Identity or not layer.is_plain():
-                found.append(layer)
+            is_plain = (
+                type(layer) is Sequential and "forward" not in vars(layer) and layer not in context.ablations
+            )
+            found += layer.flat() if is_plain and isinstance(layer, Sequential) else [layer]
         return found
 
-    def forward(self, x: Variable) -> Variable:
-        return fusion.run(self.flat(), x)
+    def forward(self, x: Any, *more: Any) -> Any:
+        x = (x, *more) if more else x
+        if context.ablations:
+            return _with_ablations(self.flat(), x)
+        for layer in self.layers:
+            x = layer(*x) if isinstance(x, tuple) else layer(x)
+        return x
+
+
+def _with_ablations(layers: list[Module], x: Any) -> Any:
+    """Units stay off through the layers that act on each of them, or a sigmoid would make them 0.5."""
+    off = Ablation()
+    for layer in layers:
+        ablation = context.ablations.get(layer, Ablation())
+        if off.units and not (layer.keeps_units or ablation.bypassed):
+            x = off.silenced(x)
+            off = Ablation()
+        x = layer(*x) if isinstance(x, tuple) else layer(x)
+        off = Ablation(units=off.units + ablation.units)
+    return off.silenced(x) if off.units else x

@@ -1,6 +1,7 @@
 """What every kind of dropout shares: its rate, its modes, its draws and the user's control of its mask."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -8,12 +9,15 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thinned.autograd import masks
-from thinned.autograd.context import Memo, Mode, context, override
-from thinned.autograd.masks import Draws
-from thinned.autograd.variable import float_array
-from thinned.kernels.matrix import Array, Matrix, Size
+from thinned.autograd.context import Mode, context, override
+from thinned.autograd.recording import once_computed
+from thinned.autograd.traced import float_array
+from thinned.autograd.variable import Variable
+from thinned.kernels.matrix import Array
+from thinned.nn import noise
 from thinned.nn.module import Module
+from thinned.nn.noise import Draws
+from thinned.planner.values import Dims
 from thinned.settings import number
 
 Pattern = Callable[[int, tuple[int, ...]], ArrayLike]  # the count of calls so far, the mask's shape
@@ -30,7 +34,16 @@ class _Control:
 
     pattern: Pattern | None = None
     calls: int = 0
-    held: Mapping[str, Matrix] = field(default_factory=dict)  # replaced, never changed
+    held: Mapping[str, Variable] = field(default_factory=dict)  # replaced, never changed
+
+
+class _Memo:
+    """Holds a way to read the last mask. A copy or a pickle of it is empty."""
+
+    read: Callable[[], Array] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Memo, ()
 
 
 def control_rewinder() -> Callable[[], None]:
@@ -58,7 +71,7 @@ class Stochastic(Module):
 
     def __init__(self, p: float) -> None:
         self.p = p
-        self._last = Memo()
+        self._last = _Memo()
 
     @property
     def p(self) -> float:
@@ -77,6 +90,8 @@ class Stochastic(Module):
         """The chance of dropping in this call: 0 in evaluation, and else p under the model's schedule."""
         if self.mode is Mode.EVALUATION:
             return 0.0
+        if context.rate_factor == 1:
+            return self.p
         name = f"The rate of {type(self).__name__} times the factor of dropout_schedule"
         return self._checked(name, self.p * context.rate_factor)
 
@@ -106,23 +121,28 @@ class Stochastic(Module):
         """Inside the block, this thread's first call draws a mask, and its later calls use it again."""
         return self._controlled(_Control())
 
-    def recipe(self, parts: list[Any]) -> bool:
-        return super().recipe(parts) and self not in context.mask_controls
+    def is_pure(self) -> bool:
+        return super().is_pure() and self not in context.mask_controls
 
-    def _draws(self, rows: Size, width: Size, batch_rows: Size, purpose: str = "mask") -> Draws:
-        control = context.mask_controls.get(self) or _Control()
-        if purpose not in control.held:
-            control.held = {**control.held, purpose: masks.reserve(rows, width, batch_rows).start}
-        return Draws(control.held[purpose], rows, width)
+    def _takes_draws(self) -> bool:
+        """False where the mask is certain."""
+        return True
+
+    def _draws(self, x: Variable, dims: Dims, size: tuple[int, int], purpose: str = "mask") -> Draws:
+        control = context.mask_controls.get(self)
+        if control and purpose in control.held:
+            return Draws(control.held[purpose], x, dims, size)
+        start = noise.reserve(x, size, self._takes_draws())
+        if control:
+            control.held = {**control.held, purpose: start}
+        return Draws(start, x, dims, size)
 
     @property
     def _is_supplied(self) -> bool:
         return self in context.mask_controls and context.mask_controls[self].pattern is not None
 
-    def _supplied(self, shape: tuple[int, ...]) -> Array | None:
-        """The user's mask for this call, if there is one."""
-        if not self._is_supplied:
-            return None
+    def _supplied(self, shape: tuple[int, ...]) -> Array:
+        """The user's mask for this call."""
         control = context.mask_controls[self]
         given = float_array(control.pattern(control.calls, shape))
         control.calls += 1
@@ -141,21 +161,17 @@ class Stochastic(Module):
 
     def _remember(self, read: Callable[[], Array]) -> None:
         if context.mode is not Mode.SAMPLING:
-            self._last.note(read)
+            once_computed(functools.partial(setattr, self._last, "read", read))
 
-    def _mask(self, shape: tuple[int, ...], rows: Size, width: Size, batch_rows: Size) -> Matrix:
-        """This call's mask as a matrix of rows x width, which the user sees in the given shape."""
-        if (given := self._supplied(shape)) is not None:
-            return Matrix.copy_of(given.reshape(int(rows), int(width)))
-        mask = self._fill(self._draws(rows, width, batch_rows))
-        self._remember(lambda: mask.current().reshape(_as_now(shape, mask)))
+    def _mask(self, x: Variable, dims: Dims, size: tuple[int, int]) -> Variable:
+        """This call's mask for x. The user sees it with those dims, and `size` is that of `Draws`."""
+        if self._is_supplied:
+            rows = len(x) if noise.ROWS in size else None  # they are known once x is
+            return Variable(self._supplied(dims if rows is None else (rows, *dims[1:])))
+        mask = self._fill(self._draws(x, dims, size))
+        self._remember(lambda: mask.values().copy())
         return mask
 
-    def _fill(self, draws: Draws) -> Matrix:
+    def _fill(self, draws: Draws) -> Variable:
         """Turn draws into this kind's mask."""
-        return masks.bernoulli(draws, self.rate)
-
-
-def _as_now(shape: tuple[int, ...], mask: Matrix) -> tuple[int, ...]:
-    """A recorded shape counts the rows of a full batch, and the last batch may be short."""
-    return shape if mask.current().shape == mask.shape else (-1, *shape[1:])
+        return noise.bernoulli(draws, self.rate)

@@ -1,157 +1,276 @@
-"""What all optimisers share: their state, clipping, the update and the max-norm limit."""
+"""What all optimisers share: their groups of parameters, their state, and the step."""
 
-import functools
-from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
 
 import numpy as np
 
-from thinned.arena import Arena
-from thinned.autograd.context import Step, Update, launch
-from thinned.autograd.parameter import Parameter, Weight
-from thinned.autograd.variable import Partial, Variable
+from thinned.autograd.backward import Trained
+from thinned.autograd.cache import CACHE, Visit, Workspace
+from thinned.autograd.lag import Lag
+from thinned.autograd.parameter import Parameter, Weight, is_finite
+from thinned.autograd.sparse import SparseRows, room_for
+from thinned.autograd.variable import Variable
 from thinned.kernels import updates
-from thinned.kernels.host import STRIP
-from thinned.kernels.matrix import ALIGNMENT, UNUSED, Matrix, numbers
+from thinned.kernels.matrix import Array, Matrix, doubles
+from thinned.kernels.threads import get_num_threads
+from thinned.planner.plan import Given, UpdatePlan
+from thinned.planner.rules import Destination, Rule
+from thinned.planner.values import RowGradient
 from thinned.settings import Configured, number, positive
+
+Parameters = Iterable[Parameter] | Iterable[Mapping[str, Any]]
+
+
+class Group(dict[str, Any]):
+    """Some parameters, under "params", and the settings that are their own. It shows the optimiser's for the rest."""
+
+    def __init__(self, defaults: dict[str, Any], items: Mapping[str, Any]) -> None:
+        super().__init__(items)
+        self.defaults = defaults
+        self.shared = doubles(*[0] * updates.SHARED_SETTINGS)  # as the kernels read them
+
+    def __missing__(self, name: str) -> Any:
+        return self.defaults[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(name, self.defaults.get(name, default))
+
+
+def _leaves(given: Any) -> list[Parameter]:
+    leaves = [given] if isinstance(given, Variable) else list(given)
+    if not all(isinstance(leaf, Parameter) for leaf in leaves):
+        raise TypeError("An optimiser takes leaves: module.parameters(), or results of create_leaf.")
+    return list(dict.fromkeys(cast(list[Parameter], leaves)))
 
 
 class Optimizer(Configured):
     """The base of the optimisers. Their settings can be changed between steps.
 
-    `clip_norm` scales the gradients down when their joint norm exceeds it. `max_norm` limits the
-    length of each `Linear` unit's incoming weights after every step.
+    `parameters` are leaves, or PyTorch's groups: dicts with the leaves under "params", and any settings that
+    differ for them. `param_groups` holds those dicts. `clip_norm` scales the gradients down when the joint
+    norm of all exceeds it. `max_norm` limits the length of each `Linear` unit's incoming weights.
     """
 
     def __init__(
         self,
-        parameters: Iterable[Parameter],
+        parameters: Parameters,
         lr: float,
         weight_decay: float,
         max_norm: float | None,
         clip_norm: float | None,
     ) -> None:
-        given: list[Any] = list(parameters) if not isinstance(parameters, Variable) else [parameters]
-        if not all(isinstance(parameter, Parameter) for parameter in given):
-            raise TypeError("An optimiser takes leaves: module.parameters(), or results of create_leaf.")
-        if not given:
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self.max_norm = max_norm
+        self.clip_norm = clip_norm
+        self.controls = doubles(1, 1, 0)
+        self.states: dict[Parameter, list[Matrix]] = {}
+        self.param_groups: list[Group] = []
+        self._setting_names = list(self.settings())
+        self._refreshed_for: list[object] = []
+        given: list[Any] = [parameters] if isinstance(parameters, Variable | Mapping) else list(parameters)
+        for group in (
+            given if given and all(isinstance(each, Mapping) for each in given) else [{"params": given}]
+        ):
+            self.add_param_group(group)
+        if not self.leaves:
             raise ValueError(
                 "There are no parameters to optimise. Add a layer that has some, such as nn.Linear."
             )
-        self.leaves: list[Parameter] = list(dict.fromkeys(given))
-        self.lr, self.weight_decay, self.max_norm, self.clip_norm = lr, weight_decay, max_norm, clip_norm
-        self.shared = numbers(*[0] * updates.SHARED_SETTINGS)
-        self.states: dict[Parameter, list[Matrix]] = {}
-        self.refresh()
+
+    def add_param_group(self, group: Mapping[str, Any]) -> None:
+        """Add leaves, under "params", with any settings of their own. A leaf can be in one group only."""
+        allowed = [name for name in self._setting_names if name != "clip_norm"]
+        if "params" not in group or not set(group) <= {"params", "name", *allowed}:
+            raise ValueError(
+                f'A group has "params" and any of {", ".join(allowed)}, but this one has {", ".join(group)}.'
+            )
+        leaves = _leaves(group["params"])
+        if not set(leaves).isdisjoint(self.leaves):
+            raise ValueError("A parameter is in two groups. Put each in one only.")
+        self.param_groups.append(Group({}, {**group, "params": leaves}))
+        try:
+            self.refresh()
+        except (TypeError, ValueError):
+            self.param_groups.pop()
+            raise
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        for group in (
+            vars(self).get("param_groups", ()) if name in vars(self).get("_setting_names", ()) else ()
+        ):
+            group.defaults[name] = value
+
+    @property
+    def leaves(self) -> list[Parameter]:
+        """The parameters of all groups."""
+        return [leaf for group in self.param_groups for leaf in group["params"]]
+
+    def take_over(self, leaves: list[Parameter]) -> None:
+        """Train just these from now on, in one group, and forget the state of any others."""
+        self.param_groups[0]["params"] = leaves
+        for leaf in self.states.keys() - set(leaves):
+            del self.states[leaf]
 
     def _rule(self) -> tuple[updates.Formula, dict[int, float]]:
         """The formula, and its checked settings by their place in `kernels.updates`."""
         raise NotImplementedError
 
     def refresh(self) -> None:
-        """Check the settings and pass them to the kernels."""
-        self._formula, own = self._rule()
-        for name in ("max_norm", "clip_norm"):
-            if getattr(self, name) is not None:
-                positive(name, getattr(self, name))
-        lr, decay = number("lr", self.lr, 0), number("weight_decay", self.weight_decay, 0)
-        for place, value in {updates.LR: lr, updates.GRADIENT_SCALE: 1, updates.DECAY: decay, **own}.items():
-            self.shared.memory[0, place] = value
+        """Check the settings and pass them to the kernels, if any has changed."""
+        settings = [getattr(self, name) for name in self._setting_names]
+        for group in self.param_groups:
+            settings += (*group, *group.values(), *group["params"])
+        is_same = len(settings) == len(self._refreshed_for) and all(
+            map(_unchanged, settings, self._refreshed_for)
+        )
+        if is_same:
+            return
+        self.controls.memory[0, updates.GRADIENT_SCALE] = 1
+        if self.clip_norm is not None:
+            self.controls.memory[0, updates.CLIP_NORM] = positive("clip_norm", self.clip_norm)
+        self._rules = {
+            leaf: entry for group in self.param_groups for leaf, entry in self._group_rules(group).items()
+        }
+        self._refreshed_for = settings
 
-    def recipe(self) -> list[Any]:
-        """All that a recorded update depends on."""
-        return [
-            self,
-            self._formula,
-            self.max_norm,
-            self.clip_norm,
-            *(p.requires_grad and p for p in self.leaves),
-        ]
+    def _group_rules(self, group: Group) -> dict[Parameter, tuple[Rule, Matrix]]:
+        group.defaults = self.settings()
+        own = copy.copy(self)
+        vars(own).update(group)
+        formula, settings = own._rule()
+        settings.setdefault(updates.DECAY, number("weight_decay", own.weight_decay, 0))
+        settings[updates.LR] = number("lr", own.lr, 0)
+        settings[updates.MAX_NORM] = 0 if own.max_norm is None else positive("max_norm", own.max_norm)
+        number("weight_decay", own.weight_decay, 0)
+        group.shared.memory[0] = [settings.get(place, 0) for place in range(updates.SHARED_SETTINGS)]
+        rules = {}
+        for leaf in _leaves(group["params"]):
+            limits_norm = own.max_norm is not None and isinstance(leaf, Weight)
+            lags = _can_lag(formula, settings) and not limits_norm
+            rules[leaf] = Rule(formula, leaf.decays, limits_norm, lags), group.shared
+        return rules
 
-    def state(self, parameter: Parameter, moments: int = 0) -> list[Matrix]:
-        """A parameter's settings, which count its steps, and then the rule's matrices, or so many."""
-        if parameter not in self.states:
-            settings = numbers(*[0] * updates.SETTINGS)
-            settings.memory[0, [updates.BETA1_POWER, updates.BETA2_POWER]] = 1
-            self.states[parameter] = [settings]
-        state = self.states[parameter]
-        if (missing := 1 + max(moments, updates.STATES[self._formula]) - len(state)) > 0:
-            arena = Arena(missing * (parameter.matrix.memory.nbytes + ALIGNMENT))
-            state += [Matrix.zeros(*parameter.matrix.shape, arena.allocate) for _ in range(missing)]
+    @property
+    def clips(self) -> bool:
+        return self.clip_norm is not None
+
+    def rule_for(self, parameter: Trained) -> Rule | None:
+        entry = self._rules.get(cast(Parameter, parameter))
+        return entry[0] if entry else None
+
+    def state(self, parameter: Parameter, moments: int) -> list[Matrix]:
+        """A parameter's settings, which count its steps, and then at least so many moments."""
+        state = self.states.get(parameter)
+        if state is None:
+            state = self.states[parameter] = [doubles(*[0] * updates.SETTINGS)]
+            state[0].memory[0, updates.POWERS] = 1
+        while len(state) <= moments:
+            state.append(Matrix.zeros(parameter.matrix.layout))
         return state
+
+    def begin_update(self, parameter: Trained, destination: Destination) -> list[Matrix]:
+        """Make a parameter ready for its rule, and give the matrices for the destination's buffers."""
+        leaf = cast(Parameter, parameter)
+        leaf.before_update()
+        moments = len(destination.moments)
+        state = self.state(leaf, moments)
+        matrices = [leaf.matrix, self._rules[leaf][1], *state[: 1 + moments]]
+        lag = leaf.lag
+        if lag and not (
+            destination.lag and lag.settings is state[0] and lag.formula is destination.rule.formula
+        ):
+            leaf.settle()
+        if not destination.lag:
+            return matrices
+        leaf.lag = lag = leaf.lag or Lag(leaf.matrix, destination.rule.formula, state)
+        lag.absorb()
+        return matrices + lag.matrices
 
     def reset(self) -> None:
         """Forget the moments and the count of steps, as if it had just been built."""
-        for settings, *moments in self.states.values():
-            settings.memory[0, [updates.BETA1_POWER, updates.BETA2_POWER]] = 1
-            for moment in moments:
-                moment.memory[:] = 0
+        for leaf in self.states:
+            leaf.settle()
+        self.states = {}
 
     def is_finite(self) -> bool:
         """Whether the parameters and their state are."""
-        states = (matrix for state in self.states.values() for matrix in state[1:])
-        arrays = [matrix.memory for matrix in (*(leaf.matrix for leaf in self.leaves), *states)]
-        return all(np.isfinite([x.min(initial=0), x.max(initial=0)]).all() for x in arrays)
-
-    def _begin(self, step: Step, parameter: Parameter, rows: Matrix, columns: Matrix) -> Update:
-        settings, first, second, *_ = *self.state(parameter), UNUSED, UNUSED
-        step.add(updates.begin, self.shared, settings, parameter.decays)
-        rule = updates.rule(self._formula, columns is not UNUSED)
-        return Update(rule, parameter.matrix, first, second, settings, rows, columns)
-
-    def fuse(self, step: Step, loss: Variable) -> None:
-        """Let the coming backward pass update each weight whose whole gradient nothing needs."""
-        uses = Counter(source for node in loss.graph() for source in node.inputs)
-        for leaf in self.leaves:
-            if isinstance(leaf, Weight) and leaf.requires_grad and uses[leaf] == 1 and self.clip_norm is None:
-                step.fused[leaf] = functools.partial(self._begin, step, leaf)
+        moments = (moment for leaf, state in self.states.items() if not leaf.lag for moment in state[1:])
+        return all(leaf.is_finite() for leaf in self.leaves) and all(map(is_finite, moments))
 
     def update(self) -> None:
         """`step` with the settings that the kernels already have."""
-        gradients = {
-            p: p.gradient if isinstance(p.gradient, Partial) else p.as_matrix(p.gradient)
-            for p in self.leaves
-            if p.gradient is not None and p.has_gradient()
-        }
-        with launch() as step:
-            if self.clip_norm is not None:
-                self._clip(
-                    step,
-                    [g.part if isinstance(g, Partial) else g for g in gradients.values()],
-                    self.clip_norm,
-                )
-            for parameter, gradient in gradients.items():
-                self._apply(step, parameter, gradient)
-            for leaf in {**gradients, **step.fused}:
-                if isinstance(leaf, Weight) and self.max_norm is not None:
-                    rows, width = leaf.matrix.shape
-                    arguments = leaf.matrix, numbers(self.max_norm), step.matrix(1, width)
-                    step.add_split(
-                        updates.limit_norms, *arguments, items=width // STRIP + 1, cycles=rows * STRIP / 4
-                    )
-
-    def _apply(self, step: Step, parameter: Parameter, gradient: Matrix | Partial) -> None:
-        part, *indices = gradient[:3] if isinstance(gradient, Partial) else (gradient, UNUSED, UNUSED)
-        update, (rows, width) = self._begin(step, parameter, *indices), parameter.matrix.shape
-        by_rows = rows > 1 or update.columns is not UNUSED
-        items, each = (rows, width) if by_rows else (width // STRIP + 1, STRIP)
-        step.add_split(updates.apply, part, update, by_rows, items=items, cycles=2 * each)
-
-    def _clip(self, step: Step, gradients: list[Matrix], limit: float) -> None:
-        squares, offset = step.unpadded(1, sum(g.shape[0] for g in gradients), np.float64), 0
-        for gradient in gradients:
-            rows, width = gradient.shape
-            step.add_split(updates.row_squares, gradient, squares, offset, rows, items=rows, cycles=width)
-            offset += rows
-        step.add(updates.clip, squares, numbers(limit), self.shared)
+        gradients = {leaf: _gradient(leaf) for leaf in self._rules if leaf.has_gradient()}
+        given = tuple([_given(self._rules[leaf][0], leaf, gradient) for leaf, gradient in gradients.items()])
+        key = given, self.clips, get_num_threads()
+        visit = Visit()
+        workspace = CACHE.lease(key, lambda: UpdatePlan(*key), visit)
+        plan = workspace.plan
+        bound = [self.controls]
+        for (leaf, gradient), destination, planned in zip(
+            gradients.items(), plan.destinations, plan.gradients, strict=True
+        ):
+            bound += self.begin_update(leaf, destination)
+            if isinstance(planned, RowGradient):
+                _copy_in(workspace, planned, *cast(tuple[SparseRows, Array], gradient))
+            else:
+                bound.append(cast(Matrix, gradient))
+        workspace.bind(plan.bound, bound)
+        workspace.program(plan.stages).run()
+        for leaf in gradients:
+            leaf.after_update()
 
     def step(self) -> None:
         """Update each parameter that has a gradient."""
         self.refresh()
+        self.controls.memory[0, updates.RATE_FACTOR] = 1
         self.update()
 
     def zero_grad(self) -> None:
         """Clear each parameter's `.grad`. `step` skips a parameter until it has a gradient again."""
-        for parameter in self.leaves:
-            parameter.gradient = None
+        for group in self.param_groups:
+            for leaf in group["params"]:
+                leaf.gradient = None
+                leaf.row_gradients = ()
+
+
+def _unchanged(now: object, before: object) -> bool:
+    """A list or an array may have been changed in place. Those of parameters are compared item by item."""
+    return (
+        now is before
+        and not isinstance(now, np.ndarray)
+        and not (isinstance(now, list) and now and not isinstance(now[0], Parameter))
+    )
+
+
+def _can_lag(formula: updates.Formula, settings: Mapping[int, float]) -> bool:
+    """Whether steps without a gradient have a closed form. Decay that enters an adaptive rule has none."""
+    if formula in (updates.sgd, updates.sgd_momentum):
+        return True
+    converges = formula is not updates.adam or settings[updates.BETA1] < settings[updates.BETA2]
+    return converges and not settings[updates.DECAY]
+
+
+def _gradient(leaf: Parameter) -> Matrix | tuple[SparseRows, Array]:
+    if leaf.gradient and leaf.row_gradients:
+        return leaf.gradient_matrix()
+    if leaf.gradient or len(leaf.row_gradients) == 1:
+        return leaf.gradient or leaf.row_gradients[0]
+    batches, parts = zip(*leaf.row_gradients, strict=True)
+    return SparseRows.stacked(list(batches)), np.concatenate(parts)
+
+
+def _given(rule: Rule, leaf: Parameter, gradient: Matrix | tuple[SparseRows, Array]) -> Given:
+    if isinstance(gradient, Matrix):
+        return Given(rule, leaf.matrix.layout)
+    return Given(rule, leaf.matrix.layout, gradient[0].shape[0], room_for(gradient[0].entries))
+
+
+def _copy_in(workspace: Workspace[UpdatePlan], planned: RowGradient, batch: SparseRows, dz: Array) -> None:
+    workspace.matrix(planned.dz).values[:] = dz
+    workspace.matrix(planned.batch.starts).memory[0] = batch.starts
+    workspace.matrix(planned.batch.columns).memory[0, : batch.entries] = batch.columns
+    workspace.matrix(planned.batch.values).memory[0, : batch.entries] = batch.values

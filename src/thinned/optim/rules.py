@@ -1,11 +1,8 @@
 """The optimisers. Their formulas and defaults are PyTorch's."""
 
-from collections.abc import Iterable
-
-from thinned.autograd.parameter import Parameter
 from thinned.kernels import updates
 from thinned.kernels.updates import BETA1, BETA2, DECAY, DECOUPLED_DECAY, EPS, NESTEROV, Formula
-from thinned.optim.optimizer import Optimizer
+from thinned.optim.optimizer import Optimizer, Parameters
 from thinned.settings import number
 
 Rule = tuple[Formula, dict[int, float]]
@@ -24,7 +21,7 @@ class SGD(Optimizer):
 
     def __init__(
         self,
-        parameters: Iterable[Parameter],
+        parameters: Parameters,
         lr: float = 1e-3,
         momentum: float = 0.0,
         nesterov: bool = False,
@@ -48,7 +45,7 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        parameters: Iterable[Parameter],
+        parameters: Parameters,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -70,7 +67,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        parameters: Iterable[Parameter],
+        parameters: Parameters,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -91,7 +88,7 @@ class RMSprop(Optimizer):
 
     def __init__(
         self,
-        parameters: Iterable[Parameter],
+        parameters: Parameters,
         lr: float = 1e-2,
         alpha: float = 0.99,
         eps: float = 1e-8,
@@ -115,7 +112,7 @@ class Adagrad(Optimizer):
 
     def __init__(
         self,
-        parameters: Iterable[Parameter],
+        parameters: Parameters,
         lr: float = 1e-2,
         eps: float = 1e-10,
         weight_decay: float = 0.0,
@@ -127,7 +124,7 @@ class Adagrad(Optimizer):
         super().__init__(parameters, lr, weight_decay, max_norm, clip_norm)
 
     def _rule(self) -> Rule:
-        return updates.adagrad, {EPS: _eps(self.eps)}
+        return updates.adagrad, {EPS: _eps(self.eps), BETA2: 1.0}  # its squares never decay
 
 
 BY_NAME: dict[str, type[Optimizer]] = {

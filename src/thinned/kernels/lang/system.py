@@ -60,6 +60,12 @@ def atomic_swap(m: MatrixRef, i: Index, old: Value, new: Value) -> Value:
 
 
 @inline
+def fence() -> None:
+    """Other threads see the stores before it no later than those after it."""
+    Site.builder.fence("release")
+
+
+@inline
 def pause() -> None:
     if IS_X86:
         call_llvm("x86.sse2.pause", ir.VoidType())

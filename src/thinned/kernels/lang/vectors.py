@@ -8,6 +8,7 @@ from thinned.kernels.host import LANES, LINE
 from thinned.kernels.lang.bridge import inline
 from thinned.kernels.lang.values import (
     F32,
+    F64,
     I1,
     I8,
     I32,
@@ -67,6 +68,12 @@ def following(n: Index, step: int = 1) -> Value:
 @inline
 def splat(x: Operand, lanes: int = LANES) -> Value:
     return spread(x, lanes)
+
+
+@inline
+def narrowed(x: Value) -> Value:
+    """A float64, rounded to the nearest float32."""
+    return x.to(F32).to(F64)
 
 
 @inline

@@ -1,0 +1,211 @@
+"""Backward passes: through each graph that a result came from, latest first, and into the leaves."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol, cast
+
+from thinned.autograd.graph import CLOCK, Graph
+from thinned.autograd.sparse import SparseRows
+from thinned.kernels.matrix import Array, Matrix
+from thinned.planner.plan import BackwardPlan, Plan
+from thinned.planner.rules import ADD, KEEP, Destination, Rule
+
+Seeds = dict[int, Array | None]  # the gradients of some nodes. None is the 1 of a loss itself.
+_MAX_BACKWARD_PLANS = 16  # of one plan
+
+
+class Leaf(Protocol):
+    def add_gradient(self, gradient: Array) -> None: ...
+
+
+class Trained(Protocol):
+    """A parameter, as a backward pass sees it."""
+
+    def storing_rule(self) -> Rule: ...
+    def gradient_matrix(self, adds: bool) -> Matrix: ...
+    def add_rows(self, batch: SparseRows, dz: Array) -> None: ...
+    def after_update(self) -> None: ...
+
+
+class Learner(Protocol):
+    """An optimiser, as a backward pass sees it."""
+
+    controls: Matrix
+
+    @property
+    def clips(self) -> bool: ...
+    def rule_for(self, parameter: Trained) -> Rule | None: ...
+    def begin_update(self, parameter: Trained, destination: Destination) -> list[Matrix]: ...
+    def update(self) -> None: ...
+    def zero_grad(self) -> None: ...
+
+
+class Earlier(NamedTuple):
+    """A node that was computed before the graph that reads it."""
+
+    origin: Origin
+    node: int
+
+
+Source = Earlier | Leaf
+
+
+class OwnOperation:
+    """A user's operation, which has run in Python. `pullback` gives a gradient, or None, for each source."""
+
+    def __init__(self, sources: Sequence[Source | None], pullback: Callable[[Array], Sequence[Array | None]]):
+        self.sources = dict(enumerate(sources))
+        self.pullback = pullback
+        self.ran_at = next(CLOCK)
+
+
+Origin = Graph | OwnOperation
+
+
+def stale_error() -> RuntimeError:
+    return RuntimeError(
+        "A weight that this gradient needs was changed after the forward pass. Call backward() before the "
+        "optimiser's step, or run the forward pass again."
+    )
+
+
+def _origins(root: Origin) -> list[Origin]:
+    """All that the root was computed from, each before its own sources."""
+    found = {root}
+    unvisited = [root]
+    while unvisited:
+        for source in unvisited.pop().sources.values():
+            if isinstance(source, Earlier) and source.origin not in found:
+                found.add(source.origin)
+                unvisited.append(source.origin)
+    return sorted(found, key=lambda origin: -origin.ran_at)
+
+
+def scattered(origins: Sequence[Origin]) -> set[object]:
+    """Parameters whose gradient comes in several pieces, so that no one plan can update them."""
+    uses: list[object] = []
+    for origin in origins:
+        if isinstance(origin, OwnOperation):
+            uses += [id(source) for source in origin.sources.values()] * 2
+        elif origin.workspace:
+            nodes = [*origin.parameters, *origin.workspace.plan.looked_up_twice]
+            uses += [id(origin.parameters[node][0]) for node in nodes]
+    if len(set(uses)) == len(uses):
+        return set()
+    return {use for use, count in Counter(uses).items() if count > 1}
+
+
+class Pass:
+    """One graph's backward pass, planned and bound to its parameters."""
+
+    def __init__(
+        self, graph: Graph, seeds: Seeds, rules: Mapping[int, Rule], learner: Learner | None
+    ) -> None:
+        if graph.workspace is None:
+            raise stale_error()
+        self.workspace = workspace = graph.workspace
+        self.parameters = cast(Mapping[int, tuple[Trained, int]], graph.parameters)
+        self.plan = plan = _planned(workspace.plan, seeds, rules, bool(learner and learner.clips))
+        if graph.stale:
+            for node in plan.read_parameters:
+                parameter, place = graph.parameters[node]
+                if parameter in graph.stale and graph.matrices[place] is parameter.matrix:
+                    raise stale_error()
+        for port in plan.seeds:
+            workspace.view(port)[...] = seeds[port.node]
+        self.stores = bool(plan.row_outputs)
+        self._bound: list[Matrix] = []
+        self._updated: list[Trained] = []
+        for node, destination in plan.destinations:
+            parameter = self.parameters[node][0]
+            if learner and not destination.rule.stores:
+                self._bound += learner.begin_update(parameter, destination)
+                self._updated.append(parameter)
+            else:
+                self._bound.append(parameter.gradient_matrix(destination.rule != KEEP))
+                self.stores = True
+        workspace.bind(plan.bound, self._bound)
+        if learner:
+            workspace.bind([plan.updates.controls], [learner.controls])
+
+    def finish(self) -> None:
+        """After its stages have run."""
+        for parameter in self._updated:
+            parameter.after_update()
+        for node, batch, dz in self.plan.row_outputs:
+            values = self.workspace.matrix(dz).values.copy()
+            self.parameters[node][0].add_rows(SparseRows.read(self.workspace, batch, len(values)), values)
+
+
+def _planned(plan: Plan, seeds: Seeds, rules: Mapping[int, Rule], clips: bool) -> BackwardPlan:
+    key = tuple((node, seed is None) for node, seed in seeds.items()), tuple(rules.items()), clips
+    if key not in plan.backward_plans:
+        if len(plan.backward_plans) >= _MAX_BACKWARD_PLANS:
+            plan.backward_plans.clear()
+        plan.backward_plans[key] = BackwardPlan(plan, key[0], rules, clips)
+    return plan.backward_plans[key]
+
+
+def _rules(graph: Graph, learner: Learner | None, in_pieces: Collection[object]) -> dict[int, Rule]:
+    rules = {}
+    for node, value in graph.workspace.plan.parameters.items() if graph.workspace else ():
+        if value.tracked:
+            parameter = cast(Trained, graph.parameters[node][0])
+            if id(parameter) in in_pieces:
+                rules[node] = ADD
+            else:
+                rules[node] = (learner and learner.rule_for(parameter)) or parameter.storing_rule()
+    return rules
+
+
+def differentiate(root: Origin, node: int, seed: Array | None, learner: Learner | None = None) -> None:
+    """Add a node's gradient to the leaves. A learner takes its step instead, during the pass where it can."""
+    origins = _origins(root) if root.sources else [root]
+    in_pieces = scattered(origins)
+    needs_all = learner and learner.clips and (in_pieces or len(origins) > 1)
+    fused = None if needs_all else learner
+    arrived: dict[Origin, Seeds] = {root: {node: seed}}
+    stored = False
+    for origin in origins:
+        if origin not in arrived:
+            continue
+        seeds = arrived.pop(origin)
+        if isinstance(origin, OwnOperation):
+            gradients = _through_operation(origin, seeds)
+            stored = True
+        else:
+            backward = Pass(origin, seeds, _rules(origin, fused, in_pieces), fused)
+            gradients = _through_graph(origin, backward)
+            stored |= backward.stores
+        for source, gradient in gradients:
+            if isinstance(source, Earlier):
+                seeds = arrived.setdefault(source.origin, {})
+                earlier = seeds.get(source.node)
+                seeds[source.node] = gradient if earlier is None else earlier + gradient
+            else:
+                source.add_gradient(gradient)
+    if learner and stored:
+        learner.update()
+        learner.zero_grad()
+
+
+def _through_graph(graph: Graph, backward: Pass) -> list[tuple[Source, Array]]:
+    workspace = backward.workspace
+    workspace.program(backward.plan.stages).run()
+    backward.finish()
+    gradients = [
+        (cast(Source, graph.sources[port.node]), workspace.view(port).copy())
+        for port in backward.plan.outputs
+    ]
+    graph.differentiated = True
+    return gradients
+
+
+def _through_operation(operation: OwnOperation, seeds: Seeds) -> Iterator[tuple[Source, Array]]:
+    seed = seeds[0]
+    assert seed is not None
+    for source, gradient in zip(operation.sources.values(), operation.pullback(seed), strict=True):
+        if source is not None and gradient is not None:
+            yield source, gradient

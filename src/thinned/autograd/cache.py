@@ -1,0 +1,137 @@
+"""The plans and frames of recent graphs, so that a structure that was seen before costs one look-up."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
+
+from thinned.arena import Arena
+from thinned.kernels.buffers import Buffer, Count
+from thinned.kernels.matrix import Array, Matrix
+from thinned.kernels.program import Frame
+from thinned.planner.plan import Port
+
+MAX_PLANS = 256
+_MAX_FRAMES = 8  # of one plan; more are made when they are needed, and not kept
+_LEAST_BUDGET = 16 << 20  # bytes of frames, beside the latest
+_MOST_BUDGET = 1 << 30
+
+
+class Planned(Protocol):
+    @property
+    def numbers(self) -> int: ...
+
+
+_Plan = TypeVar("_Plan", bound=Planned)
+
+
+class Tenant(Protocol):
+    def gives_way(self) -> bool:
+        """Whether it has let go of its workspace, as it will if it can have no more use for it."""
+
+
+class Workspace(Frame, Generic[_Plan]):
+    """A frame for a plan, and the ways into and out of it."""
+
+    def __init__(self, plan: _Plan) -> None:
+        super().__init__(plan.numbers, Arena().allocate)
+        self.plan = plan
+        self.tenant: weakref.ref[Tenant] | None = None
+        self._slots: dict[Buffer, memoryview] = {}
+        self._views: dict[Port, Array] = {}
+
+    def bind(self, buffers: Iterable[Buffer], matrices: Iterable[Matrix]) -> None:
+        """Let those buffers stand for those matrices, which the caller keeps alive."""
+        slots = self._slots
+        for buffer, matrix in zip(buffers, matrices, strict=True):
+            try:
+                slots[buffer][:] = matrix.words
+            except KeyError:
+                slots[buffer] = self.matrix(buffer).words
+                slots[buffer][:] = matrix.words
+
+    def view(self, port: Port) -> Array:
+        """A node's array, where it lies in the frame."""
+        view = self._views.get(port)
+        if view is None:
+            values = self.matrix(port.buffer).values
+            if isinstance(port.buffer.rows, Count) or isinstance(port.buffer.width, Count):
+                return values if len(port.dims) == 2 else values[0]
+            view = self._views[port] = values.reshape(port.dims)
+        return view
+
+
+@dataclass
+class _Entry(Generic[_Plan]):
+    plan: _Plan
+    workspaces: list[Workspace[_Plan]] = field(default_factory=list)
+    was_evicted: bool = False
+
+
+class Cache:
+    """Plans are kept by number, and frames by bytes.
+
+    The budget for frames grows when one that was dropped is needed again, and shrinks with each new plan.
+    So a loop keeps all that it uses, and a program whose shapes never repeat keeps little.
+    """
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._lock = threading.RLock()
+        self._entries: OrderedDict[Hashable, _Entry[Planned]] = OrderedDict()
+        self._budget = float(_LEAST_BUDGET)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def lease(self, key: Hashable, plan: Callable[[], _Plan], tenant: Tenant) -> Workspace[_Plan]:
+        """A workspace for that tenant alone, until it sets `tenant` to None, gives way or is gone."""
+        with self._lock:
+            entry: _Entry[_Plan] | None = self._entries.get(key)  # type: ignore[assignment]
+            if entry is None:
+                entry = self._entries[key] = _Entry(plan())  # type: ignore[assignment]
+                self._budget = max(_LEAST_BUDGET, 0.9 * self._budget)
+            assert entry
+            self._entries.move_to_end(key)
+            workspace = next(filter(_is_free, entry.workspaces), None) or self._add(entry)
+            workspace.tenant = weakref.ref(tenant)
+            return workspace
+
+    def _add(self, entry: _Entry[_Plan]) -> Workspace[_Plan]:
+        if entry.was_evicted:
+            self._budget = min(2 * self._budget, _MOST_BUDGET)
+            entry.was_evicted = False
+        while len(self._entries) > MAX_PLANS:
+            self._entries.popitem(last=False)
+        kept = 0
+        for other in reversed(self._entries.values()):
+            kept += sum(workspace.bytes for workspace in other.workspaces)
+            if kept > self._budget and other.workspaces and other is not entry:
+                other.workspaces = []
+                other.was_evicted = True
+        entry.workspaces = [*entry.workspaces[1 - _MAX_FRAMES :], Workspace(entry.plan)]
+        return entry.workspaces[-1]
+
+
+def _is_free(workspace: Workspace[_Plan]) -> bool:
+    tenant = workspace.tenant and workspace.tenant()
+    return tenant is None or tenant.gives_way()
+
+
+class Visit:
+    """A tenant for as long as its holder keeps it."""
+
+    def gives_way(self) -> bool:
+        return False
+
+
+CACHE = Cache()
+if hasattr(os, "register_at_fork"):  # a child has none of the threads that held the lock or a workspace
+    os.register_at_fork(after_in_child=CACHE.clear)

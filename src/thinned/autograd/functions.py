@@ -1,0 +1,165 @@
+"""Operations on several Variables, operations of the user's own, and what NumPy's names stand for."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import ArrayLike
+
+from thinned.autograd import protocols
+from thinned.autograd.backward import OwnOperation, stale_error
+from thinned.autograd.context import context
+from thinned.autograd.parameter import Parameter
+from thinned.autograd.traced import float_array
+from thinned.autograd.variable import Operand, Variable, as_variable, computed, product, record
+from thinned.kernels import pointwise
+from thinned.kernels.matrix import Array
+from thinned.planner import shapes
+
+
+def concatenate(variables: Iterable[Operand], axis: int | None = -1) -> Variable:
+    """Join variables or arrays along an axis, as NumPy does. Their other sizes must agree, or ValueError."""
+    parts = [as_variable(x) for x in variables]
+    if axis is None:
+        return concatenate([x.reshape(-1) for x in parts])
+    if not parts or not parts[0].dims:
+        raise ValueError("concatenate needs at least one variable, and each must have an axis.")
+    axis = normalize_axis_index(axis, parts[0].ndim)
+    sizes = [x.dims if axis == 1 and x.ndim == 2 else x.shape for x in parts]
+    others = {(len(dims), *dims[:axis], *dims[axis + 1 :]) for dims in sizes}
+    if len(others) > 1:
+        raise ValueError(
+            f"Cannot join shapes {[x.shape for x in parts]} along axis {axis}: the others must agree."
+        )
+    dims = (*sizes[0][:axis], sum(dims[axis] for dims in sizes), *sizes[0][axis + 1 :])
+    return record(shapes.concatenate, parts, dims, (axis,))
+
+
+def where(condition: Operand, a: Operand, b: Operand) -> Variable:
+    """`a` where the condition is not 0 and `b` elsewhere, with broadcasting. Each gets its part of the gradient."""
+    if isinstance(condition, Variable):
+        condition = condition.detach() if condition.tracked else condition
+    else:
+        condition = np.asarray(condition) != 0
+    return computed(pointwise.select, condition, a, b)
+
+
+def maximum(a: Operand, b: Operand) -> Variable:
+    """The larger of each pair of elements, with broadcasting. Equal ones share the gradient."""
+    return computed(pointwise.maximum, a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Variable:
+    """The smaller of each pair of elements, with broadcasting. Equal ones share the gradient."""
+    return computed(pointwise.minimum, a, b)
+
+
+def matmul(left: Operand, right: Operand) -> Variable:
+    """NumPy's `@`. Products with one matrix run on the kernels, and stacks of matrices on NumPy."""
+    a = as_variable(left)
+    b = as_variable(right)
+    if not a.ndim or not b.ndim or (a.dims if a.ndim == 2 else a.shape)[-1] != b.shape[max(b.ndim - 2, 0)]:
+        raise ValueError(f"Cannot multiply shapes {a.shape} and {b.shape}: their inner sizes must agree.")
+    if b.ndim == 1:
+        return product(a, b.reshape(-1, 1)).reshape(a.shape[:-1])
+    if b.ndim == 2:
+        return product(a, b)
+    if a.ndim == 1:
+        return matmul(a.reshape(1, -1), b)[..., 0, :]
+    a = a.reshape(a.shape)  # copies, which no later write can reach
+    b = b.reshape(b.shape)
+    x = a.values()
+    y = b.values()
+    return operation(x @ y, [a, b], lambda g: (g @ y.swapaxes(-1, -2), x.swapaxes(-1, -2) @ g))
+
+
+def operation(
+    result: ArrayLike, inputs: Sequence[Variable], backward: Callable[[Array], Sequence[ArrayLike | None]]
+) -> Variable:
+    """Add an operation of your own.
+
+    `result` is its value. `backward` takes the result's gradient and gives one gradient, or None,
+    for each input; it must not change its argument. Broadcast axes are summed for you.
+    """
+    inputs = [as_variable(x) for x in inputs]
+    output = Variable.owning(np.array(float_array(result)))
+    if not (context.wants_gradients and any(x.tracked for x in inputs)):
+        return output
+    for x in inputs:
+        x.compute()
+    sizes = [x.dims if x.tracked else None for x in inputs]
+    updates = {x: x.updates for x in inputs if isinstance(x, Parameter)}
+
+    def pullback(gradient: Array) -> list[Array | None]:
+        if any(x.updates != count for x, count in updates.items()):
+            raise stale_error()
+        parts = backward(gradient.view())  # other inputs may share it, and trust its shape
+        if isinstance(parts, np.ndarray) or len(parts) != len(sizes):
+            raise ValueError(
+                f"backward must return a list with one gradient for each of the {len(sizes)} inputs."
+            )
+        return [
+            None if part is None or dims is None else _unbroadcast(float_array(part), dims)
+            for dims, part in zip(sizes, parts, strict=True)
+        ]
+
+    output.tracked = True
+    output.origin = OwnOperation([x.source() if x.tracked else None for x in inputs], pullback)
+    return output
+
+
+def _unbroadcast(gradient: Array, shape: tuple[int, ...]) -> Array:
+    if gradient.shape == shape:
+        return gradient
+    extra = gradient.ndim - len(shape)
+    if extra < 0 or any(n not in (1, m) for n, m in zip(shape, gradient.shape[extra:], strict=True)):
+        raise ValueError(f"backward gave a gradient of shape {gradient.shape} for an input of shape {shape}.")
+    axes = (*range(extra), *(extra + k for k, n in enumerate(shape) if n == 1))
+    return np.asarray(gradient.sum(axes, np.float64), np.float32).reshape(shape)
+
+
+def _on_variable(method: Callable[..., Variable]) -> Callable[..., Variable]:
+    return lambda x, *others, **options: method(as_variable(x), *others, **options)
+
+
+_FORMULAS = {
+    np.add: pointwise.add,
+    np.subtract: pointwise.subtract,
+    np.multiply: pointwise.multiply,
+    np.divide: pointwise.divide,
+    np.negative: pointwise.negative,
+    np.square: pointwise.square,
+    np.sqrt: pointwise.root,
+    np.exp: pointwise.exp,
+    np.log: pointwise.log,
+    np.absolute: pointwise.absolute,
+    np.maximum: pointwise.maximum,
+    np.minimum: pointwise.minimum,
+}
+_COMPARISONS = {
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+}
+protocols.UFUNCS.update(
+    {ufunc: functools.partial(computed, formula) for ufunc, formula in _FORMULAS.items()}
+    | {np.matmul: matmul, np.power: _on_variable(operator.pow)}
+    | {ufunc: _on_variable(compare) for ufunc, compare in _COMPARISONS.items()}
+)
+protocols.FUNCTIONS.update(
+    {
+        np.concatenate: lambda arrays, axis=0: concatenate(arrays, axis),
+        np.where: where,
+        np.clip: _on_variable(Variable.clip),
+        np.sum: Variable.sum,
+        np.mean: Variable.mean,
+        np.max: Variable.max,
+        np.min: Variable.min,
+        np.reshape: Variable.reshape,
+    }
+)

@@ -1,0 +1,156 @@
+"""A graph: the operations of one thread that have not yet run.
+
+An operation only appends an entry here. Reading a result runs them all, by a plan that is cached under
+their structure. What a gradient needs stays in the plan's workspace for as long as the graph lives.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Protocol
+
+from thinned.autograd.cache import CACHE, Workspace
+from thinned.autograd.lag import NO_LAG, Lag
+from thinned.autograd.sparse import SparseRows
+from thinned.kernels.matrix import Array, Matrix
+from thinned.kernels.threads import get_num_threads
+from thinned.planner.nodes import Entry
+from thinned.planner.plan import Plan
+
+CLOCK = itertools.count()  # orders graphs by when they ran, so that each comes after those that it reads
+
+
+class NotRecordable(BaseException):
+    """Something needed values while a graph was being recorded for replay. No `except Exception` hides it."""
+
+
+class Result(Protocol):
+    """A Variable, as its graph sees it."""
+
+    def receive(self, values: Array | SparseRows) -> None: ...
+
+
+class Stored(Protocol):
+    """A parameter, as a graph sees it."""
+
+    matrix: Matrix
+    lag: Lag | None
+
+
+class Changed(Protocol):
+    """State that a graph changes, such as a generator. It runs that graph before anyone looks at it."""
+
+    pending: Callable[[], None] | None
+
+
+class Graph:
+    def __init__(self, recorded: bool = False) -> None:
+        self.entries: list[Entry] = []
+        self.numbers: list[float] = []
+        self.matrices: list[Matrix] = []
+        self.arrays: dict[int, Array] = {}  # by node, as are the next three
+        self.results: dict[int, weakref.ref[Result]] = {}
+        self.parameters: dict[int, tuple[Stored, int]] = {}  # each with its place among the matrices
+        self.sources: dict[int, object] = {}  # where the gradient of an array goes
+        self.known: dict[int, int] = {}  # the node of an array or a parameter, by its id
+        self.changes: list[Changed] = []
+        self.stale: set[Stored] = set()  # parameters that were updated after it ran
+        self.afterwards: list[Callable[[], None]] = []  # to call after each replay
+        self.elements = 0
+        self.recorded = recorded  # it is to be replayed, and never runs by itself
+        self.bounded = False  # the dims of some of its nodes are only upper limits
+        self.done = False
+        self.differentiated = False
+        self.ran_at = -1
+        self.workspace: Workspace[Plan] | None = None
+        self.lock = threading.RLock()
+        self.ref = weakref.ref(self)
+
+    def run(self) -> None:
+        """Compute the results that anyone still holds, unless that is done."""
+        with self.lock:
+            if self.done:
+                return
+            if self.recorded:
+                raise NotRecordable
+            held = self.held()
+            try:
+                workspace = self.prepare(held)
+                self.bind()
+                program = workspace.program(workspace.plan.forward)
+            except Exception:
+                self._close()  # it would fail again, and with it all that this thread does next
+                raise
+            self._close()
+            program.run()
+            self.deliver(held)
+            if not any(self.entries[k][4] for k in held):
+                workspace.tenant = self.workspace = None
+            self.arrays = {}
+            self.entries = []
+
+    def _close(self) -> None:
+        self.done = True
+        self.ran_at = next(CLOCK)
+        self.known = {}
+        for state in self.changes:
+            state.pending = None
+
+    def held(self) -> dict[int, Result]:
+        return {index: result for index, ref in self.results.items() if (result := ref()) is not None}
+
+    def prepare(self, held: dict[int, Result]) -> Workspace[Plan]:
+        """Plan it, or find its plan, and copy its arrays and numbers in."""
+        key = tuple(self.entries), tuple(held), get_num_threads()
+        self.workspace = workspace = CACHE.lease(key, lambda: Plan(*key), self)
+        workspace.numbers[:] = self.numbers
+        for port in workspace.plan.inputs:
+            workspace.view(port)[...] = self.arrays[port.node]
+        return workspace
+
+    def bind(self) -> None:
+        """Point the plan to this graph's matrices, with their rows up to date where it reads them."""
+        assert self.workspace
+        plan = self.workspace.plan
+        self.workspace.bind(plan.matrices, self.matrices)
+        for index in plan.read_whole:
+            if lag := self.parameters[index][0].lag:
+                lag.show()
+        for index, buffers in plan.lags:
+            parameter, place = self.parameters[index]
+            lag = parameter.lag if self.matrices[place] is parameter.matrix else None
+            self.workspace.bind(buffers, lag.matrices if lag else NO_LAG)
+
+    def deliver(self, held: dict[int, Result]) -> None:
+        """Give each result a copy of its values, since the workspace will be used again."""
+        workspace = self.workspace
+        assert workspace
+        for port in workspace.plan.outputs:
+            held[port.node].receive(workspace.view(port).copy())
+        for index, batch in workspace.plan.sparse_outputs:
+            held[index].receive(SparseRows.read(workspace, batch, int(batch.rows)))
+
+    def keep_values(self, parameter: Stored, copy: Callable[[], Matrix]) -> None:
+        """The user may be about to write to a parameter, so go on with a copy of what was read of it."""
+        with self.lock:
+            self.known.pop(id(parameter), None)
+            if self.done and self.workspace is None:
+                return
+            for each, place in self.parameters.values():
+                if each is parameter and self.matrices[place] is parameter.matrix:
+                    self.matrices[place] = copy()
+                    if self.workspace:
+                        self.workspace.bind([self.workspace.plan.matrices[place]], [self.matrices[place]])
+
+    def gives_way(self) -> bool:
+        """After its backward pass and an optimiser's step, its workspace is of no more use."""
+        if self.differentiated and self.stale and self.workspace:
+            trained = (
+                self.parameters[k][0] for k, value in self.workspace.plan.parameters.items() if value.tracked
+            )
+            if self.stale.issuperset(trained):
+                self.workspace = None
+        return self.workspace is None and self.done

@@ -1,0 +1,98 @@
+"""Takes batches out of the user's arrays, as the first operations of a step's graph."""
+
+import numpy as np
+
+from thinned.autograd.graph import Graph
+from thinned.autograd.sparse import SparseRows, room_for
+from thinned.autograd.variable import Variable, record
+from thinned.kernels.batches import BATCH, END, START, TOTAL
+from thinned.kernels.matrix import EMPTY, Array, Matrix, ceil_div, longs
+from thinned.model.data import Input
+from thinned.planner import batches
+
+
+class Batches:
+    """A cursor over some rows, in their own order or a given one.
+
+    Kernels move the cursor, so that a recorded step finds the next batch each time it is replayed.
+    """
+
+    def __init__(self, rows: int, size: int) -> None:
+        self.rows = rows
+        self.cursor = longs(0, 0, rows, size, 0)
+        self.halt = longs(0)  # set by a kernel that meets a value which is not finite
+        self.words = self.cursor.memory[0]
+        self._order = EMPTY
+        self._sources: dict[int, list[Matrix]] = {}
+        self._longest_rows: dict[int, int] = {}
+
+    def restart(self, order: Array, position: int) -> None:
+        self._order = Matrix.of_any_length(order)
+        self.words[END] = position
+
+    @property
+    def size(self) -> int:
+        return self.words.item(BATCH)  # type: ignore[no-any-return]
+
+    @size.setter
+    def size(self, size: int) -> None:
+        self.words[BATCH] = min(size, self.words[TOTAL])
+
+    @property
+    def position(self) -> int:
+        return self.words.item(END)  # type: ignore[no-any-return]
+
+    @property
+    def current(self) -> slice:
+        """The places of the batch that was taken last."""
+        return slice(self.words.item(START), self.position)
+
+    @property
+    def left(self) -> int:
+        return ceil_div(self.rows - self.position, max(self.size, 1))
+
+    @property
+    def halted(self) -> int:
+        return self.halt.memory.item()  # type: ignore[no-any-return]
+
+    def advance(self, for_replay: bool, factors: Matrix = EMPTY, controls: Matrix = EMPTY) -> Variable:
+        """The next batch, as a Variable with its rows and no columns.
+
+        One for replay has room for a full batch. It rounds a batch of all the rows up, so that few plans serve.
+        """
+        start = self.position
+        self._next = slice(start, min(start + self.size, self.rows))
+        rows = self._next.stop - start
+        if for_replay:
+            rows = self.size if self.size < self.rows else 1 << max(self.size - 1, 0).bit_length()
+        batch = record(
+            batches.advance, (), (rows, 0), (for_replay,), matrices=(self.cursor, factors, controls)
+        )
+        if for_replay and isinstance(batch.origin, Graph):
+            batch.origin.bounded = True
+        return batch
+
+    def as_array(self, array: Array) -> Array:
+        """A copy of the next batch's rows."""
+        return (
+            array[self._next].copy()
+            if self._order is EMPTY
+            else array.take(self._order.memory[0, self._next], 0)
+        )
+
+    def as_variable(self, source: Input, batch: Variable) -> Variable:
+        """Those rows in the graph. The source must live as long as this object."""
+        if not isinstance(source, SparseRows) and source.ndim != 2:
+            return Variable.owning(self.as_array(source).astype(np.float32, copy=False))
+        dims = batch.dims[0], source.shape[1]
+        if id(source) not in self._sources:
+            arrays = source[:3] if isinstance(source, SparseRows) else [source]
+            self._sources[id(source)] = [Matrix.of_any_length(array) for array in arrays]
+        matrices = (*self._sources[id(source)], self._order, self.cursor)
+        if not isinstance(source, SparseRows):
+            return record(batches.gather, (), dims, like=batch, matrices=(*matrices, self.halt))
+        if id(source) not in self._longest_rows:
+            self._longest_rows[id(source)] = int(np.diff(source.starts).max(initial=0))
+        entries = room_for(min(dims[0] * self._longest_rows[id(source)], source.entries))
+        options = entries, source.stays_sparse
+        return record(batches.gather_sparse, (), dims, options, like=batch, matrices=matrices)

@@ -1,0 +1,81 @@
+"""Layers for indices: a table of vectors, and joining each row's vectors."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from thinned.autograd.parameter import Table
+from thinned.autograd.variable import Variable, index_array, record
+from thinned.kernels.matrix import Array
+from thinned.nn.init import normal
+from thinned.nn.linear import Initialiser
+from thinned.nn.module import MAX_WEIGHTS, Module, unit_count
+from thinned.planner import lookups, shapes
+
+
+class Embedding(Module):
+    """A table of `n` vectors: `weight[indices]`, with one more axis than the indices, as in PyTorch.
+
+    `weight` is (n, width). It starts standard normal, or as `init(width, n)` gives it. An index out of
+    range raises ValueError. A step costs as much as the batch's indices, however long the table is.
+    """
+
+    def __init__(self, n: int, width: int, init: Initialiser | None = None) -> None:
+        n = unit_count("n", n)
+        width = unit_count("width", width)
+        if n * max(width, 16) > MAX_WEIGHTS:  # rows are padded, on some CPUs to 16
+            raise ValueError(
+                f"A table of {n:,} by {width:,} is over the limit of {MAX_WEIGHTS:,} weights. Make it smaller."
+            )
+        self.weight = Table(init(width, n) if init else normal(1.0, n, width))
+        if self.weight.shape != (n, width):
+            raise ValueError(f"init must give weights of shape {(n, width)}, not {self.weight.shape}.")
+
+    @property
+    def n(self) -> int:
+        """The number of vectors."""
+        return self.weight.dims[0]
+
+    @property
+    def width(self) -> int:
+        """The length of each."""
+        return self.weight.dims[1]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight" and not isinstance(value, Table):
+            raise TypeError(
+                "weight takes another Embedding's weight. To set its values, assign to weight.data."
+            )
+        super().__setattr__(name, value)
+
+    def _argument(self, x: Any) -> Any:
+        return x
+
+    def _checked(self, given: Any) -> Array:
+        if isinstance(given, Variable) or np.asarray(given).dtype.kind == "f":
+            given = index_array(given if isinstance(given, Variable) else Variable(given))
+        indices = np.asarray(given)
+        if indices.dtype.kind not in "iu":
+            raise ValueError(f"{self!r} takes whole numbers, not {indices.dtype}. Number the values from 0.")
+        wide = indices.astype(np.uint64)  # a negative index becomes a very large one
+        if wide.size and wide.max() >= self.n:
+            raise ValueError(
+                f"The index {indices[wide >= self.n][0]} is out of range: {self!r} takes 0 to {self.n - 1}."
+            )
+        return indices.astype(np.int32, order="C")
+
+    def forward(self, x: Any) -> Variable:
+        indices = self._checked(x)
+        operands = Variable.owning(indices.reshape(-1)), self.weight
+        return record(lookups.embed, operands, (*indices.shape, self.width))
+
+
+class Flatten(Module):
+    """Joins all axes but the first, such as a row's embeddings before a `Linear`."""
+
+    pure = True
+
+    def forward(self, x: Variable) -> Variable:
+        dims = x.dims if x.ndim == 2 else (len(x), math.prod(x.shape[1:]))
+        return record(shapes.reshape, (x,), dims)

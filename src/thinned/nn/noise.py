@@ -1,0 +1,101 @@
+"""Masks as operations of the graph: reserving their draws, filling them, and applying them."""
+
+import math
+from typing import NamedTuple
+
+from thinned import prng
+from thinned.autograd.variable import Variable, record
+from thinned.kernels import masks as formulas
+from thinned.planner import activations, masks
+from thinned.planner.values import Dims, matrix_shape
+
+ROWS = masks.ROWS
+
+
+class Draws(NamedTuple):
+    """A stretch of a generator's stream, with one draw for each element of a mask.
+
+    The mask lies in a matrix of that `size`, where ROWS stands for the rows of `x`.
+    """
+
+    start: Variable  # four words: the generator's state and increment, and the size as it turned out
+    x: Variable
+    dims: Dims
+    size: tuple[int, int]
+
+
+def reserve(x: Variable, size: tuple[int, int], moves_on: bool = True) -> Variable:
+    """Move the thread's generator past the draws of a mask for x, and give where they start."""
+    generator = prng.generator()
+    options = (*size, moves_on)
+    return record(masks.reserve, (), (4,), options, like=x, matrices=(generator.words,), changes=(generator,))
+
+
+def size_of(dims: Dims, follows_rows: bool) -> tuple[int, int]:
+    rows, width = matrix_shape(dims)
+    return ROWS if follows_rows else rows, width
+
+
+def fill(
+    draws: Draws, formula: formulas.Formula, setting: float, logit: Variable | None = None, min_keep: int = 0
+) -> Variable:
+    options = (formula, *draws.size, min_keep)
+    operands = draws.start, logit
+    return record(masks.fill, operands, draws.dims, options, (setting,), like=draws.x, differentiable=False)
+
+
+def keep_limit(rate: float) -> int:
+    """The largest draw for which draw / 2**32 < 1 - rate, or -1."""
+    return math.ceil((1 - rate) * 2**32) - 1
+
+
+def bernoulli(draws: Draws, rate: float, min_keep: int = 0) -> Variable:
+    """1 for kept and 0 for dropped, with at least `min_keep` ones in each row."""
+    return fill(
+        draws, formulas.ranked if min_keep else formulas.bernoulli, keep_limit(rate), min_keep=min_keep
+    )
+
+
+def replayed(start: Variable) -> tuple[prng.PCG32, int, int]:
+    """A generator at the start of some draws, and the size of their mask."""
+    words = start.values()
+    generator = prng.PCG32(0)
+    generator.words.memory[0] = words[:2]
+    return generator, int(words[2]), int(words[3])
+
+
+def keep_chance(rate: float, min_keep: int, width: int) -> float:
+    """The chance that a unit survives `bernoulli`: the mean of max(survivors, min_keep), over the width."""
+    least = min(min_keep, width)
+    if not least or not rate:
+        return 1 - rate
+    if rate == 1:
+        return least / width
+
+    def chance(survivors: int) -> float:
+        ways = math.lgamma(width + 1) - math.lgamma(survivors + 1) - math.lgamma(width - survivors + 1)
+        return math.exp(ways + survivors * math.log1p(-rate) + (width - survivors) * math.log(rate))
+
+    return 1 - rate + sum((least - k) * chance(k) for k in range(least)) / width
+
+
+class Noise(NamedTuple):
+    """x becomes x * m * factor, where m is 1, or is drawn from `start` at the rate, or is the mask.
+
+    A mask is broadcast, and then shift + m * kept_shift is added. `thins` is for a mask of whole units.
+    """
+
+    factor: float = 1.0
+    start: Variable | None = None
+    rate: float = 0.0
+    mask: Variable | None = None
+    shift: float = 0.0
+    kept_shift: float = 0.0
+    thins: int = activations.NEVER
+
+    def on(self, x: Variable) -> Variable:
+        numbers = self.factor, self.shift, self.kept_shift, keep_limit(self.rate)
+        return record(activations.noise, (x, self.start, self.mask), x.dims, (self.thins,), numbers)
+
+
+NO_NOISE = Noise()

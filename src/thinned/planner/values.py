@@ -1,0 +1,148 @@
+"""What operations hand to each other while a plan is made, and the two passes that they write into."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from thinned.kernels.buffers import Buffer, Count, Size
+from thinned.kernels.stages import Bound, Stages
+
+Dims = tuple[int, ...]
+
+
+def matrix_shape(dims: Dims) -> tuple[int, int]:
+    """An array lies in a matrix whose rows are all its axes but the last."""
+    return math.prod(dims[:-1]), math.prod(dims[-1:])
+
+
+class Kept(NamedTuple):
+    """The rows or the units that a mask keeps."""
+
+    places: Buffer
+    size: Count
+    candidates: Size
+
+
+@dataclass(eq=False)
+class SparseBatch:
+    """Compressed sparse rows, as in `kernels.lookups`."""
+
+    starts: Buffer
+    columns: Buffer
+    values: Buffer
+    rows: Size
+    width: int
+    groups: tuple[Buffer, Count] | None = None  # its entries by column, and the columns in use
+
+
+class Partial(NamedTuple):
+    """The gradient of some rows and columns of a parameter. The others took no part in the step."""
+
+    part: Buffer
+    rows: Kept | None
+    columns: Kept | None
+
+
+class RowGradient(NamedTuple):
+    """The gradient batch.T @ dz, which is zero in every row whose column the batch does not use."""
+
+    batch: SparseBatch
+    dz: Buffer
+
+
+Gradient = Buffer | Partial | RowGradient
+
+
+@dataclass(eq=False)
+class Leaf:
+    """A parameter in a plan."""
+
+    index: int  # of its node
+    lookups: int = 0  # uses that read only the rows of a sparse batch
+    only_lookups: bool = False
+    fusable: bool = True  # whether a product may update it during the backward pass
+    lag: list[Buffer] = field(default_factory=list)  # for `kernels.idle`, if it has lookups
+
+
+class Backward(Protocol):
+    """What an operation's backward pass may ask of the plan."""
+
+    stages: Stages
+    one: Buffer  # the gradient of a loss with respect to itself
+
+    def wants(self, value: Value) -> bool: ...
+
+    def update_for(
+        self, weights: Value, user: Value, rows: Kept | None, columns: Kept | None
+    ) -> Bound | None:
+        """The rule that takes those weights' gradient block by block, if the user is the last to need them."""
+
+
+Pullback = Callable[[Backward, Buffer], Sequence[Gradient | None]]
+
+
+@dataclass(eq=False)
+class Value:
+    """An array in a buffer, and how its gradient goes to its inputs."""
+
+    buffer: Buffer
+    dims: Dims
+    tracked: bool = False
+    inputs: tuple[Value, ...] = ()
+    pullback: Pullback | None = None
+    leaf: Leaf | None = None
+    slopes: Buffer | None = None  # against its first tracked input, where it is a function of each element
+    marks: Buffer | None = None  # where it, or its slope, is not zero
+    units: Kept | None = None  # if set, its columns are only these units
+    kept: Kept | None = None  # of a mask: the places of its ones, once they are listed
+    losses: Buffer | None = None  # of a loss: that of each row
+
+    @property
+    def rows(self) -> Size:
+        return self.buffer.rows
+
+    @property
+    def before_slopes(self) -> Value:
+        """Where a gradient goes once it is multiplied by the slopes, past the operation that made them."""
+        return next(x for x in self.inputs if x.tracked) if self.slopes else self
+
+
+@dataclass(eq=False)
+class Deferred:
+    """An array in another form, which becomes a dense matrix of rows only if an operation needs that."""
+
+    rows: Size
+    make: Callable[[], Value]
+    stored: Value | None = None  # a parameter's own matrix
+    flipped: bool = False  # that matrix is the transpose
+    sparse: SparseBatch | None = None
+
+    @functools.cached_property
+    def dense(self) -> Value:
+        return self.make()
+
+
+class Forward(Stages):
+    """The stages of a forward pass, and its values that need a gradient, in the order of their making."""
+
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads)
+        self.tracked: list[Value] = []
+
+    def result(self, buffer: Buffer, dims: Dims, inputs: Sequence[Value], pullback: Pullback) -> Value:
+        """`pullback` takes the result's gradient, and gives one for each input."""
+        if not any(x.tracked for x in inputs):
+            return Value(buffer, dims)
+        self.tracked.append(value := Value(buffer, dims, True, tuple(inputs), pullback))
+        return value
+
+
+def filled(rows: int, width: int, values: Callable[[], object]) -> Buffer:
+    """A buffer of floats that are the same in every run."""
+    return Buffer(rows, width, initial=lambda: np.asarray(values(), np.float32))
