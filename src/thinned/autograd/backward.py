@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol, cast
 
 from thinned.autograd.graph import CLOCK, Graph
@@ -110,8 +110,8 @@ class Pass:
         self.plan = plan = _planned(workspace.plan, seeds, rules, bool(learner and learner.clips))
         if graph.stale:
             for node in plan.read_parameters:
-                parameter, place = graph.parameters[node]
-                if parameter in graph.stale and graph.matrices[place] is parameter.matrix:
+                stored, place = graph.parameters[node]
+                if stored in graph.stale and graph.matrices[place] is stored.matrix:
                     raise stale_error()
         for port in plan.seeds:
             workspace.view(port)[...] = seeds[port.node]
@@ -203,9 +203,8 @@ def _through_graph(graph: Graph, backward: Pass) -> list[tuple[Source, Array]]:
     return gradients
 
 
-def _through_operation(operation: OwnOperation, seeds: Seeds) -> Iterator[tuple[Source, Array]]:
+def _through_operation(operation: OwnOperation, seeds: Seeds) -> list[tuple[Source, Array]]:
     seed = seeds[0]
     assert seed is not None
-    for source, gradient in zip(operation.sources.values(), operation.pullback(seed), strict=True):
-        if source is not None and gradient is not None:
-            yield source, gradient
+    pairs = zip(operation.sources.values(), operation.pullback(seed), strict=True)
+    return [(source, gradient) for source, gradient in pairs if source is not None and gradient is not None]

@@ -121,7 +121,7 @@ class Cache:
 
 
 def _is_free(workspace: Workspace[_Plan]) -> bool:
-    tenant = workspace.tenant and workspace.tenant()
+    tenant = workspace.tenant() if workspace.tenant else None
     return tenant is None or tenant.gives_way()
 
 

@@ -38,7 +38,7 @@ def concatenate(variables: Iterable[Operand], axis: int | None = -1) -> Variable
 
 
 def where(condition: Operand, a: Operand, b: Operand) -> Variable:
-    """`a` where the condition is not 0 and `b` elsewhere, with broadcasting. Each gets its part of the gradient."""
+    """`a` where the condition is not 0 and `b` elsewhere, with broadcasting and gradients, as in NumPy."""
     if isinstance(condition, Variable):
         condition = condition.detach() if condition.tracked else condition
     else:
@@ -124,7 +124,7 @@ def _on_variable(method: Callable[..., Variable]) -> Callable[..., Variable]:
     return lambda x, *others, **options: method(as_variable(x), *others, **options)
 
 
-_FORMULAS = {
+_FORMULAS: dict[np.ufunc, pointwise.Formula] = {
     np.add: pointwise.add,
     np.subtract: pointwise.subtract,
     np.multiply: pointwise.multiply,

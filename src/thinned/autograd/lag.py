@@ -92,7 +92,7 @@ class Lag:
         base, steps, table = tensors["base"], tensors["steps"], tensors["table"]
         now = len(table) - 1
         return bool(
-            (base.dtype, steps.dtype, table.dtype) == (np.float32, np.int32, np.float64)
+            (base.dtype.name, steps.dtype.name, table.dtype.name) == ("float32", "int32", "float64")
             and updates.STATES[_FORMULAS[int(tensors["rule"])]] <= moments
             and table.shape[1:] == (idle.TABLE_WIDTH,)
             and 0 <= now < _table_rows(math.prod(shape)) - 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import operator
@@ -207,7 +208,7 @@ def _hashable(item: Any) -> Hashable:
 
 @functools.lru_cache(1024)
 def _subscripted(dims: Dims, key: tuple[Hashable, ...]) -> Dims:
-    return np.shape(np.broadcast_to(0, dims)[shapes.as_key(key)])  # type: ignore[index]
+    return tuple(np.broadcast_to(0, dims)[shapes.as_key(key)].shape)
 
 
 @functools.lru_cache(1024)
@@ -222,7 +223,7 @@ def index_array(variable: Variable) -> Array:
     """Its values as booleans, if it is a comparison, or else as integers."""
     values = variable.values()
     if variable.is_condition:
-        return values != 0
+        return values.astype(bool)
     if not (np.abs(values) <= 2**24).all() or (values != np.floor(values)).any():
         raise ValueError("Indices must be whole numbers. As floats they are exact only up to 16,777,216.")
     return values.astype(np.int64)
@@ -232,8 +233,7 @@ def as_variable(x: Operand) -> Variable:
     if isinstance(x, Variable):
         return x
     if hasattr(x, "tocsr"):
-        *arrays, shape = SparseRows.of(x)
-        return Variable.owning(SparseRows(*(np.array(each) for each in arrays), shape))  # type: ignore[call-arg]
+        return Variable.owning(copy.deepcopy(SparseRows.of(x)))
     return Variable(x)
 
 
@@ -249,7 +249,7 @@ def record(
     changes: Sequence[Changed] = (),
     differentiable: bool = True,
 ) -> Variable:
-    """Append an operation to this thread's graph, as `planner.nodes.Node` describes it, and compute nothing."""
+    """Append an operation to this thread's graph, and compute nothing. `planner.nodes` has the terms."""
     graph = context.graph
     if graph is None or graph.done:
         graph = context.graph = Graph()

@@ -248,7 +248,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _outputs(self, member: Member, features: Any) -> Array:
         with using_threads(self.n_jobs):
-            return member.model.predict(features)
+            return np.asarray(member.model.predict(features))
 
     def _sub_networks(self, member: Member, features: Any) -> Iterator[tuple[slice, Array]]:
         """Blocks of rows, with the outputs of the member's fixed sub-networks for them."""

@@ -48,8 +48,8 @@ class Member:
     def sample(self, features: Any, n_samples: int) -> Array:
         """The outputs of sub-networks that are always the same ones; of the whole if it drops nothing."""
         if not drops(self.model.network):
-            return self.model.predict(features)[None]
-        return self.model.sample(features, n_samples, self.sampling_seed)
+            return np.asarray(self.model.predict(features))[None]
+        return np.asarray(self.model.sample(features, n_samples, self.sampling_seed))
 
     def with_rates_of(self, wanted: list[nn.Module], keep_learned: bool) -> "Member":
         """A copy to train on, with its own weights and state and the dropout rates of those layers."""

@@ -9,8 +9,9 @@ result, so reading them changes no later step.
     square   = SS * square
 
 Only Adam has a pull: the sum over idle steps j of a_j / (sqrt(square) + e_j), where e_j is eps over the decay
-of that root. The table keeps the sums of a_j * e_j ** k for k from -2 to 1. They give the two terms of that
-form which stand in best for all of them (Gauss's quadrature).
+of that root. The table keeps the sums of a_j * e_j ** k for k from -2 to 1, over the first idle steps and
+over the later ones. Four such sums give the two terms of that form which stand in best for all of them
+(Gauss's quadrature).
 """
 
 from typing import Annotated, NamedTuple
@@ -35,8 +36,10 @@ from thinned.kernels.lang.vectors import (
 )
 from thinned.kernels.signature import OPTIONAL
 
-WW, WM, MW, MM, SS, SUMS = range(6)  # the columns of the table, which has a row for each step
-TABLE_WIDTH = SUMS + 4
+WW, WM, MW, MM, SS, EARLY = range(6)  # the columns of the table, which has a row for each step
+LATE = EARLY + 4
+TABLE_WIDTH = LATE + 4
+_EARLY_STEPS = 12
 UPDATED, SHOWN = range(2)  # the columns of `steps`: when a row's base and its weights date from
 NOW, NOT_FINITE = range(2)  # the words of the clock
 SHOW, COMMIT, ABSORB = range(3)  # what `catch_up` does
@@ -69,14 +72,16 @@ Clock = Annotated[Longs, "1 2"]
 
 
 @subroutine
-def _two_terms(table: Doubles, t: int) -> tuple[float, float, float, float]:
-    """(a, e) twice."""
-    total = table[t, SUMS]
-    mean = table[t, SUMS + 1] / total
-    variance = table[t, SUMS + 2] / total - mean * mean
+def _two_terms(table: Doubles, t: int, sums: int) -> tuple[float, float, float, float]:
+    """(a, e) twice, from the four sums that start in that column."""
+    total = table[t, sums]
+    if total <= 0:
+        return 0.0, 1.0, 0.0, 1.0
+    mean = table[t, sums + 1] / total
+    variance = table[t, sums + 2] / total - mean * mean
     if variance < 1e-9 * mean * mean:
-        return table[t, SUMS + 2], mean, 0.0, mean
-    shift = (table[t, SUMS + 3] / total - 3 * mean * variance - mean**3) / (2 * variance)
+        return table[t, sums + 2], mean, 0.0, mean
+    shift = (table[t, sums + 3] / total - 3 * mean * variance - mean**3) / (2 * variance)
     radius = sqrt(shift * shift + variance)
     high = mean + shift + radius
     low = mean - variance / (shift + radius)
@@ -115,8 +120,9 @@ def catch_up(
         t = steps[i, UPDATED]
         if (action == SHOW and steps[i, SHOWN] == now) or (action == COMMIT and t == now):
             continue
-        pulls = table[t, SUMS] > 0
-        a1, e1, a2, e2 = _two_terms(table, t) if pulls else (0.0, 1.0, 0.0, 1.0)
+        a1, e1, a2, e2 = _two_terms(table, t, EARLY)
+        a3, e3, a4, e4 = _two_terms(table, t, LATE)
+        pulls = a1 + a3 > 0
         ww, wm = splat(table[t, WW]), splat(table[t, WM])
         written = 0
         for j in range(0, width, LANES):
@@ -129,7 +135,7 @@ def catch_up(
                 if pulls:
                     prefetch(square, soon, j)
                     root = sqrt(load(square, i, j))
-                    factor = wm - a1 / (root + e1) - a2 / (root + e2)
+                    factor = wm - a1 / (root + e1) - a2 / (root + e2) - a3 / (root + e3) - a4 / (root + e4)
                 w = fma(load(momentum, i, j), factor, w)
             if action == ABSORB:
                 written |= lane_bits(load(weights, i, j) != w)
@@ -193,7 +199,7 @@ def tick(
     clock: Clock,
     full: Annotated[Longs, "1 1"],
 ) -> None:
-    """Add an idle step under these settings to every row of the table. Factors are rounded as a rule's are."""
+    """Add an idle step under these settings to every row of the table, rounding factors as a rule does."""
     lr, eps = settings[updates.LR], settings[updates.EPS]
     decay = settings[updates.DECAY]
     beta1, beta2 = narrowed(settings[updates.BETA1]), narrowed(settings[updates.BETA2])
@@ -218,12 +224,13 @@ def tick(
             mw * table[t, WM] + beta1 * table[t, MM],
         )
         table[t, SS] *= beta2
-        for k in range(SUMS, TABLE_WIDTH):
+        for k in range(EARLY, TABLE_WIDTH):
             table[t, k] *= ww
         if kind == ADAM and table[t, MM] ** 2 > 1e-20 * table[t, SS]:  # later terms are lost in rounding
             e = eps / (sqrt(table[t, SS]) * settings[updates.CORRECTION])
             term = settings[updates.STEP_SIZE] * table[t, MM] / (eps * e)
-            for k in range(SUMS, TABLE_WIDTH):
+            sums = EARLY if now - t < _EARLY_STEPS else LATE
+            for k in range(sums, sums + 4):
                 table[t, k] += term
                 term *= e
     _no_steps(table, now + 1)

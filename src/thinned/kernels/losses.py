@@ -151,7 +151,7 @@ def cross_entropy(
     dz: Annotated[Floats, "rows width"],
     tasks: int,
 ) -> None:
-    """y has one column of class indices, or a row of probabilities that sum to 1. The setting is the smoothing."""
+    """y has one column of class indices, or a row of probabilities. The setting is the smoothing."""
     first, last = share(task, tasks, z.rows)
     sharp, flat = splat(1.0 - setting[0]), splat(setting[0] / z.width)
     for i in range(first, last):

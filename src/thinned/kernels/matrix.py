@@ -73,6 +73,7 @@ class Matrix:
     """
 
     __slots__ = ("_sizes", "address", "layout", "memory", "words")
+    words: memoryview
 
     def __init__(
         self,
@@ -82,7 +83,9 @@ class Matrix:
         width: Matrix | None = None,
     ) -> None:
         self.memory = memory = memory if memory.ndim == 2 else memory[None]
-        self.layout = layout = layout or Layout(*memory.shape, _DTYPE_NAMES[memory.dtype], Padding.NONE)
+        self.layout = layout = layout or Layout(
+            memory.shape[0], memory.shape[1], _DTYPE_NAMES[memory.dtype], Padding.NONE
+        )
         self._sizes = rows, width
         descriptor = _Descriptor()
         self.address = ctypes.addressof(descriptor)
@@ -107,7 +110,7 @@ class Matrix:
     @staticmethod
     def copy_of(values: Array, padding: Padding = Padding.TILES) -> Matrix:
         """A padded float32 matrix with the values of a 2-D array."""
-        copy = Matrix.zeros(Layout(*values.shape, "float32", padding))
+        copy = Matrix.zeros(Layout(values.shape[0], values.shape[1], "float32", padding))
         copy.values[:] = values
         return copy
 

@@ -58,7 +58,7 @@ class Batches:
     def advance(self, for_replay: bool, factors: Matrix = EMPTY, controls: Matrix = EMPTY) -> Variable:
         """The next batch, as a Variable with its rows and no columns.
 
-        One for replay has room for a full batch. It rounds a batch of all the rows up, so that few plans serve.
+        One for replay has room for a full batch. A batch of all rows is rounded up, so few plans serve.
         """
         start = self.position
         self._next = slice(start, min(start + self.size, self.rows))

@@ -204,7 +204,9 @@ class Model:
         """Train for `epochs` more: by default the compiled number, or the rest of an interrupted run.
 
         X has a row for each example. A tuple of arrays is several inputs, and for a loss of your own y may
-        be one too. `validation_data` is `(X, y)` or `(X, y, sample_weight)`. With `patience`, training stops after
+        be one too.
+
+        `validation_data` is `(X, y)` or `(X, y, sample_weight)`. With `patience`, training stops after
         so many epochs without a lower validation loss, and ends on the weights that had the lowest.
         Sample weights count relative to their mean. `verbose=None` shows a bar on a terminal only.
         Rows are shuffled unless `shuffle` is False. An interrupted run keeps its `shuffle` and `patience`,

@@ -100,7 +100,7 @@ class Pass:
             return None
 
     def run(self, steps: int, recording: Recording[Any] | None, must_pause: Callable[[], bool] = bool) -> int:
-        """Take so many batches, and tell how many it took. Without a recording it stops when it must pause."""
+        """Take so many batches, and tell how many it took: fewer if it must pause and has no recording."""
         self.batches.words[STEP] = 0
         started = time.perf_counter()
         if recording:

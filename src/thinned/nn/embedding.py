@@ -26,7 +26,7 @@ class Embedding(Module):
         width = unit_count("width", width)
         if n * max(width, 16) > MAX_WEIGHTS:  # rows are padded, on some CPUs to 16
             raise ValueError(
-                f"A table of {n:,} by {width:,} is over the limit of {MAX_WEIGHTS:,} weights. Make it smaller."
+                f"A table of {n:,} by {width:,} is over the limit of {MAX_WEIGHTS:,} weights. Shrink it."
             )
         self.weight = Table(init(width, n) if init else normal(1.0, n, width))
         if self.weight.shape != (n, width):

@@ -24,7 +24,7 @@ Parameters = Iterable[Parameter] | Iterable[Mapping[str, Any]]
 
 
 class Group(dict[str, Any]):
-    """Some parameters, under "params", and the settings that are their own. It shows the optimiser's for the rest."""
+    """Parameters, under "params", and their own settings. For the others it shows the optimiser's."""
 
     def __init__(self, defaults: dict[str, Any], items: Mapping[str, Any]) -> None:
         super().__init__(items)

@@ -24,7 +24,7 @@ def activated(
     mask: Buffer | None = None,
     in_place: bool = False,
 ) -> Value:
-    """formula(x), under a mask that is given or drawn from `start`. `in_place` says that x is not needed again."""
+    """formula(x), under a mask that is given or drawn from `start`. `in_place` overwrites x."""
     y = x.buffer if in_place else x.buffer.like()
     slopes = x.buffer.like() if x.tracked else None
     marks = products.new_marks(y)
@@ -109,9 +109,8 @@ def noise(forward: Forward, node: Node) -> Value | Deferred:
     in_place = _may_overwrite(node)
     if mask and thins >= ALWAYS and not x.units and _feeds_only_products(node):
         x = thinning.take(forward, x, columns=thinning.kept_by(forward, mask.value, node.dims[-1]))
-    function = (
-        (node.absorbed.options[0], node.absorbed.numbers) if node.absorbed else (activations.identity, None)
-    )
+    formula = node.absorbed.options[0] if node.absorbed else activations.identity
+    setting = node.absorbed.numbers if node.absorbed else None
     given = arithmetic.broadcast(forward, mask.value, node.dims).buffer if mask and not x.units else None
-    y = activated(forward, x, *function, node.numbers, draws, given, in_place)
+    y = activated(forward, x, formula, setting, node.numbers, draws, given, in_place)
     return thinning.spread(forward, y, columns=y.units) if y.units and not _feeds_only_products(node) else y

@@ -43,7 +43,7 @@ def gather(forward: Forward, node: Node) -> Value:
 
 
 def gather_sparse(forward: Forward, node: Node) -> Value | Deferred:
-    """`gather` from starts, columns and values. Options: the most entries, and whether the rows stay sparse."""
+    """`gather` from starts, columns and values. Options: the most entries, and if rows stay sparse."""
     starts, columns, values, order, cursor = node.matrices
     entries, stays_sparse = node.options
     assert node.like
@@ -109,7 +109,7 @@ def loss(forward: Forward, node: Node) -> Value:
 
 
 def tally(forward: Forward, node: Node) -> None:
-    """Add a loss to a total. Matrices: the cursor, the total, and any `halt` for a loss that is not finite."""
+    """Add a loss to a total. Matrices: the cursor, the total, and any `halt` for a loss gone wrong."""
     cursor, total, halt = node.matrices
     each = node.sources[0].value.losses
     forward.add(batches.tally, losses=each, cursor=cursor, total=total, halt=_optional(halt))

@@ -26,7 +26,7 @@ def deferred(forward: Forward, batch: SparseBatch) -> Deferred:
 
 
 def compressed(forward: Forward, node: Node) -> Deferred | Value:
-    """Sparse rows from their starts, columns and values. Options: whether they are sparse enough to stay so."""
+    """Sparse rows from their starts, columns and values. Options: whether they stay sparse."""
     (stays_sparse,) = node.options
     starts, columns, values = (x.buffer for x in node.operands)
     result = deferred(forward, SparseBatch(starts, columns, values, node.dims[0], node.dims[1]))

@@ -182,7 +182,8 @@ def product(forward: Forward, node: Node) -> Value:
             update = storing(dw)
         if update or dx:
             multiplied.backward(back.stages, dz, dx, update)
-        return [dx, dw] + ([column_sums(back.stages, dz) if back.wants(bias) else None] if bias else [])
+        gradients: list[Gradient | None] = [dx, dw]
+        return gradients + ([column_sums(back.stages, dz) if back.wants(bias) else None] if bias else [])
 
     result = forward.result(z, node.dims, [source, w] + ([bias] if bias else []), pullback)
     result.units = kept

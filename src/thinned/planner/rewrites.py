@@ -61,7 +61,7 @@ def _leave_units_out(nodes: list[Node], dropout: Node) -> None:
 
 
 def _absorb_activation(nodes: list[Node], activation: Node) -> None:
-    """Do it in the same pass as the dropout after it or, for a ReLU without a gradient, the product before."""
+    """Do it in the same pass as the dropout after it or, for an untracked ReLU, the product before."""
     reader = activation.only_reader
     (source,) = activation.sources
     if reader and reader.operation is activations.noise and reader.tracked == activation.tracked:

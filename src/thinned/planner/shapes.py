@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def reshape(forward: Forward, node: Node) -> Value:
 
 
 def places(dims: Dims) -> tuple[Array, Array]:
-    """For each element of an array, its row and its column in the matrix. They take no memory of that size."""
+    """For each element of an array, its row and its column in the matrix. They are broadcast views."""
     rows, width = matrix_shape(dims)
     by_row = np.arange(rows, dtype=np.int32).reshape((*dims[:-1], 1) if dims else ())
     by_column = np.arange(width, dtype=np.int32).reshape(dims[-1:])
@@ -115,7 +116,7 @@ def transpose(forward: Forward, node: Node) -> Value:
     return transposed(forward, node.operands[0], tuple(range(len(node.dims)))[::-1])
 
 
-def as_key(options: tuple[Hashable, ...]) -> tuple[object, ...]:
+def as_key(options: tuple[Hashable, ...]) -> tuple[Any, ...]:
     """An index again. Slices cannot be hashed, so options hold each as a tuple."""
     return tuple(slice(*item) if isinstance(item, tuple) else item for item in options)
 
@@ -124,7 +125,7 @@ def subscript(forward: Forward, node: Node) -> Value:
     """Options: an index of integers, slices, None and Ellipsis."""
     key = as_key(node.options)
     key = key if Ellipsis in key else (*key, Ellipsis)  # else integers alone would give no array
-    return viewed(forward, node.operands[0], lambda array: array[key])  # type: ignore[index]
+    return viewed(forward, node.operands[0], lambda array: array[key])
 
 
 def gather(forward: Forward, node: Node) -> Value:

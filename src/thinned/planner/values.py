@@ -81,7 +81,7 @@ class Backward(Protocol):
     def update_for(
         self, weights: Value, user: Value, rows: Kept | None, columns: Kept | None
     ) -> Bound | None:
-        """The rule that takes those weights' gradient block by block, if the user is the last to need them."""
+        """The rule that takes those weights' gradient block by block, if no later pass needs them."""
 
 
 Pullback = Callable[[Backward, Buffer], Sequence[Gradient | None]]
