@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol, cast
 
 from thinned.autograd.graph import CLOCK, Graph
+from thinned.autograd.lag import Lag
 from thinned.autograd.sparse import SparseRows
 from thinned.kernels.matrix import Array, Matrix
 from thinned.planner.plan import BackwardPlan, Plan
@@ -14,6 +15,7 @@ from thinned.planner.rules import ADD, KEEP, Destination, Rule
 
 Seeds = dict[int, Array | None]  # the gradients of some nodes. None is the 1 of a loss itself.
 _MAX_BACKWARD_PLANS = 16  # of one plan
+_MAX_PASSES = 8  # of one learner
 
 
 class Leaf(Protocol):
@@ -23,6 +25,9 @@ class Leaf(Protocol):
 class Trained(Protocol):
     """A parameter, as a backward pass sees it."""
 
+    lag: Lag | None
+
+    def before_update(self) -> None: ...
     def storing_rule(self) -> Rule: ...
     def gradient_matrix(self, adds: bool) -> Matrix: ...
     def add_rows(self, batch: SparseRows, dz: Array) -> None: ...
@@ -33,6 +38,7 @@ class Learner(Protocol):
     """An optimiser, as a backward pass sees it."""
 
     controls: Matrix
+    passes: dict[object, Pass]  # the latest on each workspace, for as long as its settings and state hold
 
     @property
     def clips(self) -> bool: ...
@@ -107,40 +113,58 @@ class Pass:
             raise stale_error()
         self.workspace = workspace = graph.workspace
         self.parameters = cast(Mapping[int, tuple[Trained, int]], graph.parameters)
+        self._read = graph.parameters
         self.plan = plan = _planned(workspace.plan, seeds, rules, bool(learner and learner.clips))
         if graph.stale:
             for node in plan.read_parameters:
                 stored, place = graph.parameters[node]
                 if stored in graph.stale and graph.matrices[place] is stored.matrix:
                     raise stale_error()
-        for port in plan.seeds:
-            workspace.view(port)[...] = seeds[port.node]
         self.stores = bool(plan.row_outputs)
         self._bound: list[Matrix] = []
-        self._updated: list[Trained] = []
+        self._updated: dict[Trained, Lag | None] = {}
         for node, destination in plan.destinations:
             parameter = self.parameters[node][0]
             if learner and not destination.rule.stores:
                 self._bound += learner.begin_update(parameter, destination)
-                self._updated.append(parameter)
+                self._updated[parameter] = parameter.lag
             else:
                 self._bound.append(parameter.gradient_matrix(destination.rule != KEEP))
                 self.stores = True
         workspace.bind(plan.bound, self._bound)
         if learner:
             workspace.bind([plan.updates.controls], [learner.controls])
+        self._seeded = _seeded(seeds)
+        self._mark = workspace.bound_for = object()
+
+    def begin_again(self, graph: Graph, seeds: Seeds) -> bool:
+        """Make it ready for another graph on its workspace, if that needs nothing planned or bound anew."""
+        is_bound = self.workspace.bound_for is self._mark and self._read == graph.parameters
+        if not is_bound or self.stores or graph.stale or self._seeded != _seeded(seeds):
+            return False
+        for parameter, lag in self._updated.items():
+            if parameter.lag is not lag:
+                return False
+        for parameter in self._updated:
+            parameter.before_update()
+        return True
 
     def finish(self) -> None:
         """After its stages have run."""
-        for parameter in self._updated:
-            parameter.after_update()
+        for parameter, lag in self._updated.items():
+            if lag:
+                parameter.after_update()
         for node, batch, dz in self.plan.row_outputs:
             values = self.workspace.matrix(dz).values.copy()
             self.parameters[node][0].add_rows(SparseRows.read(self.workspace, batch, len(values)), values)
 
 
+def _seeded(seeds: Seeds) -> tuple[tuple[int, bool], ...]:
+    return tuple([(node, seed is None) for node, seed in seeds.items()])
+
+
 def _planned(plan: Plan, seeds: Seeds, rules: Mapping[int, Rule], clips: bool) -> BackwardPlan:
-    key = tuple((node, seed is None) for node, seed in seeds.items()), tuple(rules.items()), clips
+    key = _seeded(seeds), tuple(rules.items()), clips
     if key not in plan.backward_plans:
         if len(plan.backward_plans) >= _MAX_BACKWARD_PLANS:
             plan.backward_plans.clear()
@@ -160,6 +184,17 @@ def _rules(graph: Graph, learner: Learner | None, in_pieces: Collection[object])
     return rules
 
 
+def _pass(graph: Graph, seeds: Seeds, learner: Learner | None, in_pieces: Collection[object]) -> Pass:
+    backward = learner.passes.get(graph.workspace) if learner and not in_pieces else None
+    if backward is None or not backward.begin_again(graph, seeds):
+        backward = Pass(graph, seeds, _rules(graph, learner, in_pieces), learner)
+        if learner:
+            if len(learner.passes) >= _MAX_PASSES:
+                learner.passes.clear()
+            learner.passes[graph.workspace] = backward
+    return backward
+
+
 def differentiate(root: Origin, node: int, seed: Array | None, learner: Learner | None = None) -> None:
     """Add a node's gradient to the leaves. A learner takes its step instead, during the pass where it can."""
     origins = _origins(root) if root.sources else [root]
@@ -176,8 +211,8 @@ def differentiate(root: Origin, node: int, seed: Array | None, learner: Learner 
             gradients = _through_operation(origin, seeds)
             stored = True
         else:
-            backward = Pass(origin, seeds, _rules(origin, fused, in_pieces), fused)
-            gradients = _through_graph(origin, backward)
+            backward = _pass(origin, seeds, fused, in_pieces)
+            gradients = _through_graph(origin, seeds, backward)
             stored |= backward.stores
         for source, gradient in gradients:
             if isinstance(source, Earlier):
@@ -191,8 +226,10 @@ def differentiate(root: Origin, node: int, seed: Array | None, learner: Learner 
         learner.zero_grad()
 
 
-def _through_graph(graph: Graph, backward: Pass) -> list[tuple[Source, Array]]:
+def _through_graph(graph: Graph, seeds: Seeds, backward: Pass) -> list[tuple[Source, Array]]:
     workspace = backward.workspace
+    for port in backward.plan.seeds:
+        workspace.view(port)[...] = seeds[port.node]
     workspace.program(backward.plan.stages).run()
     backward.finish()
     gradients = [

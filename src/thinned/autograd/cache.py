@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import threading
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
@@ -42,6 +42,7 @@ class Workspace(Frame, Generic[_Plan]):
         super().__init__(plan.numbers, Arena().allocate)
         self.plan = plan
         self.tenant: weakref.ref[Tenant] | None = None
+        self.bound_for: object = None  # marks whose matrices its backward passes point to
         self._slots: dict[Buffer, memoryview] = {}
         self._views: dict[Port, Array] = {}
 
@@ -71,6 +72,7 @@ class _Entry(Generic[_Plan]):
     plan: _Plan
     workspaces: list[Workspace[_Plan]] = field(default_factory=list)
     was_evicted: bool = False
+    last_use: int = 0
 
 
 class Cache:
@@ -85,7 +87,8 @@ class Cache:
 
     def clear(self) -> None:
         self._lock = threading.RLock()
-        self._entries: OrderedDict[Hashable, _Entry[Planned]] = OrderedDict()
+        self._entries: dict[Hashable, _Entry[Planned]] = {}
+        self._uses = itertools.count()
         self._budget = float(_LEAST_BUDGET)
 
     def __len__(self) -> int:
@@ -99,7 +102,7 @@ class Cache:
                 entry = self._entries[key] = _Entry(plan())  # type: ignore[assignment]
                 self._budget = max(_LEAST_BUDGET, 0.9 * self._budget)
             assert entry
-            self._entries.move_to_end(key)
+            entry.last_use = next(self._uses)
             workspace = next(filter(_is_free, entry.workspaces), None) or self._add(entry)
             workspace.tenant = weakref.ref(tenant)
             return workspace
@@ -108,10 +111,11 @@ class Cache:
         if entry.was_evicted:
             self._budget = min(2 * self._budget, _MOST_BUDGET)
             entry.was_evicted = False
-        while len(self._entries) > MAX_PLANS:
-            self._entries.popitem(last=False)
+        latest_first = sorted(self._entries.items(), key=lambda item: -item[1].last_use)
+        for key, _ in latest_first[MAX_PLANS:]:
+            del self._entries[key]
         kept = 0
-        for other in reversed(self._entries.values()):
+        for _, other in latest_first:
             kept += sum(workspace.bytes for workspace in other.workspaces)
             if kept > self._budget and other.workspaces and other is not entry:
                 other.workspaces = []

@@ -10,7 +10,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from thinned.autograd.cache import CACHE, Workspace
 from thinned.autograd.lag import NO_LAG, Lag
@@ -44,6 +44,16 @@ class Changed(Protocol):
     """State that a graph changes, such as a generator. It runs that graph before anyone looks at it."""
 
     pending: Callable[[], None] | None
+
+
+class _Structure(NamedTuple):
+    entries: list[Entry]
+    wanted: list[int]
+    threads: int
+
+    def __hash__(self) -> int:
+        """Comparing two structures is much quicker than hashing all of one."""
+        return hash((len(self.entries), *[entry[3] for entry in self.entries[-3:]], *self.wanted))
 
 
 class Graph:
@@ -87,7 +97,7 @@ class Graph:
             self._close()
             program.run()
             self.deliver(held)
-            if not any(self.entries[k][4] for k in held):
+            if not workspace.plan.has_gradient:
                 workspace.tenant = self.workspace = None
             self.arrays = {}
             self.entries = []
@@ -104,7 +114,7 @@ class Graph:
 
     def prepare(self, held: dict[int, Result]) -> Workspace[Plan]:
         """Plan it, or find its plan, and copy its arrays and numbers in."""
-        key = tuple(self.entries), tuple(held), get_num_threads()
+        key = _Structure(self.entries, list(held), get_num_threads())
         self.workspace = workspace = CACHE.lease(key, lambda: Plan(*key), self)
         workspace.numbers[:] = self.numbers
         for port in workspace.plan.inputs:

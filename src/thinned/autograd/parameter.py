@@ -19,7 +19,7 @@ from thinned.autograd.variable import Variable
 from thinned.kernels.matrix import Array, Matrix, Padding
 from thinned.planner import inputs
 from thinned.planner.inputs import Storage
-from thinned.planner.nodes import ABSENT
+from thinned.planner.nodes import ABSENT, Entry
 from thinned.planner.rules import ADD, KEEP, Rule
 
 _READERS_KEPT = 64  # before those that are gone are swept out
@@ -55,6 +55,10 @@ class Parameter(Variable):
         self.matrix = self._matrix_of(array)
         self._values = self.as_array(self.matrix)
         self._readers: list[weakref.ref[Graph]] = []
+        self._entries: list[Entry] = [  # its node in a graph, frozen and not
+            (inputs.parameter, (), ABSENT, self.dims, tracked, (self.storage,), 0, (self.matrix.layout,))
+            for tracked in (False, True)
+        ]
 
     def _matrix_of(self, array: Array) -> Matrix:
         return Matrix.copy_of(array.reshape(1, -1))
@@ -78,21 +82,19 @@ class Parameter(Variable):
         return self._loan is not None and self._loan() is not None
 
     def node_in(self, graph: Graph) -> int:
+        entries = graph.entries
         node = graph.known.get(id(self))
-        if node is not None and graph.entries[node][4] == self.tracked:
+        if node is not None and entries[node][4] == self.tracked:
             return node
         if self.pending and self not in graph.changes:
             self.pending()
-        node = len(graph.entries)
-        matrix = self.matrix
-        graph.entries.append(
-            (inputs.parameter, (), ABSENT, self.dims, self.tracked, (self.storage,), 0, (matrix.layout,))
-        )
+        node = len(entries)
+        entries.append(self._entries[self.tracked])
         graph.parameters[node] = self, len(graph.matrices)
         if self._loan and self.is_lent and not graph.recorded:
-            graph.matrices.append(matrix.copy())
+            graph.matrices.append(self.matrix.copy())
             return node
-        graph.matrices.append(matrix)
+        graph.matrices.append(self.matrix)
         graph.known[id(self)] = node
         if not graph.recorded:
             self._readers.append(graph.ref)
@@ -144,6 +146,8 @@ class Parameter(Variable):
                         graph.run()
                     graph.stale.add(self)
             self._readers = []
+        if self.lag:
+            self.lag.absorb()
 
     def after_update(self) -> None:
         if self.lag:

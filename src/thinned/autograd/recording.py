@@ -1,5 +1,6 @@
 """A graph that is built once and replayed by compiled code, for layers that declare themselves pure."""
 
+import functools
 from collections.abc import Callable
 from typing import Generic, TypeVar, cast
 
@@ -62,9 +63,10 @@ class Recording(Generic[_Result]):
             action()
 
 
-def once_computed(action: Callable[[], None]) -> None:
+def once_computed(action: Callable[..., None], *arguments: object) -> None:
     """Do it now or, for a recording, after each replay: only then can others read its Variables."""
-    if context.graph and context.graph.recorded:
-        context.graph.afterwards.append(action)
+    graph = context.graph
+    if graph and graph.recorded:
+        graph.afterwards.append(functools.partial(action, *arguments))
     else:
-        action()
+        action(*arguments)

@@ -16,7 +16,7 @@ from thinned.planner import inputs, lookups
 from thinned.planner.nodes import ABSENT
 from thinned.planner.values import Dims
 
-_FLOATS = "float32", True  # the options of an array's node
+_DTYPE_NAMES = {np.dtype(name): name for name in ("float32", "int32", "int64")}  # `dtype.name` is slow
 
 
 def float_array(values: Any) -> Array:
@@ -30,7 +30,8 @@ def float_array(values: Any) -> Array:
 
 def add_array(graph: Graph, array: Array, tracked: bool = False, padded: bool = True) -> int:
     """A node for an array that nobody will change."""
-    options = _FLOATS if padded and array.dtype == np.float32 else (array.dtype.name, False)
+    dtype = _DTYPE_NAMES[array.dtype]
+    options = dtype, padded and dtype == "float32"
     graph.arrays[len(graph.entries)] = array
     graph.entries.append((inputs.array, (), ABSENT, array.shape, tracked, options, 0, ()))
     return len(graph.entries) - 1

@@ -22,13 +22,16 @@ from thinned.autograd.traced import Traced
 from thinned.kernels import pointwise
 from thinned.kernels.matrix import Array, Matrix
 from thinned.planner import arithmetic, inputs, products, shapes
-from thinned.planner.nodes import ABSENT, Operation
+from thinned.planner.nodes import ABSENT, Entry, Operation
 from thinned.planner.values import Dims
 
 Axis = int | tuple[int, ...] | None
 # A graph runs unasked once it is this large, so that a loop which reads nothing keeps little.
 _MOST_NODES = 1024
 _MOST_ELEMENTS = 1 << 26
+_NUMBER: Entry = inputs.number, (), ABSENT, (), False, (), 1, ()
+_LAYOUT = operator.attrgetter("layout")
+_new = object.__new__
 _POWERS = {1.0: pointwise.copy, 2.0: pointwise.square, 0.5: pointwise.root}
 
 
@@ -168,7 +171,7 @@ class Variable(Traced):
 
     def reshape(self, *shape: Any) -> Variable:
         """The same elements in another shape."""
-        wanted = tuple(shape[0]) if len(shape) == 1 and np.ndim(shape[0]) else shape
+        wanted = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
         return record(shapes.reshape, (self,), _reshaped(self.shape, tuple(map(operator.index, wanted))))
 
     @property
@@ -178,8 +181,7 @@ class Variable(Traced):
 
     def __getitem__(self, index: Any) -> Variable:
         items = index if isinstance(index, tuple) else (index,)
-        if all(map(_is_basic, items)):
-            key = tuple(map(_hashable, items))
+        if (key := _basic_key(items)) is not None:
             return record(shapes.subscript, (self,), _subscripted(self.shape, key), key)
         items = tuple(index_array(item) if isinstance(item, Variable) else item for item in items)
         rows, columns = (np.asarray(each[items]) for each in shapes.places(self.shape))
@@ -190,20 +192,17 @@ class Variable(Traced):
 Operand = Variable | ArrayLike
 
 
-def _is_basic(item: object) -> bool:
-    return (
-        item is None
-        or item is Ellipsis
-        or (isinstance(item, slice | int | np.integer) and type(item) is not bool)
-    )
-
-
-def _hashable(item: Any) -> Hashable:
-    if isinstance(item, slice):
-        return tuple(
-            None if end is None else operator.index(end) for end in (item.start, item.stop, item.step)
-        )
-    return item if item is None or item is Ellipsis else int(item)
+def _basic_key(items: tuple[Any, ...]) -> tuple[Hashable, ...] | None:
+    """An index of integers, slices, None and Ellipsis as `shapes.as_key` takes it, or None for any other."""
+    key: list[Hashable] = []
+    for item in items:
+        if type(item) is slice:
+            key.append(tuple([end and operator.index(end) for end in (item.start, item.stop, item.step)]))
+        elif item is None or item is Ellipsis or type(item) is int or isinstance(item, np.integer):
+            key.append(item)
+        else:
+            return None
+    return tuple(key)
 
 
 @functools.lru_cache(1024)
@@ -243,7 +242,6 @@ def record(
     dims: Dims,
     options: tuple[Any, ...] = (),
     numbers: Sequence[float] = (),
-    *,
     like: Variable | None = None,
     matrices: Sequence[Matrix] = (),
     changes: Sequence[Changed] = (),
@@ -253,73 +251,72 @@ def record(
     graph = context.graph
     if graph is None or graph.done:
         graph = context.graph = Graph()
-    for x in (*operands, like):
-        if isinstance(x, Variable) and x.origin is not graph:
+    for x in operands:
+        if isinstance(x, Variable) and x._values is None and x.origin is not graph:
             x.compute()
+    if like is not None and like.origin is not graph:
+        like.compute()
     for state in changes:
         if state.pending and state not in graph.changes:
             state.pending()
     with graph.lock:
         if graph.done:  # another thread has read a result meanwhile
-            return record(
-                operation,
-                operands,
-                dims,
-                options,
-                numbers,
-                like=like,
-                matrices=matrices,
-                changes=changes,
-                differentiable=differentiable,
-            )
+            graph = context.graph = Graph()
         entries = graph.entries
         places = []
         tracked = False
         for x in operands:
-            if isinstance(x, Variable):
-                places.append(x.node if x.origin is graph else x.node_in(graph))
-                tracked |= x.tracked
-            elif x is None:
+            if x is None:
                 places.append(ABSENT)
+            elif isinstance(x, Variable):
+                places.append(x.node if x.origin is graph else x.node_in(graph))
+                tracked = tracked or x.tracked
             else:
                 places.append(len(entries))
-                entries.append((inputs.number, (), ABSENT, (), False, (), 1, ()))
+                entries.append(_NUMBER)
                 graph.numbers.append(x)
-        if like is not None and like.origin is not graph:
-            entries.append((inputs.rows, (), ABSENT, like.dims, False, (), 0, ()))
-        rows_from = ABSENT if like is None else like.node if like.origin is graph else len(entries) - 1
-        result = Variable.__new__(Variable)
+        rows_from = (
+            ABSENT if like is None else like.node if like.origin is graph else _add_rows(graph, like.dims)
+        )
+        result = _new(Variable)
         result.origin = graph
-        result.node = len(entries)
+        result.node = node = len(entries)
         result.dims = dims
         result.tracked = tracked = tracked and differentiable and context.wants_gradients
-        layouts = tuple([matrix.layout for matrix in matrices]) if matrices else ()
+        layouts = tuple(map(_LAYOUT, matrices)) if matrices else ()
         entries.append((operation, tuple(places), rows_from, dims, tracked, options, len(numbers), layouts))
-        graph.results[result.node] = weakref.ref(result)
-        graph.numbers += numbers
-        graph.matrices += matrices
-        graph.elements += math.prod(dims)
-        for state in changes:
-            if not graph.recorded and not state.pending:
-                state.pending = graph.run
-                graph.changes.append(state)
-    if (result.node > _MOST_NODES or graph.elements > _MOST_ELEMENTS) and not (
-        graph.bounded or graph.recorded
-    ):
+        graph.results[node] = weakref.ref(result)
+        if numbers:
+            graph.numbers += numbers
+        if matrices:
+            graph.matrices += matrices
+            for state in changes:
+                if not graph.recorded and not state.pending:
+                    state.pending = graph.run
+                    graph.changes.append(state)
+        graph.elements = elements = graph.elements + math.prod(dims)
+    if (node > _MOST_NODES or elements > _MOST_ELEMENTS) and not (graph.bounded or graph.recorded):
         graph.run()
     return result
 
 
+def _add_rows(graph: Graph, dims: Dims) -> int:
+    graph.entries.append((inputs.rows, (), ABSENT, dims, False, (), 0, ()))
+    return len(graph.entries) - 1
+
+
 def computed(formula: pointwise.Formula, *given: Operand, differentiable: bool = True) -> Variable:
     """A formula of each element, with broadcasting."""
-    operands = [x if isinstance(x, Variable | float | int) else as_variable(x) for x in given]
-    variables = [x for x in operands if isinstance(x, Variable)]
-    dims = variables[0].dims if variables else ()
-    if len(variables) > 1 and any(x.dims != dims for x in variables):
-        # Only a matrix keeps rows whose number is still open.
-        dims = _broadcast(
-            *(x.dims if max(map(len, (x.dims for x in variables))) <= 2 else x.shape for x in variables)
-        )
+    operands: list[Variable | float] = []
+    dims: Dims = ()
+    for x in given:
+        if not isinstance(x, (float, int)):
+            x = x if isinstance(x, Variable) else as_variable(x)
+            if x.dims != dims:
+                dims = _broadcast(dims, x.dims) if dims else x.dims
+        operands.append(x)
+    if len(dims) > 2:  # only a matrix keeps rows whose number is still open
+        dims = _broadcast(*(x.shape for x in operands if isinstance(x, Variable)))
     return record(arithmetic.compute, operands, dims, (formula,), differentiable=differentiable)
 
 

@@ -55,13 +55,13 @@ def get_num_threads() -> int:
     """The chosen number, or else the cores that this process may use."""
     if chosen := SHARE.threads or _chosen:
         return chosen
-    return min(_usable_cores(os.getpid()), _LIMIT, MAX_THREADS)
+    return _usable_cores()
 
 
 @functools.cache
-def _usable_cores(process: int) -> int:
+def _usable_cores() -> int:
     """Counted once in each process. joblib counts a container's quota too, which waiting would use up."""
-    return int(joblib.cpu_count())
+    return min(int(joblib.cpu_count()), _LIMIT, MAX_THREADS)
 
 
 class _Board(threading.local):
@@ -128,3 +128,4 @@ def lead(table: Matrix, steps: int, halt: Matrix, threads: int, shared_cycles: f
 POOL = _Pool()
 if hasattr(os, "register_at_fork"):  # a forked child has none of its parent's threads
     os.register_at_fork(after_in_child=POOL.reset)
+    os.register_at_fork(after_in_child=_usable_cores.cache_clear)

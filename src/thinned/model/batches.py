@@ -74,25 +74,29 @@ class Batches:
 
     def as_array(self, array: Array) -> Array:
         """A copy of the next batch's rows."""
-        return (
-            array[self._next].copy()
-            if self._order is EMPTY
-            else array.take(self._order.memory[0, self._next], 0)
-        )
+        return array[self._next].copy() if self._order is EMPTY else array[self._order.memory[0, self._next]]
 
     def as_variable(self, source: Input, batch: Variable) -> Variable:
         """Those rows in the graph. The source must live as long as this object."""
-        if not isinstance(source, SparseRows) and source.ndim != 2:
+        dims = batch.dims[0], *source.shape[1:]
+        if isinstance(source, SparseRows):
+            entries = room_for(min(dims[0] * self._longest_row(source), source.entries))
+            matrices = (*self._in_place(source), self._order, self.cursor)
+            return record(
+                batches.gather_sparse, (), dims, (entries, source.stays_sparse), (), batch, matrices
+            )
+        if len(dims) != 2:
             return Variable.owning(self.as_array(source).astype(np.float32, copy=False))
-        dims = batch.dims[0], source.shape[1]
+        matrices = (*self._in_place(source), self._order, self.cursor, self.halt)
+        return record(batches.gather, (), dims, (), (), batch, matrices)
+
+    def _in_place(self, source: Input) -> list[Matrix]:
         if id(source) not in self._sources:
             arrays = source[:3] if isinstance(source, SparseRows) else [source]
             self._sources[id(source)] = [Matrix.of_any_length(array) for array in arrays]
-        matrices = (*self._sources[id(source)], self._order, self.cursor)
-        if not isinstance(source, SparseRows):
-            return record(batches.gather, (), dims, like=batch, matrices=(*matrices, self.halt))
+        return self._sources[id(source)]
+
+    def _longest_row(self, source: SparseRows) -> int:
         if id(source) not in self._longest_rows:
             self._longest_rows[id(source)] = int(np.diff(source.starts).max(initial=0))
-        entries = room_for(min(dims[0] * self._longest_rows[id(source)], source.entries))
-        options = entries, source.stays_sparse
-        return record(batches.gather_sparse, (), dims, options, like=batch, matrices=matrices)
+        return self._longest_rows[id(source)]

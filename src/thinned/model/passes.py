@@ -258,5 +258,11 @@ class Learning(Scoring):
         loss = self._build(False)
         loss.compute()
         if loss.tracked and not self.batches.halted:
-            self.optimizer.zero_grad()
             loss.descend(None, self.optimizer)
+
+    def _build_and_run(self, steps: int, must_pause: Callable[[], bool]) -> int:
+        self.optimizer.zero_grad()
+        try:
+            return super()._build_and_run(steps, must_pause)
+        finally:
+            self.optimizer.passes.clear()  # callbacks may change anything

@@ -14,7 +14,18 @@ from thinned.kernels import masks as formulas
 from thinned.kernels.activations import SELU_ALPHA, SELU_SCALE
 from thinned.kernels.matrix import Array
 from thinned.nn.module import one_each
-from thinned.nn.noise import NO_NOISE, Draws, Noise, bernoulli, fill, keep_chance, replayed, size_of
+from thinned.nn.noise import (
+    NO_NOISE,
+    ROWS,
+    Draws,
+    Noise,
+    bernoulli,
+    fill,
+    keep_chance,
+    replayed,
+    reserve,
+    size_of,
+)
 from thinned.nn.stochastic import Stochastic
 from thinned.planner import activations, masks
 from thinned.planner.values import Dims
@@ -71,6 +82,8 @@ class Dropout(UnitNoise):
         self.inverted, self.min_keep = bool(inverted), count("min_keep", min_keep, 0)
 
     def _shared(self, ndim: int) -> set[int]:
+        if not self.shared_axes:
+            return super()._shared(ndim)
         if any(not -ndim <= axis < ndim for axis in self.shared_axes):
             raise ValueError(
                 f"shared_axes={self.shared_axes} names an axis that {ndim}-D input does not have."
@@ -94,8 +107,8 @@ class Dropout(UnitNoise):
 
     def noise(self, x: Variable) -> Noise:
         rate = self.rate
-        shared = self._shared(x.ndim)
-        width = 1 if x.ndim - 1 in shared or not x.dims else x.dims[-1]
+        shared = self._shared(len(x.dims))
+        width = x.dims[-1] if x.dims and len(x.dims) - 1 not in shared else 1
         # The expected output over the input is the same in every mode, whatever a schedule makes of p.
         gain = 1.0 if self.inverted else self.keep_chance(width)
         if not rate:
@@ -106,7 +119,7 @@ class Dropout(UnitNoise):
             thins = self._thins(x) if x.ndim == 2 and shared == {0} else activations.NEVER
             return Noise(factor, mask=self._mask_for(x), thins=thins)
         # The usual case: the mask is drawn as it is applied, and made again only if the user asks.
-        start = self._draws(x, x.dims, size_of(x.dims, follows_rows=True)).start
+        start = reserve(x, (ROWS, width), moves_on=rate < 1)
         self._remember(functools.partial(_drawn_again, start, rate, x.dims))
         return Noise(factor, start, rate)
 

@@ -219,8 +219,7 @@ class FunctionLoss(Loss):
                 f"The loss function gave shape {shape}: the output's column was broadcast against 1-D "
                 "targets. Pass y.reshape(-1, 1), or use output[:, 0]."
             )
-        each = loss if len(shape) == 2 else loss.reshape(rows if loss.size > 1 else 1, -1)
-        return super().measure(each, each, weights)
+        return super().measure(loss, None, weights)
 
 
 def _has(arrays: Any, shape: tuple[int, ...]) -> bool:

@@ -1,7 +1,6 @@
 """What every kind of dropout shares: its rate, its modes, its draws and the user's control of its mask."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -161,7 +160,7 @@ class Stochastic(Module):
 
     def _remember(self, read: Callable[[], Array]) -> None:
         if context.mode is not Mode.SAMPLING:
-            once_computed(functools.partial(setattr, self._last, "read", read))
+            once_computed(setattr, self._last, "read", read)
 
     def _mask(self, x: Variable, dims: Dims, size: tuple[int, int]) -> Variable:
         """This call's mask for x. The user sees it with those dims, and `size` is that of `Draws`."""

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from thinned.autograd.backward import Trained
+from thinned.autograd.backward import Pass, Trained
 from thinned.autograd.cache import CACHE, Visit, Workspace
 from thinned.autograd.lag import Lag
 from thinned.autograd.parameter import Parameter, Weight, is_finite
@@ -67,6 +67,7 @@ class Optimizer(Configured):
         self.clip_norm = clip_norm
         self.controls = doubles(1, 1, 0)
         self.states: dict[Parameter, list[Matrix]] = {}
+        self.passes: dict[object, Pass] = {}
         self.param_groups: list[Group] = []
         self._setting_names = list(self.settings())
         self._refreshed_for: list[object] = []
@@ -96,6 +97,9 @@ class Optimizer(Configured):
         except (TypeError, ValueError):
             self.param_groups.pop()
             raise
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "passes": {}}
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -187,7 +191,6 @@ class Optimizer(Configured):
         if not destination.lag:
             return matrices
         leaf.lag = lag = leaf.lag or Lag(leaf.matrix, destination.rule.formula, state)
-        lag.absorb()
         return matrices + lag.matrices
 
     def reset(self) -> None:

@@ -1,9 +1,11 @@
 """The two ends of a step: batches out of the user's arrays, and their losses or predictions back."""
 
+import math
+
 from thinned.kernels import batches, losses, pointwise
 from thinned.kernels.buffers import Buffer, Count, unpadded
 from thinned.kernels.signature import StageError
-from thinned.planner import arithmetic, lookups
+from thinned.planner import arithmetic, lookups, shapes
 from thinned.planner.nodes import Node
 from thinned.planner.values import Backward, Deferred, Forward, SparseBatch, Value
 
@@ -79,8 +81,12 @@ def deliver(forward: Forward, node: Node) -> None:
 
 
 def loss(forward: Forward, node: Node) -> Value:
-    """The weighted mean loss. Inputs: the output, the targets, and weights or None. Options: the kernel."""
-    z, y, *weights = node.operands
+    """The weighted mean loss. Inputs: the output, and any targets and weights. Options: the kernel."""
+    output, targets, weights = node.inputs
+    assert output
+    z = node.operand(output.value)
+    if targets is None:  # the output is the losses themselves: any number for each row, or their mean
+        z = shapes.reshaped(forward, z, (math.prod(z.dims[:1]), math.prod(z.dims[1:])))
     (kernel,) = node.options
     each = unpadded(1, z.rows, "float64")
     dz = z.buffer.like()
@@ -90,8 +96,8 @@ def loss(forward: Forward, node: Node) -> Value:
         z.rows,
         100 + 3 * int(dz.width),
         z=z.buffer,
-        y=y.buffer,
-        weights=weights[0].buffer if weights else None,
+        y=targets.value.buffer if targets else z.buffer,
+        weights=weights.value.buffer if weights else None,
         setting=node.numbers,
         losses=each,
         dz=dz,

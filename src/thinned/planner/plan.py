@@ -58,6 +58,7 @@ class Plan:
                 self.sparse_outputs.append((node.index, result.sparse))
             elif node.wanted and result:
                 self.outputs.append(self._port(node))
+        self.has_gradient = any(every_node[index].tracked for index in wanted)
         leaves = [value.leaf for value in self.parameters.values() if value.leaf]
         self.lags = [(leaf.index, leaf.lag) for leaf in leaves if leaf.lookups]
         self.read_whole = [leaf.index for leaf in leaves if not leaf.only_lookups]
