@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from thinned.kernels.threads import get_num_threads, set_num_threads
     from thinned.loading import load
     from thinned.model import Callback, DivergenceError, History, Model
+    from thinned.pytorch import from_torch
     from thinned.studies import study
 
 __version__ = "0.1.0"
@@ -24,6 +25,7 @@ __all__ = [
     "Model",
     "autograd",
     "export_onnx",
+    "from_torch",
     "get_num_threads",
     "load",
     "nn",
@@ -44,6 +46,7 @@ _HOMES = {
     "History": "model",
     "Model": "model",
     "export_onnx": "export",
+    "from_torch": "pytorch",
     "get_num_threads": "kernels.threads",
     "load": "loading",
     "set_num_threads": "kernels.threads",
