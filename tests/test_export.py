@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 from every_layer import every_layer, table
 from helpers import Chain, assert_close, bits, dataset, normal
-from thinned import DropoutClassifier, DropoutRegressor, Model, export_onnx, nn, prng
+from thinned import DropoutClassifier, DropoutRegressor, Model, export_onnx, load, nn, prng
 from thinned.estimators.base import SAMPLES
 
 X, y = dataset()
@@ -54,9 +54,53 @@ def assert_agree(outputs, **expected):
             assert_close(outputs[name], values, 1e-4, name)
 
 
+def embedded(*between):
+    """For three indices below 11."""
+    return [nn.Embedding(11, 4), *between, nn.Flatten(), nn.Dropout(0.2), nn.Linear(12, 3)]
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        list,
+        lambda: [
+            nn.Dropout(0.3),
+            nn.Linear(4, 5),
+            nn.LayerNorm(5),
+            nn.NodeDropout(0.3),
+            nn.DropConnect(5, 4),
+        ],
+        lambda: [nn.Residual(nn.Linear(4, 4), 0.3), nn.GaussianDropout(0.2), nn.Dropout(0.3, shared_axes=2)],
+    ],
+)
+def test_an_embedding_is_saved_and_exported(between, path):
+    ids = np.random.default_rng(0).integers(11, size=(len(y), 3))
+    model = Model(embedded(*between()))
+    model.compile(epochs=1, batch_size=16, lr=0.05)
+    model.train(ids, y)
+    model.save(saved := path.with_suffix(".safetensors"))
+    whole = exported(load(saved), path)
+    sampled = exported(load(saved), path, 6)
+    for rows in (ids, ids[:1]):
+        assert_agree(whole(rows), output=model.predict(rows))
+        mean, spread = model.sample_moments(rows, 6)
+        assert_agree(sampled(rows), mean=mean, spread=spread)
+    for index in (-1, 11):
+        with pytest.raises(Exception, match="out of data bounds"):
+            whole(np.full((1, 3), index))
+
+
+def test_an_embedding_alone_takes_any_number_of_indices(path):
+    model = Model([nn.Embedding(11, 4)])
+    ids = np.arange(10).reshape(2, 5)
+    assert_agree(exported(model, path)(ids), output=model.predict(ids))
+    with pytest.raises(ValueError, match=r"Layer 1 \(Embedding\)"):
+        export_onnx(Model([nn.ReLU(), nn.Embedding(11, 4)]), path)
+
+
 def test_the_sample_model_has_every_layer():
     kinds = {kind for kind in vars(nn).values() if isinstance(kind, type) and issubclass(kind, nn.Module)}
-    used = {type(layer) for layer in nn.Sequential(every_layer()).modules()}
+    used = {type(layer) for layer in nn.Sequential(every_layer() + embedded()).modules()}
     assert kinds - used == {nn.Module, nn.Stochastic}
 
 

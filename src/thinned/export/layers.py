@@ -5,6 +5,7 @@ None becomes ONNX's Dropout, which runtimes remove. A sub-network's masks are da
 
 import copy
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from thinned.export.graph import Value
 from thinned.export.masks import Masks
 from thinned.nn.dropout import UnitNoise
 
+Row = tuple[int, ...]  # the shape of one row
 _ACTIVATIONS: dict[type, Callable[[Any, Value], Value]] = {
     nn.ELU: lambda layer, x: x.op("Elu", alpha=float(layer.alpha)),
     nn.GELU: lambda layer, x: x.op("Gelu"),
@@ -30,7 +32,17 @@ _ACTIVATIONS: dict[type, Callable[[Any, Value], Value]] = {
     nn.Softplus: lambda layer, x: x.op("Softplus"),
     nn.Tanh: lambda layer, x: x.op("Tanh"),
 }
-_OTHERS = nn.Linear, nn.BatchNorm1d, nn.LayerNorm, nn.MixedActivation, nn.Residual, nn.Sequential, UnitNoise
+_OTHERS = (
+    nn.Embedding,
+    nn.Flatten,
+    nn.Linear,
+    nn.BatchNorm1d,
+    nn.LayerNorm,
+    nn.MixedActivation,
+    nn.Residual,
+    nn.Sequential,
+    UnitNoise,
+)
 
 
 def refuse_unknown(network: nn.Module) -> None:
@@ -43,6 +55,27 @@ def refuse_unknown(network: nn.Module) -> None:
                 f"Layer {prefix.rstrip('.')} ({type(layer).__name__}) cannot be exported to ONNX: it runs "
                 "code of your own, or is ablated. Use built-in layers, outside any ablate block."
             )
+        if isinstance(layer, nn.Embedding) and prefix != _first_prefix(network):
+            raise ValueError(
+                f"Layer {prefix.rstrip('.')} (Embedding) cannot be exported to ONNX: only the first layer "
+                "can take indices. Put it first."
+            )
+
+
+def _first_prefix(network: nn.Module) -> str:
+    return next(prefix for prefix, layer in network.named_modules() if type(layer) is not nn.Sequential)
+
+
+def index_columns(embedding: nn.Embedding, rest: list[nn.Module]) -> int | None:
+    """How many indices a row has, as the width after Flatten tells. None if any number will do."""
+    width = embedding.width
+    for k, layer in enumerate(rest):
+        if isinstance(layer, nn.Linear):
+            width = layer.n_out
+        elif isinstance(layer, nn.Flatten):
+            joined = input_width(nn.Sequential(rest[k:]))
+            return joined and max(1, joined // width)
+    return None
 
 
 def input_width(network: nn.Module) -> int | None:
@@ -55,18 +88,24 @@ def input_width(network: nn.Module) -> int | None:
     return None
 
 
-def apply(layer: nn.Module, x: Value, width: int, masks: Masks | None = None) -> tuple[Value, int]:
-    """The layer's output and its width: in evaluation, or in the sub-network that the masks give."""
+def apply(layer: nn.Module, x: Value, row: Row, masks: Masks | None = None) -> tuple[Value, Row]:
+    """The layer's output and its rows' shape: in evaluation, or in the masks' sub-network."""
     match layer:
         case nn.Sequential():
             for part in layer:
-                x, width = apply(part, x, width, masks)
+                x, row = apply(part, x, row, masks)
         case nn.Linear():
-            return _linear(layer, x, masks), layer.n_out
+            return _linear(layer, x, row, masks), (*row[:-1], layer.n_out)
+        case nn.Embedding():
+            # Gather would count a negative index from the end. Past the end, it is an error.
+            indices = x.where(x.op("GreaterOrEqual", 0, dtype=bool), layer.n)
+            return x.graph.constant(layer.weight.data, np.float32).op("Gather", indices), (*row, layer.width)
+        case nn.Flatten():
+            return x.op("Flatten"), (math.prod(row),)
         case nn.Residual():
-            x = _residual(layer, x, width, masks)
+            x = _residual(layer, x, row, masks)
         case UnitNoise():
-            x = _noise(layer, x, width, masks)
+            x = _noise(layer, x, row, masks)
         case nn.BatchNorm1d():
             gain = layer.weight.data / np.sqrt(layer.running_var.data + layer.eps)
             x = (x - layer.running_mean.data) * gain + layer.bias.data
@@ -76,36 +115,39 @@ def apply(layer: nn.Module, x: Value, width: int, masks: Masks | None = None) ->
             x = _mixed(layer, x)
         case _:
             x = _ACTIVATIONS[type(layer)](layer, x)
-    return x, width
+    return x, row
 
 
-def _linear(layer: nn.Linear, x: Value, masks: Masks | None) -> Value:
+def _linear(layer: nn.Linear, x: Value, row: Row, masks: Masks | None) -> Value:
     weight, factor = x.graph.constant(layer.weight.data, np.float32), 1.0
     if masks and isinstance(layer, nn.DropConnect) and layer.p:
-        weight = weight.where(masks.of(layer, layer.n_in, layer.weight.shape))
+        weight = weight.where(masks.of(layer, (layer.n_in,), layer.weight.shape))
         factor = 1 / (1 - min(layer.p, 1 - 1 / layer.n_in))
+    if len(row) > 1:  # Gemm takes only matrices
+        y = x.op("MatMul", weight.op("Transpose")) * factor
+        return y if layer.bias is None else y + layer.bias.data
     return x.op("Gemm", weight, *([] if layer.bias is None else [layer.bias.data]), alpha=factor, transB=1)
 
 
-def _residual(layer: nn.Residual, x: Value, width: int, masks: Masks | None) -> Value:
+def _residual(layer: nn.Residual, x: Value, row: Row, masks: Masks | None) -> Value:
     if not masks or not layer.p:
-        return x + apply(layer.block, x, width, masks)[0]
+        return x + apply(layer.block, x, row, masks)[0]
     if layer.p == 1:
         return x
-    kept = masks.of(nn.Residual(nn.Identity(), layer.p), 1, (1,))
+    kept = masks.of(nn.Residual(nn.Identity(), layer.p), (1,), (1,))
     with masks.under_last():
-        return x + (apply(layer.block, x, width, masks)[0] * (1 / (1 - layer.p))).where(kept)
+        return x + (apply(layer.block, x, row, masks)[0] * (1 / (1 - layer.p))).where(kept)
 
 
-def _noise(layer: UnitNoise, x: Value, width: int, masks: Masks | None) -> Value:
+def _noise(layer: UnitNoise, x: Value, row: Row, masks: Masks | None) -> Value:
     if not layer.binary:
-        return x * masks.of(layer, width, (width,)) if masks and layer.p else x
+        return x * masks.of(layer, row, row) if masks and layer.p else x
     twin = copy.deepcopy(layer)
     with prng.using(prng.PCG32(0)):  # the layer knows its scale and shifts; this mask is not used
-        noise = (twin.sampling() if masks else twin.eval()).noise(as_variable(np.ones((1, width))))
+        noise = (twin.sampling() if masks else twin.eval()).noise(as_variable(np.ones((1, *row))))
     x = x if noise.factor == 1 else x * noise.factor
     x = x + noise.kept_shift if noise.kept_shift else x
-    x = x.where(masks.of(layer, width, (width,))) if masks and layer.p else x
+    x = x.where(masks.of(layer, row, row)) if masks and layer.p else x
     return x + noise.shift if noise.shift else x
 
 

@@ -17,7 +17,7 @@ _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)  # of eac
 
 class _Use(NamedTuple):
     layer: nn.Stochastic  # a copy, in sampling mode
-    width: int  # of its input
+    row: tuple[int, ...]  # the shape of one row of its input
     shape: tuple[int, ...]
     gates: tuple[int, ...]  # the uses that can skip the blocks around it
 
@@ -30,12 +30,12 @@ class Masks:
         self._uses: list[_Use] = []
         self._gates: tuple[int, ...] = ()
 
-    def of(self, layer: nn.Stochastic, width: int, shape: tuple[int, ...]) -> Value:
+    def of(self, layer: nn.Stochastic, row: tuple[int, ...], shape: tuple[int, ...]) -> Value:
         """The layer's mask in the current sub-network: booleans, unless its noise is smooth."""
-        self._uses.append(_Use(copy.deepcopy(layer).sampling(), width, shape, self._gates))
+        self._uses.append(_Use(copy.deepcopy(layer).sampling(), row, shape, self._gates))
         body, size = self._body, math.prod(shape)
         if not layer.binary:
-            return body.input(body.new_name("mask"), np.float32, [size])
+            return body.input(body.new_name("mask"), np.float32, shape)
         packed = body.input(body.new_name("mask"), np.uint8, [ceil_div(size, 8)])
         bits = body.constant(_BITS, bool).op("Gather", packed.cast(np.int32))
         return bits.indexed("Reshape", [-1]).indexed("Slice", [0], [size]).indexed("Reshape", shape)
@@ -49,10 +49,10 @@ class Masks:
 
     def _sub_network(self) -> list[Array]:
         drawn: list[Array] = []
-        for layer, width, shape, gates in self._uses:
+        for layer, row, shape, gates in self._uses:
             mask = np.zeros(shape, np.float32)
             if all(drawn[gate].any() for gate in gates):
-                layer(np.zeros((1, width), np.float32))
+                layer(np.zeros((1, *row), np.float32))
                 mask[...] = layer.last_mask
             drawn.append(np.packbits(mask != 0) if layer.binary else mask)
         return drawn

@@ -14,32 +14,42 @@ from thinned.nn.stochastic import drops
 
 def whole(model: Model, x: Value, width: int) -> Value:
     """What `Model.predict` gives."""
-    return layers.apply(model.network, x, width)[0]
+    return layers.apply(model.network, x, (width,))[0]
 
 
 def sub_networks(model: Model, x: Value, width: int, samples: int, seed: int) -> Value:
     """What `Model.sample` gives, or the whole network as the only sample if nothing drops."""
     flat, graph = model.network.flat(), x.graph
     first = next((k for k, layer in enumerate(flat) if drops(layer)), len(flat))
-    x, width = layers.apply(nn.Sequential(flat[:first]), x, width)
+    x, row = layers.apply(nn.Sequential(flat[:first]), x, (width,))
     # A loop, so that neither the weights nor the hidden values exist once for each sample.
     masks = Masks(body := graph.body())
-    y, _ = layers.apply(rest := nn.Sequential(flat[first:]), replace(x, graph=body), width, masks)
+    y, _ = layers.apply(rest := nn.Sequential(flat[first:]), replace(x, graph=body), row, masks)
     if not body.inputs:  # nothing is left to chance, and a loop needs something to run over
-        return layers.apply(rest, x, width, masks)[0].unsqueezed(0)
+        return layers.apply(rest, x, row, masks)[0].unsqueezed(0)
     return graph.scan(body, y, masks.stored(graph, samples, seed))
 
 
 def model_graph(model: Model, samples: int) -> Graph:
     layers.refuse_unknown(model.network)
-    graph, width = Graph(), layers.input_width(model.network)
+    graph = Graph()
+    first, *rest = model.network.flat() or [nn.Identity()]
+    takes_indices = isinstance(first, nn.Embedding)
+    width = (
+        layers.index_columns(first, rest)
+        if isinstance(first, nn.Embedding)
+        else layers.input_width(model.network)
+    )
     if samples and not drops(model.network):
         raise ValueError("This model has no dropout, so its spread would be 0. Add some, or use samples=0.")
     if not width and (samples or any(getattr(layer, "min_keep", 0) for layer in model.network.modules())):
         raise ValueError("No layer of this model fixes its width, which its dropout needs. Add a Linear.")
-    x = graph.input("X", np.float32, [ROWS, width or "columns"])
+    x = graph.input("X", np.int64 if takes_indices else np.float32, [ROWS, width or "columns"])
     # The prediction also refuses layers whose widths do not match.
-    shape = ROWS, model.predict(np.zeros((1, width), np.float32)).shape[1] if width else "columns"
+    shape: list[int | str | None] = [ROWS, "columns"]
+    if width or takes_indices:
+        row = model.predict(np.zeros((1, width or 1), np.float32)).shape[1:]
+        shape[1:] = row if width else [None, *row[1:]]
     if samples:
         outputs = sub_networks(model, x, width or 1, samples, seed=0).cast(np.float64)
         graph.output("mean", outputs.mean().cast(np.float32), shape)
