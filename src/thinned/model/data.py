@@ -72,6 +72,8 @@ def _one_of_several(name: str, given: Any) -> Input:
 
 
 def inputs(X: Any) -> tuple[Input, ...]:
+    if isinstance(X, list) and len({getattr(each, "shape", None) for each in X} - {None}) > 1:
+        raise ValueError("X is a list of arrays of different shapes. For several inputs, pass a tuple.")
     if not _are_several(X):
         return (_matrix(X),)
     found = tuple(_one_of_several(f"X[{k}]", each) for k, each in enumerate(X))
