@@ -17,7 +17,7 @@ needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
 class Chain(nn.Module):
-    """A user's own module, which a Model can neither fuse nor replay."""
+    """A user's own module, whose `forward` runs on every step."""
 
     def __init__(self, layers):
         super().__init__()

@@ -9,8 +9,15 @@ import pytest
 from hypothesis import strategies as st
 
 import thinned
-from thinned.autograd import products
-from thinned.kernels import host, program
+from thinned.autograd.cache import CACHE
+from thinned.autograd.graph import Graph
+from thinned.kernels import host, stages
+from thinned.kernels import threads as pool
+from thinned.kernels.buffers import Buffer
+from thinned.kernels.matrix import Padding
+from thinned.kernels.program import Frame
+from thinned.planner import products, thinning
+from thinned.planner.values import Value
 
 native_only = pytest.mark.skipif(
     host.BOUNDS_CHECKED or "NUMBA_CPU_NAME" in os.environ, reason="once is enough: it starts interpreters"
@@ -29,12 +36,23 @@ rates = st.sampled_from([0.5, 0.0, 0.1, 0.9, 1.0])
 
 
 @contextlib.contextmanager
+def planning_with(module, **constants):
+    """Plans are cached by structure alone, so none may cross into or out of the block."""
+    CACHE.clear()
+    try:
+        with mock.patch.multiple(module, **constants):
+            yield
+    finally:
+        CACHE.clear()
+
+
+@contextlib.contextmanager
 def split_over(n):
     """Share out all work among n threads, however little it is."""
     before = thinned.get_num_threads()
     thinned.set_num_threads(n)
     try:
-        with mock.patch.multiple(program, _MIN_TASK_CYCLES=1, _MIN_HELPER_CYCLES=0):
+        with planning_with(stages, _MIN_TASK_CYCLES=1), mock.patch.object(pool, "_WAKING_CYCLES", 0):
             yield
     finally:
         thinned.set_num_threads(before)
@@ -43,7 +61,7 @@ def split_over(n):
 def on_path(path):
     """Take the sparse or the dense products wherever a layer is wide enough to have both."""
     share = {"sparse": 100.0, "dense": -1.0}[path]
-    return mock.patch.multiple(products, _MOST_SPARSE_SHARE=share, _FEWEST_DENSE_ROWS=0)
+    return planning_with(products, _MOST_SPARSE_SHARE=share, _FEWEST_DENSE_ROWS=0)
 
 
 def with_zeros(x, share):
@@ -54,3 +72,43 @@ def assert_zero_padding(*matrices):
     for matrix in matrices:
         height, width = matrix.shape
         assert not matrix.memory[:, width:].any() and not matrix.memory[height:].any()
+
+
+@contextlib.contextmanager
+def checking_padding():
+    """Check the padding of each result in its frame, since a Variable gets only a copy of the values."""
+    deliver = Graph.deliver
+    checked = []
+
+    def check_and_deliver(graph, held):
+        for port in graph.workspace.plan.outputs:
+            assert_zero_padding(graph.workspace.matrix(port.buffer))
+            checked.append(port)
+        deliver(graph, held)
+
+    with mock.patch.object(Graph, "deliver", check_and_deliver):
+        yield
+    assert checked
+
+
+class Bench(stages.Stages):
+    """Stages with a frame of their own, to call kernels directly."""
+
+    def __init__(self, threads=1):
+        super().__init__(threads)
+        self.frame = Frame()
+
+    def put(self, values, dtype="float32", padding=None):
+        """A buffer of those values. Floats have the least padding that most kernels take."""
+        values = np.atleast_2d(np.array(values, dtype))
+        usual = Padding.VECTORS if dtype == "float32" else Padding.NONE
+        return Buffer(*values.shape, dtype, usual if padding is None else padding, initial=lambda: values)
+
+    def kept(self, mask):
+        return thinning.kept_by(self, Value(mask, mask.shape), mask.width)
+
+    def __getitem__(self, buffer):
+        return self.frame.matrix(buffer).values
+
+    def run(self, *arguments):
+        self.frame.program(self).run(*arguments)

@@ -40,10 +40,10 @@ def other(out: Longs) -> None:
 """
 RUN = """
 import ctypes
-from thinned.kernels.matrix import Count
+from thinned.kernels.matrix import longs
 from thinned.kernels.probe import probe
 
-out = Count(0)
+out = longs(0)
 ctypes.CFUNCTYPE(None, ctypes.c_int64)(probe.compiled.address)(out.address)
 print(out.memory.item())
 """
@@ -62,10 +62,10 @@ DAMAGE_IN_EACH_WAY = """
 import ctypes
 from pathlib import Path
 from thinned.kernels import compiler, probe
-from thinned.kernels.matrix import Count
+from thinned.kernels.matrix import longs
 
 def answer_and_hits():
-    compiled, out = compiler.Kernel(probe.probe._function).compiled, Count(0)
+    compiled, out = compiler.Kernel(probe.probe._function).compiled, longs(0)
     ctypes.CFUNCTYPE(None, ctypes.c_int64)(compiled.address)(out.address)
     return out.memory.item(), compiled.cache_hits
 

@@ -9,9 +9,8 @@ import reference
 from helpers import assert_close, leaf, normal
 from kernels import rig
 from thinned import nn, prng
-from thinned.autograd.context import launch
 from thinned.kernels import pcg
-from thinned.kernels.matrix import Count, Matrix
+from thinned.kernels.buffers import Count
 
 NAMES = ["ReLU", "LeakyReLU", "Tanh", "Sigmoid", "ELU", "SELU", "GELU", "SiLU", "Softplus"]
 words = st.integers(0, 2**64 - 1)
@@ -31,8 +30,9 @@ def test_activation_and_slope(name, rows, width, threads):
 
 @pytest.mark.parametrize("name", ["Sigmoid", "Softplus"])
 @given(rig.widths)
+@rig.checking_padding()
 def test_a_function_that_moves_zero_leaves_the_padding_alone(name, width):
-    rig.assert_zero_padding(getattr(nn, name)()(leaf(normal(width))).matrix)
+    assert getattr(nn, name)()(leaf(normal(width))).data.all()
 
 
 @pytest.mark.parametrize("name", ["Tanh", "Sigmoid", "ELU", "SiLU", "Softplus"])
@@ -80,12 +80,14 @@ def test_a_draw_equal_to_the_keep_rate_drops(place):
 
 @given(st.integers(0, 2**31), st.integers(0, 2**31), words, words)
 def test_long_jumps(rows, width, state, stream):
-    prng.seed(state, stream)
     twin = prng.PCG32(state, stream)
-    with launch() as step:
-        step.add(pcg.reserve, step.stream, Matrix(np.zeros(2, np.int64)), Count(rows), Count(width), Count(1))
+    bench = rig.Bench()
+    position = bench.put(np.array(twin.get_state(), np.uint64).view(np.int64), "int64")
+    sizes = {"rows": Count(rows), "width": Count(width), "wanted": Count(1)}
+    bench.add(pcg.reserve, stream=position, start=bench.put([0] * 4, "int64"), **sizes)
+    bench.run()
     twin.advance(rows * width)
-    assert prng.get_state() == twin.get_state()
+    assert bench[position].view(np.uint64)[0].tolist() == list(twin.get_state())
 
 
 @given(rig.rows, rig.widths, rig.threads)

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from helpers import assert_close, bits, compiled, dataset, leaf, normal
 from thinned import Callback, DropoutClassifier, DropoutRegressor, Model, autograd, nn, prng
-from thinned.kernels.matrix import Matrix, padded_shape
+from thinned.kernels.matrix import Matrix, Padding, padded_shape
 
 FORMS = {
     "strided": lambda x: np.repeat(x, 3, -1)[..., ::3],
@@ -145,8 +145,9 @@ def test_arrays_reshaped_in_place_do_not_reach_the_kernels():
     (hidden + autograd.operation(x.data, [x], backward)).backward(normal(300, 1))
     output, weight = nn.ReLU()(normal(1, 300)), nn.Linear(300, 2).weight
     weight.grad = normal(2, 300)
-    for array in output.data, np.asarray(output), output.detach().data, x.data, weight.grad:
+    for array in output.data, np.asarray(output), output.detach().data, x.data:
         array.shape = (-1,)
+    weight.grad.shape = (2, 300, 1)  # a view with gaps, which cannot be flattened in place
     assert (output.shape, x.shape, x.grad.shape, weight.grad.shape) == (
         (1, 300),
         (300, 1),
@@ -177,8 +178,8 @@ def test_nonsense_set_after_compile(name, value):
 def test_a_pickle_from_a_cpu_with_less_padding():
     layer, x = nn.Linear(7, 3), normal(20, 7)
     expected, values = layer(x).data, layer.weight.data.copy()
-    layer.weight.matrix = Matrix(values.T.copy())
+    layer.weight.matrix = Matrix(values.T.copy(), layer.weight.matrix.layout)
     copy = pickle.loads(pickle.dumps(layer))
-    assert copy.weight.matrix.memory.shape == padded_shape(7, 3)
+    assert copy.weight.matrix.memory.shape == padded_shape(7, 3, Padding.TILES)
     assert_array_equal(copy.weight.data, values)
     assert_close(copy(x).data, expected)

@@ -12,6 +12,7 @@ from thinned import autograd, nn, prng
 both_paths = pytest.mark.parametrize("path", ["sparse", "dense"])
 
 
+@rig.checking_padding()
 def products(layer, x, rate, dz):
     """The output and gradients of a layer under ReLU and dropout."""
     prng.seed(3, 4)
@@ -19,7 +20,7 @@ def products(layer, x, rate, dz):
     x = leaf(x)
     z = layer(nn.Sequential([nn.ReLU(), nn.Dropout(rate)])(x))
     z.backward(dz)
-    rig.assert_zero_padding(z.matrix, layer.weight.gradient, layer.bias.gradient)
+    rig.assert_zero_padding(layer.weight.gradient, layer.bias.gradient)
     return z.data, x.grad, layer.weight.grad, layer.bias.grad
 
 

@@ -14,6 +14,7 @@ from thinned.nn.losses import BY_NAME
 
 @pytest.mark.parametrize("kind", ["BatchNorm1d", "LayerNorm", "Softmax"])
 @given(rig.around(8, 128) | st.just(1), rig.around(8, 16, 64, 256, 1024), st.booleans(), rig.threads)
+@rig.checking_padding()
 def test_layer_matches_the_twin(kind, rows, width, training, threads):
     arguments = () if kind == "Softmax" else (width,)
     network = nn.Sequential([getattr(nn, kind)(*arguments)]).train(training)
@@ -31,7 +32,7 @@ def test_layer_matches_the_twin(kind, rows, width, training, threads):
     for name, tensor in network.state_dict().items():
         if "running" in name:
             assert_close(tensor, twin.state[name], name=name)
-    rig.assert_zero_padding(y.matrix, *(parameter.matrix for parameter in network.leaves()))
+    rig.assert_zero_padding(*(parameter.matrix for parameter in network.leaves()))
 
 
 @pytest.mark.parametrize(("kind", "axis"), [(nn.BatchNorm1d, 0), (nn.LayerNorm, 1)])
@@ -63,6 +64,7 @@ def assert_close_by_line(actual, expected, axis):
 @pytest.mark.parametrize(("kind", "axis"), [("BatchNorm1d", 0), ("LayerNorm", 1)])
 @pytest.mark.parametrize("size", [1e-30, 1e11, 1e13, 1e18, 1e19, 1e20, 1e30, 3.4e38])
 @pytest.mark.parametrize("gradient_size", [1, 1e30])
+@rig.checking_padding()
 def test_any_magnitude_beside_ordinary_ones(kind, axis, size, gradient_size):
     network = nn.Sequential([getattr(nn, kind)(70)])
     for k, parameter in enumerate(network.parameters()):
@@ -76,7 +78,7 @@ def test_any_magnitude_beside_ordinary_ones(kind, axis, size, gradient_size):
     assert_close_by_line(x.grad, twin.tape[0](dy.astype(float)), axis)
     assert_close(network[0].weight.grad, twin.grads["0.weight"])
     assert_close(network[0].bias.grad, twin.grads["0.bias"])
-    rig.assert_zero_padding(y.matrix, *(parameter.matrix for parameter in network.leaves()))
+    rig.assert_zero_padding(*(parameter.matrix for parameter in network.leaves()))
 
 
 @pytest.mark.parametrize(("kind", "axis"), [(nn.BatchNorm1d, 0), (nn.LayerNorm, 1)])

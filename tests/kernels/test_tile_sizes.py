@@ -15,7 +15,7 @@ sys.path.insert(0, sys.argv[1])
 host.LANES, host.PANEL, host.STRIP = map(int, sys.argv[2:])
 
 from kernels import steps, test_masks, test_updates
-from thinned.autograd import products
+from thinned.planner import products
 
 assert (products.LANES, products.PANEL, products.STRIP) == (host.LANES, host.PANEL, host.STRIP)
 for path in "sparse", "dense":

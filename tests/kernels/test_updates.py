@@ -1,7 +1,5 @@
 """The update rules: alone, and fused into each weight-gradient product."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,9 +9,13 @@ import reference
 from helpers import assert_close, build, dataset, leaf, normal
 from kernels import rig, steps
 from thinned import Model, nn, optim, prng
-from thinned.autograd import thinning
 from thinned.kernels import host
-from thinned.kernels.matrix import Matrix
+from thinned.kernels.matrix import Padding
+from thinned.planner import thinning
+from thinned.planner.plan import BackwardPlan
+from thinned.planner.rules import Destination
+from thinned.planner.updates import Updates
+from thinned.planner.values import Partial
 
 # A large eps keeps a gradient near zero from magnifying its rounding error.
 RULES = [
@@ -66,16 +68,22 @@ def test_a_short_last_batch_sees_nothing_of_the_one_before(path, batch_size, fir
 def test_rule_changes_only_the_kept_weights_and_their_state(name, options):
     weight, random = nn.Linear(5, 70).weight, np.random.default_rng(0)
     optimizer, twin = getattr(optim, name)([weight], **options), reference.Optimizer(name, **options)
-    matrices, expected = [weight.matrix, *optimizer.state(weight)[1:]], weight.matrix.values.astype(float)
+    optimizer.refresh()
+    destination = Destination(optimizer.rule_for(weight), weight.matrix.layout)
+    bound = [optimizer.controls, *optimizer.begin_update(weight, destination)]
+    matrices, expected = [weight.matrix, *optimizer.states[weight][1:]], weight.matrix.values.astype(float)
     for count in 70, 37, 3, 0, 17, 69:
         on = random.permutation(5) < 3, random.permutation(70) < count
-        kept = [thinning.kept_by(Matrix.copy_of(mask[None]), len(mask)) for mask in on]
         before, used, gradient = [m.values.copy() for m in matrices], np.outer(*on), normal(5, 70, seed=count)
-        optimizer.zero_grad()
-        part = thinning.take_parameter(weight, *kept)
-        part.backward(gradient[np.ix_(*on)])
         with rig.split_over(2):
-            optimizer.step()
+            bench = rig.Bench(2)
+            rows, columns = (bench.kept(bench.put(mask)) for mask in on)
+            part = thinning.taken(bench, bench.put(gradient, padding=Padding.TILES), rows, columns)
+            step = Updates(bench, clips=False)
+            step.finish({destination: Partial(part, rows, columns)})
+            for buffer, matrix in zip([step.controls, *destination.buffers], bound, strict=True):
+                bench.frame.matrix(buffer).words[:] = matrix.words
+            bench.run()
         new, old = expected.copy(), dict(twin.moments.get("w", {"m": 0, "v": 0}))
         twin.step({"w": new}, {"w": gradient.astype(float)})
         twin.moments["w"] = {key: np.where(used, twin.moments["w"][key], old[key]) for key in old}
@@ -103,11 +111,11 @@ def test_fusing_the_update_of_kept_weights_changes_no_bit(path, first, second, p
         model.compile("adam", epochs=2, batch_size=batch_size, weight_decay=0.1)
         with rig.on_path(path), rig.split_over(threads):
             model.train(*dataset(2 * batch_size + 3, 17))
-        matrices = [m for w in model.parameters() for m in (w.matrix, *model.optimizer.state(w)[1:])]
+        matrices = [m for w in model.parameters() for m in (w.matrix, *model.optimizer.states[w][1:])]
         rig.assert_zero_padding(*matrices)
         return np.concatenate([m.values.ravel() for m in matrices])
 
-    with mock.patch.object(optim.Optimizer, "fuse"):
+    with rig.planning_with(BackwardPlan, update_for=lambda *_: None):
         unfused = trained(1)
     for threads in 1, 3:
         np.testing.assert_array_equal(trained(threads), unfused)
@@ -120,6 +128,6 @@ def test_moments_are_flushed_and_the_callers_float_mode_is_kept():
     for gradient in [1.0] + [0.0] * 20:  # leaves a mean of 1e-40
         parameter.grad = np.full(5, gradient)
         optimizer.step()
-    _, mean, square = optimizer.state(parameter)
+    _, mean, square = optimizer.states[parameter]
     assert square.values.all() and not mean.values.any()
     assert np.float32(1e-30) * np.float32(1e-10) > 0
