@@ -15,7 +15,7 @@ import thinned
 from thinned import nn
 from thinned.cli import app
 from thinned.cli.predicting import as_text
-from thinned.tabular import files
+from thinned.tabular.reading import files
 
 SMALL = {"hidden_layer_sizes": 8, "n_networks": 2, "max_iter": 2, "random_state": 0}
 

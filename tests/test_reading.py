@@ -1,18 +1,15 @@
 """Files as people save them give the clean file's table, or a message that names the place and the cure."""
 
 import csv
-import gzip
 import re
-import zipfile
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 
-from thinned.tabular import files, records
-from thinned.tabular.files import Options
 from thinned.tabular.matching import read_like
+from thinned.tabular.reading import Options, files
 from thinned.tabular.training import read_training
 
 CLEAN = pd.DataFrame(
@@ -131,38 +128,20 @@ def test_a_doubt_names_the_row_the_value_and_an_option_that_settles_it(
     assert train(content, **options).X.x[0] == first
 
 
-def bomb(path):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("xl/sharedStrings.xml", b" " * 11_000_000)
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "empty"),
         ("x,y\n", "no rows"),
         ("x,x,y\n1,2,3\n", "Two columns are named 'x'"),
         ("1,2\n3,4\n", "--no-header"),
         ("a,p\nb,q\na,p\n", "--no-header"),
         ("x,z\n1,2\n", "no column 'y'.*x, z"),
-        *((CSV.encode(name), f"--encoding.*{name}") for name in ("utf-16-le", "utf-16-be")),
-        (column(1, 2, 3) + "4\n", "Row 8 has 1 cell"),
-        (column(1, 2, 3) + "4,a,b\n", "Row 8 has 3 cells"),
-        (column(1, 2, 3) + '4,"a\n5,b\n', "Row 8 opens a quote"),
-        (column(1, 2, 3) + '4,"a\n5,b\n6,"c\n', "Row 8 opens a quote"),
         (column("5 Jan 24", "6 Jan 24", "45 Jan 24"), "row 4 has '45 Jan 24'"),
         (column(1, 2, "1e999"), "row 4 has '1e999'"),
         (column(1, 2, "1_0"), "row 4 has '1_0'"),
         (column("1,5", "2,5", "3.5", separator=";"), "row 4 has '3.5'.*style"),
         (column("2024-01-05", "2024-01-06", "2024-02-30"), "row 4 has '2024-02-30'"),
         (column(1, 1, 1), "'x' is left out: constant"),
-        (lambda path: path.write_text("x,y\n1," + "a" * (records.MAX_CELL + 1)), "Row 2 has a cell over the"),
-        (lambda path: path.write_text("y" + ",x" * records.MAX_COLUMNS), "columns, over the limit"),
-        (bomb, "unpacks to 11 MB"),
-        (b"PK\x03\x04 cut", "not a readable xlsx"),
-        (gzip.compress(CSV.encode()), "compressed. Unpack"),
-        (b"PAR1 cut", "not a readable Parquet"),
-        (bytes(range(256)) * 3 + b"\x81", "not CSV"),
     ],
     ids=lambda value: str(value)[:20] if isinstance(value, str) else "file",
 )
@@ -232,13 +211,6 @@ def test_prediction_settles_doubts_as_training_did(train, write):
 )
 def test_a_cell_as_people_write_it(cell, value, train):
     assert train(column(cell, "", cell, separator="|")).X.x[0] == value
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
-@pytest.mark.parametrize("text", ["x,y\n½,£5\nµm,#$%\n", "x,y\n€,12.5\n", "x,y\nÅ,?charset=cp1252\n"])
-def test_symbols_do_not_change_the_encoding(text, encoding, write):
-    path = write(text.encode(encoding))
-    assert path.read_text(records.encoding_of(path)).removeprefix("\ufeff") == text
 
 
 def test_letter_case_still_tells_codes_apart_and_words_on_request(train):

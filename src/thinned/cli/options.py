@@ -13,7 +13,7 @@ import typer
 from thinned.cli.terminal import say
 
 if TYPE_CHECKING:
-    from thinned.tabular.files import Options
+    from thinned.tabular.reading import Options
     from thinned.tabular.training import Training
 
 
@@ -61,7 +61,7 @@ class Reading:
     ] = None
 
     def options(self) -> "Options":
-        from thinned.tabular.files import Options
+        from thinned.tabular.reading import Options
 
         return Options(**vars(self))._replace(missing=tuple(self.missing or ()))
 

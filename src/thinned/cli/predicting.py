@@ -11,8 +11,8 @@ import pandas as pd
 from thinned.cli.terminal import emit
 from thinned.model import Model
 from thinned.tabular.encoding import SparseEncoder
-from thinned.tabular.files import Options
 from thinned.tabular.matching import read_like, source_of
+from thinned.tabular.reading import Options
 
 _MOST_CELLS = 2_000_000  # of output at a time, which counts where there are many classes
 

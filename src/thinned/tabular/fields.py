@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from pandas.api import types
 
 from thinned.tabular import spellings
-from thinned.tabular.files import Options, tidy
-from thinned.tabular.records import text_of
+from thinned.tabular.reading import Options, text_of, tidy
 
 Array = NDArray[Any]
 # Missing among numbers and dates. Among categories they may be real.

@@ -11,7 +11,7 @@ import pandas as pd
 
 from thinned.tabular.encoding import Encoder
 from thinned.tabular.fields import Cells, Field, settle_styles
-from thinned.tabular.files import Options, Table, open_table, tidy
+from thinned.tabular.reading import Options, Table, open_table, tidy
 
 
 def source_of(estimator: Any) -> dict[str, Any]:

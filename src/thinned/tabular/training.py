@@ -13,7 +13,7 @@ import pandas as pd
 from thinned.tabular import inference
 from thinned.tabular.aliases import aliases_of, blanks_of
 from thinned.tabular.fields import NOT_AVAILABLE, Array, Cells, Field, settle_styles
-from thinned.tabular.files import Options, Table, open_table
+from thinned.tabular.reading import Options, Table, open_table
 
 FEWEST_ROWS = 5
 MAX_CELLS = 200_000_000

@@ -5,16 +5,16 @@ import itertools
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from thinned.tabular import records
-from thinned.tabular.columns import days_of
-from thinned.tabular.records import Record, commonest
+from thinned.tabular.reading import records
+from thinned.tabular.reading.records import Record, commonest
 
 CHUNK_ROWS = 20_000
 _CHUNK_CELLS = 1_000_000
@@ -43,6 +43,9 @@ class Table:
     separator: str | None = None
     has_header: bool = True
     header_is_like_data: bool = False
+    sheet: str | None = None
+    encoding: str | None = None
+    remarks: list[str] = field(default_factory=list)  # complete once the chunks are read
 
     def places(self, name: str, any_case: bool = True) -> list[int]:
         """The columns of that name, or failing that, of that name in another letter case."""
@@ -205,7 +208,7 @@ def _parquet_chunks(path: Path) -> Iterator[Any]:
                     if pa.types.is_decimal(kind):
                         frame[k] = frame[k].astype(float)
                     elif pa.types.is_duration(kind):
-                        frame[k] = days_of(frame[k])
+                        frame[k] = frame[k].to_numpy() / np.timedelta64(1, "D")
                     elif pa.types.is_nested(kind):
                         frame[k] = frame[k].map(str, na_action="ignore")
                 yield frame
@@ -214,7 +217,12 @@ def _parquet_chunks(path: Path) -> Iterator[Any]:
 
 
 def open_table(
-    path: Path, options: Options, names: Sequence[str] = (), may_lack_header: bool = False
+    path: Path,
+    options: Options,
+    names: Sequence[str] = (),
+    may_lack_header: bool = False,
+    preferred_sheet: str | None = None,
+    as_text: Sequence[str] = (),
 ) -> Table:
     """`names` are columns to expect. With `may_lack_header`, only a row that has them all is a header."""
     if path.exists() and not path.is_file():
@@ -236,3 +244,16 @@ def open_table(
     separator = given or records.separator_of(path, encoding, names)
     form = f"{encoding.replace('_', '-')}, {_SEPARATOR_NAMES.get(separator, separator)}"
     return _laid_out(records.text_records(path, encoding, separator), form, separator, header, names)
+
+
+def without_totals(
+    frame: pd.DataFrame, as_numbers: Callable[["pd.Series[Any]"], Any]
+) -> tuple[pd.DataFrame, list[str]]:
+    """The whole table but its totals, and remarks. `as_numbers` gives a column's floats, NaN for words."""
+    for place, cell in frame.iloc[-1].items():
+        if (
+            re.fullmatch(r"(grand )?totals?:?|sum", str(cell).strip(), re.I)
+            and (frame[place] == cell).sum() == 1
+        ):
+            return frame.iloc[:-1], [f"Row {frame.index[-1]} holds totals, and is left out."]
+    return frame, []
