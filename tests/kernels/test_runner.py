@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 from unittest import mock
@@ -149,6 +150,19 @@ def test_helpers_leave_when_no_run_comes_and_return_for_the_next(own_pool):
     wait_for_helpers_to_leave()
     assert not pool.POOL.board.matrix.memory[runner.TABLE].any()
     check_meeting(3)
+
+
+def test_a_helper_on_its_way_out_turns_back_for_a_run_that_has_begun():
+    board, absent, tables = Matrix(np.zeros((runner.QUEUES, 1), np.int64)), [], [0, 1]
+
+    def come_and_go(*_):
+        assert not absent
+        board.memory[runner.TABLE] = tables.pop()
+
+    # A copy of the function, since real helpers may be calling the runner meanwhile.
+    fake = mock.Mock(TABLE=runner.TABLE, run=mock.Mock(function=come_and_go))
+    types.FunctionType(pool._help.__code__, vars(pool) | {"runner": fake})(board, absent, 1)
+    assert absent == [1] and not tables
 
 
 def test_helpers_that_stay_between_runs_never_use_the_table_before():

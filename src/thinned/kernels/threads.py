@@ -105,7 +105,11 @@ class _Pool:
 
 
 def _help(board: Matrix, absent: collections.deque[int], thread: int) -> None:
-    runner.run.function(EMPTY.address, board.address, thread, 0, EMPTY.address, YIELD_CORE)
+    while True:
+        runner.run.function(EMPTY.address, board.address, thread, 0, EMPTY.address, YIELD_CORE)
+        # A run may have begun, and counted on this helper, while it waited for the GIL on its way out.
+        if not board.memory[runner.TABLE, 0]:
+            break
     absent.append(thread)
 
 
