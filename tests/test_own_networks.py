@@ -132,6 +132,11 @@ def test_a_file_keeps_groups_and_idle_rows(tmp_path):
         lambda x: np.max(x, axis=0) * np.min(x),
         lambda x: np.exp(np.mean(x, axis=1)),
         lambda x: X[:3, :3] @ x,
+        lambda x: np.tanh(x),
+        lambda x: np.stack([x, x * x], axis=-2) * X[:2],
+        lambda x: np.hstack([x, X[:3], x * x]) * np.arange(15),
+        lambda x: np.hstack([x[0], x[1, 1]]) * np.arange(6),
+        lambda x: np.vstack([x, x[0] * x[1]]) * X[:4],
     ],
 )
 def test_numpy_passes_the_gradient_on(function):
@@ -214,3 +219,11 @@ def test_the_example_learns_from_the_categories(tmp_path, monkeypatch, capsys):
     loss, constant, covered = map(float, re.findall(r": ([\d.]+)", capsys.readouterr().out))
     assert loss < 0.6 * constant
     assert 0.75 < covered < 1
+
+
+def test_a_built_in_loss_refuses_several_targets():
+    model = Model([nn.Linear(5, 2)])
+    model.compile(loss="mse")
+    with pytest.raises(ValueError, match="tuple of 2 arrays"):
+        model.train(X, TARGETS)
+    assert model.evaluate(X, tuple(TARGETS[0])) == model.evaluate(X, TARGETS[0])

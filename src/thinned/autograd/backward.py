@@ -66,6 +66,9 @@ class OwnOperation:
         self.pullback = pullback
         self.ran_at = next(CLOCK)
 
+    def sources_of(self, node: int) -> list[object]:
+        return list(self.sources.values())
+
 
 Origin = Graph | OwnOperation
 
@@ -77,16 +80,20 @@ def stale_error() -> RuntimeError:
     )
 
 
-def _origins(root: Origin) -> list[Origin]:
-    """All that the root was computed from, each before its own sources."""
+def _origins(root: Earlier) -> list[Origin]:
+    """All that the root was computed from, each before its own sources.
+
+    Other results of its graph, such as a sum of all losses so far, may go back much further.
+    """
     found = {root}
     unvisited = [root]
     while unvisited:
-        for source in unvisited.pop().sources.values():
-            if isinstance(source, Earlier) and source.origin not in found:
-                found.add(source.origin)
-                unvisited.append(source.origin)
-    return sorted(found, key=lambda origin: -origin.ran_at)
+        origin, node = unvisited.pop()
+        for source in origin.sources_of(node):
+            if isinstance(source, Earlier) and source not in found:
+                found.add(source)
+                unvisited.append(source)
+    return sorted({each.origin for each in found}, key=lambda origin: -origin.ran_at)
 
 
 def scattered(origins: Sequence[Origin]) -> set[object]:
@@ -197,7 +204,7 @@ def _pass(graph: Graph, seeds: Seeds, learner: Learner | None, in_pieces: Collec
 
 def differentiate(root: Origin, node: int, seed: Array | None, learner: Learner | None = None) -> None:
     """Add a node's gradient to the leaves. A learner takes its step instead, during the pass where it can."""
-    origins = _origins(root) if root.sources else [root]
+    origins = _origins(Earlier(root, node)) if root.sources else [root]
     in_pieces = scattered(origins)
     needs_all = learner and learner.clips and (in_pieces or len(origins) > 1)
     fused = None if needs_all else learner

@@ -15,8 +15,9 @@ from thinned.autograd.parameter import Parameter
 from thinned.autograd.traced import float_array
 from thinned.autograd.variable import Operand, Variable, as_variable, computed, product, record
 from thinned.kernels import pointwise
+from thinned.kernels.activations import tanh
 from thinned.kernels.matrix import Array
-from thinned.planner import shapes
+from thinned.planner import activations, shapes
 
 
 def concatenate(variables: Iterable[Operand], axis: int | None = -1) -> Variable:
@@ -120,6 +121,27 @@ def _unbroadcast(gradient: Array, shape: tuple[int, ...]) -> Array:
     return np.asarray(gradient.sum(axes, np.float64), np.float32).reshape(shape)
 
 
+def _tanh(x: Operand) -> Variable:
+    x = as_variable(x)
+    return record(activations.activation, (x,), x.dims, (tanh,), (0.0,))
+
+
+def _stack(arrays: Iterable[Operand], axis: int = 0) -> Variable:
+    parts = [as_variable(x) for x in arrays]
+    axis = normalize_axis_index(axis, parts[0].ndim + 1)
+    return concatenate([x.reshape(*x.shape[:axis], 1, *x.shape[axis:]) for x in parts], axis)
+
+
+def _at_least(ndim: int, arrays: Iterable[Operand]) -> list[Variable]:
+    parts = map(as_variable, arrays)
+    return [x if x.ndim >= ndim else x.reshape(*[1] * (ndim - x.ndim), *x.shape) for x in parts]
+
+
+def _hstack(tup: Iterable[Operand]) -> Variable:
+    parts = _at_least(1, tup)
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+
+
 def _on_variable(method: Callable[..., Variable]) -> Callable[..., Variable]:
     return lambda x, *others, **options: method(as_variable(x), *others, **options)
 
@@ -151,9 +173,13 @@ protocols.UFUNCS.update(
     | {np.matmul: matmul, np.power: _on_variable(operator.pow)}
     | {ufunc: _on_variable(compare) for ufunc, compare in _COMPARISONS.items()}
 )
+protocols.UFUNCS[np.tanh] = _tanh
 protocols.FUNCTIONS.update(
     {
         np.concatenate: lambda arrays, axis=0: concatenate(arrays, axis),
+        np.stack: _stack,
+        np.hstack: _hstack,
+        np.vstack: lambda tup: concatenate(_at_least(2, tup), 0),
         np.where: where,
         np.clip: _on_variable(Variable.clip),
         np.sum: Variable.sum,

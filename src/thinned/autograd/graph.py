@@ -97,6 +97,9 @@ class Graph:
             self._close()
             program.run()
             self.deliver(held)
+            if self.sources:  # those that no result needs would keep every earlier graph alive
+                ends = workspace.plan.all_gradient_ends
+                self.sources = {node: source for node, source in self.sources.items() if node in ends}
             if not workspace.plan.has_gradient:
                 workspace.tenant = self.workspace = None
             self.arrays = {}
@@ -108,6 +111,11 @@ class Graph:
         self.known = {}
         for state in self.changes:
             state.pending = None
+
+    def sources_of(self, node: int) -> list[object]:
+        """Where that result's gradient leaves this graph, once it has run."""
+        ends = self.workspace.plan.gradient_ends[node] if self.workspace else ()
+        return [self.sources[end] for end in ends if end in self.sources]
 
     def held(self) -> dict[int, Result]:
         return {index: result for index, ref in self.results.items() if (result := ref()) is not None}

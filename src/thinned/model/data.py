@@ -86,7 +86,14 @@ def inputs(X: Any) -> tuple[Input, ...]:
 
 def labelled(X: Any, y: Any, sample_weight: Any, loss: Loss) -> Data:
     """Checked, except for NaN in a single dense X, which is found as it is read."""
-    several = isinstance(loss, FunctionLoss) and _are_several(y)
+    several = _are_several(y)
+    if several and not isinstance(loss, FunctionLoss):
+        if len(y) != inputs(X)[0].shape[0]:
+            raise ValueError(
+                f"y is a tuple of {len(y)} arrays, but a built-in loss takes one. Join them with "
+                "np.column_stack, or pass a function of your own as the loss."
+            )
+        several = False  # they are its rows
     data = Data(inputs(X), tuple(loss.targets(each).view() for each in (y if several else [y])))
     for targets in data.targets:
         if len(targets) != data.rows:

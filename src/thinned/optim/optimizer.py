@@ -115,7 +115,8 @@ class Optimizer(Configured):
 
     def take_over(self, leaves: list[Parameter]) -> None:
         """Train just these from now on, in one group, and forget the state of any others."""
-        self.param_groups[0]["params"] = leaves
+        if leaves != self.param_groups[0]["params"]:  # a new list would make `refresh` start afresh
+            self.param_groups[0]["params"] = leaves
         for leaf in self.states.keys() - set(leaves):
             del self.states[leaf]
 

@@ -12,7 +12,7 @@ from thinned.kernels.matrix import ceil_div
 from thinned.kernels.stages import Stages
 from thinned.planner import shapes
 from thinned.planner.nodes import Node
-from thinned.planner.values import Backward, Dims, Forward, Value, matrix_shape
+from thinned.planner.values import Backward, Deferred, Dims, Forward, Value, matrix_shape
 
 _CYCLES = {pointwise.exp: 1.0, pointwise.log: 2.0, pointwise.power: 50.0}  # for each element
 _UNIT_SLOPES = {(pointwise.add, 1), (pointwise.add, 2), (pointwise.subtract, 1), (pointwise.copy, 1)}
@@ -95,12 +95,29 @@ def computed(
     return result
 
 
-def compute(forward: Forward, node: Node) -> Value:
+def _lines_up(source: Node, dims: Dims) -> bool:
+    """Whether it is one number, or has exactly those dims in every run."""
+    sizes = () if source.flat else (source.value.rows, source.value.buffer.width)
+    is_fixed = not any(isinstance(size, Count) for size in sizes)
+    return is_fixed and (source.dims == dims or math.prod(source.dims) == 1)
+
+
+def _flattened(forward: Forward, node: Node, source: Node) -> Value:
+    if source.flat:
+        return node.operand(source.flat)
+    return shapes.reshaped(forward, node.operand(source.value), (math.prod(source.dims),))
+
+
+def compute(forward: Forward, node: Node) -> Value | Deferred:
     """Options: a formula from `kernels.pointwise`."""
     (formula,) = node.options
     sloped = formula in _GATES and any(
         getattr(reader.operation, "skips_zeros", False) for reader in node.readers
     )
+    if not sloped and shapes.is_narrow(node.dims) and all(_lines_up(x, node.dims) for x in node.sources):
+        operands = [_flattened(forward, node, source) for source in node.sources]
+        flat = computed(forward, formula, operands, (math.prod(node.dims),))
+        return shapes.from_flat(forward, flat, node.dims)
     return computed(forward, formula, node.operands, node.dims, sloped)
 
 
@@ -134,7 +151,12 @@ def _across(back: Backward, column: Buffer, x: Value) -> Buffer:
 def reduce(forward: Forward, node: Node) -> Value:
     """Options: "sum", "mean", "max" or "min", and the axes in rising order."""
     kind, axes = node.options
-    (x,) = node.operands
+    (source,) = node.sources
+    if source.flat and math.prod(node.dims) == 1:
+        x = node.operand(source.flat)
+        axes = tuple(range(len(x.dims)))
+    else:
+        (x,) = node.operands
     others = tuple(axis for axis in range(len(x.dims)) if axis not in axes)
     length = math.prod(x.dims[axis] for axis in axes)
     if others + axes != tuple(range(len(x.dims))):

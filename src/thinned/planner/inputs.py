@@ -1,6 +1,7 @@
 """The nodes that a graph starts from: arrays, numbers and parameters."""
 
 import enum
+import math
 
 from thinned.kernels import pointwise
 from thinned.kernels.buffers import Buffer, unpadded
@@ -8,6 +9,8 @@ from thinned.kernels.matrix import Padding
 from thinned.planner import arithmetic, shapes
 from thinned.planner.nodes import Node
 from thinned.planner.values import Deferred, Forward, Leaf, Value, matrix_shape
+
+_TAKE_FLAT = arithmetic.compute, arithmetic.reduce
 
 
 class Storage(enum.Enum):
@@ -18,10 +21,13 @@ class Storage(enum.Enum):
     ROWS = "row by row, with little padding"
 
 
-def array(forward: Forward, node: Node) -> Value:
+def array(forward: Forward, node: Node) -> Value | Deferred:
     """Values that are copied in before each run. Options: their dtype, and whether they are padded."""
     dtype, padded = node.options
     shape = matrix_shape(node.dims)
+    if padded and shapes.is_narrow(node.dims) and all(x.operation in _TAKE_FLAT for x in node.readers):
+        size = math.prod(shape)
+        return shapes.from_flat(forward, Value(Buffer(1, size), (size,), node.tracked), node.dims)
     return Value(Buffer(*shape) if padded else unpadded(*shape, dtype), node.dims, node.tracked)
 
 
@@ -53,4 +59,5 @@ def parameter(forward: Forward, node: Node) -> Value | Deferred:
             return arithmetic.computed(forward, pointwise.copy, [stored], node.dims)
         return shapes.reshaped(forward, stored, node.dims)
 
-    return Deferred(shape[0], make, stored, flipped=storage is Storage.FLIPPED)
+    flat = stored if storage is Storage.FLAT else None
+    return Deferred(shape[0], make, stored, flipped=storage is Storage.FLIPPED, flat=flat)

@@ -50,6 +50,11 @@ class Node:
         return self.result if isinstance(self.result, Value) else self.result.dense
 
     @property
+    def flat(self) -> Value | None:
+        """Its elements in one row, if it already has that form."""
+        return self.result.flat if isinstance(self.result, Deferred) else None
+
+    @property
     def rows(self) -> Size:
         assert self.result
         return self.result.rows
@@ -71,6 +76,16 @@ class Node:
     def operands(self) -> list[Value]:
         """The values of the inputs that it has."""
         return [self.operand(node.value) for node in self.sources]
+
+
+def gradient_ends(nodes: Sequence[Node]) -> dict[int, frozenset[int]]:
+    """For each wanted node, the nodes without inputs that its gradient can reach."""
+    ends: dict[Node, frozenset[int]] = {}
+    for node in nodes:
+        if node.tracked:
+            found = [ends[source] for source in node.sources if source.tracked]
+            ends[node] = frozenset().union(*found) if found else frozenset([node.index])
+    return {node.index: found for node, found in ends.items() if node.wanted}
 
 
 def build(entries: Sequence[Entry], wanted: Collection[int]) -> list[Node]:

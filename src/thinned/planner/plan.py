@@ -41,6 +41,8 @@ class Plan:
         every_node = nodes.build(entries, wanted)
         self.numbers = sum(int(node.numbers.width) for node in every_node)
         self.matrices = [buffer for node in every_node for buffer in node.matrices]
+        self.gradient_ends = nodes.gradient_ends(every_node)
+        self.all_gradient_ends = frozenset[int]().union(*self.gradient_ends.values())
         self.forward = Forward(threads)
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
@@ -65,7 +67,7 @@ class Plan:
         self.looked_up_twice = [leaf.index for leaf in leaves if leaf.only_lookups and leaf.lookups > 1]
 
     def _port(self, node: nodes.Node) -> Port:
-        value = node.value
+        value = node.flat or node.value
         if value.buffer.home is Home.OUTSIDE:  # a view of a parameter
             value = arithmetic.computed(self.forward, pointwise.copy, [value], value.dims)
         self.values[node.index] = value
@@ -101,8 +103,9 @@ class BackwardPlan:
                 self._wanted.add(value)
             for source in value.inputs:
                 self._last_user.setdefault(source, value)
+        outputs = {port.node: port for port in plan.outputs}
         for index, is_one in seeds:
-            self._seed(index, plan.values[index], is_one)
+            self._seed(outputs[index], plan.values[index], is_one)
         self._propagate(plan)
         self._finish(plan)
 
@@ -128,10 +131,10 @@ class BackwardPlan:
             return update
         return Bound(updates.after_earlier, *shape, earlier=whole(self.stages, earlier), update=update)
 
-    def _seed(self, index: int, value: Value, is_one: bool) -> None:
+    def _seed(self, output: Port, value: Value, is_one: bool) -> None:
         gradient = self.one if is_one else value.buffer.like()
         if not is_one:
-            self.seeds.append(Port(index, gradient, value.dims))
+            self.seeds.append(output._replace(buffer=gradient))
         self._gradients.setdefault(value, []).append(gradient)
 
     def _sum(self, value: Value) -> Gradient | None:

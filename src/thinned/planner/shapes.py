@@ -9,12 +9,14 @@ import numpy as np
 
 from thinned.kernels import moves, subsets
 from thinned.kernels.buffers import Buffer, Size
+from thinned.kernels.host import STRIP
 from thinned.kernels.matrix import Array, Padding
 from thinned.kernels.stages import Stages
 from thinned.planner.nodes import Node
 from thinned.planner.values import Backward, Deferred, Dims, Forward, Value, matrix_shape
 
 View = Callable[[Array], Array]  # a NumPy view of an array, such as a slice
+_MANY_ROWS = 2048
 
 
 def _copy_reshaped(stages: Stages, x: Buffer, y: Buffer) -> Buffer:
@@ -27,6 +29,16 @@ def reshaped(forward: Forward, x: Value, dims: Dims) -> Value:
         return forward.result(x.buffer, dims, [x], lambda back, gradient: [gradient])
     y = _copy_reshaped(forward, x.buffer, Buffer(*matrix_shape(dims)))
     return forward.result(y, dims, [x], lambda back, dy: [_copy_reshaped(back.stages, dy, x.buffer.like())])
+
+
+def is_narrow(dims: Dims) -> bool:
+    """Whether its matrix would be large and mostly padding, so that it is better kept in one row."""
+    rows, width = matrix_shape(dims)
+    return rows >= _MANY_ROWS and 0 < 4 * width <= STRIP
+
+
+def from_flat(forward: Forward, flat: Value, dims: Dims) -> Deferred:
+    return Deferred(matrix_shape(dims)[0], lambda: reshaped(forward, flat, dims), flat=flat)
 
 
 def reshape(forward: Forward, node: Node) -> Value:

@@ -122,6 +122,7 @@ class Deferred:
     stored: Value | None = None  # a parameter's own matrix
     flipped: bool = False  # that matrix is the transpose
     sparse: SparseBatch | None = None
+    flat: Value | None = None  # all its elements in one row
 
     @functools.cached_property
     def dense(self) -> Value:
