@@ -1,0 +1,59 @@
+"""The user's say in how columns are read: an estimator's `reading`, or the options of a command."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from thinned.tabular.spellings import MARKS, ORDERS
+
+_STYLES = {"decimal": MARKS, "dates": ORDERS}
+_LISTS = ("missing", "keep", "category", "drop")
+
+
+class Choices(NamedTuple):
+    """The first six are the keys of `reading`. The others say where the table comes from."""
+
+    decimal: str | None = None
+    dates: str | None = None
+    missing: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    category: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    is_command: bool = False
+    separator: str | None = None
+
+    def option(self, key: str, value: str) -> str:
+        """What this user would type to make that choice."""
+        if self.is_command:
+            return f"--{key} {value if key in _STYLES else repr(value)}"
+        return f"reading={ {key: value if key in _STYLES else [value]}!r}"
+
+
+Reading = Mapping[str, object] | Choices | None
+_NO_SAY = Choices()
+
+
+def choices_of(reading: Reading) -> Choices:
+    """Parse an estimator's `reading`. An unknown key or style raises ValueError."""
+    if reading is None:
+        return _NO_SAY
+    if isinstance(reading, Choices):
+        return reading
+    keys = [*_STYLES, *_LISTS]
+    if not isinstance(reading, Mapping) or not set(reading) <= set(keys):
+        raise ValueError(f"reading must be None or a dict with keys among {keys}, not {reading!r:.200}.")
+    for key, styles in _STYLES.items():
+        if reading.get(key) not in (None, *styles):
+            raise ValueError(f"reading[{key!r}] must be one of {styles}, not {reading[key]!r}.")
+    decimal, dates = (str(reading[key]) if reading.get(key) else None for key in _STYLES)
+    missing, keep, category, drop = (_texts(reading.get(key)) for key in _LISTS)
+    return Choices(decimal, dates, missing, keep, category, drop)
+
+
+def _texts(given: object) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    return (
+        tuple(map(str, given))
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else (str(given),)
+    )
