@@ -95,3 +95,15 @@ def test_a_short_last_batch_of_tall_narrow_ones(is_pure):
         z = batch @ w.T
         w -= 0.01 * (4 * z * (z * z + 1)).T @ batch / len(batch)
     assert_close(model.state_dict()["0.weight"], w)
+
+
+def test_one_large_forward_pass_keeps_no_memory_and_a_loop_of_them_keeps_its_frame():
+    rows = autograd.Variable(np.ones((9000, 1024), np.float32))
+    (rows[:2] + 1).compute()  # so that the kernels are loaded
+    kept = []
+    tracemalloc.start()
+    for _ in range(2):
+        assert (rows + 1).data[-1, -1] == 2
+        kept.append(tracemalloc.get_traced_memory()[0] / rows.data.nbytes)
+    tracemalloc.stop()
+    assert kept[0] < 0.5 < 2 < kept[1]

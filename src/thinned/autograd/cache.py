@@ -18,8 +18,9 @@ from thinned.planner.plan import Port
 
 MAX_PLANS = 256
 _MAX_FRAMES = 8  # of one plan; more are made when they are needed, and not kept
-_LEAST_BUDGET = 16 << 20  # bytes of frames, beside the latest
+_LEAST_BUDGET = 8 << 20  # bytes of frames, beside the latest. Their arenas may reserve several times that.
 _MOST_BUDGET = 1 << 30
+_LARGE_FRAME = 64 << 20
 
 
 class Planned(Protocol):
@@ -73,6 +74,7 @@ class _Entry(Generic[_Plan]):
     workspaces: list[Workspace[_Plan]] = field(default_factory=list)
     was_evicted: bool = False
     last_use: int = 0
+    leases: int = 0
 
 
 class Cache:
@@ -95,7 +97,7 @@ class Cache:
         return len(self._entries)
 
     def lease(self, key: Hashable, plan: Callable[[], _Plan], tenant: Tenant) -> Workspace[_Plan]:
-        """A workspace for that tenant alone, until it sets `tenant` to None, gives way or is gone."""
+        """A workspace for that tenant alone, until it vacates it, gives way or is gone."""
         with self._lock:
             entry: _Entry[_Plan] | None = self._entries.get(key)  # type: ignore[assignment]
             if entry is None:
@@ -103,9 +105,20 @@ class Cache:
                 self._budget = max(_LEAST_BUDGET, 0.9 * self._budget)
             assert entry
             entry.last_use = next(self._uses)
+            entry.leases += 1
             workspace = next(filter(_is_free, entry.workspaces), None) or self._add(entry)
             workspace.tenant = weakref.ref(tenant)
             return workspace
+
+    def vacate(self, workspace: Workspace[_Plan]) -> None:
+        """End a lease. A large frame is kept only once its plan has been needed again."""
+        workspace.tenant = None
+        if workspace.bytes > _LARGE_FRAME:
+            with self._lock:
+                for entry in self._entries.values():
+                    if entry.plan is workspace.plan and entry.leases == 1:
+                        entry.workspaces = []
+                        entry.was_evicted = True
 
     def _add(self, entry: _Entry[_Plan]) -> Workspace[_Plan]:
         if entry.was_evicted:

@@ -101,7 +101,8 @@ class Graph:
                 ends = workspace.plan.all_gradient_ends
                 self.sources = {node: source for node, source in self.sources.items() if node in ends}
             if not workspace.plan.has_gradient:
-                workspace.tenant = self.workspace = None
+                self.workspace = None
+                CACHE.vacate(workspace)
             self.arrays = {}
             self.entries = []
 

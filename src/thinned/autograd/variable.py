@@ -26,9 +26,10 @@ from thinned.planner.nodes import ABSENT, Entry, Operation
 from thinned.planner.values import Dims
 
 Axis = int | tuple[int, ...] | None
-# A graph runs unasked once it is this large, so that a loop which reads nothing keeps little.
+# A graph runs unasked once it is this large, so that a loop which reads nothing keeps little. What is held
+# then is copied out and in again, so a forward pass on a whole data set should still fit.
 _MOST_NODES = 1024
-_MOST_ELEMENTS = 1 << 26
+_MOST_ELEMENTS = 1 << 28
 _NUMBER: Entry = inputs.number, (), ABSENT, (), False, (), 1, ()
 _LAYOUT = operator.attrgetter("layout")
 _new = object.__new__
