@@ -53,7 +53,7 @@ def _typed(name: str, vector: Vector) -> tuple[str, Array] | None:
         times = vector if isinstance(vector, np.ndarray) else vector.to_numpy(f"{kind}8[{vector.unit}]")
         return "date" if kind == "M" else "number", _days(times)
     if kind in "biuf" and isinstance(vector, np.ndarray):
-        return "number", vector.astype(np.float64)
+        return "number", vector.astype(np.float64, copy=False)
     held = "floating" if kind in "biuf" else types.infer_dtype(vector, skipna=True)
     if held.startswith("timedelta"):
         return "number", _days(pd.to_timedelta(vector).to_numpy())
@@ -78,7 +78,9 @@ class Cells:
         self.vector = vector
         self.missing = set(map(word_key, missing))
         self.row_numbers = range(len(vector)) if row_numbers is None else row_numbers
-        self.typed, self.numbers = _typed(name, vector) or (None, np.empty(0))
+        typed = _typed(name, vector)
+        self.typed = typed[0] if typed else None
+        self.numbers = typed[1] if typed else np.empty(0)
         self._readings: dict[tuple[str, ...], dict[str, Array]] = {}
 
     @functools.cached_property

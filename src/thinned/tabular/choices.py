@@ -1,8 +1,9 @@
 """The user's say in how columns are read: an estimator's `reading`, or the options of a command."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from thinned.tabular.reading import Options, Table
 from thinned.tabular.spellings import MARKS, ORDERS
 
 _STYLES = {"decimal": MARKS, "dates": ORDERS}
@@ -20,6 +21,19 @@ class Choices(NamedTuple):
     drop: tuple[str, ...] = ()
     is_command: bool = False
     separator: str | None = None
+    shown: str | None = None  # the decimal mark of the target
+
+    @staticmethod
+    def of_file(options: Options, table: Table) -> "Choices":
+        decimal, dates = (str(style) if style else None for style in (options.decimal, options.dates))
+        return Choices(decimal, dates, tuple(options.missing), is_command=True, separator=table.separator)
+
+    def among(self, names: Sequence[str]) -> "Choices":
+        """Without what it says of any other columns."""
+        keep, category, drop = (
+            tuple(set(said) & set(names)) for said in (self.keep, self.category, self.drop)
+        )
+        return self._replace(keep=keep, category=category, drop=drop)
 
     def option(self, key: str, value: str) -> str:
         """What this user would type to make that choice."""

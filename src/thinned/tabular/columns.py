@@ -11,7 +11,8 @@ import numpy as np
 from thinned.tabular import spellings
 from thinned.tabular.cells import Cells, word_key
 from thinned.tabular.choices import Choices
-from thinned.tabular.old_columns import CALENDAR, Column, days_of, names_of  # noqa: F401
+from thinned.tabular.old_columns import CALENDAR as CALENDAR
+from thinned.tabular.old_columns import Column as Column
 from thinned.tabular.values import UNSEEN, Array
 
 KINDS = ("number", "date", "category", "text", "unused")
@@ -130,15 +131,18 @@ class ColumnSpec:
         if self.kind == "number" and cells.plain:
             return ("point",) if cells.plain[1] else ()
         readings = cells.readings(self.kind, self.units)
-        read = {style: cells.counts[~np.isnan(values)].sum() for style, values in readings.items()}
-        best = [style for style in read if read[style] == max(read.values())]
-        if "year-first" in best[1:] and not spellings.may_start_with_year(cells.words, readings, best[0]):
-            best.remove("year-first")
-        if len(best) == len(read) and all(
-            np.array_equal(readings[best[0]], values, equal_nan=True) for values in readings.values()
-        ):
+        first, *others = readings.values()
+        if all(np.array_equal(first, values, equal_nan=True) for values in others):
             return ()
-        return best
+        read = {style: cells.counts[~np.isnan(values)].sum() for style, values in readings.items()}
+        # Nearly any three pairs of digits pass for year first, so that never wins by its count.
+        by_year = read.pop("year-first", 0)
+        best = [style for style in read if read[style] == max(read.values())]
+        if not by_year or by_year < read[best[0]]:
+            return best
+        if self.style == "year-first":
+            return [self.style]
+        return best + ["year-first"] * spellings.may_start_with_year(cells.words, readings, best[0])
 
     def values(self, cells: Cells, style: str | None, choices: Choices, cure: str = "") -> Array:
         """The rows as `Values` holds them. `cure` is a further way out of a stray word.
@@ -193,6 +197,10 @@ def settled_styles(
 ) -> list[str | None]:
     """Each column's style: as told, as in `earlier` rows, or as it, training or the other columns show."""
     possible = [spec.possible_styles(cells) for spec, cells in columns]
+    for k, (spec, cells) in enumerate(columns):
+        # The fractions of a text file arrive typed only if they were written with a point.
+        if choices.separator and spec.kind == cells.typed == "number" and (cells.numbers % 1 > 0).any():
+            possible[k] = ["point"]
     styles = [
         getattr(choices, STYLE_OPTIONS[spec.kind]) or before or (own[0] if len(own) == 1 else None)
         if spec.kind in STYLE_OPTIONS
@@ -202,6 +210,7 @@ def settled_styles(
     for kind in STYLE_OPTIONS:
         alike = [k for k, (spec, _) in enumerate(columns) if spec.kind == kind]
         shown = {styles[k] for k in alike if styles[k]}
+        shown |= {choices.shown} & set(_STYLES[kind])
         # Styles go with the program that wrote a table, so training counts only while this one agrees.
         as_trained = all(columns[k][0].style in (styles[k], None) for k in alike if styles[k])
         for k in alike:

@@ -33,7 +33,7 @@ def numbered(count: int) -> list[str]:
     return list(map(str, range(count)))
 
 
-def _from_narwhals(series: "nw.Series[Any]") -> Vector:
+def _from_narwhals(series: Any) -> Vector:
     if series.dtype in (nw.Categorical, nw.Enum):
         return pd.Categorical(series.to_list())
     if series.dtype.is_nested() or series.dtype == nw.Time:
@@ -70,3 +70,9 @@ def frame_of(X: Any) -> Frame:
             return Frame(list(frame.columns), list(map(_from_narwhals, frame.iter_columns())), len(frame))
     matrix = _matrix(X)
     return Frame(numbered(matrix.shape[1]), matrix.T, len(matrix))
+
+
+def frame_of_chunk(chunk: pd.DataFrame, names: Sequence[str], places: Sequence[int]) -> Frame:
+    """Those columns of a file's chunk, under those names."""
+    columns = frame_of(chunk).columns
+    return Frame(list(names[: len(places)]), [columns[k] for k in places], len(chunk), chunk.index)

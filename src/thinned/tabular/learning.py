@@ -40,9 +40,16 @@ def _are_codes(cells: Cells, fitting: Array, choices: Choices) -> bool:
         return False
     strays = [word for word, fits in zip(cells.words, fitting, strict=True) if not fits]
     codes = [word for word in strays if spellings.is_like_code(word)]
+    do_repeat = cells.counts[~fitting].min() > 1
+    are_bounds = do_repeat and all(re.fullmatch(r"[<>≤≥]=? ?\d+|\d+\+", word) for word in strays)
     if fitting.sum() < _MANY:
-        is_scale = fitting.sum() < 10 and cells.counts[~fitting].min() > 1
-        return bool(codes or is_scale or not choices.is_command)
+        return bool(codes or (fitting.sum() < 10 and do_repeat) or are_bounds or not choices.is_command)
+    if (
+        are_bounds
+        and fitting.sum() <= 5 * _MANY
+        and all(word.isdecimal() for word in set(cells.words) - set(strays))
+    ):
+        return True
     is_amount = len("".join(spellings.units_of(codes))) > 1  # 3 lb among kilograms is no code
     return not is_amount and (len(codes) > _MOST_STRAYS or (bool(codes) and cells.counts[~fitting].min() > 2))
 

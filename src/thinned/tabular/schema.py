@@ -79,8 +79,9 @@ class Schema:
     def _special(self) -> list[int]:
         return [k for k in self.used if not self._is_plain[k]]
 
-    def _places(self, names: list[str], wanted: Sequence[int]) -> Sequence[int]:
-        """Where those of the schema's columns stand among `names`."""
+    def _places(self, frame: Frame, wanted: Sequence[int]) -> Sequence[int]:
+        """Where those of the schema's columns stand in the frame."""
+        names = frame.names
         if names == self.names:
             return wanted
         found: dict[str, list[int]] = {}
@@ -90,7 +91,7 @@ class Schema:
             for place, name in enumerate(names):
                 found.setdefault(spellings.tidy(name), [place])
         lacking = [self.names[k] for k in wanted if self.names[k] not in found]
-        has_no_names = names == numbered(len(names))
+        has_no_names = frame.row_numbers is None and names == numbered(len(names))
         if (has_no_names and (lacking or len(names) != len(self.names))) or (
             lacking and self.names == numbered(len(self.names))
         ):
@@ -154,9 +155,9 @@ class Schema:
     def _read_quickly(self, frame: Frame, numbers: Array, choices: Choices) -> dict[int, Any]:
         """Fill in typed numbers, and a few categories that are spelled as in training. Return the rest."""
         rest = {}
-        is_quick = not choices.missing
+        is_quick = not (choices.missing or choices.separator)  # in a text file, any column may show a style
         has_few_rows = is_quick and frame.rows <= FEW_ROWS
-        for k, place in zip(self.used, self._places(frame.names, self.used), strict=True):
+        for k, place in zip(self.used, self._places(frame, self.used), strict=True):
             spec = self.columns[k]
             vector = frame.columns[place]
             if is_quick and self._is_plain[k] and type(vector) is np.ndarray and vector.dtype.kind in "biuf":
@@ -180,7 +181,7 @@ class Schema:
         has_all = len(frame.names) == len(columns) or set(self.names) <= set(frame.names)
         wanted = [k for k, s in enumerate(columns) if s.kind != "unused" or (has_all and s.note in asleep)]
         woken = {}
-        for k, place in zip(wanted, self._places(frame.names, wanted), strict=True):
+        for k, place in zip(wanted, self._places(frame, wanted), strict=True):
             spec = columns[k]
             if spec.kind == "unused":
                 woken[k] = frame.columns[place]
@@ -191,9 +192,7 @@ class Schema:
                 columns[k] = dataclasses.replace(spec, levels=(spec.levels + new)[:MAX_LEVELS])
         if woken:
             names = [self.names[k] for k in woken]
-            keep, category = (tuple(set(given) & set(names)) for given in (choices.keep, choices.category))
-            choices = choices._replace(keep=keep, category=category, drop=())
-            schema, _ = Schema.learn(Frame(names, list(woken.values()), frame.rows), choices)
+            schema, _ = Schema.learn(Frame(names, list(woken.values()), frame.rows), choices.among(names))
             for k, spec in zip(woken, schema.columns, strict=True):
                 if spec.kind != "unused":
                     columns[k] = spec
@@ -223,40 +222,18 @@ class Schema:
         source: Mapping[str, Any] | None,
     ) -> "Schema":
         """From format 1's column records, its levels by place, the places it used, and its `source_`."""
-        fields = {each["name"]: each for each in source["fields"]} if source else {}
-        notes = dict(source.get("notes", ())) if source else {}
-        told = list(source.get("missing", ())) if source else []
-        saved = []
+        source = source or {}
+        fields = {each["name"]: each for each in source.get("fields", ())}
+        notes = dict(source.get("notes", ()))
+        specs = []
         for k, column in enumerate(columns):
-            name, kind = column["name"], column["kind"]
-            if k not in used:
-                saved.append(
-                    {"name": name, "kind": "unused", "note": "left out: it told nothing in training"}
-                )
-                continue
-            field = fields.get(name, {"style": "point" if kind == "number" else None, "exact": True})
-            words = list(dict.fromkeys([*column.get("blanks", ()), *told]))
-            saved.append(
-                {
-                    "name": name,
-                    "kind": kind,
-                    "levels": list(levels.get(k, ())) if kind == "category" else [],
-                    "note": notes.get(name, "categories" if kind == "category" else f"{kind}s"),
-                    "style": field.get("style"),
-                    "units": [field["unit"]] if field.get("unit") else [],
-                    "missing_words": words,
-                    "missing_numbers": learning.told_numbers(words) if kind == "number" else [],
-                    "exact": bool(field.get("exact")),
-                    # A value that was rare then must stay apart from a level that it resembles.
-                    "synonyms": {
-                        text: text for text in ["", *field.get("levels", ())] if text not in levels.get(k, ())
-                    }
-                    | dict(column.get("aliases", {}))
-                    if kind == "category"
-                    else {},
-                }
-            )
-        return Schema.restored({"columns": saved})
+            name = column["name"]
+            spec = ColumnSpec(name, "unused", note="left out: it told nothing in training")
+            if k in used:
+                spec = _of_format_1(column, fields.get(name), levels.get(k, ()), source.get("missing", ()))
+                spec.note = notes.get(name, spec.kind)
+            specs.append(spec)
+        return Schema.restored(Schema(specs).saved())
 
 
 class ReadTable(NamedTuple):
@@ -291,3 +268,26 @@ def _started(frame: Frame, place: int, choices: Choices) -> tuple[ColumnSpec, Ce
         cells = Cells(name, frame.columns[place], missing, frame.row_numbers)
     spec.missing_words = missing
     return spec, cells
+
+
+def _of_format_1(
+    column: Mapping[str, Any], field: Mapping[str, Any] | None, levels: Sequence[str], missing: Sequence[str]
+) -> ColumnSpec:
+    """`field` is how the command read the column, if it did."""
+    spec = ColumnSpec(column["name"], column["kind"])
+    spec.missing_words = list(dict.fromkeys([*column.get("blanks", ()), *missing]))
+    if spec.kind == "number":
+        spec.missing_numbers = learning.told_numbers(spec.missing_words)
+        spec.style = "point"
+    if field:
+        spec.style = field["style"]
+        spec.units = [field["unit"]] if field["unit"] else []
+    if spec.kind != "category":
+        return spec
+    spec.levels = list(levels)
+    spec.exact = not field or field["exact"]
+    # A value that was rare must stay apart from any level that it resembles.
+    synonyms = {text: text for text in ["", *(field["levels"] if field else ())]} | column.get("aliases", {})
+    codes = {level: code for code, level in enumerate(levels)}
+    needed = {text: to for text, to in synonyms.items() if spec.code_of(text) != codes.get(to, UNSEEN)}
+    return dataclasses.replace(spec, synonyms=needed)

@@ -1,5 +1,6 @@
 """Numbers, dates and categories as people write them."""
 
+import contextlib
 import math
 import re
 import unicodedata
@@ -61,6 +62,7 @@ _TIME = re.compile(
     r"(?:([-+])(\d\d?):?(\d\d)?)?",
     re.IGNORECASE,
 )
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?", re.ASCII)
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 _NO_DATE = np.iinfo(np.int64).min  # NaT
 
@@ -132,8 +134,8 @@ def _is_currency(sign: str, amounts: list[str]) -> bool:
     if not all(map(str.isdecimal, amounts)):
         return all(re.search(r"^\d+$|[.,' ]\d{2,3}$|\d\d[.,]\d$", amount) for amount in amounts)
     whole = list(map(int, amounts))
-    is_scattered = len(whole) >= 20 and max(whole) - min(whole) > 3 * len(whole)
-    return is_scattered and len(set(map(len, amounts))) > 1 and min(amounts)[0] != "0"
+    is_scattered = len(whole) >= 20 and np.median(whole) >= 100 and max(whole) - min(whole) > 3 * len(whole)
+    return bool(is_scattered) and len(set(map(len, amounts))) > 1 and min(amounts)[0] != "0"
 
 
 def units_of(texts: Sequence[str]) -> list[str]:
@@ -208,11 +210,14 @@ def _in_each_order(text: str) -> tuple[int, int, int]:
 def may_start_with_year(texts: Sequence[str], days: Mapping[str, NDArray[np.float64]], rival: str) -> bool:
     """With dashes, as in 24-01-02, it may. With other marks, only if the dates then lie closer."""
     own, other = (days[order][~np.isnan(days[order])] for order in ("year-first", rival))
-    if not len(own) or np.array_equal(own, other):
+    if not len(other):
         return True
     return any(re.match(r"\d\d-", text) for text in texts) or bool(np.ptp(own) < np.ptp(other))
 
 
 def dates(texts: Sequence[str]) -> NDArray[Any]:
     """A row for each of the `ORDERS`: in UTC, and NaT for whatever is not a date in that order."""
+    if all(map(_ISO.fullmatch, texts)) and min(texts, default="") >= "0001":
+        with contextlib.suppress(ValueError):  # a day that does not exist
+            return np.tile(np.array(texts, "M8[us]"), (len(ORDERS), 1))
     return np.array([_in_each_order(text) for text in texts], np.int64).reshape(-1, 3).view("M8[us]").T

@@ -1,20 +1,23 @@
 """Files as people save them give the clean file's table, or a message that names the place and the cure."""
 
 import csv
+import json
 import re
+from typing import NamedTuple
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 
-from thinned.tabular.matching import read_like
+from thinned.tabular import matching
 from thinned.tabular.reading import Options, files
-from thinned.tabular.training import read_training
+from thinned.tabular.schema import Schema
+from thinned.tabular.training import describe, read_training
 
 CLEAN = pd.DataFrame(
     {
-        "city": ["São Paulo", "None", "NA", "Zürich"] * 3,
+        "city": ["São Paulo", "None", "Na", "Zürich"] * 3,
         "price": [1234.5, -2.25, np.nan, 1.234, 7.0, 8.5] * 2,
         "day": pd.to_datetime(["2024-02-01", "2024-01-31", "2023-12-05"] * 4),
         "label": ["None", "NA"] * 6,
@@ -49,7 +52,7 @@ VARIANTS = {
     "title": "Sales, by city\nExported,2024\n\n" + CSV,
     "declared separator": "sep=|\n" + spelled(sep="|"),
     "header case": CSV.replace("city,price,day,label", "CITY,Price,Day,LABEL"),
-    "joined files": CSV.replace("\nNA,", "\ncity,price,day,label\nNA,"),
+    "joined files": CSV.replace("\nNa,", "\ncity,price,day,label\nNa,"),
     "value case": CSV.replace("Zürich", "ZÜRICH", 1).replace(",None\n", ",none\n", 2),
     "not available": spelled(na_rep="#N/A"),
     "year and month name": spelled(date_format="%Y-%b-%d"),
@@ -62,6 +65,31 @@ VARIANTS = {
     "parquet": CLEAN.to_parquet,
     "xlsx": workbook,
 }
+
+
+class Trained(NamedTuple):
+    X: pd.DataFrame
+    y: np.ndarray
+    task: str
+    source: tuple  # the schema and the source
+    remarks: list
+
+
+def decoded(schema, values):
+    """The columns in use, with dates and levels in place of their numbers."""
+    columns = {}
+    for k in schema.used:
+        spec, numbers = schema.columns[k], values.numbers[:, k]
+        if spec.kind == "date":
+            numbers = pd.Series(np.round(numbers * 86_400e3).astype("M8[ms]"))
+        elif spec.kind == "category":
+            numbers = pd.Series([[*spec.levels, "unseen"][int(code)] for code in numbers], dtype=object)
+        columns[spec.name] = values.texts.get(k, numbers)
+    return pd.DataFrame(columns)
+
+
+def read_like(source, path, options):
+    return (decoded(source[0], values) for values in matching.read_like(*source, path, options))
 
 
 @pytest.fixture
@@ -80,7 +108,10 @@ def write(tmp_path):
 @pytest.fixture
 def train(write):
     def train(content, target="y", task=None, category=(), keep=(), **options):
-        return read_training(write(content), target, Options(**options), task, (), category, keep)
+        read = read_training(write(content), target, Options(**options), task, (), category, keep)
+        return Trained(
+            decoded(*read.table), read.y, read.task, (read.table.schema, read.source), read.remarks
+        )
 
     return train
 
@@ -111,11 +142,13 @@ def test_a_variant_gives_the_clean_table_in_training_and_prediction(name, train,
         (column("01/02/2024", "03/04/2024", "05/06/2024"), "Row 2 .*'01/02/2024'.*--dates day-first",
          {"dates": "day-first"}, pd.Timestamp("2024-02-01")),
         (column("7", "1.234", "5", separator=";"), "Row 3 .*'1.234'.*--decimal", {"decimal": "point"}, 7),
+        (column("24-01-02", "24-01-13", ""), "Row 2 .*'24-01-02'.*--dates year-first",
+         {"dates": "year-first"}, pd.Timestamp("2024-01-02")),
         (column('"1,234"', "2", "5"), "Row 2 .*'1,234'.*--decimal", {"decimal": "comma"}, 1.234),
-        (column("1", "2", "None"), "row 4 has 'None'.*--missing 'None'", {"missing": ("none",)}, 1),
-        (column("1", "2", "5+"), r"row 4 has '5\+'.*--category 'x'", {"category": ["x"]}, "1"),
+        (column(*range(1, 12), "None"), "row 13 has 'None'.*--missing 'None'", {"missing": ("none",)}, 1),
+        (column(*range(1, 12), "5*"), r"row 13 has '5\*'.*--category 'x'", {"category": ["x"]}, "1"),
         (column(*range(10), *["unknown"] * 20), "row 12 has 'unknown'", {"missing": ("unknown",)}, 0),
-        (column("$3.5", "$4", "€5"), "row 4 has '€5'", {"missing": ("€5",)}, 3.5),
+        (column("$3.5", *(f"${k}" for k in range(30)), "€5"), "row 33 has '€5'", {"missing": ("€5",)}, 3.5),
         (column("да", "нет", "да").encode("cp1251"), None, {"encoding": "cp1251"}, "да"),
     ],
 )  # fmt: skip
@@ -137,8 +170,8 @@ def test_a_doubt_names_the_row_the_value_and_an_option_that_settles_it(
         ("a,p\nb,q\na,p\n", "--no-header"),
         ("x,z\n1,2\n", "no column 'y'.*x, z"),
         (column("5 Jan 24", "6 Jan 24", "45 Jan 24"), "row 4 has '45 Jan 24'"),
-        (column(1, 2, "1e999"), "row 4 has '1e999'"),
-        (column(1, 2, "1_0"), "row 4 has '1_0'"),
+        (column(*range(10), "1e999"), "row 12 has '1e999'"),
+        (column(*range(10), "1_0"), "row 12 has '1_0'"),
         (column("1,5", "2,5", "3.5", separator=";"), "row 4 has '3.5'.*style"),
         (column("2024-01-05", "2024-01-06", "2024-02-30"), "row 4 has '2024-02-30'"),
         (column(1, 1, 1), "'x' is left out: constant"),
@@ -156,11 +189,11 @@ def test_useless_columns_and_rows_are_left_out_with_the_reason(train):
         for k in range(13)
     ]
     text = "\n".join([",userid,code,same,none,note,paid,zip,y", *rows, "Total,,,,,,650,,26"])
-    X, y, task, source, _ = train(text)
-    assert (list(X), len(y), task, X.zip[0]) == (["paid", "zip"], 12, "regression", "0123")
-    reasons = [re.sub(r"left out: | \(.*", "", note) for _, note in source["notes"][:6]]
-    assert reasons == ["a row number", "an identifier", "an identifier", "constant", "empty", "free text"]
-    assert re.fullmatch("Row 15 holds totals.* 1 of 13 rows have no target.*", " ".join(source["remarks"]))
+    X, y, task, (schema, _), remarks = train(text)
+    assert (list(X), len(y), task, X.zip[0]) == (["note", "paid", "zip"], 12, "regression", "0123")
+    reasons = [re.sub(r"left out: | \(.*|,.*", "", spec.note) for spec in schema.columns[:6]]
+    assert reasons == ["a row number", "an identifier", "an identifier", "constant", "empty", "text"]
+    assert re.fullmatch("Row 15 holds totals.* 1 of 13 rows have no target.*", " ".join(remarks))
     assert "userid" in train(text, keep=["userid"]).X
 
 
@@ -195,7 +228,18 @@ def test_prediction_settles_doubts_as_training_did(train, write):
         ("EUR 3.5", 3.5),
         ("R$ 3,5", 3.5),
         ("12,34,567.5", 1234567.5),
-        ("11th", "11th"),
+        ("12kWh", 12),
+        ("35万円", 35),
+        ("80m²", 80),
+        ("80 m2", 80),
+        ("5 mg/100ml", 5),
+        ("₩1200", 1200),
+        ("Rs. 1,200.50", 1200.5),
+        ("12,50 zł", 12.5),
+        ("($5.25)", -5.25),
+        ("$5.5/h", 5.5),
+        ("A12", "A12"),
+        ("TRUE", 1),
         ("13:45", 13.75),
         ("1:45:00 PM", 13.75),
         ("2021-03", pd.Timestamp("2021-03-01")),
@@ -244,7 +288,7 @@ def test_prediction_reads_what_a_spreadsheet_made_of_the_columns(train, write):
 def test_columns_in_different_styles_each_keep_their_own(train, write):
     source = train("a,b,y\n" + "31/01/2024,01/31/2024,p\n30/01/2024,01/30/2024,q\n" * 3).source
     (X,) = read_like(source, write("a,b\n13/02/2024,02/03/2024\n"), Options())
-    assert X[1][0] == pd.Timestamp("2024-02-03")
+    assert X.b[0] == pd.Timestamp("2024-02-03")
 
 
 def test_rows_are_read_only_as_they_are_needed(train, write, monkeypatch):
@@ -260,7 +304,7 @@ def test_rows_are_read_only_as_they_are_needed(train, write, monkeypatch):
 def test_no_other_column_stands_in_for_a_missing_one(fitted, later, train, write):
     source = train(fitted + "\n" + "1,2,3\n4,5,6\n" * 3).source
     with pytest.raises(ValueError, match="no column"):
-        read_like(source, write(later + "\n1,2\n"), Options())
+        matching.read_like(*source, write(later + "\n1,2\n"), Options())
 
 
 @pytest.mark.parametrize("name", ["", "Unnamed: 0", "index", "id", "row"])
@@ -277,10 +321,10 @@ def test_totals_are_named_in_any_column(train):
 def test_distinct_spellings_stay_apart_on_request_and_never_merge_unsaid(train):
     spellings = ["TRUE", "true", "2.0", "2", "a b", "a  b"]
     text = "x,y\n" + "".join(f"{x},{y}\n" for x, y in zip(spellings, ["1.1", "1.10"] * 3, strict=True))
-    text += "2,1.2\n"
+    text += text[4:] + "2,1.2\n"
     X, y, *_ = train(text, category=["x", "y"])
     assert (set(X.x), set(y)) == (set(spellings), {"1.1", "1.10", "1.2"})
-    assert "'1.1' and '1.10' are one class" in train(text, category=["x"]).source["remarks"][0]
+    assert "'1.1' and '1.10' are one class" in train(text, category=["x"]).remarks[0]
 
 
 def test_a_position_beside_a_header_of_years_is_answered_with_the_name(train):
@@ -294,3 +338,65 @@ def test_the_row_names_of_r_are_left_out(separator, names, target, train):
     frame = CLEAN.fillna(0).rename(lambda k: names.format(k + 1))
     text = frame.to_csv(sep=separator, index_label=False, quoting=csv.QUOTE_NONNUMERIC)
     assert cells_of(train(text, target).X) == cells_of(frame.iloc[:, :3])
+
+
+def with_target(*targets):
+    return "x,y\n" + "".join(f"{k * k},{y}\n" for k, y in enumerate(targets))
+
+
+def test_the_na_of_r_is_no_label_and_is_asked_about_among_codes(train):
+    assert train(with_target(*["yes", "no", "NA"] * 3)).y.tolist() == ["yes", "no"] * 3
+    codes = with_target(*["EU", "AS", "NA"] * 3)
+    with pytest.raises(ValueError, match=r"'NA' may be a class.*--category 'y' or --missing NA"):
+        train(codes)
+    assert set(train(codes, category=["y"]).y) == {"EU", "AS", "NA"}
+    assert set(train(codes, missing=("NA",)).y) == {"EU", "AS"}
+
+
+def test_a_marker_in_the_target_leaves_its_rows_out_or_is_asked_about(train):
+    amounts = [3 + k / 4 for k in range(20)]
+    assert train(with_target(*amounts, -999, -999)).y.tolist() == amounts
+    doubtful = with_target(*amounts, -200, -200)
+    with pytest.raises(ValueError, match=r"--missing -200.*--keep 'y'"):
+        train(doubtful)
+    assert train(doubtful, missing=("-200",)).y.tolist() == amounts
+    assert train(doubtful, keep=["y"]).y.tolist() == [*amounts, -200, -200]
+
+
+def test_the_target_and_the_columns_settle_each_others_decimal_mark(train):
+    assert train("x;y\n" + "1.234;2,5\n7;3,5\n9;4,5\n" * 2).X.x[0] == 1234
+    assert train("x;y\n" + "2,5;1.234\n3,5;7\n4,5;9\n" * 2).y[0] == 1234
+
+
+def test_what_is_saved_has_no_value_that_occurs_once(train):
+    rows = [f"{'Secret' if k == 3 else 'ab'[k % 2]},ref-{k}-q,{k * k},{7001.5 + k}" for k in range(30)]
+    schema, source = train("\n".join(["kind,reference,x,y", *rows])).source
+    saved = json.dumps([schema.saved(), source])
+    assert not re.search("Secret|ref-|7001|7030|841", saved, re.IGNORECASE)
+    assert schema.columns[0].levels == ["a", "b"]
+
+
+def test_the_description_has_the_encoding_and_each_column_in_order(train):
+    lines = list(describe(*train("a,y,b\n" + "é,p,1\nü,q,2\n" * 3).source))
+    assert "utf-8" in lines[0].lower()
+    assert [line.split()[:2] for line in lines[1:]] == [["a", "2"], ["y", "the"], ["b", "numbers"]]
+
+
+def test_prediction_remembers_the_sheet(train, write):
+    def two_sheets(path):
+        book = openpyxl.Workbook()
+        for sheet, factor in ((book.active, 100), (book.create_sheet("Clean"), 1)):
+            for row in [["x", "y"], *([factor * k * k, "ab"[k % 2]] for k in range(6))]:
+                sheet.append(row)
+        book.save(path)
+
+    source = train(two_sheets, sheet="Clean").source
+    (X,) = read_like(source, write(two_sheets), Options())
+    assert X.x.tolist() == [0, 1, 4, 9, 16, 25]
+
+
+def test_a_model_of_an_array_reads_a_file_by_position_without_its_unused_column(write):
+    schema, _ = Schema.learn(np.array([[1, 5, 0], [2, 7, 0]]))
+    for text in ("a,b,c\n3,4,0\n", "0,1,2\n3,4,0\n"):
+        (values,) = matching.read_like(schema, None, write(text), Options())
+        assert values.numbers.tolist() == [[3, 4, 0]]

@@ -1,0 +1,141 @@
+"""The target column of a training file: its task, its labels or amounts, and the rows that have one."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from thinned.tabular import learning, spellings
+from thinned.tabular.cells import Cells
+from thinned.tabular.choices import Choices
+from thinned.tabular.columns import MISSING, ColumnSpec, settled_styles
+from thinned.tabular.frames import Frame
+from thinned.tabular.values import Array
+
+FEWEST_ROWS = 5
+MOST_NUMBERED_CLASSES = 20
+
+
+class Target(NamedTuple):
+    y: Array  # for the rows that have one
+    has: Array  # for every row
+    task: str
+    style: str | None  # its decimal mark, if it shows one
+    note: str
+    remarks: list[str]
+
+
+def task_of(numbers: Array) -> str:
+    """For a target of numbers: a few whole ones that repeat are classes."""
+    distinct = np.unique(numbers)
+    is_few = len(distinct) <= min(MOST_NUMBERED_CLASSES, len(numbers) / 3)
+    is_whole = (distinct == distinct.round()).all()
+    return "classification" if (is_few and is_whole) or len(distinct) == 2 else "regression"
+
+
+def _spec(cells: Cells, task: str | None, choices: Choices) -> ColumnSpec:
+    name = cells.name
+    if name in choices.category and task == "classification":
+        return ColumnSpec(name, "category", exact=True)
+    spec = learning.kind_of(cells, choices)
+    if spec.kind == "date" and task is None:
+        raise ValueError(f"The target {name!r} holds dates. Make it a number, such as days, or a class.")
+    if task == "regression" and spec.kind != "number":
+        spec = ColumnSpec(name, "number", units=spellings.units_of(cells.words))
+        if not cells.fits("number", spec.units).any():
+            example = f", such as {cells.words[0][:40]!r}" if cells.words else ""
+            raise ValueError(
+                f"Regression needs numbers, and {name!r} holds others{example}. Leave out --task."
+            )
+    if spec.kind != "number" or (task == "classification" and not cells.fits("number").all()):
+        return ColumnSpec(name, "category")
+    return spec
+
+
+def _style(spec: ColumnSpec, cells: Cells, frame: Frame, choices: Choices) -> str | None:
+    columns = [(spec, cells)]
+    if len(spec.possible_styles(cells)) > 1:  # the other columns may show it
+        others = (Cells(name, vector, choices.missing) for name, vector in zip(*frame[:2], strict=True))
+        columns += [(learning.kind_of(other, choices), other) for other in others]
+    return settled_styles(columns, choices)[0]
+
+
+def _labels(cells: Cells, exact: bool) -> Array:
+    """Each row's label, or "". R's NA is none, unless it is one of two labels or of codes such as EU."""
+    if exact:
+        return np.array(cells.texts, object)[cells.codes]
+    usual = learning.usual_spellings(cells, exact)
+    blanks = spellings.WRITTEN_FOR_MISSING
+    others = set(usual) - {MISSING, *blanks}
+    if len(others) < 2:
+        labels = [text if text in blanks else label for text, label in zip(cells.texts, usual, strict=True)]
+    elif "NA" in cells.texts and all(re.fullmatch("[A-Z]{2}", label) for label in others):
+        raise ValueError(
+            f"In the target {cells.name!r}, 'NA' may be a class or a missing value. "
+            f"Pass --category {cells.name!r} or --missing NA."
+        )
+    else:
+        labels = [MISSING if label in blanks else label for label in usual]
+    return np.array(labels, object)[cells.codes]
+
+
+def _numbers(spec: ColumnSpec, cells: Cells, task: str | None, choices: Choices) -> tuple[Array, list[str]]:
+    """With NaN where there is no target, and a remark for each marker."""
+    spec.missing_numbers = learning.told_numbers(choices.missing, spec.style)
+    numbers = spec.values(cells, spec.style, choices, " or --task classification" * (task is None))
+    markers = [] if spec.name in choices.keep else learning.markers_of(numbers)
+    # A mistake here costs whole rows, so only the plainest markers are taken unasked.
+    if doubtful := [x for x in markers if x > -99 or not learning.is_nines(x)]:
+        raise ValueError(
+            f"In the target {spec.name!r}, {doubtful[0]:g} repeats far from all other values. Pass "
+            f"--missing {doubtful[0]:g} if it marks a missing value, or else --keep {spec.name!r}."
+        )
+    remarks = [
+        f"In {spec.name!r}, {x:g} is taken as missing (--keep {spec.name!r} keeps it)." for x in markers
+    ]
+    return np.where(np.isin(numbers, markers), np.nan, numbers), remarks
+
+
+def read_target(frame: Frame, place: int, task: str | None, choices: Choices) -> Target:
+    """Without a `task`, it is inferred. What cannot be a target raises ValueError."""
+    name = frame.names[place]
+    task = task or ("classification" if name in choices.category else None)
+    cells = Cells(name, frame.columns[place], choices.missing, frame.row_numbers)
+    spec = _spec(cells, task, choices)
+    remarks: list[str] = []
+    if spec.kind == "number":
+        spec.style = _style(spec, cells, frame, choices)
+        values, remarks = _numbers(spec, cells, task, choices)
+        has = ~np.isnan(values)
+    else:
+        values = _labels(cells, spec.exact)
+        has = values != MISSING
+    if not has.all():
+        remarks.append(f"{(~has).sum():,} of {len(has):,} rows have no target, and are left out.")
+    if has.sum() < FEWEST_ROWS:
+        raise ValueError(f"Only {has.sum()} rows have a {name!r}. Training needs {FEWEST_ROWS} or more.")
+    y = values[has]
+    style = spec.style if len(spec.possible_styles(cells)) == 1 else None
+    task = task or (task_of(y) if spec.kind == "number" else "classification")
+    codes, distinct = pd.factorize(y)
+    if len(distinct) < 2:
+        raise ValueError(f"The target {name!r} is the same in every row. Choose another --target.")
+    if task == "regression":
+        return Target(y, has, task, style, ", in ".join(["the target: regression", *spec.units]), remarks)
+    if len(distinct) > max(MOST_NUMBERED_CLASSES, len(y) / 2):
+        raise ValueError(
+            f"The target {name!r} has {len(distinct):,} classes in {len(y):,} rows, too many to learn. "
+            "Choose another --target, or for numbers --task regression."
+        )
+    note = f"the target: classification, {len(distinct):,} classes"
+    spelled = np.array(cells.texts, object)[cells.codes[has]]
+    if spec.kind == "number":  # a class keeps its first spelling, though 1 and 1.0 are one class
+        y = spelled[np.unique(codes, return_index=True)[1]][codes]
+        note += " (for an amount, pass --task regression)" * (len(distinct) > 2)
+    elif doubt := next((label for label in distinct if label.casefold() in spellings.NOT_AVAILABLE), None):
+        note += f" ({doubt!r} is one; --missing {doubt!r} leaves its rows out)"
+    if (merged := spelled != y).any():
+        pair = f"{y[merged][0][:40]!r} and {spelled[merged][0][:40]!r}"
+        remarks.append(f"In {name!r}, {pair} are one class (--category keeps them apart).")
+    return Target(y, has, task, style, note, remarks)

@@ -1,0 +1,340 @@
+"""One table gives one schema and the same values, whatever holds it and however it is spelled."""
+
+import datetime
+import json
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.matching import read_like
+from thinned.tabular.reading import Options
+from thinned.tabular.schema import Schema
+from thinned.tabular.training import read_training
+from thinned.tabular.values import UNSEEN
+
+NUMBERS = pd.Series(np.arange(60.0) % 30).mask(np.arange(60) == 7)
+DAYS = pd.to_timedelta(NUMBERS * 9, "D")
+DATES = pd.Timestamp("1970-01-01") + DAYS
+
+
+def learned(cells, **reading):
+    schema, values = Schema.learn(pd.DataFrame({"x": cells}), reading)
+    return schema.columns[0], values.numbers[:, 0]
+
+
+def read(spec, cells):
+    return Schema([spec]).read(pd.DataFrame({"x": cells})).numbers[:, 0]
+
+
+def random_table(rng, rows):
+    """The text of a table in random spellings, the same table typed, and the values that it stands for."""
+    amounts = rng.integers(-50_000, 900_000, rows) / 100
+    amounts[rng.integers(0, rows, 3)] = np.nan
+    marks = str.maketrans(",.", rng.choice([",.", ".,", " ,", "'."]).item())
+    form = rng.choice(["{}", "${}", "{} €", "{}kWh", "{}万円", "CHF {}", "{} km/h", "{}%"]).item()
+    digits = rng.choice([",.2f", ".2f"]).item()
+    blank = rng.choice(["", "NA", "?", "#N/A"]).item()
+    days = rng.integers(11_000, 20_000, rows)
+    dates = pd.Series(days.astype("M8[D]").astype("M8[s]"))
+    order = rng.choice(["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d %b %Y", "%B %d, %Y", "%Y/%m/%d 00:00"]).item()
+    towns = rng.permutation(np.resize(["Ayr"] * 4 + ["São Paulo"] * 3 + [""] * 2 + ["東京"], rows))
+    no_town = rng.choice(["", "NA"]).item()
+    depths = np.where(np.arange(rows) % 7 == 0, -999, rng.integers(0, 400, rows))
+    flags = rng.random(rows) < 0.5
+    truths = [("FALSE", "TRUE"), ("false", "true"), ("0", "1")][rng.integers(3)]
+    text = {
+        "amount": [
+            blank if np.isnan(x) else form.format(format(x, digits).translate(marks)) for x in amounts
+        ],
+        "day": dates.dt.strftime(order).tolist(),
+        "town": [town or no_town for town in towns.tolist()],
+        "depth": list(map(str, depths)),
+        "flag": [truths[flag] for flag in flags.tolist()],
+    }
+    typed = {"amount": amounts, "day": dates, "town": [town or None for town in towns.tolist()]}
+    typed |= {"depth": depths, "flag": flags}
+    codes = [["Ayr", "São Paulo", "", "東京"].index(town) for town in towns]
+    values = np.column_stack([amounts, days, codes, np.where(depths < 0, np.nan, depths), flags])
+    return pd.DataFrame(text), pd.DataFrame(typed), values
+
+
+def frames_of(frame):
+    return [frame, frame.astype(object), pl.from_pandas(frame), pa.Table.from_pandas(frame)]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_every_route_gives_the_same_specs_and_values(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    text, typed, expected = random_table(rng, 1100 if seed % 12 == 0 else 60)
+    path = tmp_path / "table"
+    with_target = text.assign(y=np.resize(["p", "q"], len(text)))
+    if seed % 6 == 4:
+        with_target.to_parquet(path)
+    elif seed % 6 == 5:
+        with path.open("wb") as file:
+            with_target.to_excel(file, index=False, engine="openpyxl")
+    else:
+        with_target.to_csv(
+            path, index=False, sep=",;\t|"[seed % 6], encoding=["utf-8", "utf-16"][seed % 4 // 2]
+        )
+    training = read_training(path, "y", Options())
+    schema = Schema.restored(json.loads(json.dumps(training.table.schema.saved())))
+    assert schema == training.table.schema
+    assert [spec.kind for spec in schema.columns] == ["number", "date", "category", "number", "number"]
+    assert_array_equal(training.table.values.numbers, expected)
+    (again,) = read_like(schema, training.source, path, Options())
+    assert_array_equal(again.numbers, expected)
+    for X in frames_of(text):
+        own, values = Schema.learn(X)
+        assert own == schema
+        assert_array_equal(values.numbers, expected)
+    for X in frames_of(typed):
+        own, values = Schema.learn(X)
+        assert [(c.kind, c.levels, c.missing_numbers) for c in own.columns] == [
+            (c.kind, c.levels, c.missing_numbers) for c in schema.columns
+        ]
+        assert_array_equal(values.numbers, expected)
+    for X in [*frames_of(text), *frames_of(typed), with_target.iloc[:, ::-1], text.to_numpy().tolist()]:
+        assert_array_equal(schema.read(X).numbers, expected)
+    for row in range(4):
+        assert_array_equal(schema.read(text[row : row + 1]).numbers[0], expected[row])
+        assert_array_equal(schema.read(typed[row : row + 1]).numbers[0], expected[row])
+
+
+def arrow(values, kind=None):
+    array = pa.array(values, from_pandas=True)
+    return pd.Series(pd.arrays.ArrowExtensionArray(array if kind is None else array.cast(kind)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells"),
+    [
+        *(("number", (NUMBERS * 9).astype(dtype)) for dtype in ("Int64", "float32", "string", object)),
+        ("number", (NUMBERS * 9).astype(pd.SparseDtype(float, 0))),
+        ("number", arrow(NUMBERS * 9, pa.decimal128(9, 2))),
+        *(("number", days) for days in (DAYS, DAYS.astype(object), arrow(DAYS))),
+        *(("date", DATES.dt.as_unit(unit)) for unit in ("s", "ms", "ns")),
+        ("date", DATES.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
+        ("date", DATES.dt.to_period("D")),
+        ("date", DATES.dt.date),
+        ("date", arrow(DATES, pa.date32())),
+        ("date", arrow(DATES.dt.tz_localize("UTC").dt.tz_convert("Europe/Oslo"))),
+    ],
+)
+def test_the_type_does_not_change_the_values(kind, cells):
+    spec, numbers = learned(cells)
+    assert spec.kind == kind
+    assert_array_equal(numbers, NUMBERS * 9)
+    assert np.isnan(read(spec, cells[7:8])).all()
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [pl.Date, pl.Datetime("ms"), pl.Datetime("ns"), pl.Datetime("us", "Asia/Tokyo"), pl.Duration("ms")],
+)
+def test_times_from_polars_and_arrow_in_any_unit(kind):
+    frame = pl.from_pandas(pd.DataFrame({"x": DAYS if kind == pl.Duration else DATES})).cast({"x": kind})
+    for X in (frame, frame.to_arrow()):
+        assert_array_equal(Schema.learn(X)[1].numbers[:, 0], NUMBERS * 9)
+
+
+def test_other_types_from_polars_and_arrow():
+    frame = pl.DataFrame(
+        {
+            "flag": [True, None, False, True],
+            "code": pl.Series(["1", "2", None, "2"], dtype=pl.Categorical),
+            "opens": [datetime.time(9, 30), None, datetime.time(6), datetime.time(6)],
+            "cost": pl.Series([1, 2, None, 3], dtype=pl.Decimal(9, 2)),
+            "tags": [[1], [2, 3], [1], None],
+        }
+    )
+    expected = [[1, np.nan, 0, 1], [-1, 0, -1, 0], [9.5, np.nan, 6, 6], [1, 2, np.nan, 3], [0, -1, 0, -1]]
+    for X in (frame, frame.to_arrow()):
+        assert_array_equal(Schema.learn(X)[1].numbers.T, expected)
+
+
+@pytest.mark.parametrize(
+    ("fitted", "later"),
+    [
+        (["1.0", "2.0"], [1.0, 2.0]),
+        ([1, 2], ["1.0", "2.0"]),
+        (["001", "002"], [1, 2]),
+        (np.float32([1.1, 2.2]), [1.1, 2.2]),
+        ([1.1, 2.2], np.float32([1.1, 2.2])),
+        ([False, True], [0, 1]),
+        ([0, 1], ["FALSE", "TRUE"]),
+        (["Ayr", "Bath"], [" AYR", "bath"]),
+        (["", "Bath"], ["nan", "Bath"]),
+        (["None", "Oak"], [None, "Oak"]),
+    ],
+)
+def test_a_category_is_the_same_when_it_comes_back_in_another_type(fitted, later):
+    spec, _ = learned(pd.Categorical(np.tile(fitted, 3)))
+    assert read(spec, later).tolist() == [0, 1]
+    assert read(spec, np.tile(later, 30)).tolist() == [0, 1] * 30
+
+
+def test_the_spellings_for_a_graph_agree_with_reading():
+    spec, _ = learned(pd.Categorical([1, 1, 1, 2, 2, None, None]))
+    spellings = spec.spellings()
+    assert [spellings[text] for text in ("1", "1.0", "True", "nan", "", "2.0")] == [0, 0, 0, 1, 1, 2]
+    assert read(spec, list(spellings)).tolist() == list(spellings.values())
+
+
+@pytest.mark.parametrize(
+    ("others", "markers"),
+    [
+        (np.arange(30, 90.0), [-999]),
+        (np.arange(-5, 40.0), [-200]),
+        (np.arange(2, 1500.0), [-200]),
+        (np.arange(1, 6.0), [-99.9]),
+        (np.arange(0, 30.0), [-999, -888]),
+        (np.arange(0, 30.0), [9999]),
+    ],
+)
+def test_a_repeated_marker_far_from_the_rest_is_missing(others, markers):
+    cells = np.r_[others, markers * 3]
+    spec, numbers = learned(cells)
+    assert spec.missing_numbers == markers
+    assert_array_equal(numbers, np.r_[others, [np.nan] * 3 * len(markers)])
+    assert_array_equal(Schema([spec]).read(cells[:, None]).numbers[:, 0], numbers)
+    assert_array_equal(learned(cells, keep="x")[1], cells)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        np.r_[np.arange(-900, 900.0), -999, -999],
+        np.r_[np.arange(500, 600.0), 0, 0, 0],
+        np.r_[np.arange(30.0), -1, -1],
+        np.r_[np.arange(9, 900.0, 10), 999, 999],
+        np.r_[np.arange(30.0), -200],
+    ],
+)
+def test_ordinary_extremes_are_no_markers(cells):
+    assert_array_equal(learned(cells)[1], cells)
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells"),
+    [
+        ("category", ["1", "2", "3", "1", "1B", "2"] * 5),
+        ("category", [*map(str, range(40)), "1B", "2B", "7C", "9A"] * 2),
+        ("category", ["<1", *map(str, range(1, 21)), ">20"] * 2),
+        ("category", ["1st", "4th", "5th", "6th"] * 2),
+        ("category", [f"c{k * 4}" for k in range(25)] * 2),
+        ("category", [f"{k}{'AB'[k % 2]}" for k in range(50)] * 2),
+        ("category", ["Strongly agree with it", "Do not agree at all", "Have no view on it"] * 9),
+        ("number", [f"kr{k * 37}" for k in range(1, 50)]),
+        ("number", ["1 day", *(f"{k} days" for k in range(2, 50))]),
+        ("text", [f"the parcel came {k} days too late" for k in range(30)]),
+        ("text", [f"{a} {b}" for a in ("Spicy", "Mild", "Hot", "Sour", "Rich") for b in ["Udon", "Soba", "Pho", "Rice"]]),
+        ("text", [f"荷物が{k}日遅れて届きました" for k in range(30)]),
+        ("unused", [f"Order {k}" for k in range(30)]),
+        ("unused", [f"{k * 7919:x}-ab-{k}" for k in range(30)]),
+        ("unused", ["same"] * 9),
+        ("unused", [None] * 9),
+        ("number", np.arange(30)),
+    ],
+)  # fmt: skip
+def test_kinds(kind, cells):
+    assert learned(cells)[0].kind == kind
+
+
+@pytest.mark.parametrize(
+    ("cells", "message", "reading", "first"),
+    [
+        (["1,234", "5"], "'1,234'.*reading={'decimal': 'comma'}", {"decimal": "comma"}, 1.234),
+        (["24-01-02", "24-01-13"], "year-first", {"dates": "year-first"}, 19_724),
+        (["24/01/02", "24/02/25"], "'24/01/02'.*year-first", {"dates": "year-first"}, 19_724),
+        ([f"{k}.5" for k in range(30)] + ["<1"], "row 30 has '<1'", {"missing": "<1"}, 0.5),
+        ([f"{k} {'kg' if k % 3 else 'lb'}" for k in range(60)] * 2, "'0 lb'", {"category": ["x"]}, 0),
+    ],
+)
+def test_a_doubt_names_the_option_of_the_estimator(cells, message, reading, first):
+    with pytest.raises(ValueError, match=message):
+        learned(cells)
+    assert learned(cells, **reading)[1][0] == first
+
+
+def test_a_stray_word_is_missing_with_a_warning_and_a_new_one_is_refused():
+    with pytest.warns(UserWarning, match="taken as missing"):
+        spec, numbers = learned(NUMBERS.astype("string").fillna("unknown"))
+    assert_array_equal(numbers, NUMBERS)
+    with pytest.raises(ValueError, match=r"'x'.*row 1 has 'never'"):
+        read(spec, ["unknown", "never"])
+    with pytest.raises(ValueError, match="'x' has infinity in row 1"):
+        read(spec, [1, np.inf])
+
+
+@pytest.mark.parametrize("reading", [{"decimals": "comma"}, {"dates": "dmy"}, {"drop": ["z"]}, "comma"])
+def test_a_mistaken_reading_is_refused(reading):
+    with pytest.raises(ValueError, match="reading"):
+        Schema.learn(np.eye(3), reading)
+
+
+def test_columns_are_matched_by_name_or_else_by_position():
+    X = pd.DataFrame(np.arange(12.0).reshape(4, 3), columns=[2021, 2022, 2023])
+    for fitted in (X, pd.DataFrame(X.to_numpy())):
+        schema, _ = Schema.learn(fitted)
+        for later in (fitted.iloc[:, ::-1], X.to_numpy(), X.to_numpy().tolist(), X):
+            assert_array_equal(schema.read(later).numbers, X)
+        with pytest.raises(ValueError, match="X has 2 features"):
+            schema.read(X.to_numpy()[:, :2])
+    with pytest.raises(ValueError, match="no column '2021'"):
+        Schema.learn(X)[0].read(X.rename(columns={2021: 2024}))
+
+
+@pytest.mark.parametrize("dtype", [int, float, str])
+def test_a_masked_cell_is_missing(dtype):
+    X = np.ma.array(np.array([[1], [2], [3]], dtype), mask=[[0], [1], [0]])
+    schema, values = Schema.learn(X)
+    for numbers in (values.numbers, schema.read(X).numbers):
+        assert_array_equal(numbers[:, 0], [1, np.nan, 3])
+
+
+def test_a_later_batch_adds_categories_and_wakes_columns():
+    schema, _ = Schema.learn(pd.DataFrame({"k": list("bbbaa"), "same": 1, "none": None}))
+    later = pd.DataFrame({"k": list("ccaad"), "same": [1, 2, 4, 8, 16], "none": list("ppqqq")})
+    extended = schema.extended(later)
+    assert schema.summary().kind.tolist() == ["category", "unused", "unused"]
+    assert extended.columns[0].levels == ["b", "a", "c"]
+    assert extended.read(later).numbers.T.tolist() == [
+        [2, 2, 1, 1, UNSEEN],
+        [1, 2, 4, 8, 16],
+        [1, 1, 0, 0, 0],
+    ]
+
+
+def test_format_1_keeps_its_blanks_aliases_and_letter_case():
+    columns = [
+        {"name": "x", "kind": "number", "blanks": ["-999", "none"], "aliases": {}},
+        {"name": "k", "kind": "category", "blanks": [], "aliases": {"": "None", "oak": "Elm"}},
+        {"name": "same", "kind": "number", "blanks": [], "aliases": {}},
+    ]
+    schema = Schema.of_format_1(columns, {1: ["None", "Elm"]}, {0, 1}, None)
+    X = pd.DataFrame({"x": ["1.234", "none", -999, 2], "k": [None, "oak", "elm", "Elm"], "same": 1})
+    assert_allclose(schema.read(X).numbers.T, [[1.234, np.nan, np.nan, 2], [0, 1, UNSEEN, 1], [0] * 4])
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [{"kind": "other"}, {"levels": "ab"}, {"levels": ["a", "a"]}, {"style": "x"}, {"missing_numbers": ["1"]}],
+)
+def test_a_damaged_spec_is_refused(fault):
+    with pytest.raises(ValueError, match="not sound"):
+        ColumnSpec.restored({"name": "x", "kind": "number"} | fault)
+
+
+def test_a_year_comes_first_only_on_request_and_then_always():
+    with pytest.raises(ValueError, match="row 2 has '31/02/24'"):
+        learned(["30/01/24", "02/03/24", "31/02/24"])
+    with pytest.raises(ValueError, match="row 0 has '31/02/24'"):
+        read(learned(["30/01/24", "02/03/24"])[0], ["31/02/24"])
+    spec, _ = learned(["24/01/02", "24/02/25"], dates="year-first")
+    assert read(spec, ["24/01/13"]).tolist() == [19_735]
