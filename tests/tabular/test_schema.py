@@ -18,6 +18,7 @@ from thinned.tabular.training import read_training
 from thinned.tabular.values import UNSEEN
 
 NUMBERS = pd.Series(np.arange(60.0) % 30).mask(np.arange(60) == 7)
+NOODLES = ("Udon", "Soba", "Pho", "Ramen")
 DAYS = pd.to_timedelta(NUMBERS * 9, "D")
 DATES = pd.Timestamp("1970-01-01") + DAYS
 
@@ -233,7 +234,7 @@ def test_ordinary_extremes_are_no_markers(cells):
         ("number", [f"kr{k * 37}" for k in range(1, 50)]),
         ("number", ["1 day", *(f"{k} days" for k in range(2, 50))]),
         ("text", [f"the parcel came {k} days too late" for k in range(30)]),
-        ("text", [f"{a} {b}" for a in ("Spicy", "Mild", "Hot", "Sour", "Rich") for b in ["Udon", "Soba", "Pho", "Rice"]]),
+        ("text", [f"{a} {b}" for a in ("Spicy", "Mild", "Hot", "Sour", "Rich") for b in NOODLES]),
         ("text", [f"荷物が{k}日遅れて届きました" for k in range(30)]),
         ("unused", [f"Order {k}" for k in range(30)]),
         ("unused", [f"{k * 7919:x}-ab-{k}" for k in range(30)]),

@@ -239,6 +239,7 @@ def test_prediction_settles_doubts_as_training_did(train, write):
         ("($5.25)", -5.25),
         ("$5.5/h", 5.5),
         ("A12", "A12"),
+        ("\uff11\uff12\uff0e\uff15", 12.5),
         ("TRUE", 1),
         ("13:45", 13.75),
         ("1:45:00 PM", 13.75),
@@ -400,3 +401,9 @@ def test_a_model_of_an_array_reads_a_file_by_position_without_its_unused_column(
     for text in ("a,b,c\n3,4,0\n", "0,1,2\n3,4,0\n"):
         (values,) = matching.read_like(schema, None, write(text), Options())
         assert values.numbers.tolist() == [[3, 4, 0]]
+
+
+@pytest.mark.parametrize("stray", ["#DIV/0!", "about 12.5", "1O"])
+def test_one_bad_cell_never_costs_a_column_of_amounts(stray, train):
+    with pytest.raises(ValueError, match=f"row 2 has '{stray}'"):
+        train("x,y\n" + "".join(f"{x},{k % 2}\n" for k, x in enumerate([stray, 1.5, 2.5, 7, 8, 9.5, 11])))

@@ -25,6 +25,7 @@ _WORD_IN_ID = re.compile(r"(pa|ac|gr|b|lip|flu|qu|sol|val|hum|rap|hybr|o)id$", r
 # Thai, Lao, Myanmar, Khmer, kana and Han, in which about two characters make a word.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 _WORD = re.compile(r"(?<!\S)[^\w\s]?[^\W\d_][^\s\d]+(?!\S)")
+_BOUND = re.compile(r"[<>≤≥]=? ?\d+|\d+\+")
 _NINES = re.compile(r"-?9+(\.9+)?")
 
 
@@ -39,19 +40,18 @@ def _are_codes(cells: Cells, fitting: Array, choices: Choices) -> bool:
     if fitting.all():
         return False
     strays = [word for word, fits in zip(cells.words, fitting, strict=True) if not fits]
-    codes = [word for word in strays if spellings.is_like_code(word)]
-    do_repeat = cells.counts[~fitting].min() > 1
-    are_bounds = do_repeat and all(re.fullmatch(r"[<>≤≥]=? ?\d+|\d+\+", word) for word in strays)
-    if fitting.sum() < _MANY:
-        return bool(codes or (fitting.sum() < 10 and do_repeat) or are_bounds or not choices.is_command)
-    if (
-        are_bounds
-        and fitting.sum() <= 5 * _MANY
-        and all(word.isdecimal() for word in set(cells.words) - set(strays))
-    ):
-        return True
+    codes = list(filter(spellings.is_like_code, strays))
+    stray_rows = cells.counts[~fitting]
+    distinct = int(fitting.sum())
+    # Numbers that are few and repeat lose nothing as categories. Others would be lost.
+    if cells.counts[fitting].sum() >= 2 * distinct:
+        if distinct < _MANY and (codes or not choices.is_command or (distinct < 10 and stray_rows.min() > 1)):
+            return True
+        if distinct <= 5 * _MANY and stray_rows.min() > 1 and all(map(_BOUND.fullmatch, strays)):
+            return True
     is_amount = len("".join(spellings.units_of(codes))) > 1  # 3 lb among kilograms is no code
-    return not is_amount and (len(codes) > _MOST_STRAYS or (bool(codes) and cells.counts[~fitting].min() > 2))
+    are_common = stray_rows.min() > 2 or 5 * stray_rows.sum() >= cells.counts.sum()
+    return bool(codes) and not is_amount and (len(codes) > _MOST_STRAYS or bool(are_common))
 
 
 def kind_of(cells: Cells, choices: Choices) -> ColumnSpec:

@@ -31,6 +31,7 @@ _PLAIN = {
     "point": str.maketrans("", "", ", '\u2019"),
     "comma": str.maketrans(",", ".", ". '\u2019"),
 }
+_NARROW = {0x2212: "-"} | {0xFEE0 + ord(sign): sign for sign in "+,-."}  # and full-width signs
 _AMOUNT = re.compile(
     r"[-+(\u2212]?(?P<before>[^\d\s()+\u2212-]{0,6}?) ?[-+(\u2212]?"
     r"(?P<number>\.?\d(?:[\d.,'\u2019 ]{0,30}\d)?) ?"
@@ -99,7 +100,7 @@ def _number(text: str, mark: str, units: Sequence[str]) -> float:
         before, _, after = text.partition(unit if unit in text else unit.removesuffix("s") or unit)  # 1 day
         if not (re.search(r"\d", before) and re.search(r"\d", after)):
             text = before.strip() + after.strip()
-    text = TRUTHS.get(text.casefold(), text).replace("\u2212", "-")
+    text = TRUTHS.get(text.casefold(), text).translate(_NARROW)
     if text.endswith("-") or (text.startswith("(") and text.endswith(")")):  # as in accounts
         text = "-" + (text[:-1] if text.endswith("-") else text[1:-1])
     try:
@@ -122,7 +123,8 @@ def numbers(texts: Sequence[str], mark: str, units: Sequence[str] = ()) -> NDArr
 
 def is_like_code(text: str) -> bool:
     """It has both letters and digits, as 1B has."""
-    return bool(re.search(r"\d", text) and re.search(r"[^\W\d_]", text) and not _DECIMAL.fullmatch(text))
+    has_both = re.search(r"\d", text) and re.search(r"[^\W\d_]", text)
+    return bool(has_both and text[0].isalnum() and not _DECIMAL.fullmatch(text))
 
 
 def _is_currency(sign: str, amounts: list[str]) -> bool:
