@@ -23,7 +23,7 @@ def load(path: str | os.PathLike[str], resume: bool = False, *, into: Model | No
             model = _model(tensors, description, resume, into)
             model.note_file(path, description)
             return model
-        from thinned.estimators.saving import unpack  # only now are scikit-learn and pandas needed
+        from thinned.estimators import unpack  # only now are scikit-learn and pandas needed
 
         estimator = unpack(tensors, description)
         if into is not None:

@@ -83,6 +83,11 @@ class SparseRows(NamedTuple):
         """The row of each entry."""
         return np.repeat(np.arange(self.shape[0]), np.diff(self.starts))
 
+    def without_zeros(self) -> SparseRows:
+        kept = self.values != 0
+        starts = np.concatenate([[0], np.cumsum(kept)])[self.starts]
+        return SparseRows(starts, self.columns[kept], self.values[kept], self.shape)
+
     def dense(self) -> Array:
         array = np.zeros(self.shape, np.float32)
         np.add.at(array, (self.owners, self.columns[: self.entries]), self.values[: self.entries])

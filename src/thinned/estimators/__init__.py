@@ -2,12 +2,26 @@
 
 from typing import Any
 
+from thinned.estimators import saving
 from thinned.estimators.classifier import DropoutClassifier
 from thinned.estimators.regressor import DropoutRegressor
+from thinned.storage import Tensors
 
 __all__ = ["DropoutClassifier", "DropoutRegressor", "estimator_for"]
+Estimator = DropoutClassifier | DropoutRegressor
 
 
-def estimator_for(task: str, **settings: Any) -> DropoutClassifier | DropoutRegressor:
+def estimator_for(task: str, **settings: Any) -> Estimator:
     """`task` is "classification" or "regression"."""
     return (DropoutClassifier if task == "classification" else DropoutRegressor)(**settings)
+
+
+def unpack(tensors: Tensors, description: dict[str, Any]) -> Estimator:
+    """The estimator that a file holds."""
+    kinds = {kind.__name__: kind for kind in (DropoutClassifier, DropoutRegressor)}
+    if description["kind"] not in kinds:
+        raise ValueError(f"it holds a {description['kind']!r}, which this release does not know")
+    parameters, attributes = saving.unpack(tensors, description)
+    estimator = kinds[description["kind"]](**parameters)
+    estimator.__dict__.update(attributes)
+    return estimator

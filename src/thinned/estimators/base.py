@@ -1,149 +1,142 @@
-"""What the classifier and the regressor share: the parameters, and the course of a fit."""
+"""What the classifier and the regressor share: scikit-learn's face on an ensemble."""
 
 import copy
-import functools
+import dataclasses
 import os
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from typing import Any, Self
 
 import joblib
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 
-from thinned import nn, prng, storage
-from thinned.estimators import inputs, networks, relevance, scoring, splits, values
+from thinned import storage
+from thinned.estimators import efforts, fitting, inputs, saving, scoring, values
+from thinned.estimators.continuing import carried_on
+from thinned.estimators.crew import Crew, thread_count, using_threads
+from thinned.estimators.ensemble import Ensemble, Member, Team
+from thinned.estimators.fitted import Fitted
+from thinned.estimators.folds import Fold
+from thinned.estimators.holding_out import folds_for
 from thinned.estimators.inputs import Labelled
-from thinned.estimators.members import Crew, Job, Judge, Member, Rows, mean_curve, thread_count, using_threads
+from thinned.estimators.recipes import is_auto
+from thinned.estimators.tasks import Task
+from thinned.estimators.training import Rows, Scorer, Trainer
 from thinned.kernels.matrix import Array
-from thinned.model import Model
-from thinned.settings import count, number
-from thinned.tabular.encoding import learn_encoder
+from thinned.settings import count
+from thinned.tabular.encoding import Encoder
+from thinned.tabular.schema import Schema
+from thinned.tabular.values import Values
 
-HeldOut = list[tuple[Sequence[Member], Rows]]  # rows, with the members that never trained on them
-SAMPLES = 16  # sub-networks of each member
-_AUTO_RATES = (0.0, 0.1, 0.3, 0.5)
-_MOST_CALIBRATION_ROWS = 20_000
+_READ_CELLS = 1 << 18  # of a table, at a time
+
+
+def _mean_curve(curves: list[list[float]]) -> list[float]:
+    """The members' mean at each epoch. One that has stopped stays at its last value."""
+    length = max(map(len, curves))
+    padded = [curve + curve[-1:] * (length - len(curve)) for curve in curves if curve]
+    return np.mean(padded, axis=0).tolist() if padded else []
 
 
 class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
-    members_: list[Member]
-    calibration_: dict[str, Array]
-    dropout_: Any
-    history_: str  # a hash of the rows and splits that it trained on, or "" if they have changed since
-    _task_state: tuple[str, ...]  # the attributes that `_learn_targets` sets
+    """All that it has learned is `fitted_`. A fit replaces that in one step, so another thread sees either."""
 
-    def _take(self, arguments: dict[str, Any]) -> None:
+    fitted_: Fitted
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments as they are, which is all that scikit-learn lets it do."""
         self.__dict__.update(
             {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
         )
 
-    def _learn_targets(self, y: Any, weights: Array | None, classes: Any = None) -> None:
+    def _new_task(self, data: Labelled, table: Values, classes: Array | None) -> Task:
         raise NotImplementedError
 
-    def _targets(self, y: Any) -> Array:
-        """y as the networks' loss takes it."""
+    def _updated_task(self, task: Task) -> Task:
+        """With the parameters as they are now, for further training."""
         raise NotImplementedError
 
-    def _loss(self) -> nn.Loss:
+    def _training_weights(self, task: Task, data: Labelled, table: Values) -> Array | None:
         raise NotImplementedError
 
-    def _first_bias(self, rows: Rows) -> Array:
-        """The outputs of a network that knows only the targets."""
+    def _shown(self, task: Task, predictions: Array) -> Array:
+        """As `predict` or `predict_proba` gives them."""
         raise NotImplementedError
-
-    def _settled_outputs(self, rows: Rows) -> Array:
-        """The places of the outputs for which that bias is already exact."""
-        return np.empty(0, int)
-
-    def _calibration(self, held_out: HeldOut) -> dict[str, Array]:
-        raise NotImplementedError
-
-    def _class_weights(self, targets: Array, weights: Array | None) -> Array | None:
-        return None
-
-    def _strata(self, targets: Array) -> Array:
-        return np.zeros(len(targets))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.string = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "members_")
+        return "fitted_" in vars(self)
 
-    def _encoded(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return self.encoder_.transform(inputs.table(self, X))
+    @property
+    def _fitted(self) -> Fitted:
+        try:
+            return self.fitted_
+        except AttributeError:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.") from None
 
-    def _rows(self, data: Labelled) -> Rows:
-        targets, weights = self._targets(data.y), data.weights
-        if (by_class := self._class_weights(targets, weights)) is not None:
-            weights = by_class if weights is None else weights * by_class
-        return Rows(self.encoder_.transform(data.X), targets, weights)
-
-    def _start(self, data: Labelled, classes: Any, encoder: Any = None) -> None:
+    def _start(self, data: Labelled, classes: Array | None) -> tuple[Fitted, Values]:
+        """What is known before any network is."""
         self.__dict__.pop("source_", None)  # how a file was read for an earlier fit
-        self._learn_targets(data.y, data.weights, classes)
-        self.encoder_: Any = learn_encoder(data.X) if encoder is None else encoder
-        if encoder is None:  # one that is given is for a trial, which is never saved
-            values.check_storable([self.encoder_, *(getattr(self, name) for name in self._task_state)])
+        schema, table = inputs.learned(data.X, self.reading)
+        task = self._new_task(data, table, classes)
+        values.check_storable([schema and schema.saved(), task.saved()])
         if self.random_state is None:  # NumPy's global generator is the same in forked workers
-            self.seed_ = secrets.randbits(31)
+            seed = secrets.randbits(31)
         else:
-            self.seed_ = int(check_random_state(self.random_state).randint(2**31))
+            seed = int(check_random_state(self.random_state).randint(2**31))
+        return Fitted(schema, self.n_features_in_, Ensemble(task, []), seed), table
 
-    def _new_member(self, stream: int, rows: Rows, dropout: Any) -> Member:
-        generator, bias = prng.PCG32(self.seed_, stream), self._first_bias(rows)
-        with prng.using(generator):
-            layers: Any = networks.layers(self, dropout, self.encoder_.width, len(bias))
-        state = layers[-1].state_dict()
-        state["weight"][self._settled_outputs(rows)] = 0
-        layers[-1].load_state_dict({**state, "bias": bias})
-        return Member(Model(layers), generator)
+    def _read(self, fitted: Fitted, X: Any) -> Values:
+        return inputs.read(fitted.schema, fitted.columns, X, self.reading)
 
-    def _carry_on(self, rows: Rows) -> None:
-        before, self.dropout_ = self.dropout_, self.dropout_ if _is_auto(self.dropout) else self.dropout
-        with prng.using(prng.PCG32(0)):
-            wanted = networks.layers(self, self.dropout_, self.encoder_.width, len(self._first_bias(rows)))
-        same = np.array_equal(before, self.dropout_)
-        self.members_ = [member.with_rates_of(wanted, keep_learned=same) for member in self.members_]
+    def _rows(self, task: Task, data: Labelled, table: Values) -> Rows:
+        return Rows(table, task.targets(data.y), self._training_weights(task, data, table))
 
-    def _crew(self) -> Crew:
-        return Crew(thread_count(self.n_jobs), bool(self.shuffle), self.verbose)
+    def _trainer(self, start: Fitted, task: Task, rows: Rows, folds: list[Fold]) -> Trainer:
+        progress = self.verbose if callable(self.verbose) else None
+        crew = Crew(thread_count(self.n_jobs), bool(self.verbose) and not progress, progress)
+        return Trainer(task, start.schema.columns if start.schema else None, rows, folds, start.seed, crew)
 
-    def _judge(self, rows: Rows, data: Labelled) -> Judge:
-        scorer = None if self.scoring == "loss" else scoring.scorer_on(data, self)
+    def _scorer(self, start: Fitted, data: Labelled, first_row: int = 0) -> Scorer | None:
+        """`data` holds the trainer's rows from `first_row` on."""
+        if self.scoring == "loss":
+            return None
+        score = scoring.scorer_of(self)
 
-        def judge(member: Member) -> tuple[float, float]:
-            loss = member.model.evaluate(*rows)
-            if scorer is None:
-                return loss, -loss
+        def scorer(ensemble: Ensemble, rows: Array) -> float:
             alone = copy.copy(self)
-            alone.members_ = [member]
-            return loss, scorer(alone)
+            alone.fitted_ = dataclasses.replace(start, ensemble=ensemble)
+            return score(alone, data.take(rows - first_row))
 
-        return judge
+        return scorer
 
-    def _job(self, member: Member, rows: Rows, train: Array, judge: Judge) -> Job:
-        networks.prepare(self, member.model, self._loss(), len(train), decaying=True)
-        epochs, sources, decay = member.model.epochs, self.encoder_.sources, None
-        strength = number("column_decay", self.column_decay, 0)
-        if strength and sources is not None and len(set(sources)) >= relevance.FEWEST_COLUMNS:
-            decay = functools.partial(relevance.ColumnDecay, sources, strength=strength)
-        patience = networks.patience(self, epochs)
-        return Job(member, functools.partial(rows.take, train), judge, epochs, patience, decay)
-
-    def _chosen_dropout(self, rows: Rows, train: Array, judge: Judge) -> Any:
-        if not _is_auto(self.dropout):
-            return self.dropout
-        jobs = [self._job(self._new_member(0, rows, rate), rows, train, judge) for rate in _AUTO_RATES]
-        self._crew().run(jobs)
-        return _AUTO_RATES[int(np.argmax([judge(job.member)[1] for job in jobs]))]
+    def _teams(self, start: Fitted, trainer: Trainer, table: Values | None = None) -> list[Team]:
+        """New teams, or copies of the earlier ones, whose encoders grow by what a later `table` brings."""
+        parameters = self.get_params()
+        if not start.ensemble.teams:
+            recipes = enumerate(efforts.recipes_for(parameters))
+            chosen = [trainer.best_of(efforts.rates_to_try(recipe, parameters), k) for k, recipe in recipes]
+            return [trainer.new_team(recipe, place) for place, recipe in enumerate(chosen)]
+        teams = []
+        for team in start.ensemble.teams:
+            encoder = team.encoder
+            old_places = None
+            if table is not None and isinstance(encoder, Encoder):
+                encoder, old_places = encoder.grown(trainer.columns or (), table, team.recipe.style)
+            elif table is not None and not isinstance(encoder, Encoder):
+                encoder, old_places = encoder.grown(table)
+            teams.append(carried_on(team, team.recipe.under(parameters), encoder, old_places))
+        return teams
 
     def fit(
         self,
@@ -152,131 +145,197 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         sample_weight: Any = None,
         *,
         groups: Any = None,
+        times: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
     ) -> Self:
-        """Learn the encoding, train the networks and calibrate them.
+        """Learn how to read X, train the networks and calibrate them. A fit that fails changes nothing.
 
-        Rows of one of the `groups` are held out together. With `X_val` and `y_val`, every network
-        trains on all of X, and those rows stop and calibrate it. A fit that fails changes nothing.
+        X is an array, a sparse matrix, or a pandas, polars or Arrow frame. Rows of one of the `groups` are
+        held out together, and so are copies of a row. With `times`, a number or a date for each row, later
+        rows are held out, and the final networks learn from all. With `X_val` and `y_val`, every network
+        trains on all of X, and those rows stop and calibrate it.
         """
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val go together. Pass both or neither.")
-        if X_val is not None and (groups is not None or self.cv is not None):
-            raise ValueError("X_val is the held-out rows, so groups and cv would do nothing. Leave them out.")
-        work, warm = copy.copy(self), self.warm_start and self.__sklearn_is_fitted__()
-        given = inputs.labelled(work, X, y, sample_weight, reset=not warm)
-        data, work.calibration_ = given.without_weightless(), {}
-        if not warm:
-            work._start(data, given.y)
-        rows = work._rows(data)
+        if X_val is not None and not (groups is None and times is None and self.cv is None):
+            raise ValueError(
+                "X_val is the held-out rows, so groups, times and cv would do nothing. Leave them out."
+            )
+        work = copy.copy(self)
+        is_warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
+        given = inputs.labelled(work, X, y, sample_weight, reset=not is_warm)
+        data = given.without_weightless()
+        if is_warm:
+            start = self.fitted_
+            table = work._read(start, data.X)
+        else:
+            start, table = work._start(data, given.y)
+        task = work._updated_task(start.ensemble.task)
+        rows = work._rows(task, data, table)
         if X_val is None:
-            trains, tests = splits.split(work, given, groups, work._strata(rows.targets))
-            held = [rows.take(test) for test in tests]
-            judges = [work._judge(part, data.take(test)) for part, test in zip(held, tests, strict=True)]
-            work._train(rows, trains, judges, warm)
-            if work.history_:
-                work._calibrate([([member], part) for member, part in zip(work.members_, held, strict=True)])
+            folds, in_time_order = folds_for(work, given, task, rows, start.seed, groups, times)
+            trainer = work._trainer(start, task, rows, folds)
+            trainer.scorer = work._scorer(start, data)
         else:
             validation = inputs.labelled(work, X_val, y_val, sample_weight_val).without_weightless()
-            part = work._train_on_all(rows, validation, warm)
-            work._calibrate([(work.members_, part)])
+            trainer = work._validated_trainer(start, task, rows, validation)
+            in_time_order = False
+        # Held-out rows are unseen only if all earlier training had the same rows in the same folds.
+        checksum = joblib.hash((table, rows.targets, [fold.train for fold in trainer.folds]))
+        is_same = not is_warm or (checksum == start.folds_checksum and not in_time_order)
+        teams = work._teams(start, trainer)
+        if (size := len(teams[0].members)) != len(trainer.folds):
+            raise ValueError(f"warm_start has {size} networks, and {len(trainer.folds)} splits for them.")
+        blank = Fitted(
+            start.schema, start.columns, start.ensemble, start.seed, folds_checksum=checksum * is_same
+        )
+        with using_threads(self.n_jobs):
+            fitted = fitting.fit(
+                blank, trainer, teams, in_time_order, are_unseen=is_same or X_val is not None
+            )
+        work.fitted_ = fitted.with_rows(given.counted(), len(given.y))
         self.__dict__ = work.__dict__
         return self
 
-    def _train_on_all(self, rows: Rows, validation: Labelled, warm: bool) -> Rows:
-        """Every network trains on all the rows. Gives the validation rows that stop them, encoded."""
-        part, n = self._rows(validation), count("n_networks", self.n_networks)
-        self._train(rows, [np.arange(len(rows.targets))] * n, [self._judge(part, validation)] * n, warm)
-        return part
+    def _validated_trainer(self, start: Fitted, task: Task, rows: Rows, validation: Labelled) -> Trainer:
+        """Every network trains on all the rows, and holds out the validation rows, which follow them."""
+        joined = rows.followed_by(self._rows(task, validation, self._read(start, validation.X)))
+        known = len(rows.targets)
+        fold = Fold(np.arange(known), np.arange(known, len(joined.targets)))
+        trainer = self._trainer(start, task, joined, [fold] * count("n_networks", self.n_networks))
+        trainer.known = slice(known)
+        trainer.scorer = self._scorer(start, validation, known)
+        return trainer
 
-    def _train(self, rows: Rows, trains: list[Array], judges: list[Judge], warm: bool) -> None:
-        # Held-out rows are unseen only if all earlier training had the same rows in the same splits.
-        history = joblib.hash((rows.features, rows.targets, trains))
-        self.history_ = history if not warm or history == self.history_ else ""
-        if not warm:
-            self.dropout_ = self._chosen_dropout(rows, trains[0], judges[0])
-            self.members_ = [self._new_member(k, rows, self.dropout_) for k in range(len(trains))]
-        elif len(self.members_) != len(trains):
-            raise ValueError(
-                f"warm_start has {len(self.members_)} networks, and {len(trains)} splits for them."
-            )
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Array | None = None) -> Self:
+        work = copy.copy(self)
+        is_first = not self.__sklearn_is_fitted__()
+        data = inputs.labelled(work, X, y, sample_weight, reset=is_first).without_weightless()
+        if not is_first:
+            start = self.fitted_.extended(data.X, self.reading)
+            table = work._read(start, data.X)
+        elif is_auto(self.dropout):
+            raise ValueError('dropout="auto" needs held-out rows, which partial_fit has not. Give a rate.')
         else:
-            self._carry_on(rows)
-        each = zip(self.members_, trains, judges, strict=True)
-        self._crew().run([self._job(member, rows, train, judge) for member, train, judge in each])
-
-    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
-        work, first = copy.copy(self), not self.__sklearn_is_fitted__()
-        data = inputs.labelled(work, X, y, sample_weight, reset=first).without_weightless()
-        if first:
-            if _is_auto(self.dropout):
-                raise ValueError(
-                    'dropout="auto" needs held-out rows, which partial_fit has not. Give a rate.'
-                )
-            work._start(data, classes)
-            inputs.leave_room(work.encoder_, data.X.shape[1])
-        rows = work._rows(data)
-        if first:
-            work.dropout_, n = self.dropout, count("n_networks", self.n_networks)
-            work.members_ = [work._new_member(k, rows, self.dropout) for k in range(n)]
+            start, table = work._start(data, classes)
+        task = work._updated_task(start.ensemble.task)
+        everything = Fold(np.arange(len(data.y)), np.empty(0, int))
+        folds = [everything] * count("n_networks", self.n_networks)
+        trainer = work._trainer(start, task, work._rows(task, data, table), folds)
+        if is_first:
+            teams = [trainer.new_team(efforts.PLAIN.under(self.get_params()), 0)]
         else:
-            work._carry_on(rows)
-        for member in work.members_:
-            networks.prepare(work, member.model, work._loss(), len(data.y), decaying=False)
-        work._crew().run([Job(member, lambda: rows, None, 1, None) for member in work.members_])
-        work.calibration_, work.history_ = {}, ""
+            teams = work._teams(start, trainer, table)
+        trainer.one_epoch(teams)
+        tried = [team.record() for team in teams]
+        work.fitted_ = Fitted(start.schema, start.columns, Ensemble(task, teams), start.seed, tried=tried)
         self.__dict__ = work.__dict__
         return self
-
-    def _calibrate(self, held_out: HeldOut) -> None:
-        share = min(1, _MOST_CALIBRATION_ROWS / sum(len(rows.targets) for _, rows in held_out))
-        chooser, fewer = np.random.default_rng(self.seed_), []
-        for members, rows in held_out:
-            n = len(rows.targets)
-            fewer.append(
-                (members, rows.take(chooser.permutation(n)[: int(np.ceil(n * share))]) if share < 1 else rows)
-            )
-        self.calibration_ = self._calibration(fewer)
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Calibrate again on rows that it has not trained on, as is needed after `partial_fit`."""
-        check_is_fitted(self)
-        self._calibrate([(self.members_, self._rows(inputs.labelled(self, X, y)))])
+        fitted = self._fitted
+        data = inputs.labelled(self, X, y)
+        rows = Rows(self._read(fitted, data.X), fitted.ensemble.task.targets(data.y))
+        with using_threads(self.n_jobs):
+            self.fitted_ = dataclasses.replace(fitted, calibration=fitting.calibrated(fitted, rows))
         return self
 
-    def _outputs(self, member: Member, features: Any) -> Array:
+    def _answer(self, fitted: Fitted, answer: Callable[[Values], Array], X: Any) -> Array:
+        """A function of the values of X, which is read and answered a block of rows at a time."""
+        X = inputs.checked(self, X)
+        rows = inputs.length(X)
+        size = max(fitted.block_rows, _READ_CELLS // fitted.columns)
         with using_threads(self.n_jobs):
-            return np.asarray(member.model.predict(features))
+            if rows <= size:
+                return fitted.in_blocks(answer, self._read(fitted, X))
+            result = np.empty(0)
+            for start in range(0, rows, size):
+                try:
+                    table = self._read(fitted, inputs.take(X, slice(start, min(start + size, rows))))
+                except ValueError:
+                    table = self._read(fitted, X).take(slice(start, start + size))  # it names the true row
+                part = fitted.in_blocks(answer, table)
+                result = result if start else np.empty((rows, *part.shape[1:]), part.dtype)
+                result[start : start + size] = part
+            return result
 
-    def _sub_networks(self, member: Member, features: Any) -> Iterator[tuple[slice, Array]]:
-        """Blocks of rows, with the outputs of the member's fixed sub-networks for them."""
-        size = max(1, (1 << 18) // member.model.layers[-1].n_out)  # type: ignore[attr-defined]
-        for start in range(0, features.shape[0], size):
-            rows = slice(start, start + size)
-            with using_threads(self.n_jobs):
-                outputs = member.sample(features[rows], SAMPLES)
-            yield rows, outputs.astype(np.float64)
+    def predict_familiarity(self, X: Any) -> Array:
+        """For each row, from 0 to 1: the share of held-out rows that are at least as unusual.
+
+        About 1% of ordinary rows fall below 0.01. Do not trust the predictions of rows near 0.
+        """
+        fitted = self._fitted
+        if fitted.familiarity is None:
+            raise ValueError("This estimator has no held-out rows to compare with. Train it with fit.")
+        return self._answer(fitted, fitted.familiarity.of, X)
+
+    @property
+    def schema_(self) -> Schema | None:
+        """How it reads a table. None if it was fitted on a sparse matrix."""
+        return self._fitted.schema
+
+    @property
+    def columns_(self) -> pd.DataFrame:
+        """A row for each column of training: its kind, and how it was read or why it is left out."""
+        if (schema := self._fitted.schema) is None:
+            raise AttributeError("An estimator that was fitted on a sparse matrix has no columns_.")
+        return schema.summary()
+
+    @property
+    def recipes_(self) -> pd.DataFrame:
+        """A row for each recipe that was tried: its dropout, its held-out loss and its weight."""
+        return pd.DataFrame(list(self._fitted.tried))
+
+    @property
+    def feature_importances_(self) -> Array:
+        """For each column, by how much the held-out loss rises when it is shuffled; 0 if it does not."""
+        if (importances := self._fitted.importances) is None:
+            raise AttributeError("feature_importances_ needs held-out rows. Train the estimator with fit.")
+        return importances
+
+    @property
+    def held_out_predictions_(self) -> Array:
+        """For each training row, the prediction of networks that never saw it, or NaN. No file holds them."""
+        fitted = self._fitted
+        if fitted.held_out is None:
+            raise AttributeError("held_out_predictions_ is kept only after fit, and not in a file.")
+        return self._shown(fitted.ensemble.task, fitted.held_out)
+
+    @property
+    def members_(self) -> list[Member]:
+        """The networks, recipe by recipe. Each has its `model`."""
+        return self._fitted.ensemble.members
+
+    @property
+    def _leading_team(self) -> Team:
+        return max(self._fitted.ensemble.teams, key=lambda team: team.weight)
+
+    @property
+    def dropout_(self) -> Any:
+        """The rate of the recipe that has most weight."""
+        return self._leading_team.recipe.dropout
 
     @property
     def loss_curve_(self) -> list[float]:
-        """The training loss of each epoch, with dropout on, as the mean of the networks."""
-        return mean_curve([member.loss_curve for member in self.members_])
+        """The training loss of each epoch, with dropout on, as the mean of that recipe's networks."""
+        return _mean_curve([member.loss_curve for member in self._leading_team.members])
 
     @property
     def validation_loss_curve_(self) -> list[float]:
-        """The held-out loss after each epoch, as the mean of the networks."""
-        return mean_curve([member.validation_loss_curve for member in self.members_])
+        """Their held-out loss after each epoch."""
+        return _mean_curve([member.validation_loss_curve for member in self._leading_team.members])
 
     @property
     def validation_scores_(self) -> list[float]:
-        """The stopping metric after each epoch, as the mean of the networks. Higher is better."""
-        return mean_curve([member.scores for member in self.members_])
+        """Their stopping metric after each epoch. Higher is better."""
+        return _mean_curve([member.scores for member in self._leading_team.members])
 
     @property
     def n_iter_(self) -> int:
-        """The most epochs that a network has trained."""
+        """The most epochs that one of them has trained."""
         return len(self.loss_curve_)
 
     @property
@@ -289,11 +348,4 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
 
         What `load` would refuse raises ValueError, and any previous file stays as it is.
         """
-        from thinned.estimators.saving import pack  # it imports the subclasses
-
-        check_is_fitted(self)
-        storage.write(path, *pack(self, weights_only))
-
-
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
+        storage.write(path, *saving.pack(self, self._fitted, weights_only))

@@ -1,4 +1,6 @@
-"""Calibration on rows that a network never trained on."""
+"""Held-out predictions in; quantiles and sets out."""
+
+from __future__ import annotations
 
 import math
 from typing import NamedTuple
@@ -8,6 +10,14 @@ from scipy import optimize
 
 from thinned.kernels.matrix import Array
 from thinned.settings import number
+
+MOST_SCORES = 20_000  # that are kept for one target or class
+LEVELS = np.linspace(0.01, 0.99, 99)  # at which the shape of the errors may depend on the prediction
+UNCALIBRATED = np.array([np.pi / 2, 1.0, 1e-12])  # pi / 2 turns a mean absolute error into a variance
+_BETWEEN_SHARES = 2  # one that averaging removes from a single network's error, and one that is added back
+_ROWS_FOR_ANCHOR = 200
+_MOST_ANCHORS = 12
+_TRUSTED_ROWS = 150  # around an anchor, at which its own quantiles count as much as those of all rows
 
 
 class Uncertainty(NamedTuple):
@@ -22,28 +32,51 @@ class Uncertainty(NamedTuple):
     total: Array
 
 
-def threshold(sorted_scores: Array | None, coverage: float) -> Array:
-    """The split-conformal quantile: the score that a new row stays within at that rate."""
-    coverage = number("coverage", coverage, 0, 1, exclude=[0, 1])
-    if sorted_scores is None:
-        raise ValueError(
-            "This estimator is not calibrated: it may have trained on every row that it was given. "
-            "Call calibrate(X, y) with rows that it has not seen."
-        )
-    rank = math.ceil((len(sorted_scores) + 1) * coverage - 1e-9)
-    if rank > len(sorted_scores):
+class Spread(NamedTuple):
+    """What the networks say of each row and target, on the standardised scale."""
+
+    mean: Array
+    error_size: Array  # the mean absolute error that they expect, squared
+    within: Array  # the variance of each network's sub-networks; 0 where it was not sampled
+    between: Array  # the variance of the networks
+
+    def variances(self, weights: Array) -> tuple[Array, Array]:
+        """From the noise in y, and from the model's own doubt."""
+        on_size, on_within, floor = weights.T
+        return self.error_size * on_size + floor, self.within * on_within + self.between
+
+
+def checked_coverage(coverage: float) -> float:
+    return number("coverage", coverage, 0, 1, exclude=[0, 1])
+
+
+def _rank(rows: int, level: float) -> int:
+    """Of the split-conformal quantile: the score that a new row stays within at that rate."""
+    return max(math.ceil((rows + 1) * level - 1e-9), 1)
+
+
+def threshold(sorted_scores: Array, coverage: float) -> Array:
+    if (rank := _rank(len(sorted_scores), coverage)) > len(sorted_scores):
         raise ValueError(
             f"Too few rows were held out for a coverage of {coverage:g}: there are {len(sorted_scores)}, "
             f"and it takes {math.ceil(coverage / (1 - coverage) - 1e-9)}. Ask for less, or fit or "
             "calibrate on more rows."
         )
-    return np.asarray(sorted_scores[max(rank, 1) - 1])
+    return np.asarray(sorted_scores[rank - 1])
+
+
+def _sorted(scores: Array) -> Array:
+    """Along the first axis, and thinned evenly to a number that a file can afford."""
+    kept = np.linspace(0, len(scores) - 1, min(len(scores), MOST_SCORES)).round().astype(int)
+    return np.asarray(np.sort(scores, axis=0)[kept])
 
 
 def variance_weights(parts: Array, squared_errors: Array) -> Array:
     """The positive weights on the columns of `parts` whose sum is the likeliest variance of the errors."""
-    sizes, error_size = parts.mean(axis=0) + 1e-30, squared_errors.mean() + 1e-30
-    shares, errors = parts / sizes, squared_errors / error_size
+    sizes = parts.mean(axis=0) + 1e-30
+    error_size = squared_errors.mean() + 1e-30
+    shares = parts / sizes
+    errors = squared_errors / error_size
 
     def loss(weights: Array) -> tuple[float, Array]:
         variance = shares @ weights
@@ -52,4 +85,113 @@ def variance_weights(parts: Array, squared_errors: Array) -> Array:
 
     start = np.full(parts.shape[1], 1 / parts.shape[1])
     best = optimize.minimize(loss, start, jac=True, bounds=[(1e-3, 100)] * len(start), method="L-BFGS-B")
-    return best.x * error_size / sizes  # type: ignore[no-any-return]
+    return np.asarray(np.where(parts.any(axis=0), best.x * error_size / sizes, 0))
+
+
+def _quantile(sorted_scores: Array, level: float) -> Array:
+    """Conformal on the side of the tail that it is in. Beyond the last score it is that score."""
+    rank = min(_rank(len(sorted_scores), max(level, 1 - level)), len(sorted_scores))
+    return np.asarray(sorted_scores[rank - 1 if level >= 0.5 else -rank])
+
+
+def _shape_by_prediction(means: Array, scores: Array) -> tuple[Array, Array]:
+    """Predictions at even ranks, and around each the quantiles of the scores at LEVELS."""
+    order = np.argsort(means, kind="stable")
+    count = int(np.clip(len(means) // _ROWS_FOR_ANCHOR, 1, _MOST_ANCHORS))
+    edges = np.linspace(0, len(means), count + 1).astype(int)
+    everywhere = np.sort(scores)
+    usual = np.array([_quantile(everywhere, level) for level in LEVELS])
+    anchors = []
+    quantiles = []
+    for start, end in zip(edges, edges[1:], strict=False):
+        near = np.sort(scores[order[start:end]])
+        trust = len(near) / (len(near) + _TRUSTED_ROWS)
+        anchors.append(np.median(means[order[start:end]]))
+        quantiles.append(usual + trust * (np.array([_quantile(near, level) for level in LEVELS]) - usual))
+    return np.array(anchors), np.array(quantiles)
+
+
+class Quantiles(NamedTuple):
+    """A predictive distribution: the prediction, plus its deviation times a score like the held-out ones.
+
+    A score is a held-out error over its deviation. Scores keep their sign, so the distribution may be skewed,
+    and their quantiles depend on the prediction, so it may be skewed one way near a bound and another far off.
+    """
+
+    weights: Array  # (targets, 3), for `Spread.variances`
+    scores: Array  # (rows, targets), sorted
+    anchors: Array | None = None  # (targets, anchors). Without them the scores are sizes, as in format 1.
+    shapes: Array | None = None  # (targets, anchors, LEVELS)
+
+    @staticmethod
+    def learn(spread: Spread, targets: Array, is_tame: Array, of_ensemble: bool) -> Quantiles:
+        """`of_ensemble` says that all the networks held those rows out, and not just one of each recipe.
+
+        The rows that are not tame count as misses, but do not shape the variance.
+        """
+        errors = targets - spread.mean
+        parts = np.stack([spread.error_size, spread.within, np.ones_like(errors)], axis=-1)
+        each = range(errors.shape[1])
+        weights = np.array([variance_weights(parts[is_tame, k], errors[is_tame, k] ** 2) for k in each])
+        variance = (parts * weights).sum(axis=-1)
+        # Predictions add the disagreement of the networks, of which the held-out errors already hold
+        # the usual amount. So that share comes off the rest.
+        kept = 1 - np.minimum(np.median(spread.between / variance, axis=0) * _BETWEEN_SHARES, 0.5)
+        scores = errors / np.sqrt(variance * kept + spread.between if of_ensemble else variance)
+        anchors, shapes = zip(
+            *(_shape_by_prediction(spread.mean[:, k], scores[:, k]) for k in each), strict=True
+        )
+        return Quantiles(weights * kept[:, None], _sorted(scores), np.array(anchors), np.array(shapes))
+
+    @property
+    def samples(self) -> bool:
+        """Whether its variance needs the sub-networks."""
+        return bool(self.weights[:, 1].any())
+
+    def at_anchors(self, level: float) -> Array:
+        """(targets, anchors): the score below which that share of new rows falls."""
+        coverage = abs(2 * level - 1)
+        size = (
+            threshold(self.scores, coverage) if coverage else np.zeros(len(self.weights))
+        )  # or too few rows
+        if self.shapes is None:
+            return np.asarray(math.copysign(1, level - 0.5) * size[:, None])
+        inner = float(np.clip(level, LEVELS[0], LEVELS[-1]))
+        tail = _quantile(self.scores, level) - _quantile(self.scores, inner)
+        inside = np.array([[np.interp(inner, LEVELS, shape) for shape in own] for own in self.shapes])
+        return np.asarray(inside + tail[:, None])
+
+    def score(self, level: float, means: Array) -> Array:
+        """`at_anchors` for predictions (rows, targets)."""
+        scores = self.at_anchors(level)
+        if self.anchors is None:
+            return scores[:, 0]
+        each = zip(means.T, self.anchors, scores, strict=True)
+        return np.stack([np.interp(own, anchors, at) for own, anchors, at in each], axis=1)
+
+
+class Sets(NamedTuple):
+    """A set has each class whose probability reaches the conformal quantile of held-out true ones."""
+
+    scores: Array  # minus the probabilities of the true classes, sorted
+    class_scores: Array | None = None  # those of one class after the other; format 1 has none
+    class_sizes: Array | None = None
+
+    @staticmethod
+    def learn(probabilities: Array, truths: Array) -> Sets:
+        by_class = [_sorted(-own[is_true]) for own, is_true in zip(probabilities.T, truths.T, strict=True)]
+        return Sets(
+            _sorted(-probabilities[truths]), np.concatenate(by_class), np.array(list(map(len, by_class)))
+        )
+
+    def lowest(self, coverage: float, by_class: bool) -> Array:
+        """The probability from which a class is in the set: one for all classes, or one for each."""
+        pooled = -threshold(self.scores, coverage)
+        if not by_class or self.class_scores is None or self.class_sizes is None:
+            return np.asarray(pooled)
+        sizes = self.class_sizes
+        # Half a standard error more, since the few rows of a small class give an uncertain quantile.
+        levels = coverage + 0.5 * np.sqrt(coverage * (1 - coverage) / np.maximum(sizes, 1))
+        ranks = np.minimum(np.ceil((sizes + 1) * levels), sizes).astype(int)
+        is_known = np.ceil((sizes + 1) * coverage - 1e-9) <= sizes  # else only every set can cover it
+        return np.where(is_known, -self.class_scores[(np.cumsum(sizes) - sizes + ranks - 1).clip(0)], 0.0)

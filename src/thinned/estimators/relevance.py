@@ -11,17 +11,18 @@ from scipy import sparse
 
 from thinned import nn
 from thinned.kernels.matrix import Array
-from thinned.model import Model
+from thinned.model import Callback, History, Model
 
 FEWEST_COLUMNS = 25  # with fewer it gains nothing
 _STRONGEST = 3
 _MOST_POWER = 0.3  # in one epoch, from which the next must be able to recover
 
 
-class ColumnDecay:
+class ColumnDecay(Callback):
     def __init__(self, sources: Array, features: Any, strength: float) -> None:
         """`sources` has the table's column for each column of the features."""
-        self.groups, self.strength = np.unique(sources, return_inverse=True)[1], strength
+        self.groups = np.unique(sources, return_inverse=True)[1]
+        self.strength = strength
         if sparse.issparse(features):
             squares = np.bincount(features.indices, features.data**2, len(sources))
         else:
@@ -29,7 +30,9 @@ class ColumnDecay:
         # An input counts in its column as much as it shows in the data, so a rare category counts little.
         self.shares = (squares + 1e-12) / np.bincount(self.groups, squares + 1e-12)[self.groups]
 
-    def apply(self, model: Model) -> None:
+    def on_epoch(self, model: Model, history: History) -> None:
+        if model.progress.epochs >= model.progress.goal:  # no epoch follows, in which to recover
+            return
         weights = next(layer for layer in model.layers if isinstance(layer, nn.Linear)).weight.data
         sizes = np.sqrt(np.bincount(self.groups, np.square(weights).sum(axis=0) * self.shares))
         pace = model.schedule(model.progress.epochs) if model.schedule else 0.5

@@ -1,116 +1,202 @@
 """A fitted estimator as tensors and a JSON description, and back. docs/files.md gives the format."""
 
+import inspect
 import warnings
-from collections.abc import Container
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from thinned import prng, storage
-from thinned.estimators import values
-from thinned.estimators.base import DropoutEstimator
-from thinned.estimators.classifier import DropoutClassifier
-from thinned.estimators.members import Member
-from thinned.estimators.regressor import DropoutRegressor
+from thinned.estimators import format_1, values
+from thinned.estimators.calibration import Quantiles, Sets
+from thinned.estimators.ensemble import Ensemble, Member, Team
+from thinned.estimators.familiarity import Familiarity
+from thinned.estimators.fitted import Fitted
+from thinned.estimators.novelty import Novelty
+from thinned.estimators.recipes import Recipe
+from thinned.estimators.tasks import Numbers, Task
 from thinned.model import Model, saving
 from thinned.model.saving import Tensors, prefixed, require, section
-from thinned.tabular.encoding import Encoder
+from thinned.tabular.encoding import Encoder, SparseEncoder
+from thinned.tabular.schema import Schema
+from thinned.tabular.values import Values
 
-_ESTIMATORS = {kind.__name__: kind for kind in (DropoutClassifier, DropoutRegressor)}
-_SHARED_STATE = ("encoder_", "calibration_", "dropout_", "seed_", "history_", "n_features_in_")
-_OPTIONAL_STATE = ("feature_names_in_", "source_")
-_CURVES = ("loss_curve", "validation_loss_curve", "scores")
-
-
-def _state_names(estimator: DropoutEstimator, present: Container[str]) -> list[str]:
-    return [*_SHARED_STATE, *estimator._task_state, *(name for name in _OPTIONAL_STATE if name in present)]
+_KINDS = "DropoutClassifier", "DropoutRegressor"
+_CURVES = "loss_curve", "validation_loss_curve", "scores"
 
 
-def pack(estimator: DropoutEstimator, weights_only: bool) -> tuple[Tensors, dict[str, Any]]:
-    """The result has passed the checks of `unpack`. Those of each network are `saving.pack`'s."""
-    kind = next(name for name, kind in _ESTIMATORS.items() if isinstance(estimator, kind))
-    if type(estimator) is not _ESTIMATORS[kind]:
+def _parameters(estimator: Any, tensors: Tensors) -> tuple[str, dict[str, Any]]:
+    """The name of its class among ours, and the parameters of that class."""
+    ours = next(kind for kind in reversed(type(estimator).__mro__) if kind.__name__ in _KINDS)
+    if type(estimator) is not ours:
         warnings.warn(
             f"{type(estimator).__name__} is code, and is not saved. The file loads as a plain "
-            f"{_ESTIMATORS[kind].__name__}; pickle the estimator to keep its class.",
-            stacklevel=3,
+            f"{ours.__name__}; pickle the estimator to keep its class.",
+            stacklevel=4,
         )
-    tensors: Tensors = {}
-    parameters, members = {}, []
-    for name in _ESTIMATORS[kind]().get_params():
+    parameters = {}
+    for name in inspect.signature(ours).parameters:
         try:
             parameters[name] = values.plain(getattr(estimator, name), tensors)
         except TypeError:  # a splitter, a scorer or a generator, which only a further fit would use
             warnings.warn(
-                f"{name} is code, and is not saved. Set it again before any further fit.", stacklevel=3
+                f"{name} is code, and is not saved. Set it again before any further fit.", stacklevel=4
             )
-    names = _state_names(estimator, vars(estimator))
-    state = {name: values.plain(getattr(estimator, name), tensors) for name in names}
-    for k, member in enumerate(estimator.members_):
+    return ours.__name__, parameters
+
+
+def _state(fitted: Fitted) -> dict[str, Any]:
+    ensemble = fitted.ensemble
+    encoders = list({id(team.encoder): team.encoder for team in ensemble.teams}.values())
+    teams = [
+        {
+            "recipe": vars(team.recipe),
+            "encoder": next(k for k, encoder in enumerate(encoders) if encoder is team.encoder),
+            "networks": len(team.members),
+            "weight": team.weight,
+            "held_out_loss": team.held_out_loss,
+        }
+        for team in ensemble.teams
+    ]
+    return {
+        "schema": fitted.schema and fitted.schema.saved(),
+        "columns": fitted.columns,
+        "task": ensemble.task.saved(),
+        "encoders": [encoder.saved() for encoder in encoders],
+        "teams": teams,
+        "shift": ensemble.shift,
+        "seed": fitted.seed,
+        "calibration": fitted.calibration and fitted.calibration._asdict(),
+        "novelty": fitted.novelty and fitted.novelty._asdict(),
+        "familiarity": fitted.familiarity and fitted.familiarity.saved(),
+        "importances": fitted.importances,
+        "tried": list(fitted.tried),
+        "folds_checksum": fitted.folds_checksum,
+    }
+
+
+def pack(estimator: Any, fitted: Fitted, weights_only: bool) -> tuple[Tensors, dict[str, Any]]:
+    """The result has passed the checks of `unpack`. Those of each network are `saving.pack`'s."""
+    tensors: Tensors = {}
+    kind, parameters = _parameters(estimator, tensors)
+    state = _state(fitted)
+    state["feature_names"] = getattr(estimator, "feature_names_in_", None)
+    state["source"] = getattr(estimator, "source_", None)
+    members = []
+    for k, member in enumerate(fitted.ensemble.members):
         with prng.using(member.generator):
             own, model = saving.pack(member.model, weights_only)
         curves = {name: values.plain(np.array(getattr(member, name), float), tensors) for name in _CURVES}
         tensors |= prefixed(f"member/{k}", own)
         members.append({"model": model, "generator": member.generator.get_state(), **curves})
-    description = {"kind": kind, "parameters": parameters, "state": state, "members": members}
+    described = {name: values.plain(value, tensors) for name, value in state.items()}
+    description = {"kind": kind, "parameters": parameters, "state": described, "members": members}
     try:
-        _without_networks(tensors, description)
+        _attributes(tensors, description, fitted.ensemble.members)
     except storage.FAULTS as error:
         raise ValueError(f"This estimator cannot be saved: {error}") from error
     return tensors, description
 
 
-def unpack(tensors: Tensors, description: dict[str, Any]) -> DropoutEstimator:
-    estimator = _without_networks(tensors, description)
-    estimator.members_ = []
+def unpack(tensors: Tensors, description: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """An estimator's parameters, and its other attributes."""
+    values.check_arrays(description, tensors)
+    members = []
     for k, saved in enumerate(description["members"]):
-        own, generator = section(f"member/{k}", tensors), prng.PCG32(0)
+        own = section(f"member/{k}", tensors)
         model = saving.rebuild(Model, own, saved["model"])
         saving.restore(model, own, saved["model"])
+        generator = prng.PCG32(0)
         generator.set_state(saved["generator"])
         curves = (values.restored(saved[name], tensors).tolist() for name in _CURVES)
-        estimator.members_.append(Member(model, generator, *curves))
-    return estimator
+        members.append(Member(model, generator, *curves))
+    return _attributes(tensors, description, members)
 
 
-def _without_networks(tensors: Tensors, description: dict[str, Any]) -> DropoutEstimator:
-    """The description may hold anything, so all that a prediction relies on is checked.
-
-    No weight is copied, so a save can afford it too.
-    """
-    kind = description["kind"]
-    require(kind in _ESTIMATORS, f"it holds a {kind!r}, which this release does not know")
+def _attributes(
+    tensors: Tensors, description: dict[str, Any], members: list[Member]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The description may hold anything, so all that a prediction relies on is checked. No weight is copied."""
     values.check_arrays(description, tensors)
-    parameters, state = description["parameters"], description["state"]
-    estimator = _ESTIMATORS[kind](**{k: values.restored(v, tensors) for k, v in parameters.items()})
-    for name in _state_names(estimator, state):
-        setattr(estimator, name, values.restored(state[name], tensors))
-    _check_parts(estimator, [member["model"]["layers"] for member in description["members"]])
-    return estimator
+    parameters, state = (
+        {name: values.restored(value, tensors) for name, value in description[part].items()}
+        for part in ("parameters", "state")
+    )
+    if "encoder_" in state:
+        state = format_1.migrated(parameters, state, len(members))
+    for saved in description["members"]:
+        require(isinstance(saved["model"]["layers"], list), "a network has a Module of your own")
+    fitted = _fitted(state, members)
+    require(
+        isinstance(fitted.ensemble.task, Numbers) == (description["kind"] == _KINDS[1]), "it has another task"
+    )
+    _try_out(fitted)
+    attributes = {"fitted_": fitted, "n_features_in_": fitted.columns}
+    if state["feature_names"] is not None:
+        require(state["feature_names"].shape == (fitted.columns,), "it has not one name for each column")
+        attributes["feature_names_in_"] = state["feature_names"]
+    if state["source"] is not None:
+        attributes["source_"] = state["source"]
+    return parameters, attributes
 
 
-def _ends(layers: Any) -> tuple[int, int]:
-    """The inputs and outputs of a network, from the description of its layers."""
-    require(isinstance(layers, list), "a network has a Module of your own")
-    linear = [layer for layer in layers if layer["class"] in ("Linear", "DropConnect")]
-    return linear[0]["n_in"], linear[-1]["n_out"]
-
-
-def _check_parts(estimator: DropoutEstimator, networks: list[Any]) -> None:
-    """Refuse an estimator whose encoder, networks and targets do not fit each other."""
-    encoder, columns = estimator.encoder_, estimator.n_features_in_
-    require(all(x.dtype.kind == "f" for x in estimator.calibration_.values()), "it has no sound calibration")
-    if hasattr(estimator, "feature_names_in_"):
-        require(estimator.feature_names_in_.shape == (columns,), "it has not one name for each column")
-    if isinstance(encoder, Encoder):
-        require(len(encoder.columns) == columns, "its encoder does not have its columns")
-        require(all(c.knots.shape == c.ranks.shape for c in encoder.curves), "a knot lacks its rank")
-        encoder.transform(np.full((1, columns), np.nan))  # this tries every index that it holds
-    else:
+def _fitted(state: Mapping[str, Any], members: list[Member]) -> Fitted:
+    schema = state["schema"] and Schema.restored(state["schema"])
+    require(not schema or len(schema.columns) == state["columns"], "its schema does not have its columns")
+    task = Task.restored(state["task"])
+    encoders = [(Encoder if schema else SparseEncoder).restored(saved) for saved in state["encoders"]]
+    teams = []
+    start = 0
+    for saved in state["teams"]:
+        own = members[start : start + saved["networks"]]
+        start += saved["networks"]
+        encoder = encoders[saved["encoder"]]
+        ends = {(_settings(m, m.first_layer)["n_in"], _settings(m, -1)["n_out"]) for m in own}
         require(
-            encoder.kept.shape == encoder.scales.shape and (encoder.kept < columns).all(),
-            "its encoder does not have its columns",
+            ends == {(encoder.width, task.outputs)}, "its networks do not fit its encoder and its targets"
         )
-    outputs = len(estimator.classes_) if hasattr(estimator, "classes_") else 2 * len(estimator.target_scale_)
-    ends = set(map(_ends, networks))
-    require(ends == {(encoder.width, outputs)}, "its networks do not fit its encoder and its targets")
+        require(encoder.sources.max() < state["columns"], "its encoder does not have its columns")
+        teams.append(
+            Team(Recipe(**saved["recipe"]), encoder, own, float(saved["weight"]), saved["held_out_loss"])
+        )
+    require(teams and start == len(members), "its networks do not fit its recipes")
+    calibration = Quantiles if isinstance(task, Numbers) else Sets
+    return Fitted(
+        schema,
+        state["columns"],
+        Ensemble(task, teams, state["shift"]),
+        state["seed"],
+        calibration=state["calibration"] and calibration(**state["calibration"]),
+        novelty=state["novelty"] and Novelty(**state["novelty"]),
+        familiarity=state["familiarity"] and Familiarity.restored(state["familiarity"]),
+        importances=state["importances"],
+        tried=state["tried"],
+        folds_checksum=state["folds_checksum"],
+    )
+
+
+def _settings(member: Member, layer: int) -> dict[str, Any]:
+    return member.model.layers[layer].settings()
+
+
+def _try_out(fitted: Fitted) -> None:
+    """Answer for one blank row, which tries every size and index that it holds."""
+    if fitted.schema:
+        texts = {k: np.array([""], object) for k in fitted.schema.used}
+        row = Values(np.zeros((1, fitted.columns)), texts)
+    else:
+        row = Values(sparse.csr_array((1, fitted.columns)))
+    if fitted.calibration:
+        arrays = [array for array in fitted.calibration if array is not None]
+        require(all(array.dtype.kind in "fi" for array in arrays), "it has no sound calibration")
+    with np.errstate(all="ignore"):
+        if isinstance(fitted.calibration, Quantiles):
+            fitted.quantiles([0.5], row)
+        elif fitted.calibration and len(fitted.calibration.scores):
+            fitted.sets(0.5, True, row)
+        else:
+            fitted.ensemble.predict(row)
+        if fitted.familiarity:
+            fitted.familiarity.of(row)

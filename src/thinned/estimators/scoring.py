@@ -10,15 +10,15 @@ from sklearn.metrics import check_scoring
 from thinned.estimators.inputs import Labelled
 
 
-def scorer_on(data: Labelled, estimator: Any) -> Callable[[Any], float]:
-    """A function that gives a fitted estimator's score on the rows, by `estimator.scoring`."""
+def scorer_of(estimator: Any) -> Callable[[Any, Labelled], float]:
+    """A function that gives a fitted estimator's score on some rows, by `estimator.scoring`."""
     if isinstance(estimator.scoring, list | tuple | set | dict):
         raise ValueError(f"Stopping watches one metric, and scoring is {estimator.scoring!r}. Choose one.")
     scorer = check_scoring(estimator, estimator.scoring)
-    options = {} if data.weights is None else {"sample_weight": data.weights}
     config = sklearn.get_config()  # which each thread has for itself
 
-    def score(fitted: Any) -> float:
+    def score(fitted: Any, data: Labelled) -> float:
+        options = {} if data.weights is None else {"sample_weight": data.weights}
         try:
             with sklearn.config_context(**config):
                 value = float(scorer(fitted, data.X, data.y, **options))

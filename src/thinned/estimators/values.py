@@ -1,6 +1,5 @@
 """An estimator's parameters and learned values as JSON and tensors, and back."""
 
-import dataclasses
 import numbers
 import re
 from typing import Any
@@ -10,10 +9,7 @@ import pandas as pd
 
 from thinned import storage
 from thinned.storage import Tensors
-from thinned.tabular.columns import Column
-from thinned.tabular.encoding import Curve, Encoder, Levels, SparseEncoder
 
-_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (Column, Curve, Encoder, Levels, SparseEncoder)}
 _MOST_LABEL_CHARACTERS = 1 << 26  # NumPy pads each text of an array to the longest
 
 
@@ -23,12 +19,11 @@ def plain(value: Any, tensors: Tensors) -> Any:
         value = value.item()
     if value is None or isinstance(value, (int, float, str)):
         return value
-    if _RECORDS.get(type(value).__name__) is type(value):
-        fields = vars(value) if dataclasses.is_dataclass(value) else value._asdict()
-        return {"record": type(value).__name__, "fields": {k: plain(v, tensors) for k, v in fields.items()}}
     if isinstance(value, (list, tuple, range)):
         items = [plain(item, tensors) for item in value]
         return {"tuple": items} if isinstance(value, tuple) else items
+    if isinstance(value, dict) and all(type(key) is str for key in value):
+        return {"fields": {key: plain(item, tensors) for key, item in value.items()}}
     if isinstance(value, dict):
         return {"pairs": [plain(list(pair), tensors) for pair in value.items()]}
     if isinstance(value, (np.ndarray, pd.Series, pd.Index)):
@@ -64,8 +59,8 @@ def restored(value: Any, tensors: Tensors) -> Any:
             return np.array(items, str)
         case {"times": items, "dtype": dtype}:
             return np.array(items, np.int64).astype(dtype)
-        case {"record": name, "fields": fields}:
-            return _RECORDS[name](**{k: restored(v, tensors) for k, v in fields.items()})
+        case {"fields": fields}:
+            return {key: restored(item, tensors) for key, item in fields.items()}
         case {"tuple": items}:
             return tuple(restored(items, tensors))
         case {"pairs": pairs}:
@@ -80,6 +75,8 @@ def check_arrays(description: dict[str, Any], tensors: Tensors) -> None:
     characters = 0
     while pending:
         match value := pending.pop():
+            case {"fields": dict(fields)}:  # their names are the user's, and mean nothing here
+                value = list(fields.values())
             case {"tensor": name}:
                 if name not in unused:
                     raise ValueError(f"the tensor {name!r} is missing, or is named twice")

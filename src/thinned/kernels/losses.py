@@ -52,6 +52,16 @@ def poisson(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
     return exp(z) - y * z, exp(z) - y
 
 
+def gamma(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
+    return z + y * exp(-z), 1.0 - y * exp(-z)
+
+
+def tweedie(z: Value, y: Value, power: Value) -> tuple[Value, Value]:
+    rising = exp(z * (2.0 - power))
+    falling = y * exp(z * (1.0 - power))
+    return rising / (2.0 - power) + falling / (power - 1.0), rising - falling
+
+
 def logistic(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
     return most(z, 0.0) - z * y + maths.log1p(exp(-abs(z))), maths.sigmoid(z) - y
 
@@ -206,7 +216,7 @@ def with_error_size(formula: Formula) -> Kernel:
     That second half learns by the Poisson loss, whose gradient is as large as the error itself. So it
     never drowns the predictions' gradient, as a Gaussian likelihood's does where errors are small.
     """
-    function, logarithmic = inline(formula), formula is poisson
+    function, logarithmic = inline(formula), formula in (poisson, gamma, tweedie)
 
     def loss_and_size(
         task: int,

@@ -28,7 +28,7 @@ class Data(NamedTuple):
 
 def _are_several(given: Any) -> bool:
     """A tuple of arrays is several of them, and a tuple of lists or numbers is the rows of one."""
-    return isinstance(given, tuple) and any(np.ndim(x) and hasattr(x, "shape") for x in given)
+    return type(given) is tuple and any(np.ndim(x) and hasattr(x, "shape") for x in given)
 
 
 def _sparse_rows(X: Any) -> SparseRows:
@@ -47,6 +47,8 @@ def _floats(name: str, array: Array) -> Array:
 
 
 def _matrix(X: Any) -> Input:
+    if isinstance(X, SparseRows):  # an encoder's
+        return X
     if hasattr(X, "tocsr"):
         return _sparse_rows(X)
     array = numeric("X", X)

@@ -120,7 +120,8 @@ class Model:
 
         `optimizer` is "sgd", "adam", "adamw", "rmsprop" or "adagrad", which takes `lr` and further
         options such as `weight_decay`, `max_norm` and `clip_norm`; or it is an instance. `loss` is
-        "cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "poisson" or "gaussian", an
+        "cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "poisson", "gamma", "tweedie"
+        or "gaussian", an
         instance, or your `function(output, target)` that gives a Variable with a loss for each row.
         `schedule` maps the epochs done to a factor on the learning rate, before each step.
         `dropout_schedule` does so for every fixed dropout rate, before each epoch.
@@ -197,6 +198,7 @@ class Model:
         validation_data: tuple[Inputs, ...] | None = None,
         sample_weight: ArrayLike | None = None,
         patience: int | None = None,
+        monitor: Callable[["Model"], float] | None = None,
         callbacks: Iterable[Callback] = (),
         checkpoint: str | os.PathLike[str] | None = None,
         verbose: bool | None = None,
@@ -208,6 +210,7 @@ class Model:
 
         `validation_data` is `(X, y)` or `(X, y, sample_weight)`. With `patience`, training stops after
         so many epochs without a lower validation loss, and ends on the weights that had the lowest.
+        `monitor(model)` gives a number of your own to take the place of that loss; lower is better.
         Sample weights count relative to their mean. `verbose=None` shows a bar on a terminal only.
         Rows are shuffled unless `shuffle` is False. An interrupted run keeps its `shuffle` and `patience`,
         and raises ValueError for other data. The model is saved to `checkpoint` after each epoch or
@@ -217,7 +220,7 @@ class Model:
         training = data.labelled(X, y, sample_weight, loss)
         check_all(training)
         validation = None if validation_data is None else data.validation(validation_data, training, loss)
-        if patience is not None and validation is None:
+        if patience is not None and validation is None and monitor is None:
             raise ValueError("Early stopping needs rows to watch. Pass validation_data=(X, y) with patience.")
         callbacks = list(callbacks)
         if not all(isinstance(callback, Callback) for callback in callbacks):
@@ -234,9 +237,9 @@ class Model:
             if learning.record() and validation and learning.outputs:
                 loss.check(validation.targets[0], learning.outputs)
             with turns.take():
-                terms = self._begin(training, validation, epochs, shuffle, patience)
+                terms = self._begin(training, validation, epochs, shuffle, patience, monitor is not None)
                 if terms:  # before another thread can save, which needs the run's generator and data
-                    self._run = Run(self, learning, validation, terms, callbacks, checkpoint)
+                    self._run = Run(self, learning, validation, monitor, terms, callbacks, checkpoint)
             if self._run is None:
                 if checkpoint is not None and is_finite(self, optimizer):
                     self.save(checkpoint)
@@ -253,6 +256,7 @@ class Model:
         epochs: int | None,
         shuffle: bool | None,
         patience: int | None,
+        is_monitored: bool,
     ) -> Terms | None:
         """Take up the unfinished run or start a new one, and give its terms. No epochs make no run."""
         progress = self.progress
@@ -261,7 +265,7 @@ class Model:
         terms = Terms(
             shuffle=usual.shuffle if shuffle is None else bool(shuffle),
             patience=usual.patience if patience is None else count("patience", patience),
-            validated=validation is not None,
+            validated=validation is not None or is_monitored,
         )
         if resuming:
             progress.resume(training.rows, with_checksums(terms, training, validation))

@@ -7,7 +7,7 @@ import dataclasses
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -77,6 +77,7 @@ class Run:
     model: Model
     learning: Learning
     validation: Data | None
+    monitor: Callable[[Model], float] | None
     terms: Terms
     callbacks: Sequence[Callback]
     checkpoint: str | os.PathLike[str] | None
@@ -88,7 +89,7 @@ class Run:
         self._between_steps = True
         self._order = np.arange(self.progress.rows)
         # If training explodes in its first epoch, every epoch is worse than these.
-        self._first_weights = self.model.state_dict() if self.terms.patience else {}
+        self._first_weights = self.model.state_dict() if self.terms.patience and not self.monitor else {}
 
     def to_the_end(self, verbose: bool | None) -> History:
         progress = self.progress
@@ -216,12 +217,14 @@ class Run:
         if self.callbacks:
             self.model.adopt_new_layers()
 
-    def _validation_loss(self, validation: Data) -> float:
-        return Scoring(self.model.network, validation, self.learning.loss).mean()
+    def _validation_loss(self) -> float | None:
+        if self.monitor:
+            return float(self.monitor(self.model))
+        return self.validation and Scoring(self.model.network, self.validation, self.learning.loss).mean()
 
     def _end_epoch(self) -> None:
         progress = self.progress
-        val_loss = self._validation_loss(self.validation) if self.validation else None
+        val_loss = self._validation_loss()
         with self._changing():
             progress.history.loss.append(progress.loss_sum / progress.rows)
             progress.epochs += 1
@@ -264,7 +267,7 @@ class Run:
             with contextlib.suppress(ValueError):  # a callback has replaced a layer
                 self.model.load_state_dict(self._first_weights)
                 best = math.nan if history.best_epoch is None else history.val_loss[history.best_epoch]
-                first = self._validation_loss(self.validation)
+                first = Scoring(self.model.network, self.validation, self.learning.loss).mean()
                 if math.isfinite(first) and not best <= first:
                     return " The weights from before this call are restored."
         return " The weights of the best epoch are restored." if self._restore_best() else ""

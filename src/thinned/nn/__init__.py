@@ -24,12 +24,14 @@ from thinned.nn.losses import (
     BCEWithLogitsLoss,
     CrossEntropyLoss,
     ErrorSizeLoss,
+    GammaLoss,
     GaussianNLLLoss,
     HuberLoss,
     Loss,
     MAELoss,
     MSELoss,
     PoissonLoss,
+    TweedieLoss,
 )
 from thinned.nn.module import Module
 from thinned.nn.normalisation import BatchNorm1d, LayerNorm
@@ -51,6 +53,7 @@ __all__ = [
     "Embedding",
     "ErrorSizeLoss",
     "Flatten",
+    "GammaLoss",
     "GaussianDropout",
     "GaussianNLLLoss",
     "HuberLoss",
@@ -74,6 +77,7 @@ __all__ = [
     "Softplus",
     "Stochastic",
     "Tanh",
+    "TweedieLoss",
     "ablate",
     "kaiming_normal",
     "kaiming_uniform",

@@ -154,6 +154,34 @@ class PoissonLoss(Loss):
     target_range = 0, np.inf
 
 
+class GammaLoss(Loss):
+    """`z + y * exp(-z)`, for amounts above 0, where the output z is the log of the mean."""
+
+    kernel = losses.elementwise(losses.gamma)
+    target_range = 0, np.inf
+
+
+def _tweedie_power(power: float) -> float:
+    return number("power", power, 1, 2, exclude=[1, 2])
+
+
+class TweedieLoss(Loss):
+    """For amounts that are often 0, such as claims. The output is the log of the mean.
+
+    `power` lies between 1, which is Poisson's, and 2, which is gamma's.
+    """
+
+    kernel = losses.elementwise(losses.tweedie)
+    target_range = 0, np.inf
+
+    def __init__(self, power: float = 1.5) -> None:
+        self.power = _tweedie_power(power)
+
+    @property
+    def setting(self) -> float:
+        return self.power
+
+
 class GaussianNLLLoss(Loss):
     """The normal negative log-likelihood. For k targets the output has k means, then k log variances."""
 
@@ -164,8 +192,9 @@ class GaussianNLLLoss(Loss):
 class ErrorSizeLoss(Loss):
     """A regression loss that also learns how wrong each prediction tends to be.
 
-    For k targets the output has k predictions under `loss` ("mse", "mae", "huber" or "poisson"), and
-    then the logarithm of each one's mean absolute error. Only the first half counts in the value.
+    For k targets the output has k predictions under `loss` ("mse", "mae", "huber", "poisson", "gamma" or
+    "tweedie" with its `power`), and then the logarithm of each one's mean absolute error. Only the first
+    half counts in the value.
     """
 
     outputs_per_target = 2
@@ -174,9 +203,12 @@ class ErrorSizeLoss(Loss):
         "mae": losses.absolute,
         "huber": losses.huber,
         "poisson": losses.poisson,
+        "gamma": losses.gamma,
+        "tweedie": losses.tweedie,
     }
 
-    def __init__(self, loss: str = "mse") -> None:
+    def __init__(self, loss: str = "mse", power: float = 1.5) -> None:
+        self.power = _tweedie_power(power)
         self.loss = choice("loss", loss, self._FORMULAS)
 
     @property
@@ -185,7 +217,7 @@ class ErrorSizeLoss(Loss):
 
     @property
     def setting(self) -> float:
-        return 1.0  # Huber's delta
+        return self.power if self.loss == "tweedie" else 1.0  # or Huber's delta
 
 
 class FunctionLoss(Loss):
@@ -233,5 +265,7 @@ BY_NAME: dict[str, type[Loss]] = {
     "mae": MAELoss,
     "huber": HuberLoss,
     "poisson": PoissonLoss,
+    "gamma": GammaLoss,
+    "tweedie": TweedieLoss,
     "gaussian": GaussianNLLLoss,
 }

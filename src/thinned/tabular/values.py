@@ -19,6 +19,8 @@ class Values(NamedTuple):
     | date | days since 1970 in UTC, or NaN |
     | category | the place among the spec's `levels`, or UNSEEN |
     | any other | 0. Unless the column is unused, `texts` has its cells under its place, with "" for none. |
+
+    For a SciPy sparse matrix, `numbers` is that matrix.
     """
 
     numbers: NDArray[np.float64]
@@ -26,7 +28,7 @@ class Values(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return len(self.numbers)
+        return int(self.numbers.shape[0])
 
     def take(self, rows: Array | slice) -> "Values":
         return Values(self.numbers[rows], {column: cells[rows] for column, cells in self.texts.items()})

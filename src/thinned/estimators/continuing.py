@@ -1,0 +1,51 @@
+"""A trained team, made ready for more training: `warm_start` and `partial_fit`."""
+
+import copy
+
+import numpy as np
+
+from thinned import nn, prng
+from thinned.estimators.ensemble import Member, Team
+from thinned.estimators.recipes import Recipe
+from thinned.kernels.matrix import Array
+from thinned.tabular.encoding import Encoder, SparseEncoder
+
+
+def carried_on(
+    team: Team, recipe: Recipe, encoder: Encoder | SparseEncoder, old_places: Array | None
+) -> Team:
+    """A copy to train on, with the recipe's dropout rates. `old_places` are those of a grown encoder's inputs."""
+    members = copy.deepcopy(team.members)
+    outputs = members[0].model.layers[-1].settings()["n_out"]
+    with prng.using(prng.PCG32(0)):
+        wanted = recipe.layers(team.encoder.width, outputs)
+    keeps_learned = np.array_equal(recipe.dropout, team.recipe.dropout)
+    for member in members:
+        _set_rates(member.model.layers, wanted, keeps_learned)
+        if old_places is not None and not np.array_equal(old_places, np.arange(team.encoder.width)):
+            _widen(member, old_places)
+    return Team(recipe, encoder, members, team.weight, team.held_out_loss)
+
+
+def _shapes(layers: list[nn.Module]) -> list[object]:
+    return [(type(layer), [leaf.shape for leaf in layer.leaves()]) for layer in layers]
+
+
+def _set_rates(layers: list[nn.Module], wanted: list[nn.Module], keeps_learned: bool) -> None:
+    if _shapes(wanted) != _shapes(layers):
+        raise ValueError("The networks' layers cannot change while training goes on. Fit a new estimator.")
+    for layer, example in zip(layers, wanted, strict=True):
+        is_learned = keeps_learned and isinstance(layer, nn.ConcreteDropout)
+        if isinstance(layer, nn.Stochastic) and isinstance(example, nn.Stochastic) and not is_learned:
+            layer.p = example.p
+        if isinstance(layer, nn.Dropout) and isinstance(example, nn.Dropout):
+            layer.min_keep = example.min_keep
+
+
+def _widen(member: Member, old_places: Array) -> None:
+    """A new input starts from the weights at its old place, or from zero."""
+    old = member.model.layers[member.first_layer].state_dict()
+    weights = np.where(old_places >= 0, old["weight"][:, old_places], 0)
+    layer = nn.Linear(weights.shape[1], weights.shape[0], init=lambda n_in, n_out: weights)
+    layer.load_state_dict({**old, "weight": weights})
+    member.model.layers[member.first_layer] = layer

@@ -1,0 +1,135 @@
+"""Trains networks side by side. Whole networks are cheaper to spread over cores than the parts of a step."""
+
+import contextlib
+import queue
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from thinned.kernels.threads import MAX_THREADS, SHARE, get_num_threads
+from thinned.model import Callback, History, Model
+from thinned.settings import count
+
+Progress = Callable[[float], None]  # is told the share of a fit that is done
+_Result = TypeVar("_Result")
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Not joblib's effective_n_jobs, which under Dask gives the whole cluster's cores for any n_jobs."""
+    if n_jobs is None:
+        return get_num_threads()
+    if not (asked := count("n_jobs", n_jobs, -MAX_THREADS)):
+        raise ValueError("n_jobs cannot be 0. Give a number of threads, or None for all cores.")
+    return min(asked, MAX_THREADS) if asked > 0 else max(1, get_num_threads() + 1 + asked)
+
+
+@contextlib.contextmanager
+def using_threads(n_jobs: int | None) -> Iterator[None]:
+    before = SHARE.threads
+    SHARE.threads = before or thread_count(n_jobs)  # inside a job, its share holds
+    try:
+        yield
+    finally:
+        SHARE.threads = before
+
+
+class _StoppedError(Exception):
+    pass
+
+
+class _Watch(Callback):
+    """Ends a network's training when the crew stops, and else gives it the cores that others have left."""
+
+    def __init__(self, crew: "Crew", number: int) -> None:
+        self.crew = crew
+        self.number = number
+
+    def on_pause(self, model: Model | None = None) -> None:
+        if self.crew.stop.is_set():
+            raise _StoppedError
+        SHARE.threads = max(1, self.crew.threads // max(1, self.crew.unfinished))
+
+    def on_epoch(self, model: Model, history: History) -> None:
+        self.crew.note(self.number, len(history.loss) / model.epochs)
+        if self.crew.verbose:
+            line = f"network {self.number + 1}, epoch {len(history.loss)}/{model.epochs}: loss {history.loss[-1]:.4g}"
+            line += f", validation {history.val_loss[-1]:.4g}" if history.val_loss else ""
+            sys.stderr.write(line + "\n")  # in one piece, since other threads write too
+
+
+class Crew:
+    """`expected` is the number of networks that all its runs will train, by which it tells the progress."""
+
+    def __init__(self, threads: int, verbose: bool = False, progress: Progress | None = None) -> None:
+        self.threads = threads
+        self.verbose = verbose
+        self.expected = 0
+        self.unfinished = 0
+        self.stop = threading.Event()
+        self._progress = progress
+        self._shares: list[float] = []  # of each network, that is done
+        self._lock = threading.Lock()
+
+    def note(self, number: int, share: float) -> None:
+        if self._progress:
+            with self._lock:
+                self._shares[number] = share
+                self._progress(sum(self._shares) / max(self.expected, len(self._shares)))
+
+    def run(self, jobs: Sequence[Callable[[Callback], _Result]]) -> list[_Result]:
+        """Each job trains one network, with the callback that it is given. The first error ends them all."""
+        waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for k in range(len(jobs)):
+            waiting.put(k)
+        first = len(self._shares)
+        self._shares += [0.0] * len(jobs)
+        self.unfinished = len(jobs)
+        self.stop.clear()
+        results: dict[int, _Result] = {}
+        errors: list[BaseException] = []
+
+        def work() -> None:
+            before = SHARE.threads
+            try:
+                while True:
+                    k = waiting.get_nowait()
+                    results[k] = self._do(jobs[k], first + k)
+            except queue.Empty:
+                pass
+            except BaseException as error:
+                errors.append(error)
+                self.stop.set()
+            finally:
+                SHARE.threads = before
+
+        self._in_threads(work, min(self.threads, len(jobs)))
+        if errors:
+            raise errors[0]
+        return [results[k] for k in range(len(jobs))]
+
+    def _do(self, job: Callable[[Callback], _Result], number: int) -> _Result:
+        watch = _Watch(self, number)
+        watch.on_pause()
+        result = job(watch)
+        self.note(number, 1.0)
+        with self._lock:
+            self.unfinished -= 1
+        return result
+
+    def _in_threads(self, work: Callable[[], None], threads: int) -> None:
+        # Not a ThreadPoolExecutor, which refuses work once the program's main thread has ended.
+        helpers = []
+        try:
+            with contextlib.suppress(RuntimeError):  # a process at its limit of threads needs no more
+                for _ in range(threads - 1):
+                    helper = threading.Thread(target=work, name="thinned")
+                    helper.start()
+                    helpers.append(helper)
+            work()
+            for helper in helpers:
+                helper.join()
+        finally:
+            self.stop.set()  # after Ctrl-C, the others end too
+            for helper in helpers:
+                helper.join()

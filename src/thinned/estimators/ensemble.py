@@ -1,0 +1,144 @@
+"""An ensemble: for each recipe a team of networks, and the weights by which their predictions are averaged."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from thinned import autograd, nn, prng
+from thinned.autograd import Variable
+from thinned.estimators.recipes import Recipe
+from thinned.estimators.tasks import Task
+from thinned.kernels.matrix import Array
+from thinned.model import Model
+from thinned.nn.stochastic import drops
+from thinned.tabular.encoding import Encoder, Features, SparseEncoder
+from thinned.tabular.values import Values
+
+SAMPLES = 16  # sub-networks of each member, where their spread is asked for
+
+
+@dataclass
+class Member:
+    """One network, with its own stream of random numbers and the curves of its training."""
+
+    model: Model
+    generator: prng.PCG32
+    loss_curve: list[float] = field(default_factory=list)
+    validation_loss_curve: list[float] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)  # by the stopping metric; higher is better
+
+    @property
+    def sampling_seed(self) -> int:
+        return self.generator.get_state()[1]  # the stream, which training does not change
+
+    @property
+    def first_layer(self) -> int:
+        """The place of its first `Linear`."""
+        return next(k for k, layer in enumerate(self.model.layers) if isinstance(layer, nn.Linear))
+
+    def sample(self, features: Features, n_samples: int = SAMPLES) -> Array:
+        """The outputs of sub-networks that are always the same ones; of the whole if it drops nothing."""
+        if not drops(self.model.network):
+            return np.asarray(self.model.predict(features))[None]
+        return np.asarray(self.model.sample(features, n_samples, self.sampling_seed))
+
+
+class _SideBySide(nn.Module):
+    """Several networks on one input, so that one pass reads it and marks its zeros for all."""
+
+    pure = True
+
+    def __init__(self, networks: list[nn.Sequential]) -> None:
+        self.networks = networks
+
+    def children(self) -> list[nn.Sequential]:
+        return self.networks
+
+    def forward(self, x: Variable) -> Variable:
+        return autograd.concatenate([network(x) for network in self.networks])
+
+
+@dataclass
+class Team:
+    """The networks of one recipe: one for each fold."""
+
+    recipe: Recipe
+    encoder: Encoder | SparseEncoder
+    members: list[Member]
+    weight: float = 1.0
+    held_out_loss: float = math.nan
+
+    @functools.cached_property
+    def _together(self) -> Model:
+        return Model(_SideBySide([member.model.network for member in self.members]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_together"}
+
+    def record(self) -> dict[str, Any]:
+        """Its row in an estimator's `recipes_`."""
+        dropout = np.asarray(self.recipe.dropout).tolist()
+        return {
+            "recipe": self.recipe.name,
+            "dropout": dropout,
+            "held_out_loss": self.held_out_loss,
+            "weight": self.weight,
+        }
+
+    def outputs(self, features: Features) -> Array:
+        """(rows, members, outputs)"""
+        joined: Array = self._together.predict(features)
+        return joined.reshape(len(joined), len(self.members), -1)
+
+
+@dataclass
+class Ensemble:
+    task: Task
+    teams: list[Team]
+    shift: Array | None = None  # added to the mean predictions, to take off their bias on held-out rows
+
+    @property
+    def members(self) -> list[Member]:
+        return [member for team in self.teams for member in team.members]
+
+    @functools.cached_property
+    def shares(self) -> Array:
+        """Of each member in the mean."""
+        sizes = [len(team.members) for team in self.teams]
+        return np.repeat([team.weight / size for team, size in zip(self.teams, sizes, strict=True)], sizes)
+
+    def encoded(self, values: Values) -> Iterator[tuple[Team, Features]]:
+        """Each team with its inputs. Teams that share an encoder share those too."""
+        features: dict[int, Features] = {}
+        for team in self.teams:
+            if id(team.encoder) not in features:
+                features[id(team.encoder)] = team.encoder.encode(values)
+            yield team, features[id(team.encoder)]
+
+    def each(self, values: Values) -> Array:
+        """Every member's predictions, as (rows, members, outputs)."""
+        outputs = [team.outputs(features) for team, features in self.encoded(values)]
+        return self.task.predictions(outputs[0] if len(outputs) == 1 else np.concatenate(outputs, axis=1))
+
+    def average(self, each: Array) -> Array:
+        """The weighted mean over the members. With the rows first, a row's sum is the same in any batch."""
+        return np.asarray((each * self.shares[:, None]).sum(axis=1))
+
+    def mean(self, each: Array) -> Array:
+        return self.average(each) if self.shift is None else self.average(each) + self.shift
+
+    def predict(self, values: Values) -> Array:
+        return self.mean(self.each(values))
+
+    def sub_networks(self, values: Values) -> Iterator[tuple[float, Array]]:
+        """Each member's share, and the predictions of its fixed sub-networks as (rows, samples, outputs)."""
+        for team, features in self.encoded(values):
+            for member in team.members:
+                samples = np.ascontiguousarray(member.sample(features).swapaxes(0, 1))
+                yield team.weight / len(team.members), self.task.predictions(samples)

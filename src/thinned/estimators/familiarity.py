@@ -1,0 +1,162 @@
+"""How usual a row is, beside the held-out rows. It looks at the table alone, and not at any network.
+
+A row can be odd in three ways, each with a score: its numbers do not go together, its categories are rare all
+at once, or one cell is very rare. The scores are brought to one scale on held-out rows, and the largest counts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+
+from thinned.estimators.folds import Fold
+from thinned.kernels.matrix import Array
+from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.values import Values
+
+_CELLS = 400_000  # that a profile is learned from, and likewise that are held out
+_ROWS = 100, 5000
+_COMPONENTS = 24
+_LEAST_VARIANCE = 0.02  # of any direction, or one that is nearly constant would count for everything
+_TAIL = 0.05  # of the rows on each side, beyond which a number's rarity is measured
+_NEVER_SEEN = 30.0  # the surprise, in nats, at a kind of cell that no training row had
+
+
+class _Profile(NamedTuple):
+    """What the training rows are like. A sparse matrix counts as two numbers: its non-zeros and their size."""
+
+    numeric: Array  # columns
+    quantiles: Array  # (3, numeric): the lower tail's start, the median and the upper tail's
+    scales: Array  # (3, numeric): of the lower tail, the whole and the upper tail
+    gap_surprise: Array
+    mean: Array
+    components: Array  # (components, numeric)
+    variances: Array  # along those, and then across them
+    categorical: Array  # columns
+    starts: Array  # of each one's surprises, where the first is that of an unseen value
+    surprises: Array
+
+    def standardised(self, numbers: Array) -> Array:
+        with np.errstate(over="ignore"):
+            z = np.nan_to_num((numbers[:, self.numeric] - self.quantiles[1]) / self.scales[1])
+        return np.asarray(2 * np.arcsinh(z / 2))
+
+    def scores(self, numbers: Array) -> Array:
+        """(rows, 3)"""
+        x = numbers[:, self.numeric]
+        centred = self.standardised(numbers) - self.mean
+        along = np.stack(
+            [(centred * component).sum(axis=1) ** 2 for component in self.components]
+            or [x[:, :0].sum(axis=1)],
+            1,
+        )
+        across = np.maximum((centred**2).sum(axis=1) - along.sum(axis=1), 0)
+        together = (along / self.variances[: along.shape[1]]).sum(axis=1) + across / self.variances[-1]
+        with np.errstate(over="ignore"):
+            beyond = np.fmax(
+                (self.quantiles[0] - x) / self.scales[0], (x - self.quantiles[2]) / self.scales[2]
+            )
+        # As if the tails were exponential.
+        by_number = np.where(
+            np.isnan(x), self.gap_surprise, np.where(beyond > 0, np.minimum(beyond, 1e6) - np.log(_TAIL), 0)
+        )
+        codes = numbers[:, self.categorical].astype(int) + 1
+        by_category = self.surprises[self.starts[:-1] + np.where(codes < np.diff(self.starts), codes, 0)]
+        rarest = np.maximum(by_number.max(axis=1, initial=0), by_category.max(axis=1, initial=0))
+        return np.stack([np.sqrt(together), np.ascontiguousarray(by_category).sum(axis=1), rarest], axis=1)
+
+
+def _surprise(counts: Array, rows: int) -> Array:
+    return np.where(counts > 0, -np.log(np.maximum(counts, 1) / rows), _NEVER_SEEN)
+
+
+def _as_numbers(values: Values) -> Array:
+    if not sparse.issparse(values.numbers):
+        return values.numbers
+    X = sparse.csr_array(values.numbers)
+    return np.stack([(X != 0).sum(axis=1), np.log1p(np.nan_to_num(abs(X).sum(axis=1)))], axis=1)
+
+
+def _size(numbers: Array) -> int:
+    return int(np.clip(_CELLS // numbers.shape[1], *_ROWS))
+
+
+def _profile(specs: Sequence[ColumnSpec] | None, numbers: Array, rows: Array) -> _Profile:
+    kinds = np.array(["number"] * 2 if specs is None else [spec.kind for spec in specs])
+    numeric = np.flatnonzero(np.isin(kinds, ("number", "date")))
+    categorical = np.flatnonzero(kinds == "category")
+    counts = [np.bincount(numbers[rows, k].astype(int) + 1) for k in categorical]
+    some = numbers[rows[:: len(rows) // _size(numbers) + 1]]
+    x = np.sort(some[:, numeric], axis=0)  # gaps go last
+    known = (~np.isnan(x)).sum(axis=0)
+    levels = np.array([_TAIL / 10, _TAIL, 0.5, 1 - _TAIL, 1 - _TAIL / 10])
+    at = np.nan_to_num(
+        np.take_along_axis(x, np.round(levels[:, None] * (known - 1).clip(0)).astype(int), axis=0)
+    )
+    with np.errstate(over="ignore"):
+        span = np.nan_to_num(np.fmax.reduce(x, axis=0, initial=-np.inf) - x[0], neginf=0)
+        inner = np.where(at[3] > at[1], (at[3] - at[1]) / 3.3, np.where(at[4] > at[0], at[4] - at[0], span))
+        whole = np.where(inner > 0, np.nan_to_num(inner), 1e-9 * (1 + np.abs(at[2])))
+        tails = np.maximum(np.nan_to_num([at[1] - at[0], at[4] - at[3]]) / np.log(10), whole / 5)
+    profile = _Profile(
+        numeric=numeric,
+        quantiles=at[1:4],
+        scales=np.array([tails[0], whole, tails[1]]),
+        gap_surprise=_surprise(np.isnan(numbers[:, numeric])[rows].sum(axis=0), len(rows)),
+        mean=np.zeros(len(numeric)),
+        components=np.empty((0, len(numeric))),
+        variances=np.ones(1),
+        categorical=categorical,
+        starts=np.cumsum([0, *map(len, counts)]),
+        surprises=_surprise(np.concatenate([np.empty(0), *counts]), len(rows)),
+    )
+    return _with_components(profile, profile.standardised(some)) if len(numeric) else profile
+
+
+def _with_components(profile: _Profile, z: Array) -> _Profile:
+    centred = z - z.mean(axis=0)
+    count = max(1, min(_COMPONENTS, z.shape[1], len(z) // 5))
+    _, singular, components = randomized_svd(centred, count, n_iter=2, random_state=0)
+    along = singular**2 / len(z)
+    across = (centred.var(axis=0).sum() - along.sum()) / max(z.shape[1] - count, 1)
+    variances = np.append(along, max(across, 0)) + _LEAST_VARIANCE
+    return profile._replace(mean=z.mean(axis=0), components=components, variances=variances)
+
+
+class Familiarity(NamedTuple):
+    profile: _Profile
+    usual: Array  # (2, 3): each score's median on the held-out rows, and how far above that its 99th percentile is
+    held_out: Array  # their largest scores on that scale, sorted
+
+    @staticmethod
+    def learn(
+        specs: Sequence[ColumnSpec] | None, values: Values, known: Array | slice, folds: Sequence[Fold]
+    ) -> Familiarity:
+        """Each held-out row is scored by a profile of its fold's training rows."""
+        numbers = _as_numbers(values)
+        step = sum(len(fold.held_out) for fold in folds) // _size(numbers) + 1
+        scores = np.concatenate(
+            [_profile(specs, numbers, fold.train).scores(numbers[fold.held_out[::step]]) for fold in folds]
+        )
+        median, high = np.quantile(scores, [0.5, 0.99], axis=0)
+        usual = np.array([median, np.maximum(high - median, 0.5)])
+        profile = _profile(specs, numbers, np.arange(len(numbers))[known])
+        return Familiarity(profile, usual, np.sort(((scores - usual[0]) / usual[1]).max(axis=1)))
+
+    def of(self, values: Values) -> Array:
+        """For each row, the share of held-out rows that are at least as unusual."""
+        scores = ((self.profile.scores(_as_numbers(values)) - self.usual[0]) / self.usual[1]).max(axis=1)
+        return np.asarray(1 - np.searchsorted(self.held_out, scores) / len(self.held_out))
+
+    def saved(self) -> dict[str, Any]:
+        return {**self.profile._asdict(), "usual": self.usual, "held_out": self.held_out}
+
+    @staticmethod
+    def restored(saved: Mapping[str, Any]) -> Familiarity:
+        return Familiarity(
+            _Profile(*(saved[name] for name in _Profile._fields)), saved["usual"], saved["held_out"]
+        )

@@ -1,0 +1,149 @@
+"""All that a fit learns, in one object that never changes, and the answers that it gives for a table's values."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from thinned.estimators.calibration import UNCALIBRATED, Quantiles, Sets, Spread, Uncertainty
+from thinned.estimators.ensemble import Ensemble
+from thinned.estimators.familiarity import Familiarity
+from thinned.estimators.novelty import Novelty
+from thinned.estimators.tasks import Classes, Numbers
+from thinned.kernels.matrix import Array
+from thinned.tabular.choices import Reading
+from thinned.tabular.schema import ReadTable, Schema
+from thinned.tabular.values import Values
+
+_BLOCK_CELLS = 1 << 16  # of the table or of the networks' outputs, that are worked on at a time
+_BLOCK_ROWS = 64, 4096
+
+
+def spread_of(ensemble: Ensemble, values: Values, samples: bool) -> Spread:
+    task = ensemble.task
+    assert isinstance(task, Numbers)
+    each = ensemble.each(values)
+    mean = ensemble.mean(each)
+    deviations = task.means(each) - task.means(ensemble.average(each))[:, None]
+    within = np.zeros_like(task.means(mean))
+    for share, predictions in ensemble.sub_networks(values) if samples else ():
+        within += share * task.means(predictions).var(axis=1)
+    return Spread(task.means(mean), np.exp(2 * task.log_sizes(mean)), within, ensemble.average(deviations**2))
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    schema: Schema | None  # None for a sparse matrix
+    columns: int
+    ensemble: Ensemble
+    seed: int
+    calibration: Quantiles | Sets | None = None
+    novelty: Novelty | None = None
+    familiarity: Familiarity | None = None
+    importances: Array | None = None
+    tried: Sequence[Mapping[str, Any]] = ()  # a record of each recipe, those of no weight included
+    held_out: Array | None = None  # predictions for each training row. No file holds them.
+    folds_checksum: str = ""  # of the rows and folds that it trained on, or "" if it has seen others since
+
+    def with_rows(self, places: Array, rows: int) -> Fitted:
+        """With its held-out predictions at those places among so many rows, and NaN for the others."""
+        if self.held_out is None or len(places) == rows:
+            return self
+        held_out = np.full((rows, self.held_out.shape[1]), np.nan)
+        held_out[places] = self.held_out
+        return dataclasses.replace(self, held_out=held_out)
+
+    def extended(self, X: Any, reading: Reading) -> Fitted:
+        """With the categories and columns that a later batch brings."""
+        if self.schema is None or isinstance(X, ReadTable | Values) or sparse.issparse(X):
+            return self
+        return dataclasses.replace(self, schema=self.schema.extended(X, reading))
+
+    @functools.cached_property
+    def block_rows(self) -> int:
+        """So many rows at a time take little memory, and stay in the cache."""
+        width = len(self.ensemble.members) * self.ensemble.task.outputs
+        cells = max(width, self.columns if self.schema else 1)
+        return int(np.clip(_BLOCK_CELLS // cells, *_BLOCK_ROWS))
+
+    def in_blocks(self, answer: Callable[[Values], Array], values: Values) -> Array:
+        size = self.block_rows
+        if values.rows <= size:
+            return answer(values)
+        return np.concatenate([answer(values.take(slice(k, k + size))) for k in range(0, values.rows, size)])
+
+    @property
+    def numbers(self) -> Numbers:
+        assert isinstance(self.ensemble.task, Numbers)
+        return self.ensemble.task
+
+    @property
+    def classes(self) -> Classes:
+        assert isinstance(self.ensemble.task, Classes)
+        return self.ensemble.task
+
+    def _calibrated(self) -> Any:
+        if self.calibration is None:
+            raise ValueError(
+                "This estimator is not calibrated: it may have trained on every row that it was given. "
+                "Call calibrate(X, y) with rows that it has not seen."
+            )
+        return self.calibration
+
+    def means(self, values: Values) -> Array:
+        """(rows, targets), in the units of y."""
+        return self.numbers.in_units(self.numbers.means(self.ensemble.predict(values)))
+
+    def _deviations(self, values: Values) -> tuple[Array, Array, Array, Array]:
+        """Standardised: the means, and their deviations from noise alone, as calibrated, and as widened."""
+        calibration = self.calibration if isinstance(self.calibration, Quantiles) else None
+        spread = spread_of(self.ensemble, values, calibration is None or calibration.samples)
+        noise, model = spread.variances(calibration.weights if calibration else UNCALIBRATED)
+        usual = np.sqrt(noise + model)
+        return (
+            spread.mean,
+            np.sqrt(noise),
+            usual,
+            self.novelty.widened(usual, values) if self.novelty else usual,
+        )
+
+    def moments(self, values: Values) -> Array:
+        """(rows, targets, 4): the mean, and then the parts of its `Uncertainty`."""
+        mean, noise, _, total = self._deviations(values)
+        model = np.sqrt(np.maximum(total**2 - noise**2, 0))
+        deviations = [part * self.numbers.scale for part in (noise, model, total)]
+        return np.stack([self.numbers.in_units(mean), *deviations], axis=-1)
+
+    def quantiles(self, levels: Sequence[float], values: Values) -> Array:
+        """(rows, targets, levels). What the model does not know adds normal noise."""
+        calibration: Quantiles = self._calibrated()
+        mean, _, usual, total = self._deviations(values)
+        ends = [
+            mean + usual * calibration.score(p, mean) + (total - usual) * special.ndtri(p) for p in levels
+        ]
+        return np.stack([self.numbers.in_units(end) for end in ends], axis=-1)
+
+    def sets(self, coverage: float, by_class: bool, values: Values) -> Array:
+        """Booleans (rows, classes). With one class for each row, a set always has the likeliest."""
+        calibration: Sets = self._calibrated()
+        probabilities = self.ensemble.predict(values)
+        sets = np.asarray(probabilities >= calibration.lowest(coverage, by_class))
+        if type(self.classes) is Classes:
+            sets[np.arange(len(sets)), probabilities.argmax(axis=1)] = True
+        return sets
+
+    def entropies(self, values: Values) -> Array:
+        """(rows, 3): the mean entropy within the sub-networks, their disagreement, and the sum."""
+        mean = np.zeros((values.rows, self.classes.outputs))
+        noise = np.zeros(values.rows)
+        for share, probabilities in self.ensemble.sub_networks(values):
+            mean += share * probabilities.mean(axis=1)
+            noise += share * self.classes.entropy(probabilities).mean(axis=1)
+        model = np.maximum(self.classes.entropy(mean.clip(0, 1)) - noise, 0)
+        return np.stack(Uncertainty(noise, model, noise + model), axis=1)

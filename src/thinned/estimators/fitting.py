@@ -1,0 +1,102 @@
+"""The course of a fit: recipes are trained on folds and weighed, and their held-out predictions calibrated."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from thinned.estimators import importances
+from thinned.estimators.calibration import MOST_SCORES, Quantiles, Sets, Spread
+from thinned.estimators.ensemble import Ensemble, Team
+from thinned.estimators.familiarity import Familiarity
+from thinned.estimators.fitted import Fitted, spread_of
+from thinned.estimators.novelty import Novelty
+from thinned.estimators.tasks import Classes, Numbers
+from thinned.estimators.training import HeldOut, Rows, Trainer
+from thinned.kernels.matrix import Array
+
+_ROWS_FOR_DISAGREEMENT = 1000
+
+
+def _bias(task: Numbers, held_out: HeldOut, rows: Rows) -> Array:
+    """What to add to the predictions, so that their mean is that of the targets. Noise is mostly left out."""
+    errors = rows.targets[held_out.rows] - task.means(held_out.predictions)
+    weights = np.ones(len(errors)) if rows.weights is None else rows.weights[held_out.rows]
+    bias = np.average(errors, 0, weights)
+    noise = np.sum((weights[:, None] * (errors - bias)) ** 2, axis=0) / weights.sum() ** 2
+    return np.append(bias**3 / (bias**2 + noise + 1e-300), np.zeros(len(bias)))
+
+
+def _is_tame(rows: Rows, places: Array) -> Array:
+    return np.ones(len(places), bool) if rows.weights is None else rows.weights[places] > 0
+
+
+def calibrated(fitted: Fitted, rows: Rows) -> Quantiles | Sets:
+    """On rows that none of its networks has trained on."""
+    task = fitted.ensemble.task
+    if isinstance(task, Classes):
+        return Sets.learn(fitted.in_blocks(fitted.ensemble.predict, rows.values), task.truths(rows.targets))
+    places = np.random.default_rng(fitted.seed).permutation(len(rows.targets))[:MOST_SCORES]
+    samples = len(fitted.ensemble.members) == 1  # then only its sub-networks can disagree
+    parts = fitted.in_blocks(
+        lambda values: np.stack(spread_of(fitted.ensemble, values, samples), axis=1), rows.values.take(places)
+    )
+    return Quantiles.learn(Spread(*parts.swapaxes(0, 1)), rows.targets[places], _is_tame(rows, places), True)
+
+
+def _cross_calibrated(fitted: Fitted, trainer: Trainer, held_out: HeldOut) -> Quantiles | Sets:
+    task = fitted.ensemble.task
+    rows = trainer.rows
+    if all(np.array_equal(fold.held_out, held_out.rows) for fold in trainer.folds):
+        weights = None if rows.weights is None else rows.weights[held_out.rows]
+        return calibrated(fitted, Rows(rows.values.take(held_out.rows), rows.targets[held_out.rows], weights))
+    targets = rows.targets[held_out.rows]
+    if isinstance(task, Classes):
+        return Sets.learn(held_out.predictions, task.truths(targets))
+    assert isinstance(task, Numbers)
+    # The networks' disagreement is needed only for its usual size.
+    some = rows.values.take(held_out.rows[:: len(targets) // _ROWS_FOR_DISAGREEMENT + 1])
+    seen = spread_of(fitted.ensemble, some, samples=False)
+    sizes = np.exp(2 * task.log_sizes(held_out.predictions))
+    between = sizes * np.median(seen.between / seen.error_size, axis=0)
+    spread = Spread(task.means(held_out.predictions), sizes, np.zeros_like(sizes), between)
+    return Quantiles.learn(spread, targets, _is_tame(rows, held_out.rows), False)
+
+
+def fit(
+    start: Fitted, trainer: Trainer, teams: Sequence[Team], in_time_order: bool, are_unseen: bool
+) -> Fitted:
+    """Train the teams, and add all that follows from them to `start`.
+
+    Under time order the folds only weigh and calibrate, and new networks then learn from all the rows.
+    Unless the held-out rows `are_unseen` by the teams so far, nothing is calibrated.
+    """
+    task = trainer.task
+    trials = trainer.trials(teams)
+    kept = [team for team in teams if team.weight]
+    held_out = trainer.held_out(trials)
+    shift = None
+    if isinstance(task, Numbers) and task.estimates_mean and are_unseen and not in_time_order:
+        shift = _bias(task, held_out, trainer.rows)
+        held_out = HeldOut(held_out.rows, held_out.predictions + shift)
+    fitted = dataclasses.replace(
+        start, ensemble=Ensemble(task, kept, shift), tried=[team.record() for team in teams]
+    )
+    if not are_unseen:
+        return fitted
+    worth = importances.measured(trainer, kept)
+    known = trainer.rows.values.take(trainer.known)
+    predictions = np.full((len(trainer.rows.targets), task.outputs), np.nan)
+    predictions[held_out.rows] = held_out.predictions
+    has_range = isinstance(task, Numbers) and trainer.columns
+    return dataclasses.replace(
+        fitted,
+        calibration=_cross_calibrated(fitted, trainer, held_out),
+        ensemble=Ensemble(task, trainer.on_all_rows(kept)) if in_time_order else fitted.ensemble,
+        novelty=Novelty.learn(trainer.columns or (), known, fitted.numbers.means(worth.changes))
+        if has_range
+        else None,
+        familiarity=Familiarity.learn(trainer.columns, trainer.rows.values, trainer.known, trainer.folds),
+        importances=worth.losses,
+        held_out=predictions[trainer.known],
+    )

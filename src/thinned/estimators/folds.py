@@ -1,0 +1,100 @@
+"""Which rows are held out together: the one way in which rows are dealt into folds."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from thinned.kernels.matrix import Array
+from thinned.tabular.values import Values
+
+_TIMES_CHANCE = (
+    20  # equal rows are copies if they are so much commoner than independent columns would make them,
+)
+_NEAR_MISSES = 0.25  # and if for each such pair there are at most so many that differ in just one column
+
+
+class Fold(NamedTuple):
+    train: Array
+    held_out: Array
+
+
+def dealt(
+    strata: Array, count: int, seed: int, groups: Array | None = None, share: float = 0.2
+) -> list[Fold]:
+    """Deal the rows, or whole groups, out in turn, stratum by stratum. It takes a class of one row too.
+
+    With a count of 1, the one fold holds out that share. There are never more folds than rows or groups.
+    """
+    units = np.arange(len(strata)) if groups is None else pd.factorize(groups, use_na_sentinel=False)[0]
+    firsts = np.unique(units, return_index=True)[1]
+    n = len(firsts)
+    if n < 2:
+        raise ValueError(
+            f"There is only 1 {'sample' if groups is None else 'group'}, so nothing can be held out."
+        )
+    turn = np.argsort(np.lexsort((np.random.default_rng(seed).random(n), strata[firsts])))[units]
+    if (count := min(count, n)) > 1:
+        held = [turn % count == k for k in range(count)]
+    else:
+        held = [np.isin(turn, np.linspace(0, n - 1, int(np.clip(round(share * n), 1, n - 1))).round())]
+    return [Fold(np.flatnonzero(~is_held), np.flatnonzero(is_held)) for is_held in held]
+
+
+def in_time_order(times: Array, count: int) -> list[Fold]:
+    """Each fold holds out a stretch of the later half, and trains on all that came before. Ties stay together."""
+    moments, ranks, sizes = np.unique(times, return_inverse=True, return_counts=True)
+    if len(moments) < 2:
+        raise ValueError("All rows have the same time, so none can be held out as later. Leave the time out.")
+    rows_before = np.cumsum(sizes) - sizes
+    starts = np.searchsorted(rows_before, np.linspace(0.5, 1, count, endpoint=False) * len(times))
+    edges = [*np.unique(starts.clip(1, len(moments) - 1)), len(moments)]
+    return [
+        Fold(np.flatnonzero(ranks < start), np.flatnonzero((start <= ranks) & (ranks < end)))
+        for start, end in zip(edges, edges[1:], strict=False)
+    ]
+
+
+def look_forward(folds: list[Fold]) -> bool:
+    """Whether each fold holds out only rows that come after all of its training rows, as in time order."""
+    return len(folds) > 1 and all(fold.train.max() < fold.held_out.min() for fold in folds)
+
+
+def _equal_pairs(hashes: Array) -> float:
+    counts = np.unique(hashes, return_counts=True)[1].astype(float)
+    return float((counts * (counts - 1)).sum() / 2)
+
+
+def _hashes(column: Array, place: int) -> Array:
+    """Of the cells of one column. Those of a row add up to its hash, so that a column can be taken out again."""
+    return np.asarray(pd.util.hash_array(pd.util.hash_array(column, categorize=False) + np.uint64(place)))
+
+
+def copies(values: Values, targets: Array) -> Array | None:
+    """A number for each row that its copies share, or None if rows repeat only as they would by chance.
+
+    A copy must be held out with its original, or a network is judged on rows that it knows by heart. But where
+    a few small columns repeat by chance, so will those of new rows. Such a table also has many pairs of rows
+    that differ in just one column, and a table with copies has few.
+    """
+    by_target = list(targets.reshape(len(targets), -1).T)
+    if sparse.issparse(values.numbers):
+        weights = np.random.default_rng(0).random(values.numbers.shape[1])
+        columns = [values.numbers @ weights, *by_target]
+    else:
+        columns = [*values.numbers.T, *values.texts.values(), *by_target]
+    rows = np.zeros(len(targets), np.uint64)
+    for place, column in enumerate(columns):
+        rows += _hashes(column, place)
+    pairs = _equal_pairs(rows)
+    if not pairs or len(np.unique(rows)) < 10:
+        return None
+    every_pair = len(rows) * (len(rows) - 1) / 2
+    by_chance = every_pair
+    near_misses = 0.0
+    for place, column in enumerate(columns):
+        cells = _hashes(column, place)
+        by_chance *= _equal_pairs(cells) / every_pair
+        near_misses = max(near_misses, _equal_pairs(rows - cells) - pairs)
+    return rows if pairs > _TIMES_CHANCE * by_chance and near_misses <= _NEAR_MISSES * pairs else None

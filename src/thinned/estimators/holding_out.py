@@ -1,0 +1,67 @@
+"""The folds that an estimator's parameters and a call of `fit` ask for."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+from sklearn.model_selection import GroupKFold, check_cv
+
+from thinned.estimators import folds
+from thinned.estimators.folds import Fold
+from thinned.estimators.inputs import Labelled
+from thinned.estimators.tasks import Task
+from thinned.estimators.training import Rows
+from thinned.kernels.matrix import Array
+from thinned.settings import count, number
+from thinned.tabular.schema import ReadTable
+
+
+def _for_each_row(name: str, given: Any, data: Labelled) -> Array:
+    if np.shape(given) != (len(data.y),):
+        raise ValueError(
+            f"{name} needs one entry for each of the {len(data.y)} rows, not shape {np.shape(given)}."
+        )
+    return np.asarray(np.asarray(given)[data.counted()])
+
+
+def _from_splitter(estimator: Any, data: Labelled, groups: Any) -> list[Fold]:
+    places = np.full(len(data.y), -1)
+    places[data.counted()] = np.arange(len(data.counted()))
+    cv = estimator.cv
+    if groups is not None and isinstance(cv, int | np.integer):  # plain folds would ignore them
+        cv = GroupKFold(cv)
+    X = data.X.values.numbers if isinstance(data.X, ReadTable) else data.X
+    splits = check_cv(cv, data.y, classifier=is_classifier(estimator)).split(X, data.y, groups)
+    placed = ((places[train], places[test]) for train, test in splits)
+    found = [Fold(train[train >= 0], test[test >= 0]) for train, test in placed]
+    if not found or not all(
+        len(train) and len(test) and not np.isin(test, train).any() for train, test in found
+    ):
+        raise ValueError("Each split of cv needs rows to train on, and other rows to hold out.")
+    return found
+
+
+def folds_for(
+    estimator: Any, data: Labelled, task: Task, rows: Rows, seed: int, groups: Any, times: Any
+) -> tuple[list[Fold], bool]:
+    """Places among the rows that have weight, and whether they are in time order."""
+    units = None if groups is None else _for_each_row("groups", groups, data)
+    networks = count("n_networks", estimator.n_networks)
+    if times is not None:
+        if groups is not None or estimator.cv is not None:
+            raise ValueError(
+                "times chooses the held-out rows, so groups and cv would do nothing. Leave them out."
+            )
+        moments = _for_each_row("times", times, data)
+        if pd.isna(moments).any() or isinstance(moments[0], str):
+            raise ValueError(
+                "times must be numbers or dates, with none missing. For text use pd.to_datetime."
+            )
+        return folds.in_time_order(moments, networks), True
+    if estimator.cv is not None:
+        found = _from_splitter(estimator, data, groups)
+        return found, folds.look_forward(found)
+    share = number("validation_fraction", estimator.validation_fraction, 0, 1, exclude=[0, 1])
+    units = folds.copies(rows.values, rows.targets) if units is None else units
+    return folds.dealt(task.strata(rows.targets), networks, seed, units, share), False

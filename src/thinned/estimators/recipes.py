@@ -1,0 +1,181 @@
+"""A recipe: an encoding, a shape, a dropout and a length of training, and the network that they make."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thinned import nn, optim
+from thinned.model import Model
+from thinned.settings import choice, count, number
+from thinned.tabular.encoding import Style
+
+MAX_WEIGHTS = 250_000_000  # in one network; with their optimiser state they take 3 GB
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "logistic": nn.Sigmoid,
+    "identity": nn.Identity,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "elu": nn.ELU,
+    "selu": nn.SELU,
+}
+KINDS = ("standard", "node", "gaussian", "alpha", "concrete", "dropconnect")
+_SMOOTH_KINDS = {"gaussian": nn.GaussianDropout, "alpha": nn.AlphaDropout, "concrete": nn.ConcreteDropout}
+_MOST_PROTECTED = 4  # survivors
+_RISK_WORTH_PROTECTING = 1e-9  # below it, protection would only slow the masks down
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The fields after `epochs` are the estimators' parameters of the same names."""
+
+    name: str
+    numbers: str = "hats"  # with `knots`, the encoder's `Style`
+    knots: int = 64
+    steps: int = 1200  # how long it trains, unless `max_iter` says,
+    epochs: tuple[int, int] = (16, 300)  # within these bounds
+    hidden_layer_sizes: int | Sequence[int] = (192, 192)
+    activation: str = "relu"
+    dropout: float | Sequence[float] = 0.2
+    input_dropout: float = 0.0
+    dropout_kind: str = "standard"
+    min_keep: int | str = "auto"
+    solver: str = "adam"
+    alpha: float = 0.0
+    weight_decay: float = 0.05
+    column_decay: float = 10.0
+    batch_size: int | str = "auto"
+    learning_rate: str = "cosine"
+    learning_rate_init: float = 2e-3
+    max_iter: int | str = "auto"
+    shuffle: bool = True
+    early_stopping: bool = True
+    n_iter_no_change: int | str = "auto"
+    momentum: float = 0.9
+    nesterovs_momentum: bool = True
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
+
+    def under(self, parameters: Mapping[str, Any]) -> Recipe:
+        """With those of an estimator's parameters that the user has set."""
+        own = {field.name for field in dataclasses.fields(self)}
+        given = {name: value for name, value in parameters.items() if name in own and not is_unset(value)}
+        return dataclasses.replace(self, **given)
+
+    @property
+    def style(self) -> Style:
+        return Style(self.numbers, self.knots)
+
+    @property
+    def hidden_sizes(self) -> list[int]:
+        sizes = self.hidden_layer_sizes
+        return [
+            count("Each of hidden_layer_sizes", n)
+            for n in (sizes if isinstance(sizes, Iterable) else [sizes])
+        ]
+
+    @property
+    def hidden_rates(self) -> list[float]:
+        layers = len(self.hidden_sizes)
+        if isinstance(self.dropout, str):
+            raise ValueError(
+                f'dropout must be a rate, one for each hidden layer, or "auto"; got {self.dropout!r}.'
+            )
+        rates = list(self.dropout) if isinstance(self.dropout, Iterable) else [self.dropout] * layers
+        if len(rates) != layers:
+            raise ValueError(
+                f"dropout has {len(rates)} rates for {layers} hidden layers. Give one rate, or one for each."
+            )
+        return [_rate(p) for p in rates]
+
+    def _protected(self, width: int, p: float) -> int:
+        if self.min_keep != "auto":
+            return count("min_keep", self.min_keep, 0)
+        survivors = min(_MOST_PROTECTED, math.ceil(width / 2))
+        risk = nn.Dropout(p, min_keep=survivors).keep_chance(width) - (1 - p)
+        return survivors if risk > _RISK_WORTH_PROTECTING else 0
+
+    def _noise(self, kind: str, width: int, p: float) -> list[nn.Module]:
+        if kind in ("standard", "node"):
+            return [(nn.NodeDropout if kind == "node" else nn.Dropout)(p, min_keep=self._protected(width, p))]
+        if kind == "dropconnect" or (kind == "concrete" and not p):
+            return []
+        return [_SMOOTH_KINDS[kind](p)]
+
+    def layers(self, inputs: int, outputs: int) -> list[nn.Module]:
+        """New layers, with weights from this thread's generator."""
+        sizes = [inputs, *self.hidden_sizes, outputs]
+        if (
+            weights := sum(n_in * n_out for n_in, n_out in zip(sizes, sizes[1:], strict=False))
+        ) > MAX_WEIGHTS:
+            raise ValueError(
+                f"A network would have {weights:,} weights, over the limit of {MAX_WEIGHTS:,}. Narrow it."
+            )
+        activation = ACTIVATIONS[choice("activation", self.activation, ACTIVATIONS)]
+        kind = choice("dropout_kind", self.dropout_kind, KINDS)
+        layers = [*self._noise("standard", inputs, _rate(self.input_dropout)), nn.Linear(sizes[0], sizes[1])]
+        for width, after, p in zip(sizes[1:], sizes[2:], self.hidden_rates, strict=False):
+            linear = nn.DropConnect(width, after, p) if kind == "dropconnect" else nn.Linear(width, after)
+            layers += [activation(), *self._noise(kind, width, p), linear]
+        return layers
+
+    def batch_for(self, rows: int) -> int:
+        if self.batch_size != "auto":
+            return count("batch_size", self.batch_size)
+        return 1 << int(np.clip(round(math.log2(rows / 32)), 5, 8))
+
+    def epochs_for(self, rows: int) -> int:
+        """By default, enough for a small table to converge and no more than a large one needs."""
+        if self.max_iter != "auto":
+            return count("max_iter", self.max_iter)
+        return int(np.clip(self.steps / math.ceil(rows / self.batch_for(rows)), *self.epochs))
+
+    def patience_for(self, epochs: int) -> int | None:
+        if not self.early_stopping:
+            return None
+        if self.n_iter_no_change == "auto":
+            return max(5, epochs // 4)
+        return count("n_iter_no_change", self.n_iter_no_change)
+
+    def _optimizer(self, model: Model, batch: int) -> optim.Optimizer:
+        leaves = model.network.leaves()
+        lr = number("learning_rate_init", self.learning_rate_init, 0)
+        penalty = number("alpha", self.alpha, 0) / batch  # scikit-learn's scale
+        if choice("solver", self.solver, ("adam", "sgd")) == "sgd":
+            nesterov = bool(self.momentum and self.nesterovs_momentum)
+            return optim.SGD(leaves, lr, self.momentum, nesterov, penalty)
+        kind = optim.Adam if penalty else optim.AdamW
+        return kind(leaves, lr, (self.beta_1, self.beta_2), self.epsilon, penalty or self.weight_decay)
+
+    def compile(self, model: Model, loss: nn.Loss, rows: int, epochs: int, decaying: bool = True) -> None:
+        """Make a network ready for so many rows, and keep the state of an optimiser that it has."""
+        batch = self.batch_for(rows)
+        earlier = model.optimizer
+        optimizer = self._optimizer(model, batch)
+        if earlier and isinstance(earlier, optim.Adam) == isinstance(optimizer, optim.Adam):
+            optimizer.states = {
+                leaf: earlier.states[leaf] for leaf in optimizer.leaves if leaf in earlier.states
+            }
+        is_cosine = choice("learning_rate", self.learning_rate, ("cosine", "constant")) == "cosine"
+        schedule = optim.Cosine(epochs) if is_cosine and decaying else None
+        model.compile(optimizer, loss, epochs=epochs, batch_size=batch, schedule=schedule)
+
+
+def _rate(p: float) -> float:
+    return number("A dropout rate", p, 0, 1, exclude=[1])
+
+
+def is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def is_unset(value: object) -> bool:
+    return value is None or is_auto(value)

@@ -1,0 +1,262 @@
+"""Trains recipes on folds, keeps every row's held-out prediction, and weighs the recipes by them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from thinned import prng
+from thinned.estimators import relevance, weighing
+from thinned.estimators.crew import Crew
+from thinned.estimators.ensemble import Ensemble, Member, Team
+from thinned.estimators.folds import Fold
+from thinned.estimators.recipes import Recipe
+from thinned.estimators.tasks import Task
+from thinned.kernels.matrix import Array
+from thinned.model import Callback, DivergenceError, Model
+from thinned.settings import number
+from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.encoding import Encoder, SparseEncoder, Style
+from thinned.tabular.values import Values
+
+_MOST_DENSE_CELLS = 1 << 26
+_LEAST_DENSITY = 1 / 16  # from which a batch is quicker to gather from a dense array
+_STREAMS = 1000  # of random numbers, for each recipe's networks
+Scorer = Callable[[Ensemble, Array], float]  # of an ensemble on some of the rows; higher is better
+
+
+class Rows(NamedTuple):
+    values: Values
+    targets: Array
+    weights: Array | None = None
+
+    def followed_by(self, later: Rows) -> Rows:
+        weights = None
+        if self.weights is not None or later.weights is not None:
+            weights = np.concatenate(
+                [np.ones(len(x.targets)) if x.weights is None else x.weights for x in (self, later)]
+            )
+        parts = [self.values.numbers, later.values.numbers]
+        numbers = sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+        texts = {k: np.concatenate([cells, later.values.texts[k]]) for k, cells in self.values.texts.items()}
+        return Rows(Values(numbers, texts), np.concatenate([self.targets, later.targets]), weights)
+
+
+class HeldOut(NamedTuple):
+    """Predictions by networks that never trained on those rows. A row may come more than once."""
+
+    rows: Array
+    predictions: Array
+
+
+class Trial(NamedTuple):
+    """A team, and its held-out predictions fold after fold."""
+
+    team: Team
+    predictions: Array
+
+
+def _compact(encoder: Encoder | SparseEncoder, values: Values) -> Any:
+    """An array or a SciPy matrix, either of which gives its rows by an index."""
+    features = encoder.encode_compactly(values)
+    if isinstance(features, np.ndarray):
+        return features
+    matrix = sparse.csr_array((features.values, features.columns, features.starts), features.shape)
+    cells = features.shape[0] * features.shape[1]
+    return matrix.toarray() if _LEAST_DENSITY * cells < matrix.nnz and cells <= _MOST_DENSE_CELLS else matrix
+
+
+@dataclass
+class Trainer:
+    """`columns` describe the table, or are None for a sparse matrix. Encoders learn from the `known` rows."""
+
+    task: Task
+    columns: Sequence[ColumnSpec] | None
+    rows: Rows
+    folds: list[Fold]
+    seed: int
+    crew: Crew
+    known: Array | slice = field(default_factory=lambda: slice(None))
+    scorer: Scorer | None = None  # what stopping watches, in place of the loss
+    _encoders: dict[Style | None, Encoder | SparseEncoder] = field(default_factory=dict)
+    _features: dict[int, Any] = field(default_factory=dict)
+
+    @functools.cached_property
+    def held_out_rows(self) -> Array:
+        return np.concatenate([fold.held_out for fold in self.folds])
+
+    def encoder(self, recipe: Recipe) -> Encoder | SparseEncoder:
+        style = None if self.columns is None else recipe.style
+        if style not in self._encoders:
+            values = self.rows.values.take(self.known)
+            self._encoders[style] = (
+                SparseEncoder.learn(values)
+                if self.columns is None
+                else Encoder.learn(self.columns, values, recipe.style)
+            )
+        return self._encoders[style]
+
+    def features(self, team: Team) -> Any:
+        """Of all the rows."""
+        if id(team.encoder) not in self._features:
+            self._features[id(team.encoder)] = _compact(team.encoder, self.rows.values), team.encoder
+        return self._features[id(team.encoder)][0]
+
+    def new_team(self, recipe: Recipe, place: int, size: int | None = None) -> Team:
+        """Untrained. Teams of the same place start from the same weights, as far as their shapes allow."""
+        encoder = self.encoder(recipe)
+        streams = range(_STREAMS * place, _STREAMS * place + (size or len(self.folds)))
+        return Team(recipe, encoder, [self._new_member(recipe, encoder.width, stream) for stream in streams])
+
+    def _new_member(self, recipe: Recipe, inputs: int, stream: int) -> Member:
+        generator = prng.PCG32(self.seed, stream)
+        with prng.using(generator):
+            layers = recipe.layers(inputs, self.task.outputs)
+        targets = self.rows.targets[self.known]
+        weights = None if self.rows.weights is None else self.rows.weights[self.known]
+        state = layers[-1].state_dict()
+        state["weight"][self.task.settled_outputs(targets)] = 0
+        layers[-1].load_state_dict({**state, "bias": self.task.first_bias(targets, weights)})
+        return Member(Model(layers), generator)
+
+    def _part(self, team: Team, rows: Array) -> tuple[Any, Array, Array | None]:
+        weights = None if self.rows.weights is None else self.rows.weights[rows]
+        return self.features(team)[rows], self.rows.targets[rows], weights
+
+    def _monitor(self, team: Team, member: Member, rows: Array) -> Callable[[Model], float]:
+        held_out = self._part(team, rows)
+
+        def monitor(model: Model) -> float:
+            loss = model.evaluate(*held_out)
+            alone = Ensemble(self.task, [Team(team.recipe, team.encoder, [member])])
+            score = self.scorer(alone, rows) if self.scorer else -loss
+            member.validation_loss_curve.append(loss)
+            member.scores.append(score)
+            return -score
+
+        return monitor
+
+    def train_member(
+        self,
+        team: Team,
+        member: Member,
+        fold: Fold,
+        epochs: int | None,
+        watch: Callback,
+        decaying: bool = True,
+    ) -> None:
+        """Train on the fold's rows. If it holds any out, they stop the training."""
+        recipe = team.recipe
+        features, targets, weights = self._part(team, fold.train)
+        epochs = epochs or recipe.epochs_for(len(targets))
+        recipe.compile(member.model, self.task.loss(), len(targets), epochs, decaying)
+        callbacks = [watch]
+        strength = number("column_decay", recipe.column_decay, 0)
+        if (
+            decaying
+            and strength
+            and self.columns
+            and len(set(team.encoder.sources)) >= relevance.FEWEST_COLUMNS
+        ):
+            callbacks.append(relevance.ColumnDecay(team.encoder.sources, features, strength))
+        stops = bool(len(fold.held_out))
+        try:
+            with prng.using(member.generator):
+                history = member.model.train(
+                    features,
+                    targets,
+                    sample_weight=weights,
+                    shuffle=bool(recipe.shuffle),
+                    monitor=self._monitor(team, member, fold.held_out) if stops else None,
+                    patience=recipe.patience_for(epochs) if stops else None,
+                    callbacks=callbacks,
+                    verbose=False,
+                )
+        except DivergenceError as error:  # Model's advice names settings that an estimator has not
+            raise DivergenceError(
+                f"Training diverged in epoch {member.model.progress.epochs + 1}. Lower learning_rate_init."
+            ) from error
+        member.loss_curve += history.loss
+
+    def _held_out_predictions(self, team: Team, k: int, watch: Callback) -> Array:
+        self.train_member(team, team.members[k], self.folds[k], None, watch)
+        return self.task.predictions(
+            team.members[k].model.predict(self.features(team)[self.folds[k].held_out])
+        )
+
+    def train(self, teams: Sequence[Team], folds: Sequence[int]) -> list[Array]:
+        """Train those folds' networks of each team, and give each team's predictions for their held-out rows."""
+        for team in teams:
+            self.features(team)  # now, and not in several threads at once
+        jobs = [functools.partial(self._held_out_predictions, team, k) for team in teams for k in folds]
+        results = iter(self.crew.run(jobs))
+        return [np.concatenate([next(results) for _ in folds]) for _ in teams]
+
+    def loss(self, predictions: Array, rows: Array) -> float:
+        weights = None if self.rows.weights is None else self.rows.weights[rows]
+        return float(np.average(self.task.row_losses(predictions, self.rows.targets[rows]), weights=weights))
+
+    def best_of(self, candidates: Sequence[Recipe], place: int) -> Recipe:
+        """The one that does best on the first fold."""
+        if len(candidates) == 1:
+            return candidates[0]
+        teams = [self.new_team(recipe, place, size=1) for recipe in candidates]
+        self.train(teams, [0])
+        scores = [
+            max(t.members[0].scores) if t.recipe.early_stopping else t.members[0].scores[-1] for t in teams
+        ]
+        return candidates[int(np.argmax(scores))]
+
+    def trials(self, teams: Sequence[Team]) -> list[Trial]:
+        """Train the teams on every fold, and set each one's held-out loss and weight."""
+        self.crew.expected = len(teams) * len(self.folds)
+        predictions = self.train(teams, range(len(self.folds)))
+        rows = self.held_out_rows
+        weights = weighing.greedy(predictions, lambda blend: self.loss(blend, rows))
+        for team, own, weight in zip(teams, predictions, weights, strict=True):
+            team.held_out_loss = self.loss(own, rows)
+            team.weight = float(weight)
+        return [Trial(team, own) for team, own in zip(teams, predictions, strict=True)]
+
+    def held_out(self, trials: Sequence[Trial]) -> HeldOut:
+        """The weighed predictions. Where several networks held a row out, it has their mean."""
+        blend = sum(trial.team.weight * trial.predictions for trial in trials)
+        rows, places, counts = np.unique(self.held_out_rows, return_inverse=True, return_counts=True)
+        totals = np.zeros((len(rows), self.task.outputs))
+        np.add.at(totals, places, blend)
+        return HeldOut(rows, totals / counts[:, None])
+
+    def one_epoch(self, teams: Sequence[Team]) -> None:
+        """Every network trains once more on the first fold's rows, at a constant rate."""
+        step = functools.partial(self.train_member, decaying=False)
+        for team in teams:
+            self.features(team)
+        self.crew.run(
+            [functools.partial(step, t, member, self.folds[0], 1) for t in teams for member in t.members]
+        )
+
+    def on_all_rows(self, teams: Sequence[Team]) -> list[Team]:
+        """New teams that train on every row, for the share of their length that served the folds best."""
+        everything = Fold(np.arange(len(self.rows.targets)), np.empty(0, int))
+        renewed = []
+        jobs = []
+        for place, team in enumerate(teams):
+            best = np.median([(np.argmax(each.scores) + 1) / each.model.epochs for each in team.members])
+            share = best if team.recipe.early_stopping else 1.0
+            epochs = max(1, round(share * team.recipe.epochs_for(len(everything.train))))
+            members = self.new_team(team.recipe, place).members
+            for new, old in zip(members, team.members, strict=True):
+                new.validation_loss_curve = old.validation_loss_curve
+                new.scores = old.scores
+            renewed.append(team := dataclasses.replace(team, members=members))
+            jobs += [
+                functools.partial(self.train_member, team, member, everything, epochs) for member in members
+            ]
+        self.crew.run(jobs)
+        return renewed

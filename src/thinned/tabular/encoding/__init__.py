@@ -1,0 +1,18 @@
+"""Columns as the inputs of a network: a list of blocks, with one class for each kind of column."""
+
+from thinned.tabular.encoding.block import Block, Style
+from thinned.tabular.encoding.categories import CategoryBlock, DateBlock
+from thinned.tabular.encoding.encoder import Encoder, Features
+from thinned.tabular.encoding.numbers import NumberBlock
+from thinned.tabular.encoding.sparse import SparseEncoder
+
+__all__ = [
+    "Block",
+    "CategoryBlock",
+    "DateBlock",
+    "Encoder",
+    "Features",
+    "NumberBlock",
+    "SparseEncoder",
+    "Style",
+]

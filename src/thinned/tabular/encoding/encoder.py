@@ -1,0 +1,107 @@
+"""The blocks of a table, side by side. All that an encoder knows, it learns from the training rows."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from thinned.autograd.sparse import SparseRows
+from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.encoding.block import Block, Style
+from thinned.tabular.values import Array, Values
+
+Features = Array | SparseRows
+_CELLS_AT_A_TIME = 1 << 17  # of the table
+
+
+def _of_kinds(columns: Sequence[ColumnSpec], kind: type[Block]) -> dict[int, ColumnSpec]:
+    return {place: spec for place, spec in enumerate(columns) if spec.kind in kind.KINDS}
+
+
+def _learned(columns: Mapping[int, ColumnSpec], values: Values, style: Style) -> list[Block]:
+    blocks = []
+    for kind in Block.BY_NAME.values():
+        if specs := {place: spec for place, spec in columns.items() if spec.kind in kind.KINDS}:
+            blocks.append(kind.learn(specs, values, style))
+    return [block for block in blocks if len(block.sources)]
+
+
+class Encoder:
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self.blocks = list(blocks)
+
+    @staticmethod
+    def learn(columns: Sequence[ColumnSpec], values: Values, style: Style) -> Encoder:
+        return Encoder(_learned(dict(enumerate(columns)), values, style))
+
+    @functools.cached_property
+    def sources(self) -> Array:
+        """The table's column for each input. With no blocks there is one input, which is always 0."""
+        return np.concatenate([block.sources for block in self.blocks] or [np.zeros(1, np.int64)])
+
+    @property
+    def width(self) -> int:
+        return len(self.sources)
+
+    def encode(self, values: Values) -> Features:
+        """A float32 array if every input has a slot, and else sparse rows, which may list zeros."""
+        if not self.blocks:
+            return np.zeros((values.rows, 1), np.float32)
+        parts = [block.entries(values) for block in self.blocks]
+        numbers = (
+            parts[0].values if len(parts) == 1 else np.concatenate([part.values for part in parts], axis=1)
+        )
+        if all(part.places is None for part in parts):
+            return numbers
+        places = np.empty(numbers.shape, np.int32)
+        start = slot = 0
+        for block, part in zip(self.blocks, parts, strict=True):
+            slots = part.values.shape[1]
+            np.add(
+                np.arange(slots) if part.places is None else part.places,
+                start,
+                out=places[:, slot : slot + slots],
+            )
+            start += len(block.sources)
+            slot += slots
+        if places.size and places.view(np.uint32).max() >= start:  # kernels trust them
+            raise ValueError("A block gave the place of an input that it does not have.")
+        starts = np.arange(values.rows + 1) * slot
+        return SparseRows(starts, places.reshape(-1), numbers.reshape(-1), (values.rows, start))
+
+    def encode_compactly(self, values: Values) -> Features:
+        """The same for many rows, without listed zeros and in little more memory than the result."""
+        size = max(1, _CELLS_AT_A_TIME // values.numbers.shape[1])
+        parts = [
+            self.encode(values.take(slice(start, start + size))) for start in range(0, values.rows, size)
+        ]
+        if isinstance(parts[0], np.ndarray):
+            return np.concatenate([np.asarray(part) for part in parts])
+        return SparseRows.stacked([part.without_zeros() for part in parts if isinstance(part, SparseRows)])
+
+    def grown(self, columns: Sequence[ColumnSpec], values: Values, style: Style) -> tuple[Encoder, Array]:
+        """With inputs for the levels and columns that a later batch brings, and each input's old place or -1."""
+        blocks = []
+        old_places = []
+        start = 0
+        for block in self.blocks:
+            same = block, np.arange(len(block.sources))
+            wider, places = block.grown(_of_kinds(columns, type(block)), values) or same
+            blocks.append(wider)
+            old_places.append(np.where(places < 0, -1, places + start))
+            start += len(block.sources)
+        used = {column for block in blocks for column in block.sources.tolist()}
+        for block in _learned({k: spec for k, spec in enumerate(columns) if k not in used}, values, style):
+            blocks.append(block)
+            old_places.append(np.full(len(block.sources), -1))
+        return Encoder(blocks), np.concatenate(old_places or [np.zeros(1, np.int64)])
+
+    def saved(self) -> dict[str, Any]:
+        return {"blocks": [block.saved() for block in self.blocks]}
+
+    @staticmethod
+    def restored(saved: Mapping[str, Any]) -> Encoder:
+        return Encoder([Block.restored(block) for block in saved["blocks"]])

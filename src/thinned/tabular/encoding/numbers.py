@@ -1,0 +1,201 @@
+"""Numbers: each one scaled, flagged where it is missing, and placed among its column's quantiles.
+
+The scaled value lets a network extrapolate. The quantiles let it follow a sharp change: either by "hats", the
+weights on the two nearest knots, or by "steps", a thermometer code that counts from the median. Both leave
+most inputs at zero, which the products skip.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from thinned.kernels import curves
+from thinned.kernels.matrix import EMPTY, Matrix
+from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.encoding.block import Block, Entries, Style
+from thinned.tabular.values import Array, Values
+
+if TYPE_CHECKING:
+    from thinned.tabular.encoding.block import Tensor
+
+BEND = 4.0  # scales from the centre, beyond which a number grows only as its logarithm
+_FEWEST_KNOTS = 8
+_MOST_KNOTS_IN_ALL = 4000  # a wide table gets fewer for each column
+_FENCE = 12  # typical distances from the centre, beyond which a value does not widen the scale further
+
+
+def centre_and_scale(known: Array) -> tuple[float, float]:
+    """The median, which keeps a column that is mostly zero sparse, and a spread that no sentinel can stretch."""
+    centre = float(np.quantile(known, 0.5, method="nearest"))
+    distances = known / 2 - centre / 2  # halved, since the differences themselves could overflow
+    others = np.abs(distances[distances != 0])
+    if not len(others):
+        return centre, 1.0
+    typical = float(np.quantile(others, 0.75, method="lower"))
+    with np.errstate(over="ignore"):
+        relative = np.clip(distances / typical, -_FENCE, _FENCE)
+    return centre, min(typical * max(2 * float(relative.std()), 1 / 3), float(np.finfo(float).max))
+
+
+def _knots(known: Array, wanted: int) -> tuple[Array, Array]:
+    """Values at even steps through the rows, and their ranks at mean 0 and variance 1."""
+    values, counts = np.unique(known, return_counts=True)
+    ranks = ((np.cumsum(counts) - counts / 2) / len(known) - 0.5) * 12**0.5
+    if len(values) <= 2 * wanted:  # few and much repeated, so each value may mean something of its own
+        return values, ranks
+    # Counts are capped, or one common value, such as zero, would take most of the knots.
+    mass = np.cumsum(np.minimum(counts, max(1, len(known) // wanted)))
+    chosen = np.unique(np.searchsorted(mass, np.linspace(mass[0], mass[-1], wanted)).clip(max=len(mass) - 1))
+    return values[chosen], ranks[chosen]
+
+
+@dataclass(eq=False)
+class NumberBlock(Block):
+    """Its inputs are the scaled numbers, then the flags, then for each curve its rank and its code."""
+
+    NAME = "numbers"
+    KINDS = ("number", "date")
+    SAVED = (
+        "columns",
+        "centres",
+        "scales",
+        "bend",
+        "flagged",
+        "curved",
+        "knot_counts",
+        "knots",
+        "ranks",
+        "steps",
+    )
+
+    columns: Array
+    centres: Array
+    scales: Array
+    bend: float
+    flagged: Array  # columns that had gaps
+    curved: Array  # columns that have knots
+    knot_counts: Array
+    knots: Array  # of one curve after the other
+    ranks: Array  # at the knots
+    steps: bool
+
+    def __post_init__(self) -> None:
+        sizes_fit = (
+            self.columns.shape == self.centres.shape == self.scales.shape == (len(self.columns),)
+            and self.curved.shape == self.knot_counts.shape == (len(self.curved),)
+            and self.knots.shape == self.ranks.shape == (sum(self.knot_counts.tolist()),)
+        )
+        if not (sizes_fit and self.flagged.ndim == 1 and (self.knot_counts >= 2).all()):
+            raise ValueError("its numbers, knots and ranks do not fit each other")
+
+    @classmethod
+    def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:
+        wanted = min(style.knots, max(_FEWEST_KNOTS, int(np.sqrt(values.rows) / 2)))
+        wanted = 0 if style.numbers == "plain" else min(wanted, _MOST_KNOTS_IN_ALL // max(len(specs), 1))
+        scalings: dict[int, tuple[float, float]] = {}
+        flagged = []
+        curved: dict[int, tuple[Array, Array]] = {}
+        for column in specs:
+            numbers = np.ascontiguousarray(values.numbers[:, column])
+            known = numbers[~np.isnan(numbers)]
+            if not len(known) or (len(known) == len(numbers) and known.min() == known.max()):
+                continue
+            scalings[column] = centre_and_scale(known)
+            if len(known) < len(numbers):
+                flagged.append(column)
+            if wanted >= _FEWEST_KNOTS // 2 and len((curve := _knots(known, wanted))[0]) > 2:
+                curved[column] = curve
+        centres, scales = np.reshape(list(scalings.values()), (-1, 2)).T
+        return cls(
+            np.array(list(scalings), np.int64),
+            centres,
+            scales,
+            BEND,
+            np.array(flagged, np.int64),
+            np.array(list(curved), np.int64),
+            np.array([len(knots) for knots, _ in curved.values()], np.int64),
+            np.concatenate([np.empty(0), *(knots for knots, _ in curved.values())]),
+            np.concatenate([np.empty(0), *(ranks for _, ranks in curved.values())]),
+            style.numbers == "steps",
+        )
+
+    @functools.cached_property
+    def sources(self) -> Array:
+        widths = self.knot_counts + (not self.steps)
+        return np.concatenate([self.columns, self.flagged, np.repeat(self.curved, widths)]).astype(np.int64)
+
+    @functools.cached_property
+    def _curves(self) -> Array:
+        ends = np.cumsum(self.knot_counts)
+        starts = ends - self.knot_counts
+        middles = np.array([np.abs(self.ranks[a:b]).argmin() for a, b in zip(starts, ends, strict=True)], int)
+        slots = np.maximum(middles, self.knot_counts - 1 - middles) if self.steps else np.full(len(ends), 2)
+        return np.stack([self.curved, starts, ends, middles, slots], axis=1).astype(np.int64)
+
+    @functools.cached_property
+    def _tables(self) -> tuple[list[Matrix], int, int]:
+        """The kernel's constant arguments, the slots of a row, and how many columns the table must have."""
+        scalings = np.stack([self.centres, self.scales, np.full(len(self.columns), self.bend)], axis=1)
+        arrays = [
+            np.array(self.columns, np.int64),
+            scalings.astype(np.float64),
+            np.array(self.flagged, np.int64),
+            self._curves,
+            np.stack([self.knots, self.ranks]).astype(np.float64),
+        ]
+        if self.sources.min(initial=0) < 0:
+            raise ValueError("a number's column is negative")
+        slots = len(self.columns) + len(self.flagged) + int((1 + self._curves[:, curves.SLOTS]).sum())
+        return [Matrix(array) for array in arrays], slots, int(self.sources.max(initial=-1)) + 1
+
+    def entries(self, values: Values) -> Entries:
+        tables, slots, fewest_columns = self._tables
+        numbers = Matrix(np.ascontiguousarray(values.numbers, np.float64))
+        if numbers.shape[1] < fewest_columns:
+            raise ValueError("its encoder does not have its columns")
+        places = Matrix(np.empty((values.rows, slots), np.int32)) if len(self.curved) else EMPTY
+        result = Matrix(np.empty((values.rows, slots), np.float32))
+        constants = [matrix.address for matrix in tables]
+        curves.encode.function(
+            0, numbers.address, *constants, int(self.steps), places.address, result.address
+        )
+        return Entries(places.memory if len(self.curved) else None, result.memory)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.SAVED}
+
+    def exported(self, columns: Callable[[Sequence[int]], Tensor]) -> Tensor:
+        x = columns(self.columns.tolist())
+        z = (x - self.centres) / self.scales  # in float64, or a large offset would take the digits that count
+        size = z.op("Abs")
+        beyond = ((size - self.bend).op("Max", 0.0) + 1.0).op("Log")
+        bent = (size.op("Min", self.bend) + beyond).op("Min", curves.LIMIT) * z.op("Sign")
+        parts = [bent.cast(np.float32).where(_is_known(x))]
+        if len(self.flagged):
+            parts.append(columns(self.flagged.tolist()).op("IsNaN", dtype=bool).cast(np.float32))
+        for column, start, end, middle, _ in self._curves.tolist():
+            parts += self._exported_curve(columns([column]), start, end, middle)
+        return parts[0].op("Concat", *parts[1:], axis=1)
+
+    def _exported_curve(self, x: Tensor, start: int, end: int, middle: int) -> list[Tensor]:
+        knots = self.knots[start:end]
+        passed = ((x - knots[:-1]) / np.diff(knots)).op("Clip", 0, 1).cast(np.float32)
+        # A hat is the share of the gap before its knot that x has passed, less that of the gap after.
+        hats = passed.op("Pad", x.graph.constant([0, 1, 0, 0], np.int64), 1) - passed.indexed(
+            "Pad", [0, 0, 0, 1]
+        )
+        hats = hats.where(_is_known(x))
+        rank = hats.op("MatMul", self.ranks[start:end, None])
+        if not self.steps:
+            return [rank, hats * curves.HAT_HEIGHT]
+        below = (np.arange(len(knots) - 1) < middle).astype(float)
+        return [rank, ((passed - below) * (2 / np.sqrt(len(below)))).where(_is_known(x))]
+
+
+def _is_known(x: Tensor) -> Tensor:
+    return x.op("IsNaN", dtype=bool).op("Not")

@@ -1,0 +1,82 @@
+"""The encoder of a SciPy sparse matrix, whose `Values.numbers` stay sparse."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from thinned.autograd.sparse import SparseRows
+from thinned.kernels.curves import LIMIT
+from thinned.tabular.values import Array, Values
+
+MAX_SPARSE_COLUMNS = 1_000_000  # that are ever non-zero
+
+
+@dataclass(eq=False)
+class SparseEncoder:
+    """Keeps the columns that are ever non-zero, in their order, and divides each by its largest size."""
+
+    kept: Array
+    scales: Array
+
+    @staticmethod
+    def learn(values: Values) -> SparseEncoder:
+        X = sparse.csr_array(values.numbers)
+        kept, places = np.unique(X.indices, return_inverse=True)
+        if len(kept) > MAX_SPARSE_COLUMNS:
+            raise ValueError(
+                f"X uses {len(kept):,} columns, over the limit of {MAX_SPARSE_COLUMNS:,}. Hash them."
+            )
+        scales = np.zeros(len(kept))
+        np.fmax.at(scales, places, np.abs(X.data, dtype=np.float64))
+        return SparseEncoder(kept[scales > 0].astype(np.int64), scales[scales > 0])
+
+    @property
+    def sources(self) -> Array:
+        return self.kept if len(self.kept) else np.zeros(1, np.int64)
+
+    @property
+    def width(self) -> int:
+        return len(self.sources)
+
+    def encode(self, values: Values) -> SparseRows:
+        """A missing value counts as zero."""
+        X = sparse.csr_array(values.numbers, dtype=np.float64)
+        if np.isinf(X.data).any():
+            raise ValueError("X has infinity in it. Make it NaN or a number.")
+        places = np.searchsorted(self.sources, X.indices).clip(max=self.width - 1)
+        scales = (
+            np.where(self.kept[places] == X.indices, self.scales[places], np.inf)
+            if len(self.kept)
+            else np.inf
+        )
+        scaled = np.clip(np.nan_to_num(X.data) / scales, -LIMIT, LIMIT).astype(np.float32)
+        return SparseRows(
+            X.indptr.astype(np.int64), places.astype(np.int32), scaled, (X.shape[0], self.width)
+        )
+
+    encode_compactly = encode
+
+    def grown(self, values: Values) -> tuple[SparseEncoder, Array]:
+        """With inputs for the columns that a later batch first uses, and each input's old place or -1."""
+        later = SparseEncoder.learn(values)
+        kept = np.union1d(self.kept, later.kept)
+        old_places = np.full(max(len(kept), 1), -1)
+        scales = np.empty(len(kept))
+        scales[np.searchsorted(kept, later.kept)] = later.scales
+        scales[np.searchsorted(kept, self.kept)] = self.scales
+        old_places[np.searchsorted(kept, self.kept)] = np.arange(len(self.kept))
+        return SparseEncoder(kept, scales), old_places
+
+    def saved(self) -> dict[str, Any]:
+        return {"kept": self.kept, "scales": self.scales}
+
+    @staticmethod
+    def restored(saved: Mapping[str, Any]) -> SparseEncoder:
+        if saved["kept"].ndim != 1 or saved["kept"].shape != saved["scales"].shape:
+            raise ValueError("its encoder does not have its columns")
+        return SparseEncoder(saved["kept"], saved["scales"])
