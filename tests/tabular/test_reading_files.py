@@ -44,6 +44,7 @@ def read(tmp_path):
     ("head", "foot", "remark"),
     [
         ("town,speed,heat\n,m/s,°C\n", "", "Row 2 holds units"),
+        ("town,speed,heat\n,-,-\n", "", "Row 2 holds units"),
         ("town,speed,heat\n-,mm,mm\n", "", "Row 2 holds units"),
         ("town,speed,heat\nName of town,Top speed,Heat at noon\n,[m/s],\n", "", "Row 3 holds units"),
         ("town,Measured,\n,speed,heat\n", "", "Rows 1 and 2 are the header"),

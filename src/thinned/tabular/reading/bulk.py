@@ -1,8 +1,11 @@
 """Large text files: pandas parses each block that is regular, and types the columns of plain numbers."""
 
 import io
+import os
 import re
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -12,7 +15,10 @@ from thinned.tabular.reading import text
 from thinned.tabular.reading.cells import MAX_CELL, Record
 
 _PLAIN = re.compile(r"(-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+][0-9]{1,2})?)?")
+_TYPABLE = re.compile(r"[-+\d.e ]*|true|false", re.IGNORECASE)
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_THREADS = min(4, os.cpu_count() or 1)
+_Parsed = tuple[pd.DataFrame, int] | None  # indexed by line within the block; and the number of lines
 
 
 class BulkParser:
@@ -28,92 +34,131 @@ class BulkParser:
     ) -> None:
         self.separator = separator
         self.width = len(sample[0])
-        self.typed: set[int] = set()  # a column leaves this for good at its first cell that is not plain
+        self.typed: set[int] = set()
         self.forced: set[int] = set()  # text that pandas would type; it is faster where it finds text itself
-        self.whole: set[int] = set()  # those in which a point may group thousands
-        for k, cells in enumerate(zip(*sample, strict=False)):
+        self.whole: set[int] = set()  # columns in which a point may group thousands
+        for k, cells in enumerate(zip(*sample, strict=True)):
             if k not in as_text and any(cells) and all(map(_PLAIN.fullmatch, cells)):
                 self.typed.add(k)
+            elif all(map(_TYPABLE.fullmatch, cells)):
+                self.forced.add(k)
             settled = any("." in cell and not _GROUPED.fullmatch(cell) for cell in cells)
             if not (settled if points is None else points):
                 self.whole.add(k)
-        between = f'[ "{re.escape(separator)}]*+'
-        again = between + between.join(map(re.escape, header[:5])) if header else "(?!)"
-        self._skipped = re.compile(rf'\n(?:[ \t"{re.escape(separator)}]*+\r?\n|\ufeff|{again})')
+        # Rows that are no data: empty ones, and the headers of joined files.
+        between = f'[ \t"{re.escape(separator)}]*+'
+        again = between.join(map(re.escape, header[:5])) or "(?!)"
+        self._skipped = re.compile(f"\n{between}(?:\r?\n|\ufeff|{again})".encode())
+        self._skipped_starts = list(f' \t"{separator}\r\n'.encode() + b"\xef" + "".join(header).encode()[:1])
 
     def pieces(self, blocks: Iterator[str], number: int) -> Iterator[Record | pd.DataFrame]:
         """Frames for the regular blocks, and rows for the others and for the foot."""
-        for block in blocks:
-            if len(block) > 2 * text.FOOT and (frame := self._frame(block)) is not None:
-                yield frame.set_axis(frame.index + number)
-                number += int(frame.index[-1]) + 1 + "".join(map(str, frame.iloc[-1])).count("\n")
+        started = self._started(blocks)
+        for block, future in started:
+            if parsed := future.result():
+                frame, lines = parsed
+                frame.index += number
+                number += lines
+                yield frame
                 continue
-            for record, following in text.split(block, blocks, self.separator, number):
+            for record, following in text.split(
+                block, (later for later, _ in started), self.separator, number
+            ):
                 number = following
                 yield record
 
     def typed_alike(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Rows of text with the types of the regular blocks, so that joining them keeps those."""
-        for k in self.typed & {k for k, dtype in frame.dtypes.items() if dtype.kind == "O"}:
-            cells = frame[k].tolist()
+        texts = self.typed & {k for k, dtype in frame.dtypes.items() if dtype.kind == "O"}
+        if not texts:
+            return frame
+        columns = {k: column.array for k, column in frame.items()}
+        for k in texts:
+            cells = columns[k].tolist()
             if all(map(_PLAIN.fullmatch, cells)) and not (k in self.whole and "." in "".join(cells)):
-                frame[k] = pd.to_numeric(np.array(cells, object))
-        return frame
+                columns[k] = pd.to_numeric(np.array(cells, object))
+        return pd.DataFrame(columns, frame.index)
+
+    def _started(self, blocks: Iterator[str]) -> Iterator[tuple[str, Future[_Parsed]]]:
+        queue: deque[tuple[str, Future[_Parsed]]] = deque()
+        with ThreadPoolExecutor(_THREADS) as pool:
+            for block in blocks:
+                queue.append((block, pool.submit(self._parsed, block)))
+                if len(queue) > _THREADS:
+                    yield queue.popleft()
+            yield from queue
 
     def _ends(self, data: NDArray[np.uint8]) -> NDArray[np.intp] | None:
         """(rows, width): where each cell ends. None unless all rows are whole and properly quoted."""
-        ends = np.flatnonzero((data == ord(self.separator)) | (data == ord("\n")) | (data == ord('"')))
-        if (is_quote := data[ends] == ord('"')).any():
+        is_mark = data == ord(self.separator)
+        is_mark |= data == ord("\n")
+        is_mark |= data == ord('"')
+        ends = np.flatnonzero(is_mark)
+        marks = data.take(ends)
+        if (is_quote := marks == ord('"')).any():
             quotes = ends[is_quote]
-            ends = ends[~(np.logical_xor.accumulate(is_quote) | is_quote)]
             outside = np.concatenate([data[quotes[::2] - 1], data[quotes[1::2] + 1]])
             if len(quotes) % 2 or not np.isin(outside, list(f'{self.separator}"\r\n'.encode())).all():
                 return None
-        breaks = np.flatnonzero(data[ends] == ord("\n"))
+            is_end = ~(np.logical_xor.accumulate(is_quote) | is_quote)
+            ends = ends[is_end]
+            marks = marks[is_end]
+        breaks = np.flatnonzero(marks == ord("\n"))
         is_whole = np.array_equal(breaks, np.arange(self.width - 1, len(ends), self.width))
         return ends.reshape(-1, self.width) if is_whole else None
 
-    def _frame(self, block: str) -> pd.DataFrame | None:
-        """Indexed by line within the block."""
-        has_lone_return = "\r" in block and re.search(r"\r(?!\n)", block)
-        if block[-1] != "\n" or "\0" in block or has_lone_return or self._skipped.search("\n" + block):
+    def _parsed(self, block: str) -> _Parsed:
+        if len(block) <= 2 * text.FOOT or block[-1] != "\n" or "\0" in block:
             return None
         raw = block.encode()
-        data = np.frombuffer(raw + b"\n\n", np.uint8)  # room to look past the start of the last cell
-        if (ends := self._ends(data[:-2])) is None:
+        data = np.frombuffer(raw, np.uint8)
+        if (ends := self._ends(data)) is None:
             return None
-        if np.diff(ends[:, -1], prepend=-1).max() > MAX_CELL:
+        rows = np.concatenate([[0], ends[:-1, -1] + 1])
+        if (ends[:, -1] - rows).max() > MAX_CELL:
             return None
-        starts = np.concatenate([[0], ends.ravel()[:-1] + 1])
-        if " " in block or '"' in block:
-            starts += (data[starts] == ord(" ")) | (data[starts] == ord('"'))
-        first = data[starts]
-        is_padded = (first == ord("0")) & (data[1:][starts] - np.uint8(ord("0")) < 10)
-        is_odd = is_padded | (first == ord("+")) | (first == ord(" "))
-        self.typed -= set((np.flatnonzero(is_odd) % self.width).tolist())
-        while True:
-            frame = pd.read_csv(
-                io.BytesIO(raw),
-                sep=self.separator,
-                header=None,
-                skipinitialspace=True,
-                dtype=dict.fromkeys(self.forced, str),
-                keep_default_na=False,
-                na_values={k: [""] for k in self.typed},
-                low_memory=False,
-            )
-            if not (inexact := {k for k in range(self.width) if not self._is_exact(k, frame[k])}):
-                break
-            self.typed -= inexact
-            self.forced |= inexact
-        if np.count_nonzero(data[:-2] == ord("\n")) > len(ends):  # a cell holds several lines
-            rows = np.concatenate([[0], ends[:-1, -1] + 1])
+        if b"\r" in raw and (data[1:][data[:-1] == ord("\r")] != ord("\n")).any():
+            return None
+        if np.isin(data[rows], self._skipped_starts).any() and self._skipped.search(b"\n" + raw):
+            return None
+        forced = set(self.forced)
+        for k in self.typed:
+            starts = ends[:, k - 1] + 1 if k else rows
+            first = data.take(starts)
+            if (is_lead := (first == ord(" ")) | (first == ord('"'))).any():
+                starts = starts + is_lead
+                first = data.take(starts)
+            second = data.take(starts[first == ord("0")] + 1)
+            if (second - np.uint8(ord("0")) < 10).any() or ((first == ord("+")) | (first == ord(" "))).any():
+                forced.add(k)
+        is_spaced = b" " in raw and (
+            raw[0] == ord(" ") or (data[1:].take(ends.ravel()[:-1]) == ord(" ")).any()
+        )
+        frame = self._frame(raw, forced, bool(is_spaced))
+        lines = int(np.count_nonzero(data == ord("\n")))
+        if lines > len(rows):  # a cell holds several
             frame.index = np.searchsorted(np.flatnonzero(data == ord("\n")), rows)
-        return frame
+        return frame, lines
 
-    def _is_exact(self, place: int, column: pd.Series) -> bool:
-        if place not in self.typed:
-            return bool(pd.api.types.infer_dtype(column) == "string")
-        values = column.to_numpy()
-        kinds = "i" if place in self.whole else "if"
-        return values.dtype.kind in kinds and not ((values >= 1e15) | (values <= -1e15)).any()
+    def _frame(self, raw: bytes, forced: set[int], is_spaced: bool) -> pd.DataFrame:
+        typed = self.typed - forced
+        frame = pd.read_csv(
+            io.BytesIO(raw),
+            sep=self.separator,
+            header=None,
+            skipinitialspace=is_spaced,  # it slows pandas by half
+            dtype=dict.fromkeys(forced, str),
+            keep_default_na=False,
+            na_values={k: [""] for k in typed},
+            low_memory=False,
+        )
+        inexact = set()
+        for k, column in frame.items():
+            if pd.api.types.infer_dtype(column) == "string":
+                if k in typed:
+                    frame[k] = column.fillna("")
+                continue
+            kinds = "" if k not in typed else "i" if k in self.whole else "if"
+            if column.dtype.kind not in kinds or (np.abs(column.to_numpy(float)) >= 1e15).any():
+                inexact.add(k)
+        return self._frame(raw, forced | inexact, is_spaced) if inexact - forced else frame

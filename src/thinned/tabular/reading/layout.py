@@ -84,6 +84,8 @@ def _describes(row: list[str], below: list[list[str]], missing: set[str]) -> boo
 
     if any(map(_VALUE.fullmatch, given(row))):
         return False
+    if len(row) > 1 and set("".join(row)) == {"-"}:  # a rule under the header, or no unit at all
+        return True
     words = []
     for cell, *column in zip(row, *below, strict=True):
         if given([cell]) and cell in column[2:]:  # the next two rows may be descriptions too
@@ -97,7 +99,10 @@ def _describes(row: list[str], below: list[list[str]], missing: set[str]) -> boo
 
 def _spread(names: list[str]) -> list[str]:
     """Each name also stands over the blanks to its right."""
-    return list(itertools.accumulate(names, lambda left, own: own or left))
+    spread = names[:1]
+    for name in names[1:]:
+        spread.append(name or spread[-1])
+    return spread
 
 
 def _groups(upper: list[str], lower: list[str]) -> list[int]:
@@ -146,7 +151,7 @@ def _headed(filled: list[Record], place: int, wanted: set[str], missing: set[str
             last += 1
             remarks.append(f"Row {filled[last][0]} holds units or descriptions, and is left out.")
     sample = filled[last + 1 :]
-    is_like_data = not remarks and _is_like_data(top, [row for _, row in sample])
+    is_like_data = _is_like_data(top, [row for _, row in sample])
     repeated = top if len(top) > 1 and (not is_like_data or _found(top, wanted)) else []
     return Layout(names, repeated, filled[last][0] + 1, _extent(top), sample, place, is_like_data, remarks)
 

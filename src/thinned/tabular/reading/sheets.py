@@ -201,7 +201,9 @@ def _records(sheet: _Sheet) -> list[Record]:
             rows[number] = cells
     # Spread across its row, a title or a footnote would pass for a row of the table.
     lone = {number for number, cells in rows.items() if len(cells) - cells.count("") == 1}
+    width = max(map(len, rows.values()), default=0)
     for top, bottom, left, right in merges:
+        right = min(right, width)
         value = "".join(rows.get(top, [])[left : left + 1])
         for number in filter(rows.__contains__, range(top, min(bottom, _MAX_ROWS + 1))):
             if value and not (top in lone and right - left > 1):

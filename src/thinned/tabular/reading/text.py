@@ -32,7 +32,8 @@ def encoding_of(path: Path) -> str:
 def _last_row_start(block: str) -> int:
     """The start of a line before the foot, and outside quotes if such a line is near."""
     cut = block.rfind("\n", 0, -FOOT) + 1
-    quotes = block.count('"', 0, cut) if '"' in block else 0
+    has_open_lines = any(line.count('"') % 2 for line in block[cut:].split("\n"))
+    quotes = block.count('"', 0, cut) if has_open_lines else 0
     for _ in range(HEAD):
         if quotes % 2:
             start = block.rfind("\n", 0, cut - 1) + 1

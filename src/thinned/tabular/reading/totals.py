@@ -59,17 +59,17 @@ def without_totals(
 
     if len(frame) > 1000:  # most large tables are cleared by their last rows
         tail = np.abs(np.nan_to_num(numbers(frame.iloc[-1000:])))
-        if not (tail[-_FOOT:].max(0) > tail[:-_FOOT].max(0)).any():
+        if not (tail[-_FOOT:].max(0) > 1.5 * tail[:-_FOOT].max(0)).any():
             return frame, []
     values = numbers(frame)
     known = np.nan_to_num(values)
+    foot = frame.iloc[-5 * _FOOT :].to_numpy(object)
+    foot = np.where(pd.isna(foot), "", foot)
     for k in range(max(3, len(frame) - _FOOT), len(frame)):
-        cells = frame.iloc[max(0, k - 50) : k + 1]
-        blank = (cells.isna() | (cells.astype(object) == "")).to_numpy()
-        words = np.isnan(values[max(0, k - 50) : k + 1]) & ~blank
-        is_named = any(
-            words[-1, j] and (cells[c] == cells[c].iloc[-1]).sum() == 1 for j, c in enumerate(cells)
-        )
+        cells = foot[: len(foot) - (len(frame) - 1 - k)]
+        blank = cells == ""
+        words = np.isnan(values[k + 1 - len(cells) : k + 1]) & ~blank
+        is_named = (words[-1] & (cells[:-1] != cells[-1]).all(0)).any()
         stands_out = is_named or (blank[-1] & ~blank[:-1].any(0)).any()
         for end in (k, k - 1):  # a row of averages may stand between
             if not (np.abs(known[k]) > np.abs(known[max(0, end - 1000) : end]).max(0)).any():
