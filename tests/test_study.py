@@ -16,9 +16,10 @@ from typer.testing import CliRunner
 import thinned
 from helpers import in_forked_child, needs_fork, run_python
 from thinned.cli import app
-from thinned.estimators.inputs import Labelled
-from thinned.studies import course, folds, halving, space, trials
+from thinned.studies import course, halving, space, splits, trials
 from thinned.studies.result import corrected_interval
+from thinned.tabular.schema import ReadTable, Schema
+from thinned.tabular.values import Values
 
 SMALL = {"hidden_layer_sizes": (16,), "max_iter": 8, "learning_rate_init": 0.02}
 QUICK = {"trials": 2, "folds": 3, "n_jobs": 1, "with_dropout": SMALL, "without_dropout": SMALL}
@@ -26,6 +27,10 @@ chance = np.random.default_rng(0)
 X = pd.DataFrame({"a": chance.normal(size=240), "b": chance.choice(["p", "q"], 240)})
 AMOUNT = X["a"] + (X["b"] == "p") + chance.normal(0, 0.1, 240)
 LABEL = np.where(AMOUNT > 0.5, "high", "low")
+
+
+def table(X, y, **more):
+    return splits.Table(*Schema.learn(X), np.asarray(y), **more)
 
 
 @pytest.fixture(scope="module")
@@ -92,9 +97,9 @@ def test_the_arms_search_the_same_widths_and_decays():
 
 def test_each_row_is_tested_once_and_rare_classes_always_train():
     strata = np.repeat([0, 1, 2, 3], [50, 30, 3, 2])
-    splits = folds.places(strata, 3, np.random.default_rng(0))
-    assert sorted(np.concatenate([test for _, _, test in splits])) == list(range(83))
-    for parts in splits:
+    found = splits.places(table(X[:85], strata), "classification", 3, 0)
+    assert sorted(np.concatenate([test for _, _, test in found])) == list(range(83))
+    for parts in found:
         assert sorted(np.concatenate(parts)) == list(range(85)) and set(strata[parts[0]]) == {0, 1, 2, 3}
 
 
@@ -102,17 +107,18 @@ def test_test_rows_play_no_part_in_encoding_stopping_or_choosing(monkeypatch):
     monkeypatch.setattr(course, "_sweep", lambda *_: {})
     planned, plan = [], halving.plan
     monkeypatch.setattr(halving, "plan", lambda *a: planned.append(plan(*a)) or planned[-1])
-    tested = folds.places(np.zeros(240, int), 3, np.random.default_rng(0))[0][2]
+    tested = splits.places(table(X, AMOUNT), "regression", 3, 0)[0].test
     wrecked, y = X.copy(), AMOUNT.copy()
-    wrecked.loc[tested, "a"], y[tested] = 50.0, -9.0
+    wrecked.loc[tested, "a"] += 50
+    y[tested] = -9.0
     before, after = thinned.study(X, AMOUNT, **QUICK), thinned.study(wrecked, y, **QUICK)
     assert planned[0][0].losses == planned[2][0].losses and planned[0][1].losses != planned[2][1].losses
     assert after.with_dropout.losses[0] > 100 * before.with_dropout.losses[0]
 
 
 def test_a_trial_is_the_public_estimator_and_its_winner_trains_again_to_the_same_weights():
-    fold = folds.split(Labelled(X, AMOUNT.to_numpy(), None), "regression", 3, np.random.default_rng(0))[0]
-    train, stop, test = folds.places(np.zeros(240, int), 3, np.random.default_rng(0))[0]
+    fold = splits.split(table(X, AMOUNT), "regression", 3, 0)[0]
+    train, stop, test = splits.places(table(X, AMOUNT), "regression", 3, 0)[0]
     public = thinned.DropoutRegressor(**SMALL, dropout=0.4, n_networks=1, random_state=5)
     public.fit(X.iloc[train], AMOUNT[train], X_val=X.iloc[stop], y_val=AMOUNT[stop])
     found = trials.examine(trials.Trial("regression", {**SMALL, "dropout": 0.4}, 5), fold, portray=True)
@@ -120,6 +126,51 @@ def test_a_trial_is_the_public_estimator_and_its_winner_trains_again_to_the_same
     assert found.loss == pytest.approx(error, rel=1e-4)
     assert found.curves.validation == public.validation_loss_curve_
     assert found.curves.training_dropout_off[-1] < found.curves.training[-1] / 2
+
+
+def test_groups_and_copies_stay_in_one_part():
+    groups = np.arange(240) % 40
+    for each in table(X, AMOUNT, groups=groups), table(X.iloc[groups], AMOUNT[groups]):
+        for parts in splits.places(each, "regression", 4, 0):
+            assert sum(len(set(groups[part])) for part in parts) == 40
+
+
+def test_copies_of_noise_teach_nothing():
+    rows = np.arange(240) % 40
+    noise = np.random.default_rng(2).normal(size=(40, 21))[rows]
+    assert not thinned.study(noise[:, 1:], noise[:, 0], **QUICK).beats_constant
+
+
+def test_under_time_order_each_part_follows_the_one_before():
+    times = pd.Series(pd.date_range("2020-01-01", periods=120).repeat(2)).sample(frac=1, random_state=0)
+    moments = times.to_numpy()
+    for train, validation, test in splits.places(table(X, AMOUNT, times=moments), "regression", 3, 0):
+        assert (
+            moments[train].max()
+            < moments[validation].min()
+            <= moments[validation].max()
+            < moments[test].min()
+        )
+    assert thinned.study(X, AMOUNT, times=times, **QUICK).with_dropout.loss < 0.5
+
+
+def test_few_groups_give_fewer_folds():
+    found = thinned.study(X, LABEL, groups=np.arange(240) % 4, **{**QUICK, "folds": 8})
+    assert len(found.with_dropout.losses) == len(found.without_dropout.losses) == 4
+
+
+def test_a_table_that_is_already_read_and_the_users_reading(result):
+    assert thinned.study(ReadTable(*Schema.learn(X)), LABEL, **QUICK).to_json() == result.to_json()
+    found = thinned.study(X.assign(leak=LABEL), LABEL, reading={"drop": "leak"}, **QUICK)
+    assert found.with_dropout.losses == result.with_dropout.losses
+    exec(found.code, names := {})
+    assert names["model"].reading == {"drop": ["leak"]}
+
+
+def test_a_wild_target_takes_no_part():
+    with pytest.warns(UserWarning, match="far beyond"):
+        found = thinned.study(X, np.append(AMOUNT[:-1], 1e6), **QUICK)
+    assert found.without_dropout.loss < 0.3
 
 
 def halved(monkeypatch, candidates, seconds):
@@ -132,7 +183,7 @@ def halved(monkeypatch, candidates, seconds):
         return [-call[1].settings["k"] - (call[1].settings["max_iter"] == 3) / 2 for call in calls]
 
     options = [{"k": k} for k in range(candidates)]
-    searches = [halving.Search("", folds.Fold(None, None, None), options, k, [1, 3, 9]) for k in range(2)]
+    searches = [halving.Search("", splits.Split(None, None), options, k, [1, 3, 9]) for k in range(2)]
     halving.halve(searches, run, 0, seconds, later=10)
     assert searches[0].losses == searches[1].losses
     return searches[0], clock.now
@@ -157,7 +208,7 @@ def test_the_code_builds_the_winner(result):
 
 
 def test_a_large_table_is_sampled_and_it_says_so():
-    assert [folds.row_limit(np.empty((0, n))) for n in (20, 800, 50_000)] == [20_000, 5_000, 2_000]
+    assert [splits.row_limit(Values(np.empty((0, n)))) for n in (20, 800, 50_000)] == [20_000, 5_000, 2_000]
     labels = np.c_[AMOUNT > 0, X["b"] == "p"]
     found = thinned.study(X, labels, max_rows=150, **QUICK)
     assert "150 of the 240 rows" in str(found) and found.task == "classification"
@@ -171,6 +222,11 @@ def test_a_large_table_is_sampled_and_it_says_so():
         (240, {"folds": 2}, "folds must be at least 3"),
         (240, {"seconds": 0}, "seconds must lie"),
         (240, {"task": "classification"}, "make the task regression"),
+        (240, {"groups": np.arange(240) % 2}, "at least 3 groups"),
+        (240, {"groups": [1, 2, 3]}, "one entry for each"),
+        (240, {"times": np.arange(240) // 80}, "3 different times"),
+        (240, {"times": np.arange(240), "groups": np.arange(240)}, "would do nothing"),
+        (240, {"with_dropout": {"effort": "quick"}}, "cannot fix effort"),
         (240, {"with_dropout": {"loss": "huber"}}, "with_dropout cannot fix loss"),
     ],
 )

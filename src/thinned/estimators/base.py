@@ -35,6 +35,13 @@ from thinned.tabular.values import Values
 _READ_CELLS = 1 << 18  # of a table, at a time
 
 
+def seed_of(random_state: Any) -> int:
+    """The seed of a fit."""
+    if random_state is None:  # NumPy's global generator is the same in forked workers
+        return secrets.randbits(31)
+    return int(check_random_state(random_state).randint(2**31))
+
+
 def _mean_curve(curves: list[list[float]]) -> list[float]:
     """The members' mean at each epoch. One that has stopped stays at its last value."""
     length = max(map(len, curves))
@@ -43,7 +50,7 @@ def _mean_curve(curves: list[list[float]]) -> list[float]:
 
 
 class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
-    """All that it has learned is `fitted_`. A fit replaces that in one step, so another thread sees either."""
+    """All it has learned is `fitted_`. A fit replaces that in one step, so another thread sees either."""
 
     fitted_: Fitted
 
@@ -90,11 +97,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         schema, table = inputs.learned(data.X, self.reading)
         task = self._new_task(data, table, classes)
         values.check_storable([schema and schema.saved(), task.saved()])
-        if self.random_state is None:  # NumPy's global generator is the same in forked workers
-            seed = secrets.randbits(31)
-        else:
-            seed = int(check_random_state(self.random_state).randint(2**31))
-        return Fitted(schema, self.n_features_in_, Ensemble(task, []), seed), table
+        return Fitted(schema, self.n_features_in_, Ensemble(task, []), seed_of(self.random_state)), table
 
     def _read(self, fitted: Fitted, X: Any) -> Values:
         return inputs.read(fitted.schema, fitted.columns, X, self.reading)
@@ -174,6 +177,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             start, table = work._start(data, given.y)
         task = work._updated_task(start.ensemble.task)
         rows = work._rows(task, data, table)
+        task = task.having_seen(data.y, rows.weights)
         if X_val is None:
             folds, in_time_order = folds_for(work, given, task, rows, start.seed, groups, times)
             trainer = work._trainer(start, task, rows, folds)
@@ -221,9 +225,11 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         else:
             start, table = work._start(data, classes)
         task = work._updated_task(start.ensemble.task)
+        rows = work._rows(task, data, table)
+        task = task.having_seen(data.y, rows.weights)
         everything = Fold(np.arange(len(data.y)), np.empty(0, int))
         folds = [everything] * count("n_networks", self.n_networks)
-        trainer = work._trainer(start, task, work._rows(task, data, table), folds)
+        trainer = work._trainer(start, task, rows, folds)
         if is_first:
             teams = [trainer.new_team(efforts.PLAIN.under(self.get_params()), 0)]
         else:

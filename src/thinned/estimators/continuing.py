@@ -14,7 +14,7 @@ from thinned.tabular.encoding import Encoder, SparseEncoder
 def carried_on(
     team: Team, recipe: Recipe, encoder: Encoder | SparseEncoder, old_places: Array | None
 ) -> Team:
-    """A copy to train on, with the recipe's dropout rates. `old_places` are those of a grown encoder's inputs."""
+    """A copy to train on, with the recipe's rates. `old_places` are those of a grown encoder's inputs."""
     members = copy.deepcopy(team.members)
     outputs = members[0].model.layers[-1].settings()["n_out"]
     with prng.using(prng.PCG32(0)):

@@ -53,7 +53,8 @@ class _Watch(Callback):
     def on_epoch(self, model: Model, history: History) -> None:
         self.crew.note(self.number, len(history.loss) / model.epochs)
         if self.crew.verbose:
-            line = f"network {self.number + 1}, epoch {len(history.loss)}/{model.epochs}: loss {history.loss[-1]:.4g}"
+            line = f"network {self.number + 1}, epoch {len(history.loss)}/{model.epochs}"
+            line += f": loss {history.loss[-1]:.4g}"
             line += f", validation {history.val_loss[-1]:.4g}" if history.val_loss else ""
             sys.stderr.write(line + "\n")  # in one piece, since other threads write too
 

@@ -1,4 +1,4 @@
-"""An ensemble: for each recipe a team of networks, and the weights by which their predictions are averaged."""
+"""An ensemble: a team of networks for each recipe, and the weights by which they are averaged."""
 
 from __future__ import annotations
 

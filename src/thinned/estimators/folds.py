@@ -1,5 +1,6 @@
 """Which rows are held out together: the one way in which rows are dealt into folds."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,10 @@ from scipy import sparse
 from thinned.kernels.matrix import Array
 from thinned.tabular.values import Values
 
-_TIMES_CHANCE = (
-    20  # equal rows are copies if they are so much commoner than independent columns would make them,
-)
+# Equal rows are copies if they are so much commoner than independent columns would make them,
+_TIMES_CHANCE = 20
 _NEAR_MISSES = 0.25  # and if for each such pair there are at most so many that differ in just one column
+_BANDS = 8  # of a sparse matrix's columns, which each stand for one column
 
 
 class Fold(NamedTuple):
@@ -43,7 +44,7 @@ def dealt(
 
 
 def in_time_order(times: Array, count: int) -> list[Fold]:
-    """Each fold holds out a stretch of the later half, and trains on all that came before. Ties stay together."""
+    """Each fold holds out a stretch of the later half, and trains on all before it. Ties stay together."""
     moments, ranks, sizes = np.unique(times, return_inverse=True, return_counts=True)
     if len(moments) < 2:
         raise ValueError("All rows have the same time, so none can be held out as later. Leave the time out.")
@@ -52,7 +53,7 @@ def in_time_order(times: Array, count: int) -> list[Fold]:
     edges = [*np.unique(starts.clip(1, len(moments) - 1)), len(moments)]
     return [
         Fold(np.flatnonzero(ranks < start), np.flatnonzero((start <= ranks) & (ranks < end)))
-        for start, end in zip(edges, edges[1:], strict=False)
+        for start, end in itertools.pairwise(edges)
     ]
 
 
@@ -67,21 +68,32 @@ def _equal_pairs(hashes: Array) -> float:
 
 
 def _hashes(column: Array, place: int) -> Array:
-    """Of the cells of one column. Those of a row add up to its hash, so that a column can be taken out again."""
+    """Of one column's cells. Those of a row add up to its hash, so a column can be taken out again."""
     return np.asarray(pd.util.hash_array(pd.util.hash_array(column, categorize=False) + np.uint64(place)))
+
+
+def _bands(values: Values) -> Array:
+    """(bands, rows): hashes of a sparse matrix's cells, in bands of neighbouring columns."""
+    cells = sparse.coo_array(values.numbers)
+    is_set = np.abs(cells.data.astype(np.float64)) > 0  # NaN counts as 0, as in the encoding
+    used, places = np.unique(cells.col[is_set], return_inverse=True)
+    numbers = pd.util.hash_array(cells.data[is_set].astype(np.float64))
+    bands = np.zeros((_BANDS, values.rows), np.uint64)
+    hashes = pd.util.hash_array(numbers + places.astype(np.uint64))
+    np.add.at(bands, (places * _BANDS // max(len(used), 1), cells.row[is_set]), hashes)
+    return bands
 
 
 def copies(values: Values, targets: Array) -> Array | None:
     """A number for each row that its copies share, or None if rows repeat only as they would by chance.
 
-    A copy must be held out with its original, or a network is judged on rows that it knows by heart. But where
-    a few small columns repeat by chance, so will those of new rows. Such a table also has many pairs of rows
-    that differ in just one column, and a table with copies has few.
+    A copy must be held out with its original, or a network is judged on rows that it knows by heart. But
+    where a few small columns repeat by chance, so will those of new rows. Such a table also has many pairs
+    of rows that differ in just one column, and a table with copies has few.
     """
     by_target = list(targets.reshape(len(targets), -1).T)
     if sparse.issparse(values.numbers):
-        weights = np.random.default_rng(0).random(values.numbers.shape[1])
-        columns = [values.numbers @ weights, *by_target]
+        columns = [*_bands(values), *by_target]
     else:
         columns = [*values.numbers.T, *values.texts.values(), *by_target]
     rows = np.zeros(len(targets), np.uint64)

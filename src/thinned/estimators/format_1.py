@@ -1,4 +1,4 @@
-"""The state of an estimator in a file of format 1, as today's. Its networks and their inputs stay as they are."""
+"""The state of an estimator in a file of format 1, as today's. Its networks stay as they are."""
 
 from typing import Any
 

@@ -17,12 +17,17 @@ from thinned.settings import count, number
 from thinned.tabular.schema import ReadTable
 
 
-def _for_each_row(name: str, given: Any, data: Labelled) -> Array:
-    if np.shape(given) != (len(data.y),):
-        raise ValueError(
-            f"{name} needs one entry for each of the {len(data.y)} rows, not shape {np.shape(given)}."
-        )
-    return np.asarray(np.asarray(given)[data.counted()])
+def for_each_row(name: str, given: Any, rows: int) -> Array:
+    if np.shape(given) != (rows,):
+        raise ValueError(f"{name} needs one entry for each of the {rows} rows, not shape {np.shape(given)}.")
+    return np.asarray(given)
+
+
+def checked_times(times: Any, rows: int) -> Array:
+    moments = for_each_row("times", times, rows)
+    if pd.isna(moments).any() or isinstance(moments[0], str):
+        raise ValueError("times must be numbers or dates, with none missing. For text use pd.to_datetime.")
+    return moments
 
 
 def _from_splitter(estimator: Any, data: Labelled, groups: Any) -> list[Fold]:
@@ -46,22 +51,23 @@ def folds_for(
     estimator: Any, data: Labelled, task: Task, rows: Rows, seed: int, groups: Any, times: Any
 ) -> tuple[list[Fold], bool]:
     """Places among the rows that have weight, and whether they are in time order."""
-    units = None if groups is None else _for_each_row("groups", groups, data)
+    units = None if groups is None else for_each_row("groups", groups, len(data.y))[data.counted()]
     networks = count("n_networks", estimator.n_networks)
     if times is not None:
         if groups is not None or estimator.cv is not None:
             raise ValueError(
                 "times chooses the held-out rows, so groups and cv would do nothing. Leave them out."
             )
-        moments = _for_each_row("times", times, data)
-        if pd.isna(moments).any() or isinstance(moments[0], str):
-            raise ValueError(
-                "times must be numbers or dates, with none missing. For text use pd.to_datetime."
-            )
+        moments = checked_times(times, len(data.y))[data.counted()]
         return folds.in_time_order(moments, networks), True
+    strata = task.strata(rows.targets)
+    is_count = isinstance(estimator.cv, int | np.integer)
+    if groups is None and (estimator.cv is None or is_count):
+        units = folds.copies(rows.values, rows.targets)
+        if is_count and units is not None:  # plain folds would part the copies
+            return folds.dealt(strata, count("cv", estimator.cv, 2), seed, units), False
     if estimator.cv is not None:
         found = _from_splitter(estimator, data, groups)
         return found, folds.look_forward(found)
     share = number("validation_fraction", estimator.validation_fraction, 0, 1, exclude=[0, 1])
-    units = folds.copies(rows.values, rows.targets) if units is None else units
-    return folds.dealt(task.strata(rows.targets), networks, seed, units, share), False
+    return folds.dealt(strata, networks, seed, units, share), False

@@ -1,7 +1,7 @@
 """What each column is worth: how held-out predictions change when its values are shuffled among the rows.
 
-A column reaches a network only through its part of the first layer's sum. So nothing is encoded again, and the
-first layer is computed only for the cells that change.
+A column reaches a network only through its part of the first layer's sum. So nothing is encoded again, and
+the first layer is computed only for the cells that change.
 """
 
 from collections.abc import Sequence

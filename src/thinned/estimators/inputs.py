@@ -39,7 +39,7 @@ def take(X: Any, rows: Array | slice) -> Any:
 
 
 def checked(estimator: Any, X: Any, reset: bool = False) -> Any:
-    """A frame, an array or compressed sparse rows. `reset` notes its columns, and else an array's must match."""
+    """A frame, an array or sparse rows. `reset` notes its columns, and else an array's must match."""
     if isinstance(X, Values):
         return X
     if isinstance(X, ReadTable):

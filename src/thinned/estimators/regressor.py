@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -16,7 +15,7 @@ from thinned.estimators.calibration import Uncertainty, checked_coverage
 from thinned.estimators.inputs import Labelled
 from thinned.estimators.parameters import PARAMETERS
 from thinned.estimators.tasks import Numbers, Task
-from thinned.estimators.wild import wild_rows
+from thinned.estimators.wild import warn_of, wild_rows
 from thinned.kernels.matrix import Array
 from thinned.settings import number
 from thinned.tabular.values import Values
@@ -100,12 +99,8 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
 
     def _training_weights(self, task: Task, data: Labelled, table: Values) -> Array | None:
         weights = _tame_weights(data, table)
-        if weights is not None and not weights.all():
-            warnings.warn(
-                f"{np.count_nonzero(weights == 0)} target(s), such as {data.y[weights.argmin()]}, lie far beyond "
-                "all others, and no column explains them. They are left out of training.",
-                stacklevel=4,
-            )
+        if weights is not None:
+            warn_of(data.y[weights == 0])
         return weights
 
     def _shown(self, task: Task, predictions: Array) -> Array:
@@ -117,7 +112,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         return self._partial_fit(X, y, sample_weight)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The weighted mean of the networks, with dropout off. Its standard deviation includes the noise in y."""
+        """The networks' weighted mean, with dropout off. Its standard deviation includes the noise in y."""
         fitted = self._fitted
         if not return_std:
             return fitted.numbers.shaped(self._answer(fitted, fitted.means, X))

@@ -118,7 +118,7 @@ def unpack(tensors: Tensors, description: dict[str, Any]) -> tuple[dict[str, Any
 def _attributes(
     tensors: Tensors, description: dict[str, Any], members: list[Member]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The description may hold anything, so all that a prediction relies on is checked. No weight is copied."""
+    """The description may hold anything, so all that a prediction needs is checked. No weight is copied."""
     values.check_arrays(description, tensors)
     parameters, state = (
         {name: values.restored(value, tensors) for name, value in description[part].items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -67,6 +67,10 @@ class Task:
     def strata(self, targets: Array) -> Array:
         """Each fold gets an even share of the rows of each stratum."""
         return np.zeros(len(targets))
+
+    def having_seen(self, y: Array, weights: Array | None) -> Task:
+        """After training on those targets too."""
+        return self
 
     def saved(self) -> dict[str, Any]:
         return {"task": self.NAME, **{name: getattr(self, name) for name in self.SAVED}}
@@ -294,9 +298,17 @@ class Numbers(Task):
             )
         if self.log_link and (columns < 0).any():
             raise ValueError(f'loss="{self.loss_name}" needs targets of 0 or more. Choose another loss.')
+        return self.standardised(columns)
+
+    def standardised(self, columns: Array) -> Array:
+        """From the units of y. Their last axis is the targets'."""
         with np.errstate(over="ignore"):
             standardised = (columns - self.centre) / self.scale
         return np.asarray(np.clip(standardised, -_TARGET_LIMIT, _TARGET_LIMIT), np.float32)
+
+    def having_seen(self, y: Array, weights: Array | None) -> Task:
+        counted = target_columns(y if weights is None else y[weights > 0])
+        return replace(self, floor=np.where((counted < 0).any(axis=0), -np.inf, self.floor))
 
     def loss(self) -> nn.Loss:
         return nn.ErrorSizeLoss(LOSSES[choice("loss", self.loss_name, LOSSES)], self.power)

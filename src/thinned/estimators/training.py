@@ -135,8 +135,8 @@ class Trainer:
         def monitor(model: Model) -> float:
             loss = model.evaluate(*held_out)
             alone = Ensemble(self.task, [Team(team.recipe, team.encoder, [member])])
-            score = self.scorer(alone, rows) if self.scorer else -loss
             member.validation_loss_curve.append(loss)
+            score = self.scorer(alone, rows) if self.scorer else -loss
             member.scores.append(score)
             return -score
 
@@ -191,7 +191,7 @@ class Trainer:
         )
 
     def train(self, teams: Sequence[Team], folds: Sequence[int]) -> list[Array]:
-        """Train those folds' networks of each team, and give each team's predictions for their held-out rows."""
+        """Train those folds' networks of each team, and give each team's held-out predictions."""
         for team in teams:
             self.features(team)  # now, and not in several threads at once
         jobs = [functools.partial(self._held_out_predictions, team, k) for team in teams for k in folds]

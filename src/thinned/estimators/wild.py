@@ -1,5 +1,7 @@
 """Wild targets: a few that lie far beyond a gap, as slips and markers do, and that no column explains."""
 
+import warnings
+
 import numpy as np
 from scipy import sparse
 
@@ -43,3 +45,12 @@ def wild_rows(columns: Array, values: Values) -> Array:
             rows = _beyond_a_gap(side)
             is_wild[rows] |= not _are_explained(rows, values)
     return is_wild
+
+
+def warn_of(wild_targets: Array) -> None:
+    if len(wild_targets):
+        warnings.warn(
+            f"{len(wild_targets)} target(s), such as {wild_targets[0]}, lie far beyond all others, and no "
+            "column explains them. They are left out of training.",
+            stacklevel=5,
+        )

@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 
 from thinned.estimators import DropoutClassifier, inputs
+from thinned.estimators.holding_out import checked_times, for_each_row
 from thinned.kernels.matrix import Array
 from thinned.settings import choice, count, positive
-from thinned.studies import folds as folding
-from thinned.studies import halving, measures, space
+from thinned.studies import halving, measures, space, splits
 from thinned.studies.halving import Search
 from thinned.studies.result import Arm, Study
 from thinned.studies.trials import Tested, examine, held_out_loss
 from thinned.studies.workers import Progress, Run, workers
-from thinned.tabular.inference import task_of
+from thinned.tabular.choices import choices_of
+from thinned.tabular.targets import task_of
 
 TRIALS, _MOST_TIMED_TRIALS = 9, 1000
 _FOLDS_OF_THE_SWEEP = 2
@@ -27,6 +28,9 @@ def study(
     y: Any,
     *,
     task: str = "auto",
+    groups: Any = None,
+    times: Any = None,
+    reading: Mapping[str, Any] | None = None,
     trials: int | None = None,
     seconds: float | None = None,
     folds: int | None = None,
@@ -40,7 +44,9 @@ def study(
 ) -> Study:
     """Tune networks with and without dropout, and compare them on rows that the tuning never saw.
 
-    X and y are what the estimators take. `task` is "auto", "classification" or "regression".
+    X, y and `reading` are what the estimators take. `task` is "auto", "classification" or "regression".
+    Rows of one of the `groups` are held out together, and so are copies of a row. With `times`, a number
+    or a date for each row, every fold is tested on later rows than it trains on.
     Each arm tries `trials` settings in each fold (9 by default), or as many as fit in `seconds`.
     `with_dropout` and `without_dropout` fix estimator parameters of an arm, which are then not searched.
     A table of more than `max_rows` is sampled; the default is 20,000 rows, and fewer of a wide table.
@@ -48,26 +54,31 @@ def study(
     at `scheduler`. Without `seconds`, neither changes the result. `progress(stage, done, total)` is
     called after each trial.
     """
-    start, seed, target = time.monotonic(), count("seed", seed, 0), getattr(y, "name", None)
+    start = time.monotonic()
+    seed = count("seed", seed, 0)
     if seed >= 2**32:
         raise ValueError(f"seed must be below 2**32, got {seed}.")
     seconds = None if seconds is None else positive("seconds", seconds)
     budget = (_MOST_TIMED_TRIALS if seconds else TRIALS) if trials is None else count("trials", trials)
     fixed = list(map(space.checked, space.ARMS, (with_dropout, without_dropout)))
-    data, chance = inputs.labelled(DropoutClassifier(), X, y, reset=True), np.random.default_rng(seed)
-    data = data._replace(y=data.y[:, 0]) if data.y.shape[1:] == (1,) else data
+    table = _table(X, y, groups, times, reading)
     if choice("task", task, ("auto", "classification", "regression")) == "auto":
-        task = _task(y, data.y)
-    if (given := len(data.y)) < folding.FEWEST_ROWS:
-        raise ValueError(f"A study needs at least {folding.FEWEST_ROWS} rows, and there are {given}.")
+        task = _task(y, table.y)
+    if (given := len(table.y)) < splits.FEWEST_ROWS:
+        raise ValueError(f"A study needs at least {splits.FEWEST_ROWS} rows, and there are {given}.")
     limit = (
-        folding.row_limit(data.X) if max_rows is None else count("max_rows", max_rows, folding.FEWEST_ROWS)
+        splits.row_limit(table.values)
+        if max_rows is None
+        else count("max_rows", max_rows, splits.FEWEST_ROWS)
     )
     if given > limit:
-        data = data.take(np.sort(chance.choice(given, limit, replace=False)))
+        table = table.take(np.sort(np.random.default_rng(seed).choice(given, limit, replace=False)))
     # A small table needs the narrower interval that more folds give, and can afford them.
-    folds = (8 if len(data.y) <= 3000 else 5) if folds is None else count("folds", folds, 3)
-    parts = folding.split(data, task, folds, chance)
+    folds = (
+        (8 if len(table.y) <= 3000 else 5) if folds is None else count("folds", folds, splits.FEWEST_FOLDS)
+    )
+    parts = splits.split(table, task, folds, seed)
+    folds = len(parts)
     plans = [halving.plan(task, parts, a, budget, f, seed) for a, f in zip(space.ARMS, fixed, strict=True)]
 
     with workers(n_jobs, scheduler, progress) as run:
@@ -83,8 +94,23 @@ def study(
         by_rate = _sweep(plans[0], typical[0], run)
     with_, without = map(_arm, plans, typical, (tested[:folds], tested[folds:]))
     constants = [one.constant_loss for one in tested[:folds]]
-    target = None if target is None else str(target)
-    return Study(task, target, len(data.y), given, seed, with_, without, constants, by_rate)
+    target = None if getattr(y, "name", None) is None else str(y.name)
+    # As plain lists, which the code and the JSON can show.
+    said = choices_of(reading)._asdict()
+    plain = {key: list(said[key]) if isinstance(said[key], tuple) else said[key] for key in reading or ()}
+    return Study(task, target, len(table.y), given, seed, with_, without, constants, by_rate, plain or None)
+
+
+def _table(X: Any, y: Any, groups: Any, times: Any, reading: Mapping[str, Any] | None) -> splits.Table:
+    if groups is not None and times is not None:
+        raise ValueError("times chooses the held-out rows, so groups would do nothing. Leave them out.")
+    data = inputs.labelled(DropoutClassifier(), X, y, reset=True)
+    return splits.Table(
+        *inputs.learned(data.X, reading),
+        data.y[:, 0] if data.y.shape[1:] == (1,) else data.y,
+        None if groups is None else for_each_row("groups", groups, len(data.y)),
+        None if times is None else checked_times(times, len(data.y)),
+    )
 
 
 def _task(given: Any, y: Array) -> str:

@@ -68,7 +68,9 @@ def calibration_of(model: Model, X: Any, y: Any) -> Calibration:
         errors = (np.abs(targets - means) / np.exp(outputs[:, means.shape[1] :] / 2)).ravel()
         inside = errors <= special.ndtri((1 + COVERAGES[:, None]) / 2)
         return binned("coverage", np.repeat(COVERAGES, errors.size), inside.ravel())
-    logarithms = isinstance(loss, nn.PoissonLoss) or getattr(loss, "loss", None) == "poisson"
+    logarithms = isinstance(loss, nn.PoissonLoss | nn.GammaLoss | nn.TweedieLoss) or (
+        isinstance(loss, nn.ErrorSizeLoss) and loss.loss in ("poisson", "gamma", "tweedie")
+    )
     return binned("mean", (np.exp(means) if logarithms else means).ravel(), targets.ravel())
 
 

@@ -61,6 +61,7 @@ class Study:
     without_dropout: Arm
     constant_losses: list[float]
     loss_by_rate: dict[float, float]  # the dropout arm's settings, at other rates
+    reading: dict[str, Any] | None = None
 
     @property
     def metric(self) -> str:
@@ -132,7 +133,8 @@ class Study:
     def best_settings(self) -> Settings:
         """The estimator's parameters, from the arm with the lower test loss."""
         arm = self.with_dropout if self.effect > 0 else self.without_dropout
-        return {**arm.settings, "random_state": self.seed}
+        reading = {"reading": self.reading} if self.reading else {}
+        return {**arm.settings, **reading, "random_state": self.seed}
 
     def estimator(self) -> DropoutClassifier | DropoutRegressor:
         """The winner, not yet fitted. `result.estimator().fit(X, y).save(path)` keeps it."""

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from thinned.estimators import DropoutClassifier, networks
+from thinned.estimators import DropoutClassifier, efforts
+from thinned.estimators.recipes import is_auto
 from thinned.kernels.matrix import ceil_div
 
 Settings = dict[str, Any]
@@ -13,6 +14,7 @@ ARMS = ("with_dropout", "without_dropout")
 _STEPS = 200  # of the shortest training
 _SET_BY_THE_STUDY = {
     *("n_networks", "cv", "n_jobs", "random_state", "warm_start", "validation_fraction", "verbose"),
+    *("effort", "reading"),  # a trial is one recipe, and the arms share one table
     *("loss", "label_smoothing", "class_weight", "scoring"),  # the arms' losses must be comparable
 }
 # Nine trials are too few to leave to chance. These cross three widths with three decays, and any
@@ -32,13 +34,16 @@ _KINDS = ("standard", "standard", "standard", "node", "gaussian", "dropconnect",
 
 
 def checked(arm: str, fixed: Mapping[str, Any] | None) -> Settings:
-    """The settings that a user has fixed for an arm."""
+    """The settings that a user has fixed for an arm. One that is None is left to the search."""
     allowed = set(DropoutClassifier().get_params()) - _SET_BY_THE_STUDY
     if wrong := sorted(set(fixed or {}) - allowed):
         raise ValueError(f"{arm} cannot fix {', '.join(wrong)}. Choose from {', '.join(sorted(allowed))}.")
     if isinstance((fixed or {}).get("dropout"), str):
         raise ValueError(f"{arm} needs a rate as its dropout. Leave it out to have it searched.")
-    return dict(fixed or {})
+    given = {name: value for name, value in (fixed or {}).items() if value is not None}
+    if is_auto(given.get("max_iter")):
+        del given["max_iter"]
+    return given
 
 
 def _drawn(chance: np.random.Generator) -> tuple[int, float, str, float, float]:
@@ -65,6 +70,6 @@ def candidates(arm: str, trials: int, fixed: Settings, seed: int) -> list[Settin
 
 def lengths(rows: int) -> list[int]:
     """The epochs of each round of halving. They are set in steps, which is what learning and time follow."""
-    steps_in_epoch = ceil_div(rows, networks.batch_size(DropoutClassifier(), rows))
+    steps_in_epoch = ceil_div(rows, efforts.PLAIN.batch_for(rows))
     shortest = int(np.clip(round(_STEPS / steps_in_epoch), 3, 15))
     return [shortest, 3 * shortest, 9 * shortest]
