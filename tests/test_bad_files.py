@@ -106,19 +106,31 @@ def test_an_empty_tensor_of_many_rows(path, checkpoint, monkeypatch):
 def test_a_wrong_estimator(path):
     DropoutClassifier((3,), n_networks=2, max_iter=1, random_state=0).fit(X, y).save(path)
     tensors, description = storage.read(path)
-    classes, encoder = ("state", "classes_"), ("state", "encoder_")
+
+    def place_of(name, *keys):
+        """A file holds a mapping's items under "fields"."""
+        return (
+            "state",
+            name,
+            *(step for key in keys for step in ([key] if type(key) is int else ["fields", key])),
+        )
+
+    classes = place_of("task", "classes")
+    block = ("encoders", 0, "blocks", 0)
     for place, value, words in [
         (classes, {"texts": ["a" * 10**5] + [""] * 10**5}, "too long"),
         (classes, {"times": [1, 2, 3], "dtype": "(30000,30000)f8"}, "type of time"),
         (classes, {"texts": ["a", "b"]}, "do not fit"),
         (("members",), [], "do not fit"),
         (("members",), description["members"] * 2, "twice"),
-        (("state", "n_features_in_"), 10**12, "columns"),
-        (("state", "calibration_", "pairs", 0, 1), {"texts": ["a"]}, "calibration"),
-        (("state", "feature_names_in_"), {"objects": ["a"]}, "name for each"),
-        ((*encoder, "fields", "curves", 0, "fields", "ranks"), {"objects": [0.0]}, "rank"),
-        ((*encoder, "record"), "Popen", "Popen"),
-        ((*encoder, "fields", "numbers", 0), 99, "bounds"),
+        (place_of("columns"), 10**12, "columns"),
+        (place_of("calibration", "scores"), {"texts": ["a"]}, "calibration"),
+        (place_of("feature_names"), {"objects": ["a"]}, "name for each"),
+        (place_of(*block, "ranks"), {"objects": [0.0]}, "rank"),
+        (place_of(*block, "block"), "Popen", "Popen"),
+        (place_of(*block, "columns"), {"objects": [99] * 7}, "columns"),
+        (place_of(*block, "columns"), {"objects": [-1] * 7}, "negative"),
+        (place_of("teams", 0, "networks"), 1, "do not fit"),
     ]:
         storage.write(path, tensors, edited(description, place, value))
         with pytest.raises(ValueError, match=f"damaged.*{words}"):

@@ -9,9 +9,11 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from typer.testing import CliRunner
 
 import thinned
+from onnx_runs import runner
 from thinned import nn
 from thinned.cli import app
 from thinned.cli.predicting import as_text
@@ -60,9 +62,9 @@ pytestmark = pytest.mark.usefixtures("_inside")
 
 def test_fit_reports_its_columns_progress_and_score_and_show_repeats_them(fits):
     assert fits[1]["label"].stdout == ""
-    assert "5 of 5 done" in fits[1]["label"].stderr
+    assert "Training: 100%" in fits[1]["label"].stderr
     for text in (fits[1]["label"].stderr, run("show", "label").stdout):
-        assert re.search(r"x +numbers\n +Colour +3 categories\n.*classification.*\n.*by --drop", text)
+        assert re.search(r"x +numbers\n +Colour +3 categories\n.*classification.*\n.*on request", text)
         own, constant = map(float, re.search(r"accuracy: (.*)%, against (.*)%", text).groups())
         assert own > 80 > 50 > constant
     own, constant = map(float, re.search(r"RMSE: (.*), against (\S*)", fits[1]["amount"].stderr).groups())
@@ -125,13 +127,13 @@ def test_predict_serves_estimators_that_were_fitted_in_python(frame):
 
 
 def test_show_and_export_take_a_plain_model_and_an_estimator():
-    onnx = pytest.importorskip("onnx")
     thinned.Model([nn.Linear(3, 4), nn.Dropout(0.5), nn.Linear(4, 1)]).save("model")
     assert re.search(r"Dropout.*\n.*\nParameters in all +21", run("show", "model").stdout)
     run("export", "model", "--onnx", "model.onnx", "--samples", 2)
-    assert len(onnx.load("model.onnx").graph.output) == 2
-    run("export", "amount", "--onnx", "amount.onnx")
-    onnx.checker.check_model("amount.onnx")
+    assert list(runner("model.onnx")(np.ones((1, 3), np.float32))) == ["mean", "spread"]
+    run("export", "amount", "--onnx", "amount.onnx", "--coverage", 0.8)
+    outputs = pd.DataFrame(runner("amount.onnx")(pd.read_csv("t.csv", keep_default_na=False)))
+    pd.testing.assert_frame_equal(outputs, predicted("amount", "t.csv", "--coverage", 0.8), atol=1e-4)
     assert "plain Model" in run("predict", "model", "t.csv", status=1).stderr
 
 
@@ -141,9 +143,15 @@ def test_show_and_export_take_a_plain_model_and_an_estimator():
         ("fit t.csv --target label --out ./t.csv", "would replace"),
         ("fit t.csv --target label --out nowhere/m", "does not exist"),
         ("fit t.csv --target labl --out m", "Is it 'label'"),
-        ("fit t.csv --target label --out m --task regression", "needs numbers"),
+        ("fit t.csv --target label --out m --task regression", "holds numbers, but row 4"),
         ("fit t.csv --target label --out m --encoding klingon", "no encoding"),
         ("fit absent.csv --target label --out m", "absent.csv: No such file"),
+        ("fit t.csv --target amount --out m --group Colour --time x", "one of them"),
+        ("fit t.csv --target amount --out m --group amount", "is the target"),
+        ("fit t.csv --target amount --out m --time Colour", "dates or numbers"),
+        ("fit t.csv --target label --out m --task classification --loss huber", "for regression"),
+        ("export label --onnx m --coverage 0.9", "classifier"),
+        ("export amount --onnx m --coverage 90", "such as 0.9"),
         ("export label --onnx label", "would replace"),
         ("predict t.csv label", "t.csv"),
         ("predict label t.csv --coverage 90", "such as 0.9"),
@@ -202,11 +210,10 @@ def test_a_fitted_file_gives_the_same_answers_from_pandas_and_in_onnx(spelled):
     assert predicted("spelled", "numbered.csv").iloc[:, 1:].equals(expected)
     for each in (X, texts, numbered):
         assert np.allclose(model.predict_proba(each), expected, atol=1e-6)
-    runtime = pytest.importorskip("onnxruntime")
     run("export", "spelled", "--onnx", "spelled.onnx")
-    given = {name: texts[name].to_numpy(float if name == "size" else object) for name in texts}
-    session = runtime.InferenceSession("spelled.onnx")
-    assert np.allclose(session.run(None, given)[0], expected, atol=1e-5)
+    assert np.allclose(
+        runner("spelled.onnx")(texts.assign(flag=X.flag))["probabilities"], expected, atol=1e-5
+    )
 
 
 def test_predict_gives_the_answers_of_an_estimator_fitted_on_the_reading_of_pandas(spelled, frame):
@@ -217,6 +224,67 @@ def test_predict_gives_the_answers_of_an_estimator_fitted_on_the_reading_of_pand
     assert "letter case" in run("predict", "pandas", "upper.csv", status=1).stderr
 
 
-def test_fit_says_where_pandas_would_merge_categories():
-    pd.DataFrame({"x": ["NA", "", "EU"] * 4, "y": ["a", "b"] * 6}).to_csv("na.csv", index=False)
-    assert "keep_default_na" in run("fit", "na.csv", "--target", "y", "--out", "na", "--epochs", 1).stderr
+def test_a_model_takes_the_raw_frame_with_or_without_the_other_columns(frame):
+    model = thinned.load("amount")
+    assert model.feature_names_in_.tolist() == ["x", "Colour"]
+    used = frame[model.feature_names_in_]
+    for X in (frame, frame.drop(columns="amount"), frame.iloc[:, ::-1], used, used.to_numpy()):
+        assert np.allclose(model.predict(X), predicted("amount", "t.csv").prediction, rtol=1e-12)
+
+
+def held_out_rmse(*words):
+    printed = run("fit", *words, "--target", "y", "--out", "held", "--effort", "quick").stderr
+    return [float(x) for x in re.search(r"RMSE: (.*), against (\S*)", printed).groups()]
+
+
+def test_the_rows_of_a_group_are_held_out_together():
+    random = np.random.default_rng(0)
+    people = pd.DataFrame(random.normal(size=(30, 7)), columns=[*"abcdef", "y"])
+    visits = people.loc[people.index.repeat(6)] + random.normal(0, 0.01, (180, 7))
+    visits.assign(person=10**17 + visits.index).to_csv("visits.csv", index=False)
+    leaked, constant = held_out_rmse("visits.csv", "--drop", "person", "--epochs", 25)
+    assert leaked < constant / 2
+    assert held_out_rmse("visits.csv", "--group", "person", "--epochs", 25)[0] > constant * 0.8
+    assert thinned.load("held").feature_names_in_.tolist() == [*"abcdef"]
+
+
+@pytest.mark.parametrize("form", ["%y-%m-%d", None])
+def test_later_rows_are_held_out_and_the_time_stays_a_column(form):
+    y = np.where(np.arange(80) < 40, 100, np.arange(80) % 2 * 2)  # the later half has a deviation of 1
+    when = pd.date_range("2024-01-01", periods=80).strftime(form) if form else np.arange(1, 81)
+    table = pd.DataFrame({"index": when, "x": np.arange(80) % 7, "y": y})[::-1]
+    table.to_csv("days.csv", index=False)
+    words = "days.csv", "--time", "index", "--dates", "year-first", "--loss", "huber", "--epochs", 1
+    assert held_out_rmse(*words)[1] == 1
+    model = thinned.load("held")
+    assert (model.feature_names_in_.tolist(), model.loss, model.effort) == (["index", "x"], "huber", "quick")
+    table.assign(index=table["index"].mask(table.index == 78)).to_csv("days.csv", index=False)
+    assert "Row 3 has no time" in run("fit", *words, "--target", "y", "--out", "held", status=1).stderr
+
+
+def test_remarks_are_printed_and_not_saved(frame, fits):
+    (fits[0] / "noted.csv").write_text(frame.to_csv(index=False) + "\nSource: a private letter\n")
+    assert "private" in run("fit", "noted.csv", "--target", "label", "--out", "noted", "--epochs", 1).stderr
+    assert b"private" not in (fits[0] / "noted").read_bytes()
+
+
+def test_predict_keeps_a_narrow_interval_around_a_large_number(frame):
+    (model := thinned.DropoutRegressor(**SMALL).fit(frame[["x"]], 1.7e13 + frame.x)).save("large")
+    ends = predicted("large", "t.csv")[["lower", "upper"]]
+    assert np.allclose(ends, model.predict_interval(frame), rtol=0, atol=0.01)
+
+
+def test_predict_remembers_the_sheet(frame):
+    with pd.ExcelWriter("book.xlsx") as book:
+        frame[:10].to_excel(book, sheet_name="First", index=False)
+        frame.drop(columns="label").to_excel(book, sheet_name="Second", index=False)
+    run("fit", "book.xlsx", "--sheet", "Second", "--target", "amount", "--out", "book", "--epochs", 1)
+    assert len(predicted("book", "book.xlsx")) == 90
+
+
+def test_an_estimator_of_a_sparse_matrix_predicts_and_is_shown(frame):
+    X = frame[["x", "amount"]].to_numpy()
+    (model := thinned.DropoutRegressor(**SMALL).fit(sparse.csr_array(X), frame.x)).save("sparse")
+    np.savetxt("sparse.txt", X)
+    assert np.allclose(predicted("sparse", "sparse.txt", "--no-header").prediction, model.predict(X))
+    assert "2, of a sparse matrix" in run("show", "sparse").stdout

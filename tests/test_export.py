@@ -1,10 +1,10 @@
-"""Exported graphs pass the checker, and onnxruntime with all optimisations agrees with thinned."""
+"""Exported graphs pass the checker, and onnxruntime and ONNX's reference evaluator agree with thinned."""
 
+import dataclasses
 import sys
+from pathlib import Path
 
 import numpy as np
-import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 from scipy import sparse, special
@@ -13,8 +13,12 @@ from sklearn.pipeline import make_pipeline
 
 from every_layer import every_layer, table
 from helpers import Chain, assert_close, bits, dataset, normal
+from onnx_runs import runner
 from thinned import DropoutClassifier, DropoutRegressor, Model, export_onnx, load, nn, prng
-from thinned.estimators.base import SAMPLES
+from thinned.estimators import efforts
+from thinned.estimators.ensemble import SAMPLES, Ensemble
+from thinned.estimators.recipes import Recipe
+from thinned.tabular.encoding import Block, CategoryBlock
 
 X, y = dataset()
 TINY = {"hidden_layer_sizes": (9,), "n_networks": 2, "max_iter": 3, "dropout": 0.3, "random_state": 0}
@@ -25,24 +29,9 @@ def path(tmp_path):
     return tmp_path / "model.onnx"
 
 
-def exported(model, path, samples=0):
-    """A function from an array or a frame to the graph's outputs by name."""
-    export_onnx(model, path, samples)
-    onnx.checker.check_model(path, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-
-    def run(data):
-        feed = {"X": data}
-        if isinstance(data, pd.DataFrame):
-            kinds = {x.name: object if x.type == "tensor(string)" else float for x in session.get_inputs()}
-            feed = {name: data[name].to_numpy(kind) for name, kind in kinds.items()}
-        return dict(zip([x.name for x in session.get_outputs()], session.run(None, feed), strict=True))
-
-    run.inputs = {x.name: x.type for x in session.get_inputs()}
-    return run
+def exported(model, path, samples=0, coverage=None):
+    export_onnx(model, path, samples, coverage)
+    return runner(path)
 
 
 def assert_agree(outputs, **expected):
@@ -164,7 +153,8 @@ def test_samples_do_not_repeat_the_weights(path, last, growth):
 
 def new_rows():
     frame = table(40, seed=1)[0].astype({"grade": object})
-    frame.loc[1:3, "colour"] = ["never seen", "  red", ""]
+    frame.loc[1:3, "colour"] = ["never seen", "  red ", ""]
+    frame.loc[10:12, "colour"] = ["dark  blue  ", "RED", "dark blue too"]
     frame.loc[4:6, "time"] = [np.nan, 0, 1e300]  # it was never missing in training
     frame.loc[7:9, "grade"] = [None, 9, 2.0]
     return frame
@@ -202,10 +192,94 @@ def test_a_classifier(path, labels):
     classifier, rows = DropoutClassifier(**TINY).fit(X, labels), np.where(X > 1.5, np.nan, X * 3)
     run = exported(classifier, path)
     assert_agree(run(rows), probabilities=classifier.predict_proba(rows), label=classifier.predict(rows))
-    features = classifier.encoder_.transform(rows)
-    logits = np.concatenate([member.sample(features, 5) for member in classifier.members_])
+    (team,) = classifier.fitted_.ensemble.teams
+    features = team.encoder.encode(classifier.schema_.read(rows))
+    logits = np.concatenate([member.sample(features, 5) for member in team.members])
     chances = special.expit(logits) if labels.ndim == 2 else special.softmax(logits, axis=-1)
     assert_agree(exported(classifier, path, 5)(rows), mean=chances.mean(axis=0), spread=chances.std(axis=0))
+
+
+def assert_intervals_agree(regressor, rows, path, coverage=0.8):
+    outputs = exported(regressor, path, coverage=coverage)(rows)
+    lower, upper = np.moveaxis(regressor.predict_interval(rows, coverage), -1, 0)
+    expected = {"prediction": regressor.predict(rows), "lower": lower, "upper": upper}
+    assert list(outputs) == list(expected)
+    for name, values in expected.items():  # row by row, since a far row's interval dwarfs the others
+        assert (np.abs(outputs[name] - values) <= 1e-3 * (upper - lower) + 1e-9).all(), name
+    return outputs
+
+
+@pytest.mark.parametrize("options", [{}, {"n_networks": 1}, {"loss": "tweedie"}])
+def test_intervals_with_their_skew_floor_and_widening(path, options):
+    frame, target = table(700)
+    targets = np.stack([np.exp(target).clip(1) - 1, np.abs(target)], axis=1)
+    regressor = DropoutRegressor(**TINY | options).fit(frame, targets)
+    rows = new_rows()
+    rows.loc[13, "size"] = -40
+    outputs = assert_intervals_agree(regressor, rows, path)
+    assert outputs["lower"].min() == 0
+    assert outputs["upper"][6, 0] > 100 * np.median(outputs["upper"][:, 0])
+
+
+def test_recipes_count_by_their_weights(path, monkeypatch):
+    recipes = [Recipe(style, style, hidden_layer_sizes=5) for style in ("hats", "steps", "plain")]
+    monkeypatch.setattr(efforts, "recipes_for", lambda given: [recipe.under(given) for recipe in recipes])
+    frame, target = table()
+    regressor = DropoutRegressor(**TINY).fit(frame, target)
+    teams = []
+    for recipe, weight in zip(list(recipes), (0.6, 0.3, 0.1), strict=True):
+        recipes[:] = [recipe]
+        (team,) = DropoutRegressor(**TINY).fit(frame, target).fitted_.ensemble.teams
+        teams.append(dataclasses.replace(team, weight=weight))
+    ensemble = Ensemble(regressor.fitted_.numbers, teams, shift=np.array([0.5, 0]))
+    regressor.fitted_ = dataclasses.replace(regressor.fitted_, ensemble=ensemble)
+    assert_intervals_agree(regressor, new_rows(), path)
+
+
+def test_dates_are_given_as_seconds(path):
+    hours = np.random.default_rng(0).integers(-24 * 900, 24 * 900, 400)
+    frame = pd.DataFrame({"when": pd.Series(hours.astype("M8[h]").astype("M8[s]")).mask(hours % 11 == 0)})
+    regressor = DropoutRegressor(**TINY).fit(frame, np.sin(hours))
+    far = np.array(["1600-02-29T23:59:59", "1900-03-01", "2000-02-29", "2400-12-31T12"], "M8[s]")
+    assert_intervals_agree(regressor, pd.concat([frame, pd.DataFrame({"when": far})]), path)
+
+
+@pytest.mark.parametrize("form", [np.float32, pd.DataFrame])
+def test_a_marker_is_missing(path, form):
+    rows = form(np.where((y == 0)[:, None] & (np.arange(7) == 2), -999, X))
+    rows = rows.rename(columns="x{}".format) if form is pd.DataFrame else rows
+    regressor = DropoutRegressor(**TINY).fit(rows, y)
+    assert regressor.schema_.columns[2].missing_numbers == [-999]
+    assert_intervals_agree(regressor, rows, path)
+
+
+def test_a_file_of_format_1_keeps_its_calibration(path):
+    regressor = load(Path(__file__).parent / "fixtures" / "v1" / "cli-comma.safetensors")
+    specs = regressor.schema_.columns
+    rows = {s.name: np.resize(s.levels, 9) if s.levels else np.arange(9.0) for s in specs if s.kind != "date"}
+    rows |= {s.name: pd.date_range("2024-01-01", periods=9) for s in specs if s.kind == "date"}
+    assert regressor.fitted_.calibration.anchors is None
+    assert_intervals_agree(regressor, pd.DataFrame(rows), path)
+
+
+def test_intervals_and_blocks_that_cannot_be_exported(path, monkeypatch):
+    regressor = DropoutRegressor(**TINY).fit(*table())
+    for model, coverage, words in [
+        (Model([nn.Linear(7, 2)]), 0.9, "plain Model"),
+        (DropoutClassifier(**TINY).fit(X, y), 0.9, "classifier"),
+        (DropoutRegressor(**TINY).partial_fit(X, y), 0.9, "not calibrated"),
+        (regressor, 0.999, "Too few rows"),
+        (regressor, 0, "coverage"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            export_onnx(model, path, coverage=coverage)
+    monkeypatch.setattr(CategoryBlock, "exported", Block.exported)
+    with pytest.raises(ValueError, match=r"\['colour', 'grade'\] are encoded as 'categories'"):
+        export_onnx(regressor, path)
+    regressor.schema_.columns[2].kind = "text"
+    with pytest.raises(ValueError, match=r"text columns \['colour'\]"):
+        export_onnx(regressor, path)
+    assert not path.exists()
 
 
 WIDE = X.astype(np.float64)
@@ -236,7 +310,6 @@ def test_kinds_of_input(path, data, inputs):
 
 def test_refusals_name_their_cause_and_leave_the_file(path, monkeypatch):
     path.write_bytes(b"before")
-    dated = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=70)})
     plain = Model([nn.Linear(7, 2)])
     for model, samples, error, words in [
         (Model([nn.ReLU(), nn.Residual([Chain([])])]), 0, ValueError, r"1\.block\.0 \(Chain\)"),
@@ -244,7 +317,6 @@ def test_refusals_name_their_cause_and_leave_the_file(path, monkeypatch):
         (Model([nn.Dropout()]), 2, ValueError, "width"),
         (plain, 2, ValueError, "no dropout"),
         (plain, -1, ValueError, "samples"),
-        (DropoutRegressor(**TINY).fit(dated, y), 0, ValueError, "date columns.*day"),
         (DropoutRegressor(**TINY).fit(pd.DataFrame({"": y}), y), 0, ValueError, "name ''"),
         (DropoutRegressor(), 0, NotFittedError, "fit"),
         (make_pipeline(DropoutRegressor()), 0, TypeError, "Pipeline"),

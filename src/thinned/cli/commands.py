@@ -1,12 +1,13 @@
 """`thinned fit`, `predict`, `show` and `export`: their options. Their work is imported when they run."""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import thinned
-from thinned.cli.options import File, Reading, Roles, Seed
+from thinned.cli.options import Effort, File, Loss, Reading, Roles, Seed, TaskName
 from thinned.cli.outputs import check_outputs, check_standard_output
 from thinned.cli.terminal import emit, plain_errors, printable, say
 
@@ -15,12 +16,19 @@ ModelFile = Annotated[
 ]
 
 
+def _check_coverage(coverage: float | None) -> None:
+    if coverage is not None and not 0 < coverage < 1:
+        raise ValueError(f"--coverage is a share between 0 and 1, such as 0.9, not {coverage:g}.")
+
+
 def fit(
     file: File,
     roles: Roles,
     reading: Reading,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")],
     seed: Seed = 0,
+    effort: Annotated[Effort, typer.Option(help="How long to search for a good model.")] = Effort.STANDARD,
+    loss: Annotated[Loss | None, typer.Option(help="For regression; squared_error unless given.")] = None,
     dropout: Annotated[
         float | None, typer.Option(min=0, max=0.95, help="The chance of dropping a unit.")
     ] = None,
@@ -29,10 +37,16 @@ def fit(
     """Train on a table, save the model, and print its score on held-out rows."""
     with plain_errors():
         check_outputs([out], [file])
+        if loss and roles.task == TaskName.CLASSIFICATION:
+            raise ValueError("--loss is for regression. Leave it out, or leave out --task.")
+        if loss:  # or a few counts would be taken for classes
+            roles = dataclasses.replace(roles, task=TaskName.REGRESSION)
         training = roles.read(file, reading)
         from thinned.cli.fitting import fitted, score_lines
 
-        estimator = fitted(training, seed, dropout=dropout, max_iter=epochs)
+        estimator = fitted(
+            training, seed, effort=effort.value, loss=loss and loss.value, dropout=dropout, max_iter=epochs
+        )
         estimator.save(out, weights_only=True)
         say(f"Saved {out}.")
         for line in score_lines(estimator.source_):
@@ -47,8 +61,7 @@ def predict(
 ) -> None:
     """Write a prediction for each row, with probabilities or an interval, to standard output as CSV."""
     with plain_errors():
-        if not 0 < coverage < 1:
-            raise ValueError(f"--coverage is a share between 0 and 1, such as 0.9, not {coverage:g}.")
+        _check_coverage(coverage)
         check_standard_output([model, file])
         from thinned.cli.predicting import write_predictions
 
@@ -67,9 +80,13 @@ def export(
     model: ModelFile,
     onnx: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the graph.")],
     samples: Annotated[int, typer.Option(min=0, help="Sub-networks for a mean and a spread.")] = 0,
+    coverage: Annotated[
+        float | None, typer.Option(help="Add the interval that holds this share of true values.")
+    ] = None,
 ) -> None:
     """Write a saved model as an ONNX graph."""
     with plain_errors():
+        _check_coverage(coverage)
         check_outputs([onnx], [model])
-        thinned.export_onnx(thinned.load(model), onnx, samples)
+        thinned.export_onnx(thinned.load(model), onnx, samples, coverage)
         say(f"Saved {onnx}.")

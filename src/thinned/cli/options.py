@@ -30,6 +30,22 @@ class DecimalMark(enum.StrEnum):
 class DateOrder(enum.StrEnum):
     DAY_FIRST = "day-first"
     MONTH_FIRST = "month-first"
+    YEAR_FIRST = "year-first"
+
+
+class Effort(enum.StrEnum):
+    QUICK = "quick"
+    STANDARD = "standard"
+    THOROUGH = "thorough"
+
+
+class Loss(enum.StrEnum):
+    SQUARED_ERROR = "squared_error"
+    ABSOLUTE_ERROR = "absolute_error"
+    HUBER = "huber"
+    POISSON = "poisson"
+    GAMMA = "gamma"
+    TWEEDIE = "tweedie"
 
 
 def _reading(name: str, text: str, metavar: str | None = None) -> Any:
@@ -40,7 +56,11 @@ def _columns(text: str) -> Any:
     return typer.Option(help=f"{text} Repeatable.", metavar="COL", rich_help_panel="Columns")
 
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, TSV, Parquet or xlsx table.")]
+def _holding_out(text: str) -> Any:
+    return typer.Option(help=text, metavar="COL", rich_help_panel="Columns")
+
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, TSV, Parquet, xlsx, xls or ods table.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the splits, weights and masks.")]
 
 
@@ -53,7 +73,7 @@ class Reading:
         str | None, _reading("--encoding", "Such as cp1251. Detected unless given.", "NAME")
     ] = None
     separator: Annotated[str | None, _reading("--separator", "Such as ';', tab or space.", "CHAR")] = None
-    sheet: Annotated[str | None, _reading("--sheet", "The sheet of an xlsx file.", "NAME")] = None
+    sheet: Annotated[str | None, _reading("--sheet", "The sheet of a workbook.", "NAME")] = None
     decimal: Annotated[DecimalMark | None, _reading("--decimal", "Settles 1.234 against 1,234.")] = None
     dates: Annotated[DateOrder | None, _reading("--dates", "Settles 01/02/2024.")] = None
     missing: Annotated[
@@ -75,6 +95,8 @@ class Roles:
     drop: Annotated[list[str] | None, _columns("Leave a column out.")] = None
     category: Annotated[list[str] | None, _columns("Read it as categories, as they are spelled.")] = None
     keep: Annotated[list[str] | None, _columns("Use a column that would be left out.")] = None
+    group: Annotated[str | None, _holding_out("Hold out together the rows that share a value.")] = None
+    time: Annotated[str | None, _holding_out("Hold out later rows, by these dates or numbers.")] = None
 
     def read(self, file: Path, reading: Reading) -> "Training":
         """It says on standard error how it read each column."""
@@ -88,8 +110,10 @@ class Roles:
             self.drop or (),
             self.category or (),
             self.keep or (),
+            self.group,
+            self.time,
         )
-        for line in describe(training.source):
+        for line in [*describe(training.table.schema, training.source), *training.remarks]:
             say(line)
         return training
 

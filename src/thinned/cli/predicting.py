@@ -10,9 +10,12 @@ import pandas as pd
 
 from thinned.cli.terminal import emit
 from thinned.model import Model
-from thinned.tabular.encoding import SparseEncoder
-from thinned.tabular.matching import read_like, source_of
+from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.frames import numbered
+from thinned.tabular.matching import read_like
 from thinned.tabular.reading import Options
+from thinned.tabular.schema import Schema
+from thinned.tabular.values import Values
 
 _MOST_CELLS = 2_000_000  # of output at a time, which counts where there are many classes
 
@@ -29,12 +32,12 @@ def _header(estimator: Any) -> list[str]:
         labels = estimator.classes_
         firsts = [f"prediction_{label}" for label in labels] if estimator.multilabel_ else ["prediction"]
         return firsts + [f"probability_{label}" for label in labels]
-    outputs = len(estimator.target_scale_)
+    outputs = len(estimator.fitted_.numbers.scale)
     endings = [f"_{k}" for k in range(outputs)] if outputs > 1 else [""]
     return [name + ending for ending in endings for name in ("prediction", "lower", "upper")]
 
 
-def _classes(estimator: Any, X: Any) -> pd.DataFrame:
+def _classes(estimator: Any, X: Values) -> pd.DataFrame:
     chances = estimator.predict_proba(X)
     if estimator.multilabel_:
         chosen = (chances > 0.5).astype(int)
@@ -43,19 +46,19 @@ def _classes(estimator: Any, X: Any) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(chosen), pd.DataFrame(chances.round(6))], axis=1)
 
 
-def _amounts(estimator: Any, X: Any, coverage: float | None) -> pd.DataFrame:
-    values = estimator.predict(X).reshape(len(X), -1, 1)
+def _amounts(estimator: Any, X: Values, coverage: float | None) -> pd.DataFrame:
+    values = estimator.predict(X).reshape(X.rows, -1, 1)
     if coverage is None:
         ends = np.full((*values.shape[:2], 2), np.nan)
     else:
-        ends = estimator.predict_interval(X, coverage).reshape(len(X), -1, 2)
-    return pd.DataFrame(np.concatenate([values, ends], axis=2).reshape(len(X), -1))
+        ends = estimator.predict_interval(X, coverage).reshape(X.rows, -1, 2)
+    return pd.DataFrame(np.concatenate([values, ends], axis=2).reshape(X.rows, -1))
 
 
-def _possible(estimator: Any, X: Any, coverage: float) -> float | None:
+def _possible(estimator: Any, X: Values, coverage: float) -> float | None:
     """The coverage, if the estimator has the held-out rows to promise it."""
     try:
-        estimator.predict_interval(X[:1], coverage)
+        estimator.predict_interval(X.take(slice(1)), coverage)
     except ValueError as error:
         warnings.warn(f"lower and upper are left empty. {error}", stacklevel=1)
         return None
@@ -71,17 +74,21 @@ def write_predictions(estimator: Any, file: Path, options: Options, coverage: fl
     # The header goes out with the first rows, so that an early mistake leaves the output empty.
     header = pd.DataFrame(columns=names).to_csv(index=False, lineterminator="\n")
     size = _MOST_CELLS // len(names)
-    for chunk in read_like(source_of(estimator), file, options):
-        chunk.columns = getattr(estimator, "feature_names_in_", chunk.columns)
-        for start in range(0, len(chunk), size):
-            X = chunk.iloc[start : start + size]
-            X = X.to_numpy() if isinstance(estimator.encoder_, SparseEncoder) else X
+    # A sparse matrix has no schema, and only numbers.
+    schema = estimator.schema_ or Schema(
+        [ColumnSpec(k, "number") for k in numbered(estimator.n_features_in_)]
+    )
+    for chunk in read_like(schema, getattr(estimator, "source_", None), file, options):
+        for start in range(0, chunk.rows, size):
+            X = chunk.take(slice(start, start + size))
             if hasattr(estimator, "classes_"):
                 rows = _classes(estimator, X)
+                digits = "%.6g"
             else:
                 coverage = _possible(estimator, X, coverage) if header and coverage else coverage
                 rows = _amounts(estimator, X, coverage)
-            text = rows.to_csv(header=False, index=False, float_format="%.12g", lineterminator="\n")
+                digits = None  # all of them, or a narrow interval around a large number would vanish
+            text = rows.to_csv(header=False, index=False, float_format=digits, lineterminator="\n")
             if not emit(header + text):
                 return
             header = ""

@@ -20,16 +20,21 @@ def description(model: Any) -> Iterator[str]:
         return
     # Only an estimator needs pandas and scikit-learn.
     from thinned.cli.fitting import score_lines
-    from thinned.tabular.matching import source_of
     from thinned.tabular.training import describe
 
     yield " ".join(repr(model).split())
     if hasattr(model, "classes_"):
         yield f"Classes: {_listed(model.classes_.tolist())}"
-    if "notes" in (source := source_of(model)):
-        yield from describe(source)
+    source = getattr(model, "source_", None)
+    if model.schema_ is None:
+        yield f"Columns: {model.n_features_in_:,}, of a sparse matrix"
+    elif source:
+        yield from describe(model.schema_, source)
         yield from score_lines(source)
     else:
-        yield "Columns: " + _listed([f"{field['name']} ({field['kind']})" for field in source["fields"]])
-    yield f"Networks: {len(model.members_)}, trained for up to {model.n_iter_} epochs. Each is:"
-    yield from (f"  {line}" for line in model.members_[0].model.summary().splitlines())
+        yield "Columns: " + _listed([f"{spec.name} ({spec.kind})" for spec in model.schema_.columns])
+    for team in model.fitted_.ensemble.teams:
+        epochs = max(len(member.loss_curve) for member in team.members)
+        recipe = f"recipe {team.recipe.name}, with {team.weight:.0%} of the weight"
+        yield f"Networks: {len(team.members)} of the {recipe}, trained for up to {epochs} epochs. Each is:"
+        yield from (f"  {line}" for line in team.members[0].model.summary().splitlines())

@@ -42,9 +42,11 @@ def study(
 
         with progress() as show:
             result = studies.study(
-                data.X,
+                data.table.used(),
                 data.y,
                 task=data.task,
+                groups=data.groups,
+                times=data.times,
                 trials=trials,
                 seconds=seconds,
                 folds=folds,

@@ -11,21 +11,28 @@ from thinned.settings import count
 __all__ = ["export_onnx"]
 
 
-def export_onnx(model: Any, path: str | os.PathLike[str], samples: int = 0) -> None:
+def export_onnx(
+    model: Any, path: str | os.PathLike[str], samples: int = 0, coverage: float | None = None
+) -> None:
     """Write a `Model`, or a fitted estimator with its preprocessing, as an ONNX graph for any number of rows.
 
     With `samples=n` the graph carries n fixed sub-networks of each network, and gives the mean and the
-    spread. docs/files.md lists the inputs and outputs. What cannot be exported raises ValueError.
+    spread. With a `coverage`, a regressor's graph also gives `lower` and `upper`, as `predict_interval` does.
+    docs/files.md lists the inputs and outputs. What cannot be exported raises ValueError.
     """
     samples = count("samples", samples, 0)
     if importlib.util.find_spec("onnx") is None:
         raise ImportError("Export to ONNX needs the onnx package. Install it: pip install 'thinned[onnx]'")
     if isinstance(model, Model):
+        if coverage is not None:
+            raise ValueError(
+                "coverage is for a regressor's interval, and this is a plain Model. Leave it out."
+            )
         from thinned.export.networks import model_graph
 
         graph = model_graph(model, samples)
     else:
         from thinned.export.estimators import estimator_graph  # only now is scikit-learn needed
 
-        graph = estimator_graph(model, samples)
+        graph = estimator_graph(model, samples, coverage)
     atomic.write(path, graph.serialised())

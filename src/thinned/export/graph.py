@@ -71,6 +71,9 @@ class Value:
         other = otherwise if isinstance(otherwise, Value) else self.graph.constant(otherwise, self.dtype)
         return self.graph.node("Where", [condition, self, other], self.dtype)
 
+    def is_known(self) -> Value:
+        return self.op("IsNaN", dtype=bool).op("Not")
+
     def mean(self) -> Value:
         """Along the first axis."""
         return self.indexed("ReduceMean", [0], keepdims=0)

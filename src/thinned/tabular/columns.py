@@ -11,8 +11,6 @@ import numpy as np
 from thinned.tabular import spellings
 from thinned.tabular.cells import Cells, word_key
 from thinned.tabular.choices import Choices
-from thinned.tabular.old_columns import CALENDAR as CALENDAR
-from thinned.tabular.old_columns import Column as Column
 from thinned.tabular.values import UNSEEN, Array
 
 KINDS = ("number", "date", "category", "text", "unused")

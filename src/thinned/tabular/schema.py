@@ -242,6 +242,15 @@ class ReadTable(NamedTuple):
     schema: Schema
     values: Values
 
+    def used(self) -> "ReadTable":
+        """Without the columns that are left out."""
+        used = self.schema.used
+        if len(used) == len(self.schema.columns):
+            return self
+        texts = {place: self.values.texts[k] for place, k in enumerate(used) if k in self.values.texts}
+        schema = Schema([self.schema.columns[k] for k in used])
+        return ReadTable(schema, Values(self.values.numbers[:, used], texts))
+
 
 def _check_training(frame: Frame, choices: Choices) -> None:
     shape = (frame.rows, len(frame.names))

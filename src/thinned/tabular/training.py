@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinned.tabular import spellings
+from thinned.tabular import learning, spellings
 from thinned.tabular.cells import Cells
 from thinned.tabular.choices import Choices
-from thinned.tabular.frames import frame_of_chunk
+from thinned.tabular.frames import Frame, frame_of_chunk
 from thinned.tabular.reading import Options, Table, open_table, without_totals
 from thinned.tabular.schema import ReadTable, Schema
 from thinned.tabular.targets import read_target
@@ -26,6 +26,8 @@ class Training(NamedTuple):
     task: str  # "classification" or "regression"
     source: dict[str, Any]  # plain data, for an estimator's `source_`
     remarks: list[str]  # they may quote the file, so they are shown and not saved
+    groups: Array | None = None  # a code for each row
+    times: Array | None = None  # a number for each row, or days since 1970
 
 
 def _place(table: Table, name: str, last: int) -> int:
@@ -74,6 +76,33 @@ def _amounts(column: "pd.Series[Any]") -> Array:
     return distinct[cells.codes]
 
 
+def _groups(column: Frame, choices: Choices) -> Array:
+    """The spellings of one category are one group, and so are the rows without any."""
+    cells = Cells(column.names[0], column.columns[0], choices.missing)
+    spelled = learning.usual_spellings(cells, cells.name in choices.category)
+    codes, distinct = pd.factorize(np.array(spelled, object))
+    if len(distinct) < 2:
+        raise ValueError(
+            f"Every row has the same {cells.name!r}, so no group can be held out. Choose another."
+        )
+    return np.asarray(codes[cells.codes])
+
+
+def _times(column: Frame, choices: Choices) -> Array:
+    name = column.names[0]
+    schema, values = Schema.learn(column, choices.among(()))
+    if not schema.used:  # as row numbers. Keeping it at once would keep a marker too.
+        schema, values = Schema.learn(column, choices.among(())._replace(keep=(name,)))
+    if schema.columns[0].kind not in ("number", "date"):
+        raise ValueError(f"--time needs dates or numbers that differ, and {name!r} has none. Choose another.")
+    times = values.numbers[:, 0]
+    if np.isnan(times).any():
+        assert column.row_numbers is not None
+        row = column.row_numbers[int(np.isnan(times).argmax())]
+        raise ValueError(f"Row {row} has no time in {name!r}. Fill it in, or remove the row.")
+    return times
+
+
 def read_training(
     path: Path,
     target: str,
@@ -82,10 +111,17 @@ def read_training(
     drop: Sequence[str] = (),
     category: Sequence[str] = (),
     keep: Sequence[str] = (),
+    group: str | None = None,
+    time: str | None = None,
 ) -> Training:
-    """Columns are given by name, by position from 1, or as "last". A doubt raises ValueError."""
+    """Columns are given by name, by position from 1, or as "last". A doubt raises ValueError.
+
+    The `group` column is no feature. The `time` column is one, unless it is dropped.
+    """
+    if group and time:
+        raise ValueError("--group and --time each choose the rows that are held out. Give one of them.")
     expected = [] if target.casefold() == "last" else [target]
-    table = open_table(path, options, expected, as_text=[target, *category])
+    table = open_table(path, options, expected, as_text=[target, *category, *filter(None, [group])])
     names = table.names
     whole = _whole(table)
     last = len(names) - 1
@@ -97,6 +133,13 @@ def read_training(
     )
     if names[goal] in drop:
         raise ValueError(f"{names[goal]!r} is the target, so it cannot be dropped. Leave out that --drop.")
+    group, time = (names[_place(table, name, last)] if name else None for name in (group, time))
+    if names[goal] in (group, time):
+        raise ValueError(
+            f"{names[goal]!r} is the target, so it cannot be the group or the time. Choose another."
+        )
+    drop += (group,) if group else ()
+    keep += (time,) if time else ()  # though it may count the rows
     whole, totals = without_totals(whole, _amounts)
     choices = Choices.of_file(options, table)._replace(drop=drop, category=category, keep=keep)
     aim = read_target(frame_of_chunk(whole, names, range(last + 1)), goal, task and str(task), choices)
@@ -104,8 +147,16 @@ def read_training(
     places = [k for k in range(last + 1) if k != goal]
     if not places:
         raise ValueError("No column is left to learn from: add one, or give the --separator.")
-    features = frame_of_chunk(whole if aim.has.all() else whole[aim.has], [names[k] for k in places], places)
+    rows = whole if aim.has.all() else whole[aim.has]
+    features = frame_of_chunk(rows, [names[k] for k in places], places)
     schema, values = Schema.learn(features, choices.among(features.names)._replace(shown=aim.style))
+    groups = times = None
+    if group:
+        groups = _groups(frame_of_chunk(rows, [group], [names.index(group)]), choices)
+        schema.columns[schema.names.index(group)].note = "the groups, whose rows are held out together"
+    if time:
+        times = _times(frame_of_chunk(rows, [time], [names.index(time)]), choices._replace(shown=aim.style))
+        schema.columns[schema.names.index(time)].note += "; later rows are held out"
     if not schema.used:
         reasons = "; ".join(f"{spec.name!r} is {spec.note}" for spec in schema.columns[:3])
         raise ValueError(f"No column is left to learn from: {reasons}.")
@@ -122,20 +173,25 @@ def read_training(
         "target": names[goal],
         "target_note": aim.note,
     }
-    return Training(
-        ReadTable(schema, values), aim.y, aim.task, source, [*table.remarks, *totals, *aim.remarks]
-    )
+    remarks = [*table.remarks, *totals, *aim.remarks]
+    return Training(ReadTable(schema, values), aim.y, aim.task, source, remarks, groups, times)
+
+
+def notes_of(schema: Schema, source: Mapping[str, Any] | None) -> list[list[str]]:
+    """Each column's name and note, the target's included. A fitted `source` has them for the whole file."""
+    if source and "notes" in source:
+        return list(source["notes"])
+    notes = [[spec.name, spec.note] for spec in schema.columns]
+    if source:
+        notes.insert(source["names"].index(source["target"]), [source["target"], source["target_note"]])
+    return notes
 
 
 def describe(schema: Schema, source: Mapping[str, Any] | None) -> Iterator[str]:
     """Lines that say how a table was read. `source` is None for a model that was fitted in Python."""
-    notes = [(spec.name, spec.note) for spec in schema.columns]
     if source:
         yield f"{source['file']} ({source['form']}): {source['rows']:,} rows"
-        if "notes" in source:  # format 1 has them here, for the columns that were left out too
-            notes = source["notes"]
-        else:
-            notes.insert(source["names"].index(source["target"]), (source["target"], source["target_note"]))
+    notes = notes_of(schema, source)
     width = min(40, max(len(name) for name, _ in notes))
     yield from (f"  {name:<{width}}  {note}" for name, note in notes)
-    yield from (source or {}).get("remarks", ())
+    yield from (source or {}).get("remarks", ())  # only format 1 saved them

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 BEND = 4.0  # scales from the centre, beyond which a number grows only as its logarithm
 _FEWEST_KNOTS = 8
-_MOST_KNOTS_IN_ALL = 4000  # a wide table gets fewer for each column
+_MOST_KNOTS_IN_ALL = 4000  # a wide table gets fewer for each column, and one as wide as an image none
 _FENCE = 12  # typical distances from the centre, beyond which a value does not widen the scale further
 
 
@@ -96,7 +96,8 @@ class NumberBlock(Block):
     @classmethod
     def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:
         wanted = min(style.knots, max(_FEWEST_KNOTS, int(np.sqrt(values.rows) / 2)))
-        wanted = 0 if style.numbers == "plain" else min(wanted, _MOST_KNOTS_IN_ALL // max(len(specs), 1))
+        share = _MOST_KNOTS_IN_ALL // max(len(specs), 1)
+        wanted = 0 if style.numbers == "plain" or share < _FEWEST_KNOTS else min(wanted, share)
         scalings: dict[int, tuple[float, float]] = {}
         flagged = []
         curved: dict[int, tuple[Array, Array]] = {}
@@ -175,7 +176,7 @@ class NumberBlock(Block):
         size = z.op("Abs")
         beyond = ((size - self.bend).op("Max", 0.0) + 1.0).op("Log")
         bent = (size.op("Min", self.bend) + beyond).op("Min", curves.LIMIT) * z.op("Sign")
-        parts = [bent.cast(np.float32).where(_is_known(x))]
+        parts = [bent.cast(np.float32).where(x.is_known())]
         if len(self.flagged):
             parts.append(columns(self.flagged.tolist()).op("IsNaN", dtype=bool).cast(np.float32))
         for column, start, end, middle, _ in self._curves.tolist():
@@ -189,13 +190,9 @@ class NumberBlock(Block):
         hats = passed.op("Pad", x.graph.constant([0, 1, 0, 0], np.int64), 1) - passed.indexed(
             "Pad", [0, 0, 0, 1]
         )
-        hats = hats.where(_is_known(x))
+        hats = hats.where(x.is_known())
         rank = hats.op("MatMul", self.ranks[start:end, None])
         if not self.steps:
             return [rank, hats * curves.HAT_HEIGHT]
         below = (np.arange(len(knots) - 1) < middle).astype(float)
-        return [rank, ((passed - below) * (2 / np.sqrt(len(below)))).where(_is_known(x))]
-
-
-def _is_known(x: Tensor) -> Tensor:
-    return x.op("IsNaN", dtype=bool).op("Not")
+        return [rank, ((passed - below) * (2 / np.sqrt(len(below)))).where(x.is_known())]

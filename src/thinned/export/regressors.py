@@ -1,0 +1,115 @@
+"""A regressor's answers in a graph. Each step is the twin of one in `estimators.fitted`."""
+
+import functools
+
+import numpy as np
+from scipy import special
+
+from thinned.estimators.calibration import UNCALIBRATED, Quantiles
+from thinned.estimators.ensemble import SAMPLES
+from thinned.estimators.fitted import Fitted
+from thinned.estimators.novelty import EDGE_SHARE, MOST_DISTANCE, RANGE_SHARE, UNKNOWN_SHARE, Novelty
+from thinned.estimators.tasks import LOG_LIMIT
+from thinned.export.ensembles import Networks, stacked
+from thinned.export.graph import ROWS, Value, joined
+from thinned.export.inputs import Table
+from thinned.kernels.matrix import Array
+from thinned.tabular.values import UNSEEN
+
+
+def _widened(novelty: Novelty, deviation: Value, table: Table) -> Value:
+    """`Novelty.widened`."""
+    if not len(novelty.columns):
+        return deviation
+    x = table.columns(novelty.columns.tolist())
+    unseen = np.where(novelty.is_category, UNSEEN, np.nan)
+    is_blank = x.op("Equal", unseen, dtype=bool).op("Or", x.op("IsNaN", dtype=bool))
+    lost = (UNKNOWN_SHARE * novelty.worth) ** 2 * ~novelty.knows_blanks[:, None]
+    variance = deviation * deviation + is_blank.cast(np.float64).op("MatMul", lost)
+    outside = ((x - novelty.low) * -1.0).op("Max", x - novelty.high) / novelty.spread
+    beyond = outside.where(outside.is_known()).op("Clip", 0, MOST_DISTANCE)
+    reach = (beyond * beyond).op("MatMul", novelty.worth**2).op("Sqrt")
+    return variance.op("Sqrt") + reach * RANGE_SHARE + (reach * deviation).op("Sqrt") * EDGE_SHARE
+
+
+def _interpolated(x: Value, anchors: Array, heights: Array) -> Value:
+    """`np.interp` of (rows, 1), as the first height and the share of each rise that x has passed."""
+    gaps = np.diff(anchors, prepend=anchors[0])
+    is_past = x.op("GreaterOrEqual", anchors, dtype=bool).cast(np.float64)
+    before = ((x - anchors) / np.where(gaps > 0, gaps, 1)).op("Clip", -1, 0) + 1.0
+    passed = (before * (gaps > 0)).op("Max", is_past)
+    return passed.op("MatMul", np.diff(heights, prepend=heights[0])[:, None]) + float(heights[0])
+
+
+class Regressor:
+    """Values are (rows, targets) in float64, on the standardised scale."""
+
+    def __init__(self, fitted: Fitted, table: Table) -> None:
+        self.fitted = fitted
+        self.table = table
+        self.networks = Networks(fitted, table)
+        self.task = fitted.numbers
+        self.calibration = fitted.calibration if isinstance(fitted.calibration, Quantiles) else None
+        self.targets = np.arange(len(self.task.scale))
+        shift = fitted.ensemble.shift
+        self.shift = np.zeros(self.task.outputs) if shift is None else shift
+        self.each = self._means(self.networks.wholes)
+        self.average = self.networks.average(self.each)
+        self.mean = self.average + self.task.means(self.shift)
+        self.deviations = functools.cache(self._deviations)
+
+    def _means(self, outputs: Value) -> Value:
+        means = outputs.take(self.targets).cast(np.float64)
+        return means.op("Min", LOG_LIMIT).op("Exp") if self.task.log_link else means
+
+    def _deviations(self, samples: int) -> tuple[Value, Value]:
+        """As calibrated, and as widened by what is new in a row."""
+        average = self.networks.average
+        on_size, on_within, floor = (self.calibration.weights if self.calibration else UNCALIBRATED).T
+        log_sizes = self.networks.wholes.take(self.targets + len(self.targets)).cast(np.float64)
+        log_size = average(log_sizes.op("Clip", -LOG_LIMIT, LOG_LIMIT)) + self.task.log_sizes(self.shift)
+        apart = self.each - self.average
+        variance = (log_size * 2).op("Exp") * on_size + floor + average(apart * apart)
+        if np.any(on_within):
+            within = [self._means(outputs).variance() for outputs in self.networks.sub_networks(samples)]
+            variance = variance + average(stacked(within)) * on_within
+        usual = variance.op("Sqrt")
+        novelty = self.fitted.novelty
+        return usual, _widened(novelty, usual, self.table) if novelty else usual
+
+    def quantile(self, level: float) -> Value:
+        if self.calibration is None:
+            raise ValueError(
+                "This estimator is not calibrated, so it has no interval to export. Call calibrate(X, y) "
+                "with rows that it has not seen."
+            )
+        scores = self.calibration.at_anchors(level)
+        score: Value | Array = scores[:, 0]
+        if self.calibration.anchors is not None:
+            each = zip(self.targets, self.calibration.anchors, scores, strict=True)
+            score = joined([_interpolated(self.mean.take([k]), anchors, at) for k, anchors, at in each], 1)
+        usual, total = self.deviations(SAMPLES)
+        end = self.mean + usual * score
+        if self.calibration.bounds is not None:
+            low, high = self.calibration.bounds
+            end = end.op("Max", self.mean.op("Min", low)).op("Min", self.mean.op("Max", high))
+        return end + (total - usual) * float(special.ndtri(level))
+
+    def in_units(self, standardised: Value) -> Value:
+        return (standardised * self.task.scale + self.task.centre).op("Max", self.task.floor)
+
+    def give(self, name: str, y: Value) -> None:
+        if self.task.is_flat:
+            y.graph.output(name, y.take(0), [ROWS])
+        else:
+            y.graph.output(name, y, [ROWS, len(self.targets)])
+
+
+def add_outputs(fitted: Fitted, table: Table, samples: int, coverage: float | None) -> None:
+    regressor = Regressor(fitted, table)
+    regressor.give("mean" if samples else "prediction", regressor.in_units(regressor.mean))
+    if samples:
+        regressor.give("spread", regressor.deviations(samples)[1] * regressor.task.scale)
+    if coverage is not None:
+        regressor.give("lower", regressor.in_units(regressor.quantile((1 - coverage) / 2)))
+        regressor.give("upper", regressor.in_units(regressor.quantile((1 + coverage) / 2)))
