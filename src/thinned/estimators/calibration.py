@@ -14,10 +14,15 @@ from thinned.settings import number
 MOST_SCORES = 20_000  # that are kept for one target or class
 LEVELS = np.linspace(0.01, 0.99, 99)  # at which the shape of the errors may depend on the prediction
 UNCALIBRATED = np.array([np.pi / 2, 1.0, 1e-12])  # pi / 2 turns a mean absolute error into a variance
-_BETWEEN_SHARES = 2  # one that averaging removes from a single network's error, and one that is added back
-_ROWS_FOR_ANCHOR = 200
-_MOST_ANCHORS = 12
-_TRUSTED_ROWS = 150  # around an anchor, at which its own quantiles count as much as those of all rows
+_FITTED_LEVELS = np.array([0.02, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98])  # the others lie between them
+_ROWS_FOR_ANCHOR = 50
+_MOST_ANCHORS = 16
+_STIFFNESS = 10.0  # the penalty on a step from one anchor to the next, beside the summed pinball loss
+_SHRINKAGE = 0.3  # that on an anchor's distance from the quantile of all rows
+_ROUNDING = 0.3  # half the width of the pinball loss's corner, in deviations
+_FARTHEST_SCORE = 100.0  # a quantile feels only a score's side, and a huge one would drown the loss's digits
+_BOUND_ROWS = 5  # so many rows, and this share of all, must have the extreme value for it to be a bound
+_BOUND_SHARE = 0.003
 
 
 class Uncertainty(NamedTuple):
@@ -89,44 +94,75 @@ def variance_weights(parts: Array, squared_errors: Array) -> Array:
 
 
 def _quantile(sorted_scores: Array, level: float) -> Array:
-    """Conformal on the side of the tail that it is in. Beyond the last score it is that score."""
-    rank = min(_rank(len(sorted_scores), max(level, 1 - level)), len(sorted_scores))
+    """Conformal on the side of the tail that it is in.
+
+    Where the rows are too few to tell the two tails apart, it is as far out as the farthest score of either.
+    """
+    rank = _rank(len(sorted_scores), max(level, 1 - level))
+    if rank > len(sorted_scores):
+        return np.asarray(np.copysign(np.maximum(-sorted_scores[0], sorted_scores[-1]), level - 0.5))
     return np.asarray(sorted_scores[rank - 1 if level >= 0.5 else -rank])
 
 
-def _shape_by_prediction(means: Array, scores: Array) -> tuple[Array, Array]:
-    """Predictions at even ranks, and around each the quantiles of the scores at LEVELS."""
-    order = np.argsort(means, kind="stable")
+def _quantile_offsets(basis: Array, scores: Array, weights: Array, level: float) -> Array:
+    """Quantile regression on `basis` (rows, anchors): how far from that of all rows the quantile lies."""
+    identity = np.eye(basis.shape[1])
+    steps = np.diff(identity, axis=0)
+    penalty = _STIFFNESS * steps.T @ steps + _SHRINKAGE * identity
+    centred = np.clip(scores - np.quantile(scores, level), -_FARTHEST_SCORE, _FARTHEST_SCORE)
+
+    def loss(offsets: Array) -> tuple[float, Array]:
+        excess = centred - basis @ offsets
+        side = np.clip(excess / _ROUNDING, -1, 1)
+        pinball = (level - 0.5) * excess + side * (excess - side * _ROUNDING / 2) / 2
+        slopes = weights * (level - 0.5 + side / 2)
+        return weights @ pinball + offsets @ penalty @ offsets / 2, penalty @ offsets - slopes @ basis
+
+    start = np.zeros(len(identity))
+    return np.asarray(optimize.minimize(loss, start, jac=True, method="L-BFGS-B", tol=1e-6).x)
+
+
+def _shape_by_prediction(means: Array, scores: Array, deviations: Array) -> tuple[Array, Array]:
+    """Predictions at even ranks, and at each the quantiles of the scores at LEVELS."""
     count = int(np.clip(len(means) // _ROWS_FOR_ANCHOR, 1, _MOST_ANCHORS))
-    edges = np.linspace(0, len(means), count + 1).astype(int)
-    everywhere = np.sort(scores)
-    usual = np.array([_quantile(everywhere, level) for level in LEVELS])
-    anchors = []
-    quantiles = []
-    for start, end in zip(edges, edges[1:], strict=False):
-        near = np.sort(scores[order[start:end]])
-        trust = len(near) / (len(near) + _TRUSTED_ROWS)
-        anchors.append(np.median(means[order[start:end]]))
-        quantiles.append(usual + trust * (np.array([_quantile(near, level) for level in LEVELS]) - usual))
-    return np.array(anchors), np.array(quantiles)
+    anchors = np.quantile(means, np.linspace(0.02, 0.98, count))
+    basis = np.stack([np.interp(means, anchors, hat) for hat in np.eye(count)], axis=1)
+    weights = deviations / deviations.mean()  # so that the loss is in the units of y
+    fitted = np.array([_quantile_offsets(basis, scores, weights, level) for level in _FITTED_LEVELS])
+    offsets = np.array([np.interp(LEVELS, _FITTED_LEVELS, own) for own in fitted.T])
+    # What the offsets leave is conformalised, so that each level holds over all rows.
+    left = np.sort(scores - offsets.T @ basis.T, axis=1)
+    margins = np.array([_quantile(own, level) for own, level in zip(left, LEVELS, strict=True)])
+    return anchors, np.sort(offsets + margins, axis=1)
+
+
+def _bounds(targets: Array) -> Array:
+    """(2, targets): the least and the greatest value, where rows pile up on it, and else infinity."""
+    ends = np.array([targets.min(axis=0), targets.max(axis=0)])
+    is_bound = (targets == ends[:, None]).sum(axis=1) >= max(_BOUND_ROWS, _BOUND_SHARE * len(targets))
+    outwards = np.array([[-np.inf], [np.inf]], targets.dtype)
+    # One step out, since standardising has rounded them, and the bound itself must be covered.
+    return np.where(is_bound, np.nextafter(ends, outwards), outwards).astype(np.float64)
 
 
 class Quantiles(NamedTuple):
     """A predictive distribution: the prediction, plus its deviation times a score like the held-out ones.
 
-    A score is a held-out error over its deviation. Scores keep their sign, so the distribution may be skewed,
-    and their quantiles depend on the prediction, so it may be skewed one way near a bound and another far off.
+    A score is a held-out error over its deviation. Scores keep their sign, so the distribution may be skewed.
+    Their quantiles depend on the prediction, so it may be skewed one way near a bound and another far off.
     """
 
     weights: Array  # (targets, 3), for `Spread.variances`
     scores: Array  # (rows, targets), sorted
     anchors: Array | None = None  # (targets, anchors). Without them the scores are sizes, as in format 1.
     shapes: Array | None = None  # (targets, anchors, LEVELS)
+    bounds: Array | None = None  # (2, targets)
 
     @staticmethod
-    def learn(spread: Spread, targets: Array, is_tame: Array, of_ensemble: bool) -> Quantiles:
-        """`of_ensemble` says that all the networks held those rows out, and not just one of each recipe.
+    def learn(spread: Spread, targets: Array, is_tame: Array, surplus: float = 0.0) -> Quantiles:
+        """`surplus` is the share of the networks' disagreement that these errors hold, and new ones will not.
 
+        It is 0 if all the networks held those rows out, and 1 if a single one predicted each.
         The rows that are not tame count as misses, but do not shape the variance.
         """
         errors = targets - spread.mean
@@ -136,12 +172,13 @@ class Quantiles(NamedTuple):
         variance = (parts * weights).sum(axis=-1)
         # Predictions add the disagreement of the networks, of which the held-out errors already hold
         # the usual amount. So that share comes off the rest.
-        kept = 1 - np.minimum(np.median(spread.between / variance, axis=0) * _BETWEEN_SHARES, 0.5)
-        scores = errors / np.sqrt(variance * kept + spread.between if of_ensemble else variance)
-        anchors, shapes = zip(
-            *(_shape_by_prediction(spread.mean[:, k], scores[:, k]) for k in each), strict=True
-        )
-        return Quantiles(weights * kept[:, None], _sorted(scores), np.array(anchors), np.array(shapes))
+        kept = 1 - np.minimum(np.median(spread.between / variance, axis=0) * (1 + surplus), 0.5)
+        deviations = np.sqrt(variance if surplus else variance * kept + spread.between)
+        scores = errors / deviations
+        some = slice(None, None, math.ceil(len(scores) / MOST_SCORES))
+        by_target = zip(spread.mean[some].T, scores[some].T, deviations[some].T, strict=True)
+        anchors, shapes = map(np.array, zip(*(_shape_by_prediction(*own) for own in by_target), strict=True))
+        return Quantiles(weights * kept[:, None], _sorted(scores), anchors, shapes, _bounds(targets))
 
     @property
     def samples(self) -> bool:
@@ -151,9 +188,8 @@ class Quantiles(NamedTuple):
     def at_anchors(self, level: float) -> Array:
         """(targets, anchors): the score below which that share of new rows falls."""
         coverage = abs(2 * level - 1)
-        size = (
-            threshold(self.scores, coverage) if coverage else np.zeros(len(self.weights))
-        )  # or too few rows
+        # This also refuses a level for which the rows are too few.
+        size = threshold(self.scores, coverage) if coverage else np.zeros(len(self.weights))
         if self.shapes is None:
             return np.asarray(math.copysign(1, level - 0.5) * size[:, None])
         inner = float(np.clip(level, LEVELS[0], LEVELS[-1]))
@@ -161,13 +197,14 @@ class Quantiles(NamedTuple):
         inside = np.array([[np.interp(inner, LEVELS, shape) for shape in own] for own in self.shapes])
         return np.asarray(inside + tail[:, None])
 
-    def score(self, level: float, means: Array) -> Array:
-        """`at_anchors` for predictions (rows, targets)."""
+    def at(self, level: float, means: Array, deviations: Array) -> Array:
+        """(rows, targets): the quantile. It passes a bound only as far as the prediction itself does."""
         scores = self.at_anchors(level)
-        if self.anchors is None:
-            return scores[:, 0]
+        if self.anchors is None or self.bounds is None:
+            return np.asarray(means + deviations * scores[:, 0])
         each = zip(means.T, self.anchors, scores, strict=True)
-        return np.stack([np.interp(own, anchors, at) for own, anchors, at in each], axis=1)
+        ends = means + deviations * np.stack([np.interp(*own) for own in each], axis=1)
+        return np.asarray(np.clip(ends, np.minimum(self.bounds[0], means), np.maximum(self.bounds[1], means)))
 
 
 class Sets(NamedTuple):

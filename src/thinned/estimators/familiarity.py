@@ -1,7 +1,7 @@
 """How usual a row is, beside the held-out rows. It looks at the table alone, and not at any network.
 
-A row can be odd in three ways, each with a score: its numbers do not go together, its categories are rare all
-at once, or one cell is very rare. The scores are brought to one scale on held-out rows, and the largest counts.
+A row can be odd in three ways, each with a score: its numbers do not go together, its categories are rare
+all at once, or one cell is very rare. Held-out rows bring the scores to one scale, and the largest counts.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _NEVER_SEEN = 30.0  # the surprise, in nats, at a kind of cell that no training 
 
 
 class _Profile(NamedTuple):
-    """What the training rows are like. A sparse matrix counts as two numbers: its non-zeros and their size."""
+    """What the training rows are like. A sparse row counts as two numbers: its non-zeros and their size."""
 
     numeric: Array  # columns
     quantiles: Array  # (3, numeric): the lower tail's start, the median and the upper tail's
@@ -41,19 +41,18 @@ class _Profile(NamedTuple):
     surprises: Array
 
     def standardised(self, numbers: Array) -> Array:
+        x = numbers.take(self.numeric, axis=1)  # row by row in memory, so that sums are the same in any batch
         with np.errstate(over="ignore"):
-            z = np.nan_to_num((numbers[:, self.numeric] - self.quantiles[1]) / self.scales[1])
+            z = np.nan_to_num((x - self.quantiles[1]) / self.scales[1])
         return np.asarray(2 * np.arcsinh(z / 2))
 
     def scores(self, numbers: Array) -> Array:
         """(rows, 3)"""
         x = numbers[:, self.numeric]
         centred = self.standardised(numbers) - self.mean
-        along = np.stack(
-            [(centred * component).sum(axis=1) ** 2 for component in self.components]
-            or [x[:, :0].sum(axis=1)],
-            1,
-        )
+        along = np.empty((len(x), len(self.components)))
+        for k, component in enumerate(self.components):
+            along[:, k] = (centred * component).sum(axis=1) ** 2
         across = np.maximum((centred**2).sum(axis=1) - along.sum(axis=1), 0)
         together = (along / self.variances[: along.shape[1]]).sum(axis=1) + across / self.variances[-1]
         with np.errstate(over="ignore"):
@@ -129,7 +128,7 @@ def _with_components(profile: _Profile, z: Array) -> _Profile:
 
 class Familiarity(NamedTuple):
     profile: _Profile
-    usual: Array  # (2, 3): each score's median on the held-out rows, and how far above that its 99th percentile is
+    usual: Array  # (2, 3): each score's held-out median, and how far above that its 99th percentile is
     held_out: Array  # their largest scores on that scale, sorted
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""All that a fit learns, in one object that never changes, and the answers that it gives for a table's values."""
+"""All that a fit learns, in one object that never changes, and its answers for a table's values."""
 
 from __future__ import annotations
 
@@ -124,10 +124,10 @@ class Fitted:
         """(rows, targets, levels). What the model does not know adds normal noise."""
         calibration: Quantiles = self._calibrated()
         mean, _, usual, total = self._deviations(values)
-        ends = [
-            mean + usual * calibration.score(p, mean) + (total - usual) * special.ndtri(p) for p in levels
-        ]
-        return np.stack([self.numbers.in_units(end) for end in ends], axis=-1)
+        ends = [calibration.at(p, mean, usual) + (total - usual) * special.ndtri(p) for p in levels]
+        in_units = np.stack([self.numbers.in_units(end) for end in ends], axis=-1)
+        # Rounding could cross two that are nearly equal.
+        return np.asarray(np.sort(in_units, axis=-1)[..., np.argsort(np.argsort(levels))])
 
     def sets(self, coverage: float, by_class: bool, values: Values) -> Array:
         """Booleans (rows, classes). With one class for each row, a set always has the likeliest."""

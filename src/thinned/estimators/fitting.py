@@ -1,4 +1,4 @@
-"""The course of a fit: recipes are trained on folds and weighed, and their held-out predictions calibrated."""
+"""The course of a fit: recipes are trained on folds and weighed, and held-out predictions calibrated."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -16,15 +16,16 @@ from thinned.estimators.training import HeldOut, Rows, Trainer
 from thinned.kernels.matrix import Array
 
 _ROWS_FOR_DISAGREEMENT = 1000
+_CHANCE_SHARE = 0.1  # of the variance of the errors' mean: the networks have followed most of that noise
 
 
 def _bias(task: Numbers, held_out: HeldOut, rows: Rows) -> Array:
-    """What to add to the predictions, so that their mean is that of the targets. Noise is mostly left out."""
+    """What to add to the predictions, so that their mean is that of the targets, less what may be chance."""
     errors = rows.targets[held_out.rows] - task.means(held_out.predictions)
     weights = np.ones(len(errors)) if rows.weights is None else rows.weights[held_out.rows]
     bias = np.average(errors, 0, weights)
     noise = np.sum((weights[:, None] * (errors - bias)) ** 2, axis=0) / weights.sum() ** 2
-    return np.append(bias**3 / (bias**2 + noise + 1e-300), np.zeros(len(bias)))
+    return np.append(bias**3 / (bias**2 + _CHANCE_SHARE * noise + 1e-300), np.zeros(len(bias)))
 
 
 def _is_tame(rows: Rows, places: Array) -> Array:
@@ -41,7 +42,7 @@ def calibrated(fitted: Fitted, rows: Rows) -> Quantiles | Sets:
     parts = fitted.in_blocks(
         lambda values: np.stack(spread_of(fitted.ensemble, values, samples), axis=1), rows.values.take(places)
     )
-    return Quantiles.learn(Spread(*parts.swapaxes(0, 1)), rows.targets[places], _is_tame(rows, places), True)
+    return Quantiles.learn(Spread(*parts.swapaxes(0, 1)), rows.targets[places], _is_tame(rows, places))
 
 
 def _cross_calibrated(fitted: Fitted, trainer: Trainer, held_out: HeldOut) -> Quantiles | Sets:
@@ -60,7 +61,9 @@ def _cross_calibrated(fitted: Fitted, trainer: Trainer, held_out: HeldOut) -> Qu
     sizes = np.exp(2 * task.log_sizes(held_out.predictions))
     between = sizes * np.median(seen.between / seen.error_size, axis=0)
     spread = Spread(task.means(held_out.predictions), sizes, np.zeros_like(sizes), between)
-    return Quantiles.learn(spread, targets, _is_tame(rows, held_out.rows), False)
+    # A held-out prediction is already a mean over one network of each team.
+    surplus = sum(team.weight**2 for team in fitted.ensemble.teams)
+    return Quantiles.learn(spread, targets, _is_tame(rows, held_out.rows), surplus)
 
 
 def fit(

@@ -12,11 +12,11 @@ from thinned.kernels.matrix import Array
 from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.values import UNSEEN, Values
 
-_FEWEST_EXAMPLES = (
-    10  # of gaps or of rare categories, from which the networks and their calibration know them
-)
+_FEWEST_EXAMPLES = 10  # of gaps or rare categories, from which the networks and the calibration know them
 UNKNOWN_SHARE = 0.85  # of a column's worth, that is lost with its value. A shuffle adds the variance twice.
-RANGE_SHARE = 1.0  # of its worth, for each standard deviation beyond its range
+# A row's reach is a column's worth times the standard deviations by which the row lies beyond its range.
+RANGE_SHARE = 0.25  # of the reach, that is added to the deviation
+EDGE_SHARE = 0.5  # of the geometric mean of reach and deviation: errors grow fastest just past the edge
 MOST_DISTANCE = 1e6
 
 
@@ -41,9 +41,8 @@ class Novelty(NamedTuple):
         with warnings.catch_warnings(action="ignore"):  # of a column that is empty in these rows
             low, first, last, high = np.nanquantile(numbers, [0, 0.02, 0.98, 1], axis=0).reshape(4, -1)
             # Without its ends, which a sentinel would stretch.
-            spread = np.nanstd(np.clip(numbers, first, last) / (high / 2 - low / 2), axis=0) * (
-                high / 2 - low / 2
-            )
+            unit = high / 2 - low / 2  # in which squares cannot overflow
+            spread = np.nanstd(np.clip(numbers, first, last) / unit, axis=0) * unit
             spread = np.where(spread > 0, spread, high - low)
         spread = np.where(is_category | ~(spread > 0), np.inf, spread)
         knows_blanks = blanks >= _FEWEST_EXAMPLES
@@ -64,9 +63,10 @@ class Novelty(NamedTuple):
         with np.errstate(over="ignore", invalid="ignore"):
             beyond = np.fmax(np.fmax(self.low - numbers, numbers - self.high) / self.spread, 0)
         variance = deviation**2
-        reach = np.zeros_like(deviation)
+        squares = np.zeros_like(deviation)
         # Column by column, so that a row's sums are the same in any batch.
         for k in np.flatnonzero(is_unknown.any(axis=0) | beyond.any(axis=0)):
             variance += is_unknown[:, k, None] * (UNKNOWN_SHARE * self.worth[k]) ** 2
-            reach += (np.minimum(beyond[:, k, None], MOST_DISTANCE) * RANGE_SHARE * self.worth[k]) ** 2
-        return np.asarray(np.sqrt(variance) + np.sqrt(reach))
+            squares += (np.minimum(beyond[:, k, None], MOST_DISTANCE) * self.worth[k]) ** 2
+        reach = np.sqrt(squares)
+        return np.asarray(np.sqrt(variance) + RANGE_SHARE * reach + EDGE_SHARE * np.sqrt(reach * deviation))
