@@ -1,6 +1,6 @@
 """Files that earlier releases wrote still open whole, and do the same to within what CPUs differ by.
 
-Only the public interface is used, so that anything beneath it may change.
+Little but the public interface is used, so that anything beneath it may change.
 """
 
 import io
@@ -51,6 +51,25 @@ def check(model, kept, results, tolerance=1e-4):
         assert_same(recorded.result(model, kept, method, arguments), expected, tolerance, method)
 
 
+def check_refitted(model, kept, results):
+    """The networks train on as they did. Their bias and their calibration are then today's."""
+    expected = {method: np.array(result) for method, _, result in results}
+    means, deviations = model.predict(recorded.rows_of(kept), return_std=True)
+    task = model.fitted_.ensemble.task
+    shift = task.means(model.fitted_.ensemble.shift) * task.scale
+    assert_close(means - shift, expected["predict"][0], AFTER_TRAINING)
+    assert deviations == pytest.approx(expected["predict"][1], rel=0.2)
+    widths = np.diff(model.predict_interval(recorded.rows_of(kept), 0.5))
+    assert widths == pytest.approx(np.diff(expected["predict_interval"]), rel=0.3)
+
+
+def test_a_warm_start_on_other_rows_is_not_calibrated():
+    path = FOLDER / "v1" / "warm.safetensors"
+    X, y = (np.array(KEPT[path]["training"][key])[::-1] for key in ("X", "y"))
+    with pytest.raises(ValueError, match="not calibrated"):
+        load(path).fit(X, y).predict_interval(X, 0.5)
+
+
 @files_with("results")
 def test_predictions(path):
     check(load(path), KEPT[path], KEPT[path]["results"])
@@ -78,7 +97,10 @@ def test_training_goes_on_as_if_it_had_never_been_saved(path):
     training = KEPT[path]["training"]
     model = load(path, resume=training["method"] == "train")
     returned = recorded.train_on(model, training)
-    check(model, KEPT[path], training["results"], AFTER_TRAINING)
+    if training["method"] == "fit":
+        check_refitted(model, KEPT[path], training["results"])
+    else:
+        check(model, KEPT[path], training["results"], AFTER_TRAINING)
     for name, expected in training.get("history", {}).items():
         assert_same(recorded.attribute(returned, name), expected, AFTER_TRAINING, name)
 

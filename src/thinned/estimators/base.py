@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from thinned import storage
-from thinned.estimators import efforts, fitting, inputs, saving, scoring, values
+from thinned.estimators import efforts, fitting, format_1, inputs, saving, scoring, values
 from thinned.estimators.continuing import carried_on
 from thinned.estimators.crew import Crew, thread_count, using_threads
 from thinned.estimators.ensemble import Ensemble, Member, Team
@@ -188,10 +188,13 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             in_time_order = False
         # Held-out rows are unseen only if all earlier training had the same rows in the same folds.
         checksum = joblib.hash((table, rows.targets, [fold.train for fold in trainer.folds]))
-        is_same = not is_warm or (checksum == start.folds_checksum and not in_time_order)
         teams = work._teams(start, trainer)
         if (size := len(teams[0].members)) != len(trainer.folds):
             raise ValueError(f"warm_start has {size} networks, and {len(trainer.folds)} splits for them.")
+        is_same = checksum == start.folds_checksum or (
+            start.folds_checksum == format_1.UNKNOWN_FOLDS and trainer.held_out_before(teams)
+        )
+        is_same = not is_warm or (is_same and not in_time_order)
         blank = Fitted(
             start.schema, start.columns, start.ensemble, start.seed, folds_checksum=checksum * is_same
         )
@@ -298,8 +301,13 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
     @property
     def feature_importances_(self) -> Array:
         """For each column, by how much the held-out loss rises when it is shuffled; 0 if it does not."""
-        if (importances := self._fitted.importances) is None:
+        fitted = self._fitted
+        if fitted.importances is None:
             raise AttributeError("feature_importances_ needs held-out rows. Train the estimator with fit.")
+        if fitted.schema:
+            return fitted.importances
+        importances = np.zeros(fitted.columns)
+        importances[fitted.ensemble.teams[0].encoder.sources] = fitted.importances
         return importances
 
     @property

@@ -13,6 +13,8 @@ from thinned.tabular.values import Values
 # Equal rows are copies if they are so much commoner than independent columns would make them,
 _TIMES_CHANCE = 20
 _NEAR_MISSES = 0.25  # and if for each such pair there are at most so many that differ in just one column
+_MOST_LEVELS = 20  # of a small column
+_FEWEST_DIFFERENT = 10  # rows, below which too little is left to deal
 _BANDS = 8  # of a sparse matrix's columns, which each stand for one column
 
 
@@ -84,6 +86,30 @@ def _bands(values: Values) -> Array:
     return bands
 
 
+def _row_hashes(columns: list[Array]) -> Array:
+    rows = np.zeros(len(columns[0]), np.uint64)
+    for place, column in enumerate(columns):
+        rows += _hashes(column, place)
+    return rows
+
+
+def _repeat_by_chance(columns: list[Array], may_be_one_hot: bool) -> bool:
+    """A one-hot category cannot differ in just one column, so there two neighbours count as one."""
+    rows = _row_hashes(columns)
+    pairs = _equal_pairs(rows)
+    every_pair = len(rows) * (len(rows) - 1) / 2
+    by_chance = every_pair
+    near_misses = 0.0
+    neighbour = np.zeros_like(rows)
+    for place, column in enumerate(columns):
+        cells = _hashes(column, place)
+        by_chance *= _equal_pairs(cells) / every_pair
+        near_misses = max(near_misses, _equal_pairs(rows - cells - neighbour) - pairs)
+        if may_be_one_hot:
+            neighbour = cells
+    return pairs <= _TIMES_CHANCE * by_chance or near_misses > _NEAR_MISSES * pairs
+
+
 def copies(values: Values, targets: Array) -> Array | None:
     """A number for each row that its copies share, or None if rows repeat only as they would by chance.
 
@@ -91,22 +117,16 @@ def copies(values: Values, targets: Array) -> Array | None:
     where a few small columns repeat by chance, so will those of new rows. Such a table also has many pairs
     of rows that differ in just one column, and a table with copies has few.
     """
-    by_target = list(targets.reshape(len(targets), -1).T)
     if sparse.issparse(values.numbers):
-        columns = [*_bands(values), *by_target]
+        features = list(_bands(values))
     else:
-        columns = [*values.numbers.T, *values.texts.values(), *by_target]
-    rows = np.zeros(len(targets), np.uint64)
-    for place, column in enumerate(columns):
-        rows += _hashes(column, place)
+        features = [*values.numbers.T, *values.texts.values()]
+    columns = [*features, *targets.reshape(len(targets), -1).T]
+    rows = _row_hashes(columns)
     pairs = _equal_pairs(rows)
-    if not pairs or len(np.unique(rows)) < 10:
+    if not pairs or len(np.unique(rows)) < _FEWEST_DIFFERENT:
         return None
-    every_pair = len(rows) * (len(rows) - 1) / 2
-    by_chance = every_pair
-    near_misses = 0.0
-    for place, column in enumerate(columns):
-        cells = _hashes(column, place)
-        by_chance *= _equal_pairs(cells) / every_pair
-        near_misses = max(near_misses, _equal_pairs(rows - cells) - pairs)
-    return rows if pairs > _TIMES_CHANCE * by_chance and near_misses <= _NEAR_MISSES * pairs else None
+    # A target that small columns settle is no further sign of copying, and would hide their near misses.
+    are_small = all(len(pd.unique(column)) <= _MOST_LEVELS for column in features)
+    is_lookup = are_small and _equal_pairs(_row_hashes(features)) == pairs
+    return None if _repeat_by_chance(features if is_lookup else columns, is_lookup) else rows

@@ -9,6 +9,9 @@ from thinned.kernels.curves import LIMIT
 from thinned.tabular.encoding.categories import NO_DATE
 from thinned.tabular.schema import Schema
 
+# Its networks have kept to one set of folds, but its checksum is of inputs in a form that no longer exists.
+UNKNOWN_FOLDS = "unknown"
+
 
 def _number_block(encoder: dict[str, Any]) -> dict[str, Any]:
     columns = np.array(encoder["numbers"], np.int64)
@@ -91,7 +94,7 @@ def migrated(parameters: dict[str, Any], state: dict[str, Any], networks: int) -
         "familiarity": None,
         "importances": None,
         "tried": [{"recipe": recipe.name, "dropout": state["dropout_"], **record}],
-        "folds_checksum": "",
+        "folds_checksum": UNKNOWN_FOLDS if state["history_"] else "",
         "feature_names": state.get("feature_names_in_"),
         "source": source and {name: value for name, value in source.items() if name != "fields"},
     }

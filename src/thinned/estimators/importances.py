@@ -20,6 +20,8 @@ _ROWS = 100, 2000  # the fewest and the most
 
 
 class Importances(NamedTuple):
+    """A sparse matrix may have billions of columns, so for it these are only of its encoder's `sources`."""
+
     losses: Array  # (columns,): by how much the held-out loss rises, and 0 if it does not
     changes: Array  # (columns, outputs): the root mean square of the change in the predictions
 
@@ -44,7 +46,8 @@ def _shuffled(
 def measured(trainer: Trainer, teams: Sequence[Team]) -> Importances:
     """For teams whose networks are those of the trainer's folds."""
     numbers = trainer.rows.values.numbers
-    columns = numbers.shape[1]
+    listed = teams[0].encoder.sources if sparse.issparse(numbers) else np.arange(numbers.shape[1])
+    columns = len(listed)
     cells_in_row = sparse.csr_array(numbers).nnz / numbers.shape[0] if sparse.issparse(numbers) else columns
     size = int(np.clip(_CELLS / max(cells_in_row, 1), *_ROWS)) // len(trainer.folds) + 2
     random = np.random.default_rng(trainer.seed)
@@ -61,6 +64,7 @@ def measured(trainer: Trainer, teams: Sequence[Team]) -> Importances:
         for team, (_, own, effect) in zip(teams, parts, strict=True):
             effects[np.searchsorted(cells, own)] += team.weight * effect
         column, row = np.divmod(cells, len(rows))
+        column = np.searchsorted(listed, column)
         targets = trainer.rows.targets[rows]
         weights = np.ones(len(rows)) if trainer.rows.weights is None else trainer.rows.weights[rows]
         before = np.asarray(before)

@@ -202,6 +202,16 @@ class Trainer:
         weights = None if self.rows.weights is None else self.rows.weights[rows]
         return float(np.average(self.task.row_losses(predictions, self.rows.targets[rows]), weights=weights))
 
+    def held_out_before(self, teams: Sequence[Team]) -> bool:
+        """Whether each network's loss on its fold's held-out rows is one that it recorded while training."""
+        return all(
+            np.isclose(
+                member.model.evaluate(*self._part(team, fold.held_out)), member.validation_loss_curve, 1e-5, 0
+            ).any()
+            for team in teams
+            for member, fold in zip(team.members, self.folds, strict=True)
+        )
+
     def best_of(self, candidates: Sequence[Recipe], place: int) -> Recipe:
         """The one that does best on the first fold."""
         if len(candidates) == 1:

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import threading
+import tracemalloc
 
 import joblib
 import numpy as np
@@ -16,8 +17,8 @@ from sklearn.model_selection import KFold, StratifiedKFold, TimeSeriesSplit
 
 import thinned
 from thinned import DropoutClassifier, DropoutRegressor, Model, nn, prng
-from thinned.estimators.members import thread_count
-from thinned.estimators.networks import KINDS
+from thinned.estimators.crew import thread_count
+from thinned.estimators.recipes import KINDS
 
 SMALL = {"hidden_layer_sizes": 16, "n_networks": 2, "max_iter": 8, "learning_rate_init": 0.03, "n_jobs": 1}
 X = np.random.default_rng(0).normal(size=(200, 3))
@@ -114,16 +115,19 @@ def test_many_outputs_at_any_scale_and_a_constant_one():
 
 
 def test_rows_as_lists_keep_their_numbers():
-    rows = [[k % 5, "?" if k == 9 else 1] for k in range(40)]
-    assert [c.kind for c in regressor().fit(rows, Y[:40]).encoder_.columns] == ["number", "category"]
+    rows = [[k % 5, "ab"[k % 2]] for k in range(40)]
+    assert [c.kind for c in regressor().fit(rows, Y[:40]).schema_.columns] == ["number", "category"]
 
 
 @both
-def test_sparse_input_is_never_made_dense(make, monkeypatch):
+def test_a_sparse_matrix_of_a_billion_columns(make):
     wide = sparse.coo_array((np.ones(200), (np.arange(200), SIGN * 10**8)), (200, 10**9))
-    for kind in (sparse.csr_array, sparse.csr_matrix, sparse.coo_array):
-        monkeypatch.setattr(kind, "toarray", None)
+    make(input_dropout=0.1).fit(sparse.csr_array(X), SIGN, sample_weight=np.arange(200))  # loads the kernels
+    tracemalloc.start()
     fitted = make(input_dropout=0.1).fit(wide, SIGN, sample_weight=np.arange(200))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**8
     fitted.partial_fit(wide, SIGN).calibrate(wide, SIGN)
     assert fitted.score(wide, SIGN) > 0.8
     assert np.isfinite(answers(fitted, wide)).all()
@@ -221,6 +225,7 @@ def test_own_splitter_own_rows_and_validation_fraction():
 def test_stopping_ends_on_the_best_epoch_and_warm_start_resets_the_patience():
     noise = np.random.default_rng(1).normal(size=200)
     fitted = regressor(n_networks=1, max_iter=99, n_iter_no_change=3, scoring="r2", warm_start=True)
+    fitted.set_params(loss="huber")  # a mean would be shifted after the stopping
     fitted.fit(X[:100], noise[:100], X_val=X[100:], y_val=noise[100:])
     epochs, scores = fitted.n_iter_, fitted.validation_scores_
     assert epochs == len(fitted.validation_loss_curve_) == np.argmax(scores) + 4
@@ -251,14 +256,16 @@ def test_partial_fit_takes_new_rates_and_draws_new_masks():
     assert fitted.loss_curve_[1] == fitted.loss_curve_[2] != fitted.loss_curve_[3] != fitted.loss_curve_[4]
 
 
-def test_columns_that_a_first_batch_lacks_are_learned_later_or_warned_of():
+def test_columns_that_a_first_batch_lacks_are_learned_later():
     words = sparse.csr_array(np.eye(4)[np.r_[SIGN[:100], SIGN[100:] + 2]])
     fitted = classifier().partial_fit(words[:100], SIGN[:100], classes=[0, 1])
     for _ in range(4):
         fitted.partial_fit(words[100:], SIGN[100:])
     assert fitted.score(words[100:], SIGN[100:]) == 1
-    with pytest.warns(UserWarning, match="3 of 3 columns"):
-        regressor().partial_fit(X[:1], Y[:1])
+    fitted = regressor().partial_fit(X[:1], Y[:1])
+    for _ in range(8):
+        fitted.partial_fit(X, Y)
+    assert fitted.score(X, Y) > 0.9
 
 
 @both
@@ -353,8 +360,7 @@ def test_a_file_leaves_code_out_and_says_so(tmp_path):
         regressor(cv=KFold(2)).fit(FRAME, Y).save(tmp_path / "m")
     loaded = thinned.load(tmp_path / "m")
     assert loaded.cv is None
-    with pytest.raises(ValueError, match="feature names"):
-        loaded.predict(FRAME[FRAME.columns[::-1]])
+    assert_array_equal(loaded.predict(FRAME[FRAME.columns[::-1]]), loaded.predict(FRAME))
 
 
 def test_a_fit_that_diverges_says_so_and_changes_nothing():

@@ -22,7 +22,6 @@ WEIGHTS_ARE_NOT_REPEATS = {
 X, y = make_classification(120, 4, n_informative=1, n_redundant=0, n_clusters_per_class=1, random_state=0)
 
 
-@pytest.mark.filterwarnings("ignore:.*tell nothing in the first batch")
 @parametrize_with_checks(
     [DropoutClassifier(**SMALL, random_state=0), DropoutRegressor(**SMALL, random_state=0)],
     expected_failed_checks=lambda estimator: WEIGHTS_ARE_NOT_REPEATS,

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.datasets import make_friedman1
 
 from thinned import DropoutRegressor
-from thinned.tabular.encoding import learn_encoder
+from thinned.tabular.encoding import Encoder, Style
+from thinned.tabular.schema import Schema
 
 SMALL = {"hidden_layer_sizes": 64, "n_networks": 1, "random_state": 0, "n_jobs": 1}
 
@@ -25,15 +27,20 @@ def test_a_narrow_table_is_left_alone():
     assert (predictions(X, y, max_iter=3) == predictions(X, y, max_iter=3, column_decay=0)).all()
 
 
+def dense(rows):
+    return sparse.csr_array((rows.values, rows.columns, rows.starts), rows.shape).toarray()
+
+
 def test_sources_name_the_inputs_that_each_column_moves():
     numbers = np.arange(40.0)
     frame = pd.DataFrame(
         {"same": 1, "gaps": np.where(numbers % 7, numbers, np.nan), "text": list("abcd") * 10}
     )
     frame["date"] = pd.date_range("2024-01-01", periods=40, freq="3D")
-    encoder = learn_encoder(frame)
-    before = encoder.transform(frame).toarray()
+    schema, values = Schema.learn(frame)
+    encoder = Encoder.learn(schema.columns, values, Style("hats", 64))
+    before = dense(encoder.encode(values))
     assert len(encoder.sources) == encoder.width
     for k, name in enumerate(frame):
-        after = encoder.transform(frame.assign(**{name: np.roll(frame[name], 1)})).toarray()
+        after = dense(encoder.encode(schema.read(frame.assign(**{name: np.roll(frame[name], 1)}))))
         assert ((before != after).any(axis=0) == (encoder.sources == k)).all()

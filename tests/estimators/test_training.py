@@ -1,0 +1,68 @@
+"""Recipes, their weights and the trainer, without an estimator."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from helpers import compiled, dataset
+from thinned import DropoutClassifier, DropoutRegressor, nn
+from thinned.estimators import efforts, folds, tasks, weighing
+from thinned.estimators.crew import Crew
+from thinned.estimators.recipes import Recipe
+from thinned.estimators.training import Rows, Trainer
+from thinned.tabular.schema import Schema
+
+
+@pytest.mark.parametrize("kind", [DropoutClassifier, DropoutRegressor])
+@pytest.mark.parametrize("effort", list(efforts.EFFORTS))
+def test_what_the_user_sets_holds_for_every_recipe_and_the_rest_is_the_recipes(kind, effort):
+    recipes = efforts.recipes_for(kind(effort=effort, dropout=0.0, max_iter=7).get_params())
+    assert {(recipe.dropout, recipe.epochs_for(10**6)) for recipe in recipes} == {(0.0, 7)}
+    [alone] = efforts.recipes_for(kind(9, effort=effort).get_params())
+    assert alone.hidden_sizes == [9]
+    assert Recipe("own", dropout=0.37).under(kind().get_params()).dropout == 0.37
+
+
+def test_a_recipes_layers_and_length():
+    recipe = Recipe("own", hidden_layer_sizes=(9, 5), dropout=(0.1, 0.4), input_dropout=0.2, epochs=(4, 50))
+    layers = recipe.layers(3, 2)
+    assert [x.weight.shape for x in layers if isinstance(x, nn.Linear)] == [(9, 3), (5, 9), (2, 5)]
+    assert [x.p for x in layers if isinstance(x, nn.Dropout)] == [0.2, 0.1, 0.4]
+    assert [recipe.epochs_for(rows) for rows in (10, 10**7)] == [50, 4]
+
+
+def test_weights_cancel_opposite_errors_and_leave_out_a_poor_recipe():
+    errors = [np.array([1.0, 0]), np.array([-3.0, 0]), np.array([0, 9.0])]
+    assert weighing.greedy(errors, lambda blend: np.sum(blend**2)).tolist() == [0.75, 0.25, 0]
+    assert weighing.greedy(errors[:1], np.sum).tolist() == [1]
+
+
+def test_a_rows_held_out_prediction_is_the_weighed_one_of_the_networks_that_held_it_out():
+    X = np.random.default_rng(0).normal(size=(90, 2))
+    schema, values = Schema.learn(X)
+    task = tasks.classification(y := X[:, 0] > 0)
+    dealt = folds.dealt(y, 3, 0)
+    trainer = Trainer(task, schema.columns, Rows(values, task.targets(y)), dealt, 0, Crew(1))
+    recipes = [Recipe("own", hidden_layer_sizes=8, max_iter=9, learning_rate_init=rate) for rate in (0, 0.03)]
+    teams = [trainer.new_team(recipe, place) for place, recipe in enumerate(recipes)]
+    held_out = trainer.held_out(trainer.trials(teams))
+    assert teams[1].weight > 0.8 and teams[1].held_out_loss < teams[0].held_out_loss / 2
+    each = sum(team.weight * task.predictions(team.outputs(team.encoder.encode(values))) for team in teams)
+    for k, fold in enumerate(dealt):
+        assert_allclose(held_out.predictions[fold.held_out], each[fold.held_out, k], atol=1e-5)
+
+
+@pytest.mark.parametrize("has_rows", [False, True])
+def test_a_monitor_stops_a_model_and_chooses_its_weights(has_rows):
+    X, y = dataset()
+    model = compiled(epochs=20)
+    values = [5.0, 2.0, 3.0, 4.0, 0.0]
+    outputs = []
+
+    def monitor(model):
+        outputs.append(model.predict(X))
+        return values[len(outputs) - 1]
+
+    history = model.train(X, y, monitor=monitor, patience=2, validation_data=(X, y) if has_rows else None)
+    assert history.val_loss == values[:4]
+    assert [np.array_equal(model.predict(X), each) for each in outputs] == [False, True, False, False]
