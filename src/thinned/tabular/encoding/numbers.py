@@ -30,7 +30,7 @@ _FENCE = 12  # typical distances from the centre, beyond which a value does not 
 
 
 def centre_and_scale(known: Array) -> tuple[float, float]:
-    """The median, which keeps a column that is mostly zero sparse, and a spread that no sentinel can stretch."""
+    """The median, which keeps a mostly zero column sparse, and a spread that no sentinel can stretch."""
     centre = float(np.quantile(known, 0.5, method="nearest"))
     distances = known / 2 - centre / 2  # halved, since the differences themselves could overflow
     others = np.abs(distances[distances != 0])
