@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import os
 import secrets
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -237,6 +238,11 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             teams = [trainer.new_team(efforts.PLAIN.under(self.get_params()), 0)]
         else:
             teams = work._teams(start, trainer, table)
+        if start.schema and not start.schema.used:
+            warnings.warn(
+                "No column has varied within a batch yet, so none is learned from. Give a larger batch.",
+                stacklevel=3,
+            )
         trainer.one_epoch(teams)
         tried = [team.record() for team in teams]
         work.fitted_ = Fitted(start.schema, start.columns, Ensemble(task, teams), start.seed, tried=tried)
