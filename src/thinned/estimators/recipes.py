@@ -37,8 +37,11 @@ class Recipe:
     """The fields after `epochs` are the estimators' parameters of the same names."""
 
     name: str
-    numbers: str = "hats"  # with `knots`, the encoder's `Style`
+    numbers: str = "hats"  # with the next four, the encoder's `Style`
     knots: int = 64
+    terms: str = "characters"
+    vocabulary: int = 10_000
+    text_scale: float = 1.0
     steps: int = 1200  # how long it trains, unless `max_iter` says,
     epochs: tuple[int, int] = (16, 300)  # within these bounds
     hidden_layer_sizes: int | Sequence[int] = (192, 192)
@@ -72,7 +75,7 @@ class Recipe:
 
     @property
     def style(self) -> Style:
-        return Style(self.numbers, self.knots)
+        return Style(self.numbers, self.knots, self.terms, self.vocabulary, self.text_scale)
 
     @property
     def hidden_sizes(self) -> list[int]:

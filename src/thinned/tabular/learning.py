@@ -23,7 +23,7 @@ _ID_NAME = re.compile(r"(^|[\W_])(id|uuid|guid|number)$", re.IGNORECASE)
 _INDEX_NAME = re.compile(r"(unnamed: 0(\.\d+)?|index|idx|level_0|row[ _.]?(names?|no|num)?|#)", re.IGNORECASE)
 _WORD_IN_ID = re.compile(r"(pa|ac|gr|b|lip|flu|qu|sol|val|hum|rap|hybr|o)id$", re.IGNORECASE)  # not userid
 # Thai, Lao, Myanmar, Khmer, kana and Han, in which about two characters make a word.
-_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+_UNSPACED = re.compile(f"[{spellings.UNSPACED}]")
 _WORD = re.compile(r"(?<!\S)[^\w\s]?[^\W\d_][^\s\d]+(?!\S)")
 _BOUND = re.compile(r"[<>≤≥]=? ?\d+|\d+\+")
 _NINES = re.compile(r"-?9+(\.9+)?")

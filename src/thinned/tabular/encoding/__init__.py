@@ -5,6 +5,7 @@ from thinned.tabular.encoding.categories import CategoryBlock, DateBlock
 from thinned.tabular.encoding.encoder import Encoder, Features
 from thinned.tabular.encoding.numbers import NumberBlock
 from thinned.tabular.encoding.sparse import SparseEncoder
+from thinned.tabular.encoding.text import TextBlock
 
 __all__ = [
     "Block",
@@ -15,4 +16,5 @@ __all__ = [
     "NumberBlock",
     "SparseEncoder",
     "Style",
+    "TextBlock",
 ]

@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.values import Array, Values
 
@@ -18,13 +20,48 @@ class Style(NamedTuple):
 
     numbers: str = "hats"  # beside each scaled number: "plain" for nothing, "hats" or "steps"
     knots: int = 64  # at most
+    terms: str = "characters"  # of a text: "words", their "pairs" too, or runs of "characters" beside both
+    vocabulary: int = 10_000  # terms at most, of all text columns together
+    text_scale: float = 1.0  # the norm of a text's inputs
 
 
 class Entries(NamedTuple):
-    """Some inputs for each row: `values` (rows, slots) at `places`, which rise along a row. Zeros may pad it."""
+    """Some inputs for each row: `values` (rows, slots) at `places`, which rise along a row. Zeros may pad it.
+
+    Where rows differ in length, both are flat, and `starts` has each row's first entry and then their number.
+    """
 
     places: Array | None  # None if the slots are all the block's inputs, in order
     values: Array
+    starts: Array | None = None
+
+    def ragged(self) -> tuple[Array, Array, Array]:
+        """The flat places and values, and the starts."""
+        places = np.arange(self.values.shape[-1]) if self.places is None else self.places
+        if self.starts is not None:
+            return places, self.values, self.starts
+        rows, slots = self.values.shape
+        return (
+            np.broadcast_to(places, (rows, slots)).ravel(),
+            self.values.ravel(),
+            np.arange(rows + 1) * slots,
+        )
+
+
+def side_by_side(parts: Sequence[Entries], offsets: Sequence[int]) -> Entries:
+    """Ragged rows with each part's entries in turn, whose places are moved up by its offset."""
+    flat = [part.ragged() for part in parts]
+    starts = np.sum([own for _, _, own in flat], axis=0)
+    places = np.empty(starts[-1], np.int32)
+    values = np.empty(starts[-1], np.float32)
+    free = starts[:-1].copy()
+    for (own_places, own_values, own_starts), offset in zip(flat, offsets, strict=True):
+        sizes = own_starts[1:] - own_starts[:-1]
+        slots = np.repeat(free - own_starts[:-1], sizes) + np.arange(len(own_values))
+        places[slots] = own_places + offset
+        values[slots] = own_values
+        free += sizes
+    return Entries(places, values, starts)
 
 
 @dataclasses.dataclass(eq=False)

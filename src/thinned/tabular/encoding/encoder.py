@@ -10,11 +10,12 @@ import numpy as np
 
 from thinned.autograd.sparse import SparseRows
 from thinned.tabular.columns import ColumnSpec
-from thinned.tabular.encoding.block import Block, Style
+from thinned.tabular.encoding.block import Block, Style, side_by_side
 from thinned.tabular.values import Array, Values
 
 Features = Array | SparseRows
 _CELLS_AT_A_TIME = 1 << 17  # of the table
+_CELLS_IN_A_TEXT = 100  # that take about as much memory
 
 
 def _of_kinds(columns: Sequence[ColumnSpec], kind: type[Block]) -> dict[int, ColumnSpec]:
@@ -51,6 +52,9 @@ class Encoder:
         if not self.blocks:
             return np.zeros((values.rows, 1), np.float32)
         parts = [block.entries(values) for block in self.blocks]
+        if any(part.starts is not None for part in parts):
+            offsets = np.cumsum([0] + [len(block.sources) for block in self.blocks[:-1]]).tolist()
+            return self._checked(*side_by_side(parts, offsets).ragged())
         numbers = (
             parts[0].values if len(parts) == 1 else np.concatenate([part.values for part in parts], axis=1)
         )
@@ -67,14 +71,16 @@ class Encoder:
             )
             start += len(block.sources)
             slot += slots
-        if places.size and places.view(np.uint32).max() >= start:  # kernels trust them
+        return self._checked(places.reshape(-1), numbers.reshape(-1), np.arange(values.rows + 1) * slot)
+
+    def _checked(self, places: Array, numbers: Array, starts: Array) -> SparseRows:
+        if places.size and places.view(np.uint32).max() >= self.width:  # kernels trust them
             raise ValueError("A block gave the place of an input that it does not have.")
-        starts = np.arange(values.rows + 1) * slot
-        return SparseRows(starts, places.reshape(-1), numbers.reshape(-1), (values.rows, start))
+        return SparseRows(starts, places, numbers, (len(starts) - 1, self.width))
 
     def encode_compactly(self, values: Values) -> Features:
         """The same for many rows, without listed zeros and in little more memory than the result."""
-        size = max(1, _CELLS_AT_A_TIME // values.numbers.shape[1])
+        size = max(1, _CELLS_AT_A_TIME // (values.numbers.shape[1] + _CELLS_IN_A_TEXT * len(values.texts)))
         parts = [
             self.encode(values.take(slice(start, start + size))) for start in range(0, values.rows, size)
         ]

@@ -1,0 +1,96 @@
+"""Text columns as sublinear TF-IDF. The vocabulary is a list of hashes, so it holds no readable word."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.encoding import terms
+from thinned.tabular.encoding.block import Block, Entries, Style, side_by_side
+from thinned.tabular.values import Array, Values
+
+
+def _rarity(counts: Array | int, texts: int) -> Array:
+    """The smoothed inverse document frequency, as a share of that of a term of one text."""
+    return np.asarray((1 + np.log((1 + texts) / (1 + counts))) / (1 + np.log((1 + texts) / 2)), np.float32)
+
+
+def _vocabulary(columns: list[int], values: Values, kind: str, most: int) -> tuple[Array, Array]:
+    """The keys and rarities of up to `most` terms for each column."""
+    keys = []
+    rarities = []
+    for column in columns:
+        texts = terms.sample(values.texts[column])
+        hashes, counts = terms.commonest(texts, kind, most)
+        keys.append((column << terms.HASH_BITS) | hashes)
+        rarities.append(_rarity(counts, len(texts)))
+    return np.concatenate(keys), np.concatenate(rarities)
+
+
+@dataclass(eq=False)
+class TextBlock(Block):
+    """An input for each common term of each column. A cell's terms, unknown ones too, have the norm `scale`."""
+
+    NAME = "texts"
+    KINDS = ("text",)
+    SAVED = ("kind", "room", "scale", "keys", "rarities")
+
+    kind: str  # of terms
+    room: int  # for the terms of each column
+    scale: float
+    keys: Array  # rising: each term's column, above the bits of its hash
+    rarities: Array
+
+    @classmethod
+    def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:
+        room = max(1, style.vocabulary // len(specs))
+        return cls(style.terms, room, style.text_scale, *_vocabulary(list(specs), values, style.terms, room))
+
+    @functools.cached_property
+    def sources(self) -> Array:
+        return np.asarray(self.keys >> terms.HASH_BITS)
+
+    @functools.cached_property
+    def _columns(self) -> list[int]:
+        return [int(column) for column in np.unique(self.sources)]
+
+    def _column_entries(self, column: int, cells: Array) -> Entries:
+        places = []
+        weights = []
+        sizes = [np.zeros(1, np.int64)]
+        for rows, found in terms.counted(cells, self.kind):
+            at, is_known = terms.looked_up(self.keys, (column << terms.HASH_BITS) | found.hashes)
+            own = (1 + np.log(found.counts)) * np.where(is_known, self.rarities[at], 1)
+            norms = np.sqrt(np.bincount(found.rows, own**2, rows))
+            owners = found.rows[is_known]
+            places.append(at[is_known].astype(np.int32))
+            weights.append((own[is_known] * self.scale / norms[owners]).astype(np.float32))
+            sizes.append(np.bincount(owners, minlength=rows))
+        return Entries(np.concatenate(places), np.concatenate(weights), np.cumsum(np.concatenate(sizes)))
+
+    def entries(self, values: Values) -> Entries:
+        parts = [self._column_entries(column, values.texts[column]) for column in self._columns]
+        return side_by_side(parts, [0] * len(parts))
+
+    def grown(self, specs: Mapping[int, ColumnSpec], values: Values) -> tuple[Self, Array] | None:
+        """With the batch's commonest new terms, while there is room. The old keep their rarities."""
+        keys, rarities = _vocabulary(self._columns, values, self.kind, self.room)
+        order = np.argsort(rarities, kind="stable")
+        order = order[~np.isin(keys[order], self.keys)]
+        columns = keys[order] >> terms.HASH_BITS
+        new = np.concatenate(
+            [order[columns == k][: self.room - (self.sources == k).sum()] for k in self._columns]
+        )
+        if not len(new):
+            return None
+        keys = np.concatenate([self.keys, keys[new]])
+        rarities = np.concatenate([self.rarities, rarities[new]])
+        places = np.argsort(keys)
+        wider = dataclasses.replace(self, keys=keys[places], rarities=rarities[places])
+        return wider, np.where(places < len(self.keys), places, -1)
