@@ -21,6 +21,7 @@ _STIFFNESS = 10.0  # the penalty on a step from one anchor to the next, beside t
 _SHRINKAGE = 0.3  # that on an anchor's distance from the quantile of all rows
 _ROUNDING = 0.3  # half the width of the pinball loss's corner, in deviations
 _FARTHEST_SCORE = 100.0  # a quantile feels only a score's side, and a huge one would drown the loss's digits
+ROOM = 0.05, 1e6  # in deviations: what is added to the room above a floor, and the most that counts
 _BOUND_ROWS = 5  # so many rows, and this share of all, must have the extreme value for it to be a bound
 _BOUND_SHARE = 0.003
 
@@ -136,6 +137,11 @@ def _shape_by_prediction(means: Array, scores: Array, deviations: Array) -> tupl
     return anchors, np.sort(offsets + margins, axis=1)
 
 
+def _room(means: Array, deviations: Array, floors: Array) -> Array:
+    """How many deviations lie between each prediction and a point just under the floor."""
+    return np.asarray(np.clip((means - floors) / deviations, 0, ROOM[1]) + ROOM[0])
+
+
 def _bounds(targets: Array) -> Array:
     """(2, targets): the least and the greatest value, where rows pile up on it, and else infinity."""
     ends = np.array([targets.min(axis=0), targets.max(axis=0)])
@@ -150,6 +156,8 @@ class Quantiles(NamedTuple):
 
     A score is a held-out error over its deviation. Scores keep their sign, so the distribution may be skewed.
     Their quantiles depend on the prediction, so it may be skewed one way near a bound and another far off.
+    Below the prediction a score shrinks the room above the floor by a factor, so that quantiles near it
+    slowly. Where that room is large, this is the same as a step.
     """
 
     weights: Array  # (targets, 3), for `Spread.variances`
@@ -157,9 +165,12 @@ class Quantiles(NamedTuple):
     anchors: Array | None = None  # (targets, anchors). Without them the scores are sizes, as in format 1.
     shapes: Array | None = None  # (targets, anchors, LEVELS)
     bounds: Array | None = None  # (2, targets)
+    floors: Array | None = None  # (targets,): where 0 lies for a target that is never negative
 
     @staticmethod
-    def learn(spread: Spread, targets: Array, is_tame: Array, surplus: float = 0.0) -> Quantiles:
+    def learn(
+        spread: Spread, targets: Array, is_tame: Array, floors: Array, surplus: float = 0.0
+    ) -> Quantiles:
         """`surplus` is the share of the networks' disagreement that these errors hold, and new ones will not.
 
         It is 0 if all the networks held those rows out, and 1 if a single one predicted each.
@@ -174,11 +185,13 @@ class Quantiles(NamedTuple):
         # the usual amount. So that share comes off the rest.
         kept = 1 - np.minimum(np.median(spread.between / variance, axis=0) * (1 + surplus), 0.5)
         deviations = np.sqrt(variance if surplus else variance * kept + spread.between)
-        scores = errors / deviations
+        steps = errors / deviations
+        room = _room(spread.mean, deviations, floors)
+        scores = np.where(steps < 0, room * np.log1p(np.maximum(steps / room, 1e-9 - 1)), steps)
         some = slice(None, None, math.ceil(len(scores) / MOST_SCORES))
         by_target = zip(spread.mean[some].T, scores[some].T, deviations[some].T, strict=True)
         anchors, shapes = map(np.array, zip(*(_shape_by_prediction(*own) for own in by_target), strict=True))
-        return Quantiles(weights * kept[:, None], _sorted(scores), anchors, shapes, _bounds(targets))
+        return Quantiles(weights * kept[:, None], _sorted(scores), anchors, shapes, _bounds(targets), floors)
 
     @property
     def samples(self) -> bool:
@@ -200,10 +213,12 @@ class Quantiles(NamedTuple):
     def at(self, level: float, means: Array, deviations: Array) -> Array:
         """(rows, targets): the quantile. It passes a bound only as far as the prediction itself does."""
         scores = self.at_anchors(level)
-        if self.anchors is None or self.bounds is None:
+        if self.anchors is None or self.bounds is None or self.floors is None:
             return np.asarray(means + deviations * scores[:, 0])
         each = zip(means.T, self.anchors, scores, strict=True)
-        ends = means + deviations * np.stack([np.interp(*own) for own in each], axis=1)
+        scores = np.stack([np.interp(*own) for own in each], axis=1)
+        room = _room(means, deviations, self.floors)
+        ends = means + deviations * (np.maximum(scores, 0) + room * np.expm1(np.minimum(scores, 0) / room))
         return np.asarray(np.clip(ends, np.minimum(self.bounds[0], means), np.maximum(self.bounds[1], means)))
 
 

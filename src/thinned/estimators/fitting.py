@@ -32,6 +32,11 @@ def _is_tame(rows: Rows, places: Array) -> Array:
     return np.ones(len(places), bool) if rows.weights is None else rows.weights[places] > 0
 
 
+def _floors(fitted: Fitted) -> Array:
+    task = fitted.numbers
+    return np.asarray((task.floor - task.centre) / task.scale)
+
+
 def calibrated(fitted: Fitted, rows: Rows) -> Quantiles | Sets:
     """On rows that none of its networks has trained on."""
     task = fitted.ensemble.task
@@ -42,7 +47,9 @@ def calibrated(fitted: Fitted, rows: Rows) -> Quantiles | Sets:
     parts = fitted.in_blocks(
         lambda values: np.stack(spread_of(fitted.ensemble, values, samples), axis=1), rows.values.take(places)
     )
-    return Quantiles.learn(Spread(*parts.swapaxes(0, 1)), rows.targets[places], _is_tame(rows, places))
+    return Quantiles.learn(
+        Spread(*parts.swapaxes(0, 1)), rows.targets[places], _is_tame(rows, places), _floors(fitted)
+    )
 
 
 def _cross_calibrated(fitted: Fitted, trainer: Trainer, held_out: HeldOut) -> Quantiles | Sets:
@@ -63,7 +70,7 @@ def _cross_calibrated(fitted: Fitted, trainer: Trainer, held_out: HeldOut) -> Qu
     spread = Spread(task.means(held_out.predictions), sizes, np.zeros_like(sizes), between)
     # A held-out prediction is already a mean over one network of each team.
     surplus = sum(team.weight**2 for team in fitted.ensemble.teams)
-    return Quantiles.learn(spread, targets, _is_tame(rows, held_out.rows), surplus)
+    return Quantiles.learn(spread, targets, _is_tame(rows, held_out.rows), _floors(fitted), surplus)
 
 
 def fit(

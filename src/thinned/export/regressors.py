@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from scipy import special
 
-from thinned.estimators.calibration import UNCALIBRATED, Quantiles
+from thinned.estimators.calibration import ROOM, UNCALIBRATED, Quantiles
 from thinned.estimators.ensemble import SAMPLES
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.novelty import EDGE_SHARE, MOST_DISTANCE, RANGE_SHARE, UNKNOWN_SHARE, Novelty
@@ -84,15 +84,18 @@ class Regressor:
                 "with rows that it has not seen."
             )
         scores = self.calibration.at_anchors(level)
-        score: Value | Array = scores[:, 0]
-        if self.calibration.anchors is not None:
-            each = zip(self.targets, self.calibration.anchors, scores, strict=True)
-            score = joined([_interpolated(self.mean.take([k]), anchors, at) for k, anchors, at in each], 1)
+        anchors, bounds, floors = self.calibration.anchors, self.calibration.bounds, self.calibration.floors
         usual, total = self.deviations(SAMPLES)
-        end = self.mean + usual * score
-        if self.calibration.bounds is not None:
-            low, high = self.calibration.bounds
-            end = end.op("Max", self.mean.op("Min", low)).op("Min", self.mean.op("Max", high))
+        if anchors is None or bounds is None or floors is None:
+            end = self.mean + usual * scores[:, 0]
+        else:
+            score = joined(
+                [_interpolated(self.mean.take([k]), anchors[k], scores[k]) for k in self.targets], 1
+            )
+            room = ((self.mean - floors) / usual).op("Clip", 0, ROOM[1]) + ROOM[0]
+            below = room * ((score.op("Min", 0.0) / room).op("Exp") - 1.0)
+            end = self.mean + usual * (score.op("Max", 0.0) + below)
+            end = end.op("Max", self.mean.op("Min", bounds[0])).op("Min", self.mean.op("Max", bounds[1]))
         return end + (total - usual) * float(special.ndtri(level))
 
     def in_units(self, standardised: Value) -> Value:
