@@ -11,8 +11,8 @@ from benchmarks.report import machine
 from benchmarks.workloads import WORKLOADS
 
 SPEED = ["train", "graphs", "dropout", "nodes", "sweep", "predict", "scaling", "startup", "growth"]
-ACCURACY = ["kinds", "curves", "tables", "uci", "spread", "study"]
-FOLDERS = "mnist/, tables/ and uci/"
+ACCURACY = ["kinds", "curves", "tables", "uci", "spread", "uncertainty", "text", "study"]
+FOLDERS = "mnist/, suite/, tables/, text/ and uci/"
 
 
 def positive(text: str) -> int:
@@ -85,6 +85,19 @@ def build_parser() -> argparse.ArgumentParser:
         explanation = f"{meaning} (default: {default})"
         commands[name].add_argument(option, type=positive, default=default, metavar="N", help=explanation)
     commands["tables"].add_argument("--others", action="store_true", help="use tables outside the five")
+    uncertainty = commands["uncertainty"]
+    uncertainty.add_argument("tables", nargs="*", help="names in the suite (default: all)")
+    uncertainty.add_argument("--effort", choices=["quick", "standard", "thorough"], default="standard")
+    uncertainty.add_argument("--splits", type=positive, default=1, metavar="N", help="up to 3 (default: 1)")
+    uncertainty.add_argument("--cache", type=output_file, metavar="FILE", help="keep the peer's scores here")
+    parts = list(import_module("benchmarks.uncertainty").PARTS)
+    uncertainty.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    text = commands["text"]
+    text.add_argument("tables", nargs="*", help="names in text/ (default: all)")
+    names = import_module("benchmarks.text").CONTENDERS
+    text.add_argument("--contenders", nargs="+", choices=names, default=names)
+    text.add_argument("--effort", choices=["quick", "standard", "thorough"], default="standard")
+    text.add_argument("--cache", type=output_file, metavar="FILE", help="keep the peers' figures here")
     parts = list(import_module("benchmarks.growth").PARTS)
     commands["growth"].add_argument("--parts", nargs="+", choices=parts, default=parts)
     cases = import_module("benchmarks.study").CASES
