@@ -11,6 +11,7 @@ def every_layer():
     tied = nn.Linear(5, 5)
     return [
         nn.Dropout(0.1, inverted=False),
+        nn.ColumnDropout([0, 0, 4, 1, 1, 1, 0], 0.1),
         nn.Linear(7, 5, bias=False),
         nn.BatchNorm1d(5, eps=0.1, momentum=0.3),
         nn.LeakyReLU(0.3),

@@ -40,7 +40,7 @@ class Arena:
         while self._offset + size > len(self._blocks[self._block]):
             self._block, self._offset = self._block + 1, 0
             if self._block == len(self._blocks):
-                spare = min(max(4 * self.used, _FIRST_BLOCK), _LARGEST_SPARE_BLOCK)
+                spare = min(max(self.used // 2, _FIRST_BLOCK), _LARGEST_SPARE_BLOCK)
                 self._blocks.append(aligned_bytes(max(size, spare)))
         memory = self._blocks[self._block][self._offset : self._offset + size]
         memory[:] = 0

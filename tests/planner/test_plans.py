@@ -88,14 +88,17 @@ def test_a_users_module_gets_the_stages_of_a_list_with_the_update_in_the_product
     _, listed, listed_back = planned(lambda: nn.Sequential(layers)(X))
     assert outline(plan.forward) == outline(listed.forward)
     assert outline(back.stages) == outline(listed_back.stages)
-    assert rules_in_products(back) == [updates.rule(updates.adam, False)] * 2
+    assert rules_in_products(back) == [updates.rule(updates.adam, False, False)] * 2
     assert not calls(back.stages, updates.apply)
 
 
 def test_a_tied_weight_is_updated_once_in_the_last_product_that_reads_it():
     layer = linear()
     _, _, back = planned(lambda: Chain([layer, nn.Tanh(), layer])(X))
-    assert rules_in_products(back) == [updates.rule(updates.keep_gradient, False), updates.after_earlier]
+    assert rules_in_products(back) == [
+        updates.rule(updates.keep_gradient, False, False),
+        updates.after_earlier,
+    ]
     assert len(calls(back.stages, updates.begin)) == 1 and not calls(back.stages, updates.apply)
 
 

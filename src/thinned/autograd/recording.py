@@ -1,6 +1,7 @@
 """A graph that is built once and replayed by compiled code, for layers that declare themselves pure."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Generic, TypeVar, cast
 
@@ -8,18 +9,20 @@ from thinned import prng
 from thinned.autograd import backward
 from thinned.autograd.context import context, override, run_pending
 from thinned.autograd.graph import Graph, NotRecordable
+from thinned.autograd.parameter import Parameter
 from thinned.autograd.variable import Variable
 from thinned.kernels.matrix import Matrix
 from thinned.kernels.signature import StageError
 
 _Result = TypeVar("_Result")
+_STATE = operator.attrgetter("lag", "tracked", "pending")
 
 
 class Recording(Generic[_Result]):
     """The operations of `build()`. With a learner, `build` gives a loss, and each replay takes a step on it.
 
-    It raises NotRecordable if they need a value, or a size that is still open, in Python. It holds while
-    nothing but replays changes the parameters.
+    It raises NotRecordable if they need a value, or a size that is still open, in Python. It holds for as
+    long as `build` would give the same graph, and `begin_again` agrees.
     """
 
     def __init__(self, build: Callable[[], _Result], learner: backward.Learner | None = None) -> None:
@@ -52,13 +55,35 @@ class Recording(Generic[_Result]):
             parts.append(self._backward.plan.stages)  # type: ignore[arg-type]
         graph.bind()
         self._program = workspace.program(*parts)
+        self._parameters = [cast(Parameter, parameter) for parameter, _ in graph.parameters.values()]
+        self._generator = generator if any(matrix is generator.words for matrix in graph.matrices) else None
+        self._states = list(map(_STATE, self._parameters))
+        self._has_lags = any(parameter.lag for parameter in self._parameters)
+        self._seeds: backward.Seeds = (
+            {self.result.node: None} if self._backward and isinstance(self.result, Variable) else {}
+        )
+
+    def begin_again(self) -> bool:
+        """After other code has run: make ready for more replays, unless a new recording is needed."""
+        if context.graph:
+            run_pending()
+        if self._generator and self._generator is not prng.generator():
+            return False
+        if self._states != list(map(_STATE, self._parameters)):
+            return False
+        if self._backward and not self._backward.begin_again(self._graph, self._seeds):
+            return False
+        if self._has_lags:
+            self._graph.bind()
+        return True
 
     def run(self, steps: int, halt: Matrix) -> None:
         """Replay it, until a kernel sets `halt`. The Variables that were held get the last step's values."""
         self._program.run(steps, halt)
         if self._backward:
             self._backward.finish()
-        self._graph.deliver(self._held)
+        if self._held:
+            self._graph.deliver(self._held)
         for action in self._afterwards:
             action()
 

@@ -21,6 +21,7 @@ class SparseRows(NamedTuple):
     columns: Array  # int32
     values: Array  # float32
     shape: tuple[int, int]
+    is_sparse: bool | None = None  # `stays_sparse`, where its entries are not those to judge by
 
     @staticmethod
     def of(X: Any) -> SparseRows:
@@ -76,6 +77,8 @@ class SparseRows(NamedTuple):
     @property
     def stays_sparse(self) -> bool:
         """Whether products should work from its entries, and not from a dense batch."""
+        if self.is_sparse is not None:
+            return self.is_sparse
         return self.entries <= _MOST_DENSITY * self.shape[0] * self.shape[1]
 
     @property

@@ -121,3 +121,22 @@ def concrete_gradient(
             sums = fma(load(dy, i, j) * load(y, i, j), p - dropped / settings[0], sums)
         total += lane_sum(sums)
     d_logit[0] = total + settings[1] * y.width * logit[0] * lane_sum(p * (1.0 - p)) / LANES
+
+
+@kernel
+def spread_columns(
+    task: int,
+    kept: Annotated[Floats, "rows columns"],
+    starts: Annotated[Longs, "1 >=columns+1"],
+    inputs: Annotated[Longs, "1 width"],  # those of column k stand from starts[k] to starts[k + 1]
+    mask: Annotated[Floats, "rows width"],
+    tasks: int,
+) -> None:
+    """A mask on the inputs from one on the columns that they come from."""
+    first, last = share(task, tasks, mask.rows)
+    for i in range(first, last):
+        for j in range(0, mask.width, LANES):
+            store(mask, i, j, trimmed(splat(1.0), j, mask.width))
+        for k in range(kept.width):
+            for n in range(starts[k], starts[k + 1] if kept[i, k] == 0 else 0):
+                mask[i, inputs[n]] = 0.0

@@ -6,7 +6,7 @@ their gradient and two vectors of state to the new weights and as much state as 
 
 import functools
 from collections.abc import Callable
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
 from thinned.kernels.compiler import Kernel, kernel
 from thinned.kernels.host import LANES, STRIP
@@ -20,6 +20,7 @@ from thinned.kernels.lang.vectors import (
     lane_sum,
     least,
     load,
+    most,
     permuted,
     prefetch,
     share,
@@ -32,10 +33,12 @@ from thinned.kernels.signature import OPTIONAL
 from thinned.kernels.subsets import KEPT, START, UNPACK
 
 # A parameter's settings. The first are its group's, which `begin` copies in before each update.
-LR, MAX_NORM, DECAY, DECOUPLED_DECAY, BETA1, BETA2, EPS, NESTEROV = range(8)
-SHARED_SETTINGS = 8
-BETA1_POWER, BETA2_POWER, STEP_SIZE, CORRECTION, SCALE = range(SHARED_SETTINGS, SHARED_SETTINGS + 5)
-SETTINGS = SHARED_SETTINGS + 5
+LR, MAX_NORM, DECAY, DECOUPLED_DECAY, BETA1, BETA2, EPS, NESTEROV, L1, AVERAGE = range(10)
+SHARED_SETTINGS = 10
+SETTINGS = SHARED_SETTINGS + 7
+BETA1_POWER, BETA2_POWER, STEP_SIZE, CORRECTION, SCALE, AVERAGE_POWER, AVERAGE_SHARE = range(
+    SHARED_SETTINGS, SETTINGS
+)
 POWERS = [BETA1_POWER, BETA2_POWER]
 # What changes from step to step for a whole optimiser: a schedule's factor, clipping's scale, and its limit.
 RATE_FACTOR, GRADIENT_SCALE, CLIP_NORM = range(3)
@@ -56,6 +59,8 @@ class Terms(NamedTuple):
     shrink: Value  # 1 - lr * decoupled decay
     gradient_scale: Value
     decay: Value
+    threshold: Value  # lr * l1
+    average_share: Value  # of this step in the average
 
 
 Formula = Callable[[Terms, Value, Value, Value, Value], tuple[Value, ...]]
@@ -116,7 +121,9 @@ STATES: dict[Formula, int] = {
 def _terms(s: MatrixRef) -> tuple[Value, ...]:
     terms = (s[LR], s[BETA1], s[BETA2], 1.0 - s[BETA1], 1.0 - s[BETA2], s[EPS], s[NESTEROV], s[STEP_SIZE])
     shrink = 1.0 - s[LR] * s[DECOUPLED_DECAY]
-    return tuple(map(splat, (*terms, s[CORRECTION], shrink, s[SCALE], s[DECAY])))
+    return tuple(
+        map(splat, (*terms, s[CORRECTION], shrink, s[SCALE], s[DECAY], s[LR] * s[L1], s[AVERAGE_SHARE]))
+    )
 
 
 def _blend(kept: Value, new: Value, old: Value) -> Value:
@@ -126,20 +133,35 @@ def _blend(kept: Value, new: Value, old: Value) -> Value:
 
 
 @functools.cache
-def rule(formula: Formula, by_columns: bool = False) -> Kernel:
-    """A rule `by_columns` changes only the kept columns. It takes whole rows, whatever left and right."""
+def rule(formula: Formula, by_columns: bool = False, finishes: bool = False) -> Kernel:
+    """A rule `by_columns` changes only the kept columns. It takes whole rows, whatever left and right.
+
+    One that `finishes` then moves each weight towards 0 by a threshold, and adds it to an average if it has one.
+    """
 
     @inline
     def update(
         terms: tuple[Value, ...], g: Value, kept: Value, i: Value, soon: Value, j: Value, *matrices: MatrixRef
-    ) -> None:
+    ) -> Value:
         t, matrices = Terms(*terms), matrices[: 1 + STATES[formula]]
         w, first, second, *_ = [load(m, i, j) for m in matrices] + [g, g]
         if formula not in (keep_gradient, add_gradient):
             g = fma(t.decay, w, g * t.gradient_scale)
-        for m, new in zip(matrices, formula(t, w, g, first, second), strict=True):
+        w, *moments = formula(t, w, g, first, second)
+        if finishes:
+            w = w - least(most(w, -t.threshold), t.threshold)
+        for m, new in zip(matrices, (w, *moments), strict=True):
             claim(m, soon, j)
             store(m, i, j, _blend(kept, new, load(m, i, j)) if by_columns else new)
+        return cast(Value, w)
+
+    @inline
+    def add_to(
+        terms: tuple[Value, ...], w: Value, kept: Value, i: Value, j: Value, average: MatrixRef
+    ) -> None:
+        old = load(average, i, j)
+        new = fma(w - old, Terms(*terms).average_share, old)
+        store(average, i, j, _blend(kept, new, old) if by_columns else new)
 
     def rule(
         gradient: Floats,
@@ -152,6 +174,7 @@ def rule(formula: Formula, by_columns: bool = False) -> Kernel:
         target: Annotated[Floats, "rows width"],
         first_state: Annotated[Floats, "rows width", OPTIONAL],
         second_state: Annotated[Floats, "rows width", OPTIONAL],
+        average: Annotated[Floats, "rows width", OPTIONAL],
         settings: Annotated[Doubles, f"1 {SETTINGS}"],
         rows: Annotated[Ints, "1 _", OPTIONAL],
         columns: Annotated[Ints, "5 >=width", OPTIONAL],
@@ -169,9 +192,11 @@ def rule(formula: Formula, by_columns: bool = False) -> Kernel:
                     kept = load(columns, KEPT, j)
                 else:
                     g, kept = load(gradient, row, gradient_column + j - left), 0
-                update(terms, g, kept, i, soon, j, target, first_state, second_state)
+                w = update(terms, g, kept, i, soon, j, target, first_state, second_state)
+                if finishes and average.rows:
+                    add_to(terms, w, kept, i, j, average)
 
-    return Kernel(rule, formula.__name__, by_columns)
+    return Kernel(rule, formula.__name__, by_columns, finishes)
 
 
 @kernel
@@ -208,10 +233,14 @@ def begin(
         settings[k] = shared[k]
     settings[LR] *= controls[RATE_FACTOR]
     settings[SCALE] = controls[GRADIENT_SCALE]
+    settings[L1] *= decays
     settings[DECAY] *= decays
     settings[DECOUPLED_DECAY] *= decays
     settings[BETA1_POWER] *= shared[BETA1]
     settings[BETA2_POWER] *= shared[BETA2]
+    settings[AVERAGE_POWER] *= shared[AVERAGE]
+    # The first steps count for more, as in Adam's moments, so that the starting weights count for nothing.
+    settings[AVERAGE_SHARE] = (1.0 - shared[AVERAGE]) / (1.0 - settings[AVERAGE_POWER])
     settings[STEP_SIZE] = settings[LR] / (1.0 - settings[BETA1_POWER])
     settings[CORRECTION] = 1.0 / sqrt(1.0 - settings[BETA2_POWER])
 

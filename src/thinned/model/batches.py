@@ -27,8 +27,13 @@ class Batches:
         self._longest_rows: dict[int, int] = {}
 
     def restart(self, order: Array, position: int) -> None:
-        self._order = Matrix.of_any_length(order)
+        if self._order.memory.base is not order:
+            self._order = Matrix.of_any_length(order)
         self.words[END] = position
+
+    def arrangement(self) -> tuple[Matrix, int]:
+        """All that a recorded batch depends on."""
+        return self._order, self.size
 
     @property
     def size(self) -> int:

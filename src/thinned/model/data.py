@@ -74,6 +74,8 @@ def _one_of_several(name: str, given: Any) -> Input:
 
 
 def inputs(X: Any) -> tuple[Input, ...]:
+    if type(X) is np.ndarray and X.ndim == 2:
+        return (_floats("X", X if X.dtype in _READ_IN_PLACE else numeric("X", X)),)
     if isinstance(X, list) and len({getattr(each, "shape", None) for each in X} - {None}) > 1:
         raise ValueError("X is a list of arrays of different shapes. For several inputs, pass a tuple.")
     if not _are_several(X):

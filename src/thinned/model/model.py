@@ -12,7 +12,7 @@ from thinned import nn, prng, storage
 from thinned.autograd.parameter import Parameter
 from thinned.autograd.variable import Variable
 from thinned.kernels.matrix import Array
-from thinned.model import data, saving
+from thinned.model import data, responder, saving
 from thinned.model.data import Data
 from thinned.model.interruptions import Turns
 from thinned.model.passes import Learning, Prediction, Scoring, check_all, each, mapped
@@ -26,6 +26,7 @@ from thinned.optim.schedules import Schedule
 from thinned.settings import count
 
 Inputs = ArrayLike | tuple[ArrayLike, ...]
+_MOST_RESPONDERS = 16  # shapes
 _Choice = TypeVar("_Choice")
 
 
@@ -60,6 +61,7 @@ class Model:
         # By process, since a forked child inherits a lock without the thread that would release it.
         self._turns: dict[int, Turns] = {}
         self._run: Run | None = None
+        self._responders: dict[responder.Shape, list[responder.Responder]] = {}  # that no thread is using
 
     @property
     def turns(self) -> Turns:
@@ -68,7 +70,9 @@ class Model:
         return self._turns.get(process) or self._turns.setdefault(process, Turns())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_turns", "_run")}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_turns", "_run", "_responders")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -288,7 +292,20 @@ class Model:
 
         A row's result does not depend on the others.
         """
-        return Prediction(self.network, Data(data.inputs(X))).predict()
+        given = data.inputs(X)
+        shape = responder.shape_of(given[0]) if len(given) == 1 and len(given[0].shape) == 2 else None
+        if shape:
+            idle = self._responders.get(shape)
+            try:
+                own = idle.pop() if idle else responder.Responder(self.network, shape)
+            except IndexError:  # another thread was quicker
+                own = responder.Responder(self.network, shape)
+            if (outputs := own.predict(given[0])) is not None:
+                if idle is None and len(self._responders) >= _MOST_RESPONDERS:
+                    self._responders.clear()
+                self._responders.setdefault(shape, []).append(own)
+                return outputs
+        return Prediction(self.network, Data(given)).predict()
 
     def _samples(self, given: Data, n_samples: int, seed: int | None) -> Iterator[tuple[int, slice, Any]]:
         state = prng.PCG32(seed).get_state()

@@ -11,17 +11,19 @@ from typing import Any, ClassVar
 import numpy as np
 
 from thinned.autograd.backward import Learner
-from thinned.autograd.context import Mode, override, run_pending
+from thinned.autograd.context import Mode, context, override, run_pending
 from thinned.autograd.graph import NotRecordable
 from thinned.autograd.recording import Recording
 from thinned.autograd.sparse import SparseRows
 from thinned.autograd.variable import Variable, record
 from thinned.checks import check_finite
-from thinned.kernels.batches import BAD_INPUT, STEP
+from thinned.kernels.batches import BAD_INPUT, END, STEP
 from thinned.kernels.matrix import EMPTY, Array, Matrix, doubles
+from thinned.kernels.threads import get_num_threads
 from thinned.model.batches import Batches
 from thinned.model.data import Data, Input
 from thinned.nn import Sequential
+from thinned.nn.edits import Snapshot
 from thinned.nn.losses import FunctionLoss, Loss, as_columns
 from thinned.nn.module import Module
 from thinned.optim.optimizer import Optimizer
@@ -54,6 +56,9 @@ class Pass:
         self.learner: Learner | None = None
         self.rate_factor = 1.0  # on the dropout rates
         self.pace = 1  # steps in a slice. It changes no result.
+        self._recording: Recording[Any] | None = None
+        self._snapshot: Snapshot | None = None
+        self._recorded_for: list[object] = []
         self._may_record = all(isinstance(x, SparseRows) or self._is_matrix(x) for x in data.inputs)
 
     def _is_matrix(self, x: Array) -> bool:
@@ -88,16 +93,40 @@ class Pass:
         """One batch, with its graph built anew."""
         self._build(False)
 
-    def record(self) -> Recording[Any] | None:
-        """A recording for the layers as they are now, if they can have one."""
+    def _setting(self) -> list[object]:
+        """What a recording depends on, beside the layers."""
+        return [get_num_threads(), context.ablations, context.mask_controls]
+
+    def is_as_recorded(self) -> bool:
+        """Whether the layers are still those of its recording."""
+        return self._snapshot is not None and self._snapshot.holds()
+
+    def is_recorded(self) -> bool:
+        """Whether it has a recording that still holds, which is then ready to run."""
+        if not (self._recording and self.is_as_recorded()):
+            return False
+        setting = self._setting()
+        # Ablations hold arrays, so the two mappings must be the very same.
+        is_same = setting[1] is self._recorded_for[1] and setting[2] is self._recorded_for[2]
+        return is_same and setting == self._recorded_for and self._recording.begin_again()
+
+    def record(self, keeps: bool = True) -> Recording[Any] | None:
+        """A recording for the layers as they are now, if they can have one. `keeps` it for the next call."""
+        if self.is_recorded():
+            return self._recording
+        self._recording = self._snapshot = None
         if not (self._may_record and self.network.is_pure()):
             return None
+        snapshot = Snapshot(self.network) if keeps else None
         try:
             with self.own_context():
-                return Recording(lambda: self._build(True), self.learner)
+                self._recording = Recording(lambda: self._build(True), self.learner)
         except NotRecordable:
             self._may_record = False
-            return None
+        else:
+            self._snapshot = snapshot
+            self._recorded_for = self._setting()
+        return self._recording
 
     def run(self, steps: int, recording: Recording[Any] | None, must_pause: Callable[[], bool] = bool) -> int:
         """Take so many batches, and tell how many it took: fewer if it must pause and has no recording."""
@@ -131,8 +160,9 @@ class Pass:
                 if isinstance(source, np.ndarray):
                     check_finite("X", source)
 
-    def run_all(self) -> None:
-        recording = self.record()
+    def run_all(self, again: bool = False) -> None:
+        """With `again`, it expects to be called once more."""
+        recording = self.record(keeps=again)
         left = max(self.batches.left, 1)
         while left:
             left -= self.run(min(self.pace, left), recording)
@@ -192,6 +222,17 @@ class Prediction(Pass):
         for output, result in zip(each(outputs), each(self._results), strict=True):
             result[self.batches.current] = output.values()
 
+    def replay(self, rows: int) -> Outputs:
+        """Copies of the results for the first rows, by the recording."""
+        assert self._recording
+        self._recording.run(1, self.batches.halt)
+        if self.batches.halted:
+            self.check_input()
+        results = self._results
+        if isinstance(results, tuple):
+            return tuple([each[:rows].copy() for each in results])
+        return results[:rows].copy()
+
     def predict(self) -> Outputs:
         self._may_record &= bool(self.data.rows)
         self.run_all()
@@ -206,6 +247,7 @@ class Scoring(Pass):
         self.loss = loss
         self._total = doubles(0)
         self.total = self._total.memory[0]
+        self._calls = 0
         self.outputs: int | None = None  # for which the targets were checked
         self._may_record &= not isinstance(loss, FunctionLoss) and type(loss).measure is Loss.measure
 
@@ -234,8 +276,13 @@ class Scoring(Pass):
         return loss
 
     def mean(self) -> float:
-        self.run_all()
+        self.total[0] = self.batches.words[END] = 0
+        self._calls += 1
+        self.run_all(again=self._calls > 1)
         return float(self.total[0]) / self.data.rows
+
+    def _setting(self) -> list[object]:
+        return [*super()._setting(), *vars(self.loss).values()]
 
 
 class Learning(Scoring):
@@ -250,6 +297,14 @@ class Learning(Scoring):
         self.learner = self.optimizer = optimizer
         self._factors = Matrix(np.ones(MAX_STEPS))
         self.factors = self._factors.memory[0]
+
+    def _setting(self) -> list[object]:
+        return [
+            *super()._setting(),
+            self.batches.arrangement(),
+            self.rate_factor,
+            *self.optimizer.arrangement(),
+        ]
 
     def _advance(self, for_replay: bool) -> Variable:
         return self.batches.advance(for_replay, self._factors, self.optimizer.controls)

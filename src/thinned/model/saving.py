@@ -19,6 +19,7 @@ from thinned.autograd.parameter import Parameter
 from thinned.kernels import updates
 from thinned.kernels.matrix import Array
 from thinned.model.progress import History, Progress, Terms
+from thinned.optim.averaging import Average
 from thinned.settings import Configured, count
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 Tensors = dict[str, Array]
 _CHOICES = ("loss", "optimizer", "schedule", "dropout_schedule")
 _COUNTERS = ("epochs", "steps", "goal", "rows", "position")
-_SECTIONS = ("optimizer/", "lag/", "losses/", "best/")  # all other tensors are the state_dict
+_SECTIONS = ("optimizer/", "lag/", "average/", "losses/", "best/")  # all other tensors are the state_dict
 _CUSTOM = {"class": "custom"}  # stands for the user's own code, which no file holds
 _LARGEST = 2**63 - 1  # kernels count in int64
 
@@ -203,6 +204,11 @@ def _state(model: Model, weights_only: bool) -> tuple[Tensors, dict[str, Any]]:
             tensors |= prefixed(
                 f"optimizer/{names[leaf]}", {**state, "powers": settings.memory[0, updates.POWERS]}
             )
+            if optimizer and leaf in optimizer.averages:
+                power = settings.memory[0, [updates.AVERAGE_POWER]]
+                tensors |= prefixed(
+                    f"average/{names[leaf]}", {**optimizer.averages[leaf].tensors(leaf), "power": power}
+                )
             if leaf.lag and leaf.lag.settings is settings:
                 tensors |= prefixed(f"lag/{names[leaf]}", leaf.lag.tensors())
     losses = {
@@ -344,6 +350,11 @@ def _training_state(
 ) -> tuple[Progress | None, dict[str, Tensors]]:
     weights = _weights(tensors)
     progress = _progress(description["progress"], tensors, weights) if description["progress"] else None
+    for key, x in section("average", tensors).items():
+        name, _, part = key.rpartition("/")
+        fits = x.shape == (1,) and 0 <= x[0] < 1 if part == "power" else x.shape == weights[name].shape
+        is_whole = all(f"average/{name}/{each}" in tensors for each in ("weights", "power"))
+        require(fits and is_whole, f"its average of {name} does not fit")
     return progress, _optimizer_states(tensors, weights)
 
 
@@ -386,6 +397,7 @@ def restore(model: Model, tensors: Tensors, description: dict[str, Any]) -> None
     progress, states = _training_state(tensors, description)
     resumable = can_resume(model, description)
     lags = section("lag", tensors)
+    averages = section("average", tensors)
     for leaf, name in _first_names(model.network).items() if lags else ():
         lag = section(name, lags)
         moments = len(states.get(name, ())) - 1
@@ -399,6 +411,9 @@ def restore(model: Model, tensors: Tensors, description: dict[str, Any]) -> None
     for leaf, name in _first_names(model.network).items():
         if name in states:
             _restore_state(model.optimizer, leaf, states[name], section(name, lags))
+            if average := section(name, averages):
+                model.optimizer.averages[leaf] = Average.restored(leaf, average)
+                model.optimizer.states[leaf][0].memory[0, [updates.AVERAGE_POWER]] = average["power"]
 
 
 def _restore_state(optimizer: optim.Optimizer, leaf: Parameter, saved: Tensors, lag: Tensors) -> None:

@@ -87,6 +87,7 @@ class Run:
         self.generator = prng.generator()  # another thread's save needs this thread's
         self._saved_at = -math.inf
         self._between_steps = True
+        self._scoring = self.validation and Scoring(self.model.network, self.validation, self.learning.loss)
         self._order = np.arange(self.progress.rows)
         # If training explodes in its first epoch, every epoch is worse than these.
         self._first_weights = self.model.state_dict() if self.terms.patience and not self.monitor else {}
@@ -196,11 +197,14 @@ class Run:
             )
         batch_size = count("batch_size", self.model.batch_size)
         learning.batches.size = batch_size
+        if not learning.is_as_recorded():
+            self.model.adopt_new_layers()
         learning.optimizer.refresh()
         recording = learning.record()
         steps = 1 if watchers else min(learning.pace, learning.batches.left)
         self._set_factors(steps, batch_size)
         with self._changing():
+            learning.optimizer.show_averages(False)
             steps = learning.run(steps, recording, lambda: bool(self._signals.pending))
             if learning.batches.halted:
                 raise self._divergence("the loss is")
@@ -214,16 +218,16 @@ class Run:
             callback.on_pause(self.model)
         for callback in watchers:
             callback.on_step(self.model, progress.steps)
-        if self.callbacks:
-            self.model.adopt_new_layers()
 
     def _validation_loss(self) -> float | None:
         if self.monitor:
             return float(self.monitor(self.model))
-        return self.validation and Scoring(self.model.network, self.validation, self.learning.loss).mean()
+        return self._scoring.mean() if self._scoring else None
 
     def _end_epoch(self) -> None:
         progress = self.progress
+        with self._changing():
+            self.learning.optimizer.show_averages()
         val_loss = self._validation_loss()
         with self._changing():
             progress.history.loss.append(progress.loss_sum / progress.rows)
@@ -235,8 +239,6 @@ class Run:
         for callback in self.callbacks:
             if callback.on_epoch(self.model, progress.history):
                 progress.goal = progress.epochs
-        if self.callbacks:
-            self.model.adopt_new_layers()
 
     def _note_validation(self, val_loss: float) -> None:
         progress = self.progress
@@ -263,11 +265,11 @@ class Run:
     def _recover(self) -> str:
         """Go back to the best epoch or to the first weights, whichever validates better, and say which."""
         history = self.progress.history
-        if self.validation and self._first_weights:
+        if self._scoring and self._first_weights:
             with contextlib.suppress(ValueError):  # a callback has replaced a layer
                 self.model.load_state_dict(self._first_weights)
                 best = math.nan if history.best_epoch is None else history.val_loss[history.best_epoch]
-                first = Scoring(self.model.network, self.validation, self.learning.loss).mean()
+                first = self._scoring.mean()
                 if math.isfinite(first) and not best <= first:
                     return " The weights from before this call are restored."
         return " The weights of the best epoch are restored." if self._restore_best() else ""

@@ -16,7 +16,14 @@ from thinned.nn.activations import (
 )
 from thinned.nn.control import ablate, rate_for_width, set_rates_by_width
 from thinned.nn.dropconnect import DropConnect
-from thinned.nn.dropout import AlphaDropout, ConcreteDropout, Dropout, GaussianDropout, NodeDropout
+from thinned.nn.dropout import (
+    AlphaDropout,
+    ColumnDropout,
+    ConcreteDropout,
+    Dropout,
+    GaussianDropout,
+    NodeDropout,
+)
 from thinned.nn.embedding import Embedding, Flatten
 from thinned.nn.init import kaiming_normal, kaiming_uniform, xavier_normal, xavier_uniform
 from thinned.nn.linear import Linear
@@ -46,6 +53,7 @@ __all__ = [
     "AlphaDropout",
     "BCEWithLogitsLoss",
     "BatchNorm1d",
+    "ColumnDropout",
     "ConcreteDropout",
     "CrossEntropyLoss",
     "DropConnect",

@@ -13,7 +13,7 @@ from thinned.autograd.variable import Variable, record
 from thinned.kernels import masks as formulas
 from thinned.kernels.activations import SELU_ALPHA, SELU_SCALE
 from thinned.kernels.matrix import Array
-from thinned.nn.module import one_each
+from thinned.nn.module import check_width, one_each
 from thinned.nn.noise import (
     NO_NOISE,
     ROWS,
@@ -151,6 +151,38 @@ class NodeDropout(Dropout):
         if context.mode is Mode.TRAINING:  # in a Model's step
             return activations.WITH_STATISTICS
         return activations.ALWAYS if self.mode is Mode.TRAINING else super()._thins(x)
+
+
+class ColumnDropout(UnitNoise):
+    """Drops all the inputs that come from one column of a table together, and scales the others by 1 / (1 - p).
+
+    `columns[j]` is any number that names the column of input j, so that a category's flags, say, all have the
+    same. It takes one draw for each row and column, with the columns in rising order.
+    """
+
+    pure = True
+
+    def __init__(self, columns: Iterable[int], p: float = 0.1) -> None:
+        super().__init__(p)
+        numbered = np.unique([operator.index(column) for column in columns], return_inverse=True)[1]
+        self.columns = tuple(numbered.tolist())
+        self._count = len(set(self.columns))
+
+    def _fill(self, draws: Draws) -> Variable:
+        kept = bernoulli(draws._replace(dims=(*draws.dims[:-1], self._count)), self.rate)
+        return record(masks.spread_columns, (kept,), draws.dims, self.columns)
+
+    def noise(self, x: Variable) -> Noise:
+        check_width(self, x, len(self.columns))
+        if not (rate := self.rate):
+            return NO_NOISE
+        is_shared = bool(self._shared(x.ndim))
+        dims = (1, *x.dims[1:]) if is_shared else x.dims
+        rows, _ = size_of(dims, follows_rows=x.ndim == 2 and not is_shared)
+        return Noise(1 / (1 - rate) if rate < 1 else 1.0, mask=self._mask(x, dims, (rows, self._count)))
+
+    def __repr__(self) -> str:
+        return f"ColumnDropout({len(self.columns)} inputs from {self._count} columns, p={self.p})"
 
 
 class GaussianDropout(UnitNoise):

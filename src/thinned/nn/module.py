@@ -43,6 +43,13 @@ class Ablation(NamedTuple):
         return Noise(mask=Variable.owning(kept)).on(x)
 
 
+class _Edits:
+    count = 0  # of the attributes that were set, on any module
+
+
+EDITS = _Edits()
+
+
 class _Answer(int):
     """True or false, whether or not it is called."""
 
@@ -74,6 +81,14 @@ class Module(Configured):
 
     def __init_subclass__(cls) -> None:
         cls.pure = vars(cls).get("pure", False)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        EDITS.count += 1
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        EDITS.count += 1
 
     def forward(self, x: Variable) -> Any:
         """The layer's output: a Variable, or a tuple of them. Call the layer itself, not this."""

@@ -36,13 +36,13 @@ class _Control:
     held: Mapping[str, Variable] = field(default_factory=dict)  # replaced, never changed
 
 
-class _Memo:
+class Memo:
     """Holds a way to read the last mask. A copy or a pickle of it is empty."""
 
     read: Callable[[], Array] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Memo, ()
+        return Memo, ()
 
 
 def control_rewinder() -> Callable[[], None]:
@@ -70,7 +70,7 @@ class Stochastic(Module):
 
     def __init__(self, p: float) -> None:
         self.p = p
-        self._last = _Memo()
+        self._last = Memo()
 
     @property
     def p(self) -> float:

@@ -15,6 +15,7 @@ from thinned.autograd.variable import Variable
 from thinned.kernels import updates
 from thinned.kernels.matrix import Array, Matrix, doubles
 from thinned.kernels.threads import get_num_threads
+from thinned.optim.averaging import Average
 from thinned.planner.plan import Given, UpdatePlan
 from thinned.planner.rules import Destination, Rule
 from thinned.planner.values import RowGradient
@@ -51,6 +52,10 @@ class Optimizer(Configured):
     `parameters` are leaves, or PyTorch's groups: dicts with the leaves under "params", and any settings that
     differ for them. `param_groups` holds those dicts. `clip_norm` scales the gradients down when the joint
     norm of all exceeds it. `max_norm` limits the length of each `Linear` unit's incoming weights.
+
+    `l1` moves each weight towards 0 by `l1 * lr` after every step, and leaves it there if it is nearer.
+    `average`, such as 0.99, keeps a running average of the weights with that decay. A `Model` shows the
+    averages after each epoch, and in your own loop `show_averages` does.
     """
 
     def __init__(
@@ -60,11 +65,16 @@ class Optimizer(Configured):
         weight_decay: float,
         max_norm: float | None,
         clip_norm: float | None,
+        l1: float = 0.0,
+        average: float | None = None,
     ) -> None:
         self.lr = lr
         self.weight_decay = weight_decay
         self.max_norm = max_norm
         self.clip_norm = clip_norm
+        self.l1 = l1
+        self.average = average
+        self.averages: dict[Parameter, Average] = {}
         self.controls = doubles(1, 1, 0)
         self.states: dict[Parameter, list[Matrix]] = {}
         self.passes: dict[object, Pass] = {}
@@ -119,6 +129,7 @@ class Optimizer(Configured):
             self.param_groups[0]["params"] = leaves
         for leaf in self.states.keys() - set(leaves):
             del self.states[leaf]
+            self.averages.pop(leaf, None)
 
     def _rule(self) -> tuple[updates.Formula, dict[int, float]]:
         """The formula, and its checked settings by their place in `kernels.updates`."""
@@ -150,13 +161,16 @@ class Optimizer(Configured):
         settings.setdefault(updates.DECAY, number("weight_decay", own.weight_decay, 0))
         settings[updates.LR] = number("lr", own.lr, 0)
         settings[updates.MAX_NORM] = 0 if own.max_norm is None else positive("max_norm", own.max_norm)
-        number("weight_decay", own.weight_decay, 0)
+        settings[updates.L1] = number("l1", own.l1, 0)
+        settings[updates.AVERAGE] = number("average", own.average or 0, 0, 1, exclude=[1])
         group.shared.memory[0] = [settings.get(place, 0) for place in range(updates.SHARED_SETTINGS)]
         rules = {}
         for leaf in _leaves(group["params"]):
             limits_norm = own.max_norm is not None and isinstance(leaf, Weight)
-            lags = _can_lag(formula, settings) and not limits_norm
-            rules[leaf] = Rule(formula, leaf.decays, limits_norm, lags), group.shared
+            thresholds = bool(own.l1) and leaf.decays
+            averages = bool(own.average)
+            lags = _can_lag(formula, settings) and not (limits_norm or thresholds or averages)
+            rules[leaf] = Rule(formula, leaf.decays, limits_norm, lags, thresholds, averages), group.shared
         return rules
 
     @property
@@ -184,6 +198,11 @@ class Optimizer(Configured):
         moments = len(destination.moments)
         state = self.state(leaf, moments)
         matrices = [leaf.matrix, self._rules[leaf][1], *state[: 1 + moments]]
+        if destination.average:
+            if leaf not in self.averages:
+                self.averages[leaf] = Average(leaf)
+                state[0].memory[0, updates.AVERAGE_POWER] = 1
+            matrices.append(self.averages[leaf].matrix)
         lag = leaf.lag
         if lag and not (
             destination.lag and lag.settings is state[0] and lag.formula is destination.rule.formula
@@ -199,6 +218,25 @@ class Optimizer(Configured):
         for leaf in self.states:
             leaf.settle()
         self.states = {}
+        self.averages = {}
+
+    def show_averages(self, on: bool = True) -> None:
+        """Put the averages in the parameters' place, or with False the weights of the last step again.
+
+        A `Model` does both by itself. In your own loop, hide them before the next forward pass.
+        """
+        for leaf, average in list(self.averages.items()):
+            rule = self.rule_for(leaf)
+            if on and rule and rule.averages:
+                average.show(leaf)
+            else:
+                average.hide(leaf)
+            if not (rule and rule.averages):
+                del self.averages[leaf]
+
+    def arrangement(self) -> list[object]:
+        """All that a recorded step depends on, beside the settings that kernels read as they run."""
+        return [self._rules, self.clips, *self.states.values(), *self.averages.values()]
 
     def is_finite(self) -> bool:
         """Whether the parameters and their state are."""
@@ -229,6 +267,11 @@ class Optimizer(Configured):
 
     def step(self) -> None:
         """Update each parameter that has a gradient."""
+        if any(average.latest for average in self.averages.values()):
+            raise RuntimeError(
+                "The parameters show their averages, so this gradient is not that of the weights. Call "
+                "show_averages(False) before the forward pass."
+            )
         self.refresh()
         self.controls.memory[0, updates.RATE_FACTOR] = 1
         self.update()

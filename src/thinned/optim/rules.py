@@ -29,9 +29,11 @@ class SGD(Optimizer):
         *,
         max_norm: float | None = None,
         clip_norm: float | None = None,
+        l1: float = 0.0,
+        average: float | None = None,
     ) -> None:
         self.momentum, self.nesterov = momentum, nesterov
-        super().__init__(parameters, lr, weight_decay, max_norm, clip_norm)
+        super().__init__(parameters, lr, weight_decay, max_norm, clip_norm, l1, average)
 
     def _rule(self) -> Rule:
         if self.nesterov and not self.momentum:
@@ -53,9 +55,11 @@ class Adam(Optimizer):
         *,
         max_norm: float | None = None,
         clip_norm: float | None = None,
+        l1: float = 0.0,
+        average: float | None = None,
     ) -> None:
         self.betas, self.eps = betas, eps
-        super().__init__(parameters, lr, weight_decay, max_norm, clip_norm)
+        super().__init__(parameters, lr, weight_decay, max_norm, clip_norm, l1, average)
 
     def _rule(self) -> Rule:
         beta1, beta2 = (_fraction("Each of betas", beta) for beta in self.betas)
@@ -75,8 +79,20 @@ class AdamW(Adam):
         *,
         max_norm: float | None = None,
         clip_norm: float | None = None,
+        l1: float = 0.0,
+        average: float | None = None,
     ) -> None:
-        super().__init__(parameters, lr, betas, eps, weight_decay, max_norm=max_norm, clip_norm=clip_norm)
+        super().__init__(
+            parameters,
+            lr,
+            betas,
+            eps,
+            weight_decay,
+            max_norm=max_norm,
+            clip_norm=clip_norm,
+            l1=l1,
+            average=average,
+        )
 
     def _rule(self) -> Rule:
         formula, settings = super()._rule()
@@ -97,9 +113,11 @@ class RMSprop(Optimizer):
         *,
         max_norm: float | None = None,
         clip_norm: float | None = None,
+        l1: float = 0.0,
+        average: float | None = None,
     ) -> None:
         self.alpha, self.eps, self.momentum = alpha, eps, momentum
-        super().__init__(parameters, lr, weight_decay, max_norm, clip_norm)
+        super().__init__(parameters, lr, weight_decay, max_norm, clip_norm, l1, average)
 
     def _rule(self) -> Rule:
         momentum, alpha = _fraction("momentum", self.momentum), _fraction("alpha", self.alpha)
@@ -119,9 +137,11 @@ class Adagrad(Optimizer):
         *,
         max_norm: float | None = None,
         clip_norm: float | None = None,
+        l1: float = 0.0,
+        average: float | None = None,
     ) -> None:
         self.eps = eps
-        super().__init__(parameters, lr, weight_decay, max_norm, clip_norm)
+        super().__init__(parameters, lr, weight_decay, max_norm, clip_norm, l1, average)
 
     def _rule(self) -> Rule:
         return updates.adagrad, {EPS: _eps(self.eps), BETA2: 1.0}  # its squares never decay

@@ -1,7 +1,10 @@
 """Drawing masks, and the two operations whose masks do more than multiply."""
 
+import numpy as np
+
 from thinned.kernels import connections, masks, pcg
 from thinned.kernels.buffers import Buffer, Size, as_count, unpadded
+from thinned.kernels.matrix import Padding
 from thinned.planner.activations import activated
 from thinned.planner.arithmetic import broadcast, column_sums
 from thinned.planner.nodes import Node
@@ -42,6 +45,26 @@ def fill(forward: Forward, node: Node) -> Value:
     forward.by_rows(masks.draw(formula), mask.rows, 4 * int(mask.width), **arguments)
     if min_keep:
         forward.by_rows(masks.top_up, mask.rows, int(mask.width), mask=mask, survivors=min_keep)
+    return Value(mask, node.dims)
+
+
+def spread_columns(forward: Forward, node: Node) -> Value:
+    """A mask on inputs from a mask on their columns. Options: each input's column, counted from 0."""
+    (kept,) = node.operands
+    columns = np.array(node.options)
+    ends = np.cumsum([0, *np.bincount(columns, minlength=kept.dims[-1])])
+    starts = Buffer(1, len(ends), "int64", Padding.NONE, initial=lambda: ends)
+    inputs = Buffer(1, len(columns), "int64", Padding.NONE, initial=lambda: np.argsort(columns))
+    mask = Buffer(kept.rows, len(columns))
+    forward.by_rows(
+        masks.spread_columns,
+        mask.rows,
+        len(columns) / 2,
+        kept=kept.buffer,
+        starts=starts,
+        inputs=inputs,
+        mask=mask,
+    )
     return Value(mask, node.dims)
 
 

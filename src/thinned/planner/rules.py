@@ -15,6 +15,8 @@ class Rule(NamedTuple):
     decays: bool = False
     limits_norm: bool = False
     lags: bool = False  # whether rows without a gradient can catch up later
+    thresholds: bool = False
+    averages: bool = False
 
     @property
     def stores(self) -> bool:
@@ -36,6 +38,7 @@ class Destination:
         self.rule = rule
         self.target = outside(layout)
         self.moments = [outside(layout) for _ in range(updates.STATES[rule.formula])]
+        self.average = [outside(layout)] if rule.averages else []
         self.settings = constants(*[0] * updates.SETTINGS) if rule.stores else _doubles(updates.SETTINGS)
         self.shared = _doubles(updates.SHARED_SETTINGS)
         self.lag: list[Buffer] = []  # set if its idle rows are left to catch up
@@ -44,7 +47,7 @@ class Destination:
     def buffers(self) -> list[Buffer]:
         if self.rule.stores:
             return [self.target]
-        return [self.target, self.shared, self.settings, *self.moments, *self.lag]
+        return [self.target, self.shared, self.settings, *self.moments, *self.average, *self.lag]
 
     def bound(
         self, shape: tuple[Size, Size], rows: Buffer | None = None, columns: Buffer | None = None
@@ -52,11 +55,12 @@ class Destination:
         """The rule for a gradient of that shape, which is that of the listed rows and columns."""
         first, second, *_ = *self.moments, None, None
         return Bound(
-            updates.rule(self.rule.formula, columns is not None),
+            updates.rule(self.rule.formula, columns is not None, self.rule.thresholds or self.rule.averages),
             *shape,
             target=self.target,
             first_state=first,
             second_state=second,
+            average=self.average[0] if self.average else None,
             settings=self.settings,
             rows=rows,
             columns=columns,

@@ -11,7 +11,7 @@ from thinned.kernels.lang.values import I8, I32, I64, MatrixRef, Site, Value, ca
 from thinned.kernels.lang.vectors import Index
 
 FLUSH_TO_ZERO = 1 << 15
-BOUND_ARGUMENTS = 6
+BOUND_ARGUMENTS = 7
 
 
 @inline

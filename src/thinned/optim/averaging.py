@@ -1,0 +1,44 @@
+"""The running average of a parameter's weights, which can stand in for them between steps."""
+
+import numpy as np
+
+from thinned.autograd.parameter import Parameter
+from thinned.kernels.matrix import Array, Matrix
+
+
+class Average:
+    def __init__(self, parameter: Parameter) -> None:
+        parameter.values()  # idle rows catch up first
+        self.matrix = parameter.matrix.copy()
+        self.latest: Matrix | None = (
+            None  # the weights of the last step, while the parameter shows the average
+        )
+
+    def show(self, parameter: Parameter) -> None:
+        if self.latest is None:
+            self.latest = parameter.matrix.copy()
+            parameter.data[...] = parameter.as_array(self.matrix)
+
+    def hide(self, parameter: Parameter) -> None:
+        """What was written to the parameter meanwhile moves both the average and the weights."""
+        if self.latest is not None:
+            shown = parameter.data
+            average = parameter.as_array(self.matrix)
+            with np.errstate(all="ignore"):  # training that has diverged is reported elsewhere
+                change = shown - average
+                average[...] = shown
+                np.add(parameter.as_array(self.latest), change, out=shown)
+            self.latest = None
+
+    def tensors(self, parameter: Parameter) -> dict[str, Array]:
+        parts = {"weights": self.matrix, "latest": self.latest}
+        return {name: parameter.as_array(matrix) for name, matrix in parts.items() if matrix}
+
+    @staticmethod
+    def restored(parameter: Parameter, tensors: dict[str, Array]) -> "Average":
+        average = Average(parameter)
+        parameter.as_array(average.matrix)[...] = tensors["weights"]
+        if "latest" in tensors:
+            average.latest = parameter.matrix.copy()
+            parameter.as_array(average.latest)[...] = tensors["latest"]
+        return average
