@@ -12,7 +12,7 @@ import pytest
 import thinned
 from thinned import Model, nn, prng, report
 from thinned.report import drawing
-from thinned.report.page import _address
+from thinned.reports.plots import address
 from thinned.studies import measures
 from thinned.studies.units import layers_of
 
@@ -43,7 +43,7 @@ def test_the_page_stands_alone_with_the_verdict_first_and_names_as_text():
 
 
 def test_a_picture_is_the_same_each_time_and_its_references_hold():
-    first, second = (_address(drawing.rates({0: 1, 0.5: 2}, "loss")) for _ in range(2))
+    first, second = (address(drawing.rates({0: 1, 0.5: 2}, "loss")) for _ in range(2))
     svg = base64.b64decode(first.partition(",")[2]).decode()
     assert first == second
     assert set() < set(re.findall(r'(?:href="|url\()#([^")]+)', svg)) <= set(re.findall(r'id="([^"]+)', svg))

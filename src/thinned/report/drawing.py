@@ -11,14 +11,13 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
 
 from thinned import nn
+from thinned.reports import plots
+from thinned.reports.plots import BLUE, GREY, INK, ORANGE, RED, SERIES, WIDTH
 from thinned.studies import Study
 from thinned.studies.measures import Calibration, Curves
 from thinned.studies.units import BINS, STATES, Layer
 
-BLUE, ORANGE, GREY, INK, RED = "#1f6fb2", "#c8641b", "#8a94a0", "#1d2733", "#b3261e"
-_SERIES = (BLUE, ORANGE, "#2b8a6e", "#8657b0", GREY)
 _STATE_COLOURS = (BLUE, "#cfe0f0", "#f2b04c", INK)
-_WIDTH = 4.6  # inches
 _CLAIMS = {
     "confidence": ("confidence in the prediction", "share that was right"),
     "coverage": ("coverage asked of the interval", "share of rows inside it"),
@@ -27,28 +26,8 @@ _CLAIMS = {
 _NOTES = {"GaussianDropout": "; scales units, drops none", "DropConnect": "; drops weights, not units"}
 
 
-def _panels(n: int = 1, height: float = 3.1) -> tuple[Figure, list[Any]]:
-    figure = Figure(figsize=(_WIDTH, height * n), layout="constrained")
-    panels = list(figure.subplots(n, squeeze=False)[:, 0])
-    for axes in panels:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.spines[["left", "bottom"]].set_color(GREY)
-        axes.tick_params(color=GREY, labelsize=9)
-        axes.grid(color="#e9edf1")
-        axes.set_axisbelow(True)
-        axes.locator_params(steps=[1, 2, 5, 10])  # a tick at 2.5% would read 2%
-    return figure, panels
-
-
-def _legend(axes: Any, lines: list[Any], names: list[str]) -> None:
-    # Set afterwards, or Matplotlib would hide a name that starts with _ and read $...$ as mathematics.
-    legend = axes.legend(lines, ["-"] * len(lines), frameon=False, fontsize=9)
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, parse_math=False)
-
-
 def effect(study: Study) -> Figure:
-    figure, (axes,) = _panels(height=1.7)
+    figure, (axes,) = plots.panels(height=1.7)
     gains, (low, high) = np.subtract(study.without_dropout.losses, study.with_dropout.losses), study.interval
     colour = {"helps": BLUE, "hurts": ORANGE, "unclear": INK}[study.verdict]
     axes.axvline(0, color=INK, linewidth=1)
@@ -65,22 +44,24 @@ def effect(study: Study) -> Figure:
 
 
 def rates(losses: Mapping[float, float], metric: str) -> Figure:
-    figure, (axes,) = _panels()
+    figure, (axes,) = plots.panels()
     axes.plot(list(losses), list(losses.values()), "o-", color=BLUE)
     if 0 in losses:
-        _legend(axes, [axes.axhline(losses[0], color=ORANGE, linestyle="--")], ["no dropout"])
+        plots.legend(axes, [axes.axhline(losses[0], color=ORANGE, linestyle="--")], ["no dropout"])
     axes.set(xlabel="dropout rate", ylabel=metric)
     return figure
 
 
 def curves(shown: Curves, metric: str, beside: Curves | None = None, colour: str = BLUE) -> Figure:
     """`beside` is another figure's curves, whose scale this one shares."""
-    figure, (axes,) = _panels()
+    figure, (axes,) = plots.panels()
     epochs, best = np.arange(1, len(shown.training) + 1), int(np.argmin(shown.validation))
     styles = (GREY, ":"), (GREY, "-"), (colour, "-")
     lines = [axes.plot(epochs, y, s, color=c)[0] for y, (c, s) in zip(shown, styles, strict=True)]
     lines += axes.plot(best + 1, shown.validation[best], "o", color=colour)
-    _legend(axes, lines, ["training, during the epoch", "training, dropout off", "validation", "best epoch"])
+    plots.legend(
+        axes, lines, ["training, during the epoch", "training, dropout off", "validation", "best epoch"]
+    )
     values = np.concatenate([*shown, *(beside or [])])
     low, high = values.min(), values.max()
     if low > 0 and high > 15 * min(shown.validation + (beside or shown).validation):
@@ -95,14 +76,14 @@ def curves(shown: Curves, metric: str, beside: Curves | None = None, colour: str
 
 
 def calibration(named: Mapping[str, Calibration]) -> Figure:
-    figure, (axes,) = _panels()
+    figure, (axes,) = plots.panels()
     if len(kinds := {one.kind for one in named.values()}) != 1:
         raise ValueError("These models' losses claim different things. Plot each by itself.")
-    axes.set_prop_cycle(color=_SERIES)
+    axes.set_prop_cycle(color=SERIES)
     lines = [axes.plot(one.claimed, one.observed, "o-", markersize=4)[0] for one in named.values()]
     ends = [f(f(one.claimed) for one in named.values()) for f in (min, max)]
     lines += axes.plot(ends, ends, "--", color=GREY, zorder=1)
-    _legend(axes, lines, [*map(str, named), "perfect"])
+    plots.legend(axes, lines, [*map(str, named), "perfect"])
     xlabel, ylabel = _CLAIMS[kind := kinds.pop()]
     axes.set(xlabel=xlabel, ylabel=ylabel)
     for axis in (axes.xaxis, axes.yaxis) if kind != "mean" else ():
@@ -119,13 +100,13 @@ def drops(layers: list[Layer]) -> Figure:
         raise ValueError("This model has no hidden layer and no dropout, so there are no units to draw.")
     across = [max(32, math.ceil(math.sqrt(4 * len(layer.states)))) for layer in layers]
     down = [math.ceil(len(layer.states) / n) for layer, n in zip(layers, across, strict=True)]
-    heights = [(_WIDTH - 0.1) * rows / n for rows, n in zip(down, across, strict=True)]
+    heights = [(WIDTH - 0.1) * rows / n for rows, n in zip(down, across, strict=True)]
     heads = [0.5 + 0.18 * layer.too_narrow for layer in layers]
     top = total = sum(heights) + sum(heads) + 0.35
-    figure = Figure(figsize=(_WIDTH, total))
+    figure = Figure(figsize=(WIDTH, total))
     for layer, columns, rows, height, head in zip(layers, across, down, heights, heads, strict=True):
         top -= head + height
-        axes = figure.add_axes((0.05 / _WIDTH, top / total, 1 - 0.1 / _WIDTH, height / total))
+        axes = figure.add_axes((0.05 / WIDTH, top / total, 1 - 0.1 / WIDTH, height / total))
         width, (kept, zero, dropped, dead) = len(layer.states), layer.shares
         cells = np.ma.masked_less(np.pad(layer.states, (0, rows * columns - width), constant_values=-1), 0)
         options: Any = {
@@ -146,7 +127,7 @@ def drops(layers: list[Layer]) -> Figure:
             lines.append((advice, RED, "bold"))
         for k, (text, colour, weight) in enumerate(reversed(lines)):
             place = (top + height + 0.06 + 0.18 * k) / total
-            figure.text(0.05 / _WIDTH, place, text, color=colour, weight=weight, fontsize=9)
+            figure.text(0.05 / WIDTH, place, text, color=colour, weight=weight, fontsize=9)
     keys = [Patch(color=colour, label=state) for colour, state in zip(_STATE_COLOURS, STATES, strict=True)]
     style: Any = {"handlelength": 0.8, "columnspacing": 1.2, "handletextpad": 0.4, "borderaxespad": 0}
     figure.legend(handles=keys, loc="lower left", ncols=4, frameon=False, fontsize=9, **style)
@@ -157,16 +138,16 @@ def correlation(named: Mapping[str, list[Layer]]) -> Figure:
     hidden = {name: _hidden(layers) for name, layers in named.items()}
     if not (depth := max(map(len, hidden.values()))):
         raise ValueError("This model has no hidden layer, so there are no units to compare.")
-    figure, panels = _panels(depth, 2.1)
+    figure, panels = plots.panels(depth, 2.1)
     for k, axes in enumerate(panels):
         lines, names = [], []
         for n, (name, layers) in enumerate(hidden.items()):
             if k < len(layers):
-                colour, mean = _SERIES[n % len(_SERIES)], layers[k].correlation
+                colour, mean = SERIES[n % len(SERIES)], layers[k].correlation
                 axes.stairs(layers[k].correlations, BINS, color=colour, fill=True, alpha=0.12)
                 lines.append(axes.stairs(layers[k].correlations, BINS, color=colour, linewidth=1.6))
                 names.append(f"{name}: " + ("no living pair" if mean is None else f"mean {mean:.2f}"))
-        _legend(axes, lines, names)
+        plots.legend(axes, lines, names)
         axes.set_title(f"Hidden layer {k + 1}", loc="left", fontsize=9, weight="bold")
         axes.set(xlim=(0, 1), ylim=(0, axes.get_ylim()[1] * 1.35), ylabel="share of pairs")
         axes.yaxis.set_major_formatter(PercentFormatter(1, 0))

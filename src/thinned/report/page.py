@@ -1,29 +1,13 @@
 """A study as one HTML file, with everything inside it."""
 
-import base64
-import io
 import os
-import re
 
-import jinja2
 import numpy as np
-from matplotlib.figure import Figure
 
-from thinned import atomic
 from thinned.report import drawing
+from thinned.reports import page, plots
 from thinned.studies import Study
 from thinned.studies.space import Settings
-
-_RANDOM_ID = re.compile(rb'(?<=["#])[mp][0-9a-f]{10}\b')
-
-
-def _address(figure: Figure) -> str:
-    content = io.BytesIO()
-    figure.savefig(content, format="svg", metadata={"Date": None})
-    # One study gives one page. Matplotlib's own setting for fixed ids is global, so threads would share it.
-    ids: dict[bytes, int] = {}
-    svg = _RANDOM_ID.sub(lambda found: b"id%d" % ids.setdefault(found[0], len(ids)), content.getvalue())
-    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
 
 
 def _in_words(settings: Settings) -> str:
@@ -43,20 +27,18 @@ def html(study: Study, name: str | None = None) -> str:
         "effect": drawing.effect(study),
         "rates": drawing.rates(study.loss_by_rate, metric),
         "curves_with": drawing.curves(with_.curves, metric, without.curves),
-        "curves_without": drawing.curves(without.curves, metric, with_.curves, drawing.ORANGE),
+        "curves_without": drawing.curves(without.curves, metric, with_.curves, plots.ORANGE),
         "calibration": drawing.calibration({k.lower(): arm.calibration for k, arm in arms.items()}),
     }
     if with_.layers and without.layers:  # a user can fix an arm to have no hidden layer
         figures["drops_with"], figures["drops_without"] = (drawing.drops(a.layers) for a in arms.values())
         figures["correlation"] = drawing.correlation({k.lower(): arm.layers for k, arm in arms.items()})
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("thinned.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    filters = {"in_words": _in_words, "loss": "{:#.3g}".format}
+    return page.render(
+        "thinned.report", "page.html", filters, study=study, name=name, arms=arms, figures=figures
     )
-    environment.filters |= {"in_words": _in_words, "loss": "{:#.3g}".format, "count": "{:,}".format}
-    pictures = {key: _address(figure) for key, figure in figures.items()}
-    return environment.get_template("page.html").render(study=study, name=name, arms=arms, pictures=pictures)
 
 
 def write(study: Study, path: str | os.PathLike[str], name: str | None = None) -> None:
     """Write the page to a file, which needs no network and no other file. A failure keeps the old one."""
-    atomic.write(path, html(study, name).encode(errors="replace"))
+    page.write(path, html(study, name))

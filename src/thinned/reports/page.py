@@ -1,0 +1,29 @@
+"""A template as one HTML file, with everything inside it."""
+
+import os
+from collections.abc import Callable, Mapping
+
+import jinja2
+
+from thinned import atomic
+from thinned.reports import plots
+
+
+def render(
+    package: str, template: str, filters: Mapping[str, Callable[..., str]] | None = None, **values: object
+) -> str:
+    """Fill a package's template, which extends `base.html` and may import from `parts.html`.
+
+    All values are escaped. The filter `address` turns a figure into the source of an image.
+    """
+    loaders = [jinja2.PackageLoader(name, ".") for name in (package, "thinned.reports")]
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(loaders), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters |= {"count": "{:,}".format, "address": plots.address, **(filters or {})}
+    return environment.get_template(template).render(values)
+
+
+def write(path: str | os.PathLike[str], page: str) -> None:
+    """A failure keeps the old file."""
+    atomic.write(path, page.encode(errors="replace"))

@@ -1,0 +1,51 @@
+"""The look of every plot. Figures are narrow enough for a phone, and never touch pyplot's global state."""
+
+import base64
+import io
+import re
+from collections.abc import Sequence
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+BLUE = "#1f6fb2"
+ORANGE = "#c8641b"
+GREY = "#8a94a0"
+INK = "#1d2733"
+RED = "#b3261e"
+SERIES = (BLUE, ORANGE, "#2b8a6e", "#8657b0", GREY)
+WIDTH = 4.6  # inches
+_RANDOM_ID = re.compile(rb'(?<=["#])[mp][0-9a-f]{10}\b')
+
+
+def panels(n: int = 1, height: float = 3.1) -> tuple[Figure, list[Axes]]:
+    """A figure of so many axes, one above the other, each `height` inches high."""
+    figure = Figure(figsize=(WIDTH, height * n), layout="constrained")
+    column = list(figure.subplots(n, squeeze=False)[:, 0])
+    for axes in column:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.spines[["left", "bottom"]].set_color(GREY)
+        axes.tick_params(color=GREY, labelsize=9)
+        axes.grid(color="#e9edf1")
+        axes.set_axisbelow(True)
+        axes.locator_params(steps=[1, 2, 5, 10])  # a tick at 2.5% would read 2%
+    return figure, column
+
+
+def legend(axes: Axes, lines: Sequence[Artist], names: Sequence[str]) -> None:
+    """A legend that shows the names as they are spelled."""
+    # Set afterwards, or Matplotlib would hide a name that starts with _ and read $...$ as mathematics.
+    drawn = axes.legend(lines, ["-"] * len(lines), frameon=False, fontsize=9)
+    for text, name in zip(drawn.get_texts(), names, strict=True):
+        text.set(text=name, parse_math=False)
+
+
+def address(figure: Figure) -> str:
+    """The figure as a data URL. One figure always gives the same text."""
+    content = io.BytesIO()
+    figure.savefig(content, format="svg", metadata={"Date": None})
+    # Matplotlib's own setting for fixed ids is global, so threads would share it.
+    ids: dict[bytes, int] = {}
+    svg = _RANDOM_ID.sub(lambda found: b"id%d" % ids.setdefault(found[0], len(ids)), content.getvalue())
+    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
