@@ -1,0 +1,134 @@
+"""What a network has to beat: the held-out predictions of a constant and of a regularised linear model.
+
+Both give the task's predictions fold after fold, as a `Trial` has them, so `Trainer.loss` takes them with
+`Trainer.held_out_rows`. Neither learns or chooses anything from a fold's held-out rows.
+"""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, Ridge
+from threadpoolctl import threadpool_limits
+
+from thinned.estimators.ensemble import Team
+from thinned.estimators.recipes import Recipe
+from thinned.estimators.tasks import Labels, Numbers, Task
+from thinned.estimators.training import Trainer
+from thinned.kernels.matrix import Array
+
+_PLAIN = Recipe("linear", numbers="plain", terms="words")  # for its encoding alone
+_PENALTIES = 1000.0, 100.0, 10.0, 1.0, 0.1
+_MOST_WORK = 20_000_000  # cells that are not 0, times outputs, of the rows that one linear model learns from
+_FEWEST_ROWS = 2000  # to which that may cut them down
+_ITERATIONS = 100
+_SMALLEST = 1e-12  # of an expected error, so that its logarithm is finite
+_LEAST_RATE = 0.01  # of the mean. A line may go below 0, where a loss with a log link has no value.
+
+
+def _weights(trainer: Trainer, rows: Array) -> Array:
+    return np.ones(len(rows)) if trainer.rows.weights is None else trainer.rows.weights[rows]
+
+
+def _with_sizes(means: Array, errors: Array, weights: Array) -> Array:
+    sizes = np.average(np.abs(errors), 0, weights).clip(_SMALLEST)
+    return np.hstack([means, np.broadcast_to(np.log(sizes), means.shape)])
+
+
+def _shares(task: Task, targets: Array, weights: Array) -> Array:
+    """Half a row is added to each class, so that one which these rows lack is still possible."""
+    weights = weights / weights.mean()
+    if isinstance(task, Labels):
+        return np.asarray((weights @ targets + 0.5) / (len(targets) + 1))
+    counts = np.bincount(targets, weights, task.outputs) + 0.5
+    return np.asarray(counts / counts.sum())
+
+
+def _constant(trainer: Trainer, train: Array, rows: int) -> Array:
+    task = trainer.task
+    targets = trainer.rows.targets[train]
+    weights = _weights(trainer, train)
+    if not isinstance(task, Numbers):
+        return np.tile(_shares(task, targets, weights), (rows, 1))
+    centre = np.average(targets, 0, weights)
+    if task.loss_name == "absolute_error":
+        centre = np.quantile(targets, 0.5, axis=0, weights=weights, method="inverted_cdf")
+    return _with_sizes(np.tile(centre, (rows, 1)), targets - centre, weights)
+
+
+def constant(trainer: Trainer) -> Array:
+    """(held-out rows, outputs): the share of each class in a fold's training rows, or their mean."""
+    return np.concatenate([_constant(trainer, fold.train, len(fold.held_out)) for fold in trainer.folds])
+
+
+def _linear(trainer: Trainer, features: Array, train: Array, penalty: float) -> Callable[[Array], Array]:
+    """Learns from those rows, and gives the function from other rows to their predictions."""
+    task = trainer.task
+    X = features[train]
+    targets = trainer.rows.targets[train]
+    weights = _weights(trainer, train)
+    weights = weights / weights.mean()
+
+    def logistic(labels: Array, classes: int) -> Callable[[Array], Array]:
+        seen = np.unique(labels)
+        model = LogisticRegression(C=1 / penalty, max_iter=_ITERATIONS, tol=1e-3)
+        if len(seen) > 1:
+            model.fit(X, labels, weights)
+
+        def chances(rows: Array) -> Array:
+            found = np.full((len(rows), classes), 0.5 / len(train))  # for a class that it never saw
+            found[:, seen] = model.predict_proba(features[rows]) if len(seen) > 1 else 1
+            return np.asarray(found / found.sum(axis=1, keepdims=True))
+
+        return chances
+
+    if isinstance(task, Labels):
+        labels = [logistic(column.astype(int), 2) for column in targets.T]
+        return lambda rows: np.column_stack([chances(rows)[:, 1] for chances in labels])
+    if not isinstance(task, Numbers):
+        return logistic(targets, task.outputs)
+    ridge = Ridge(penalty, solver="lsqr", max_iter=_ITERATIONS).fit(X, targets, weights)
+    errors = ridge.predict(X).reshape(targets.shape) - targets
+    floor = _LEAST_RATE if task.log_link else -np.inf
+    return lambda rows: _with_sizes(
+        np.maximum(ridge.predict(features[rows]).reshape(len(rows), -1), floor), errors, weights
+    )
+
+
+def _best_penalty(trainer: Trainer, features: Array, train: Array) -> float:
+    """By a quarter of the training rows. It goes from strong to weak, until the loss rises."""
+    if len(train) < 8:
+        return 1.0
+    judged, learned = np.split(train, [len(train) // 4])
+    losses: list[float] = []
+    for penalty in _PENALTIES:
+        losses.append(trainer.loss(_linear(trainer, features, learned, penalty)(judged), judged))
+        if losses[-1] > min(losses):
+            break
+    return _PENALTIES[int(np.argmin(losses))]
+
+
+def linear(trainer: Trainer) -> Array:
+    """(held-out rows, outputs): logistic or ridge regression on scaled numbers, categories and words.
+
+    On a large table each fold's model learns from a sample of its training rows.
+    """
+    encoder = trainer.encoder(_PLAIN)
+    if not encoder.width:
+        return constant(trainer)
+    features = trainer.features(Team(_PLAIN, encoder, []))
+    cells = features.nnz if sparse.issparse(features) else features.size
+    most_rows = max(_FEWEST_ROWS, _MOST_WORK * features.shape[0] // max(cells * trainer.task.outputs, 1))
+    random = np.random.default_rng(trainer.seed)
+    predictions = []
+    # On one thread the sums are the same on any machine, and such small products are no slower.
+    with warnings.catch_warnings(), threadpool_limits(1):
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        for fold in trainer.folds:
+            train = random.permutation(fold.train)[:most_rows]
+            model = _linear(trainer, features, train, _best_penalty(trainer, features, train))
+            predictions.append(model(fold.held_out))
+    return np.concatenate(predictions)
