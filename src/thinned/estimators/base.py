@@ -16,7 +16,17 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from thinned import storage
-from thinned.estimators import efforts, fitting, format_1, inputs, saving, scoring, values
+from thinned.estimators import (
+    efforts,
+    explaining,
+    fitting,
+    format_1,
+    inputs,
+    references,
+    saving,
+    scoring,
+    values,
+)
 from thinned.estimators.continuing import carried_on
 from thinned.estimators.crew import Crew, thread_count, using_threads
 from thinned.estimators.ensemble import Ensemble, Member, Team
@@ -203,6 +213,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             fitted = fitting.fit(
                 blank, trainer, teams, in_time_order, are_unseen=is_same or X_val is not None
             )
+            fitted = dataclasses.replace(fitted, references=references.of_training(fitted.ensemble, table))
         work.fitted_ = fitted.with_rows(given.counted(), len(given.y))
         self.__dict__ = work.__dict__
         return self
@@ -286,6 +297,29 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         if fitted.familiarity is None:
             raise ValueError("This estimator has no held-out rows to compare with. Train it with fit.")
         return self._answer(fitted, fitted.familiarity.of, X)
+
+    def explain(self, X: Any, background: Any = None) -> explaining.Explanation:
+        """Each column's contribution to each row's `predict_proba`, or to a regressor's `predict`.
+
+        `values` is (rows, columns), and then any last axis that the prediction has. With `base_values` they
+        add up to the prediction. A row is compared with the rows of `background`, or else with those of
+        `fit`; a sparse row, with an empty one. Raises ValueError if there is nothing to compare with.
+        """
+        fitted = self._fitted
+        table = self._read(fitted, inputs.checked(self, X))
+        with using_threads(self.n_jobs):
+            if background is not None:
+                usual = self._read(fitted, inputs.checked(self, background))
+                compared = references.of_rows(fitted.ensemble, usual)
+            elif fitted.schema is None:
+                compared = references.empty_row(fitted.ensemble)
+            elif not (compared := list(fitted.references)):
+                raise ValueError(
+                    "This estimator has no usual rows to compare with: it is from partial_fit, a file "
+                    f"of format 1, or under {references.SMALLEST_GROUP} rows. Fit it again, or in Python "
+                    "give it some with explain(X, background=rows)."
+                )
+            return explaining.explain(fitted, compared, table, getattr(self, "feature_names_in_", None))
 
     @property
     def schema_(self) -> Schema | None:

@@ -47,6 +47,7 @@ class Fitted:
     novelty: Novelty | None = None
     familiarity: Familiarity | None = None
     importances: Array | None = None
+    references: Sequence[Array] = ()  # for each team, the inputs that `explain` compares a row with
     tried: Sequence[Mapping[str, Any]] = ()  # a record of each recipe, those of no weight included
     held_out: Array | None = None  # predictions for each training row. No file holds them.
     folds_checksum: str = ""  # of the rows and folds that it trained on, or "" if it has seen others since

@@ -93,6 +93,7 @@ def migrated(parameters: dict[str, Any], state: dict[str, Any], networks: int) -
         "novelty": None,
         "familiarity": None,
         "importances": None,
+        "references": [],
         "tried": [{"recipe": recipe.name, "dropout": state["dropout_"], **record}],
         "folds_checksum": UNKNOWN_FOLDS if state["history_"] else "",
         "feature_names": state.get("feature_names_in_"),

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from thinned import prng, storage
-from thinned.estimators import format_1, values
+from thinned.estimators import format_1, references, values
 from thinned.estimators.calibration import Quantiles, Sets
 from thinned.estimators.ensemble import Ensemble, Member, Team
 from thinned.estimators.familiarity import Familiarity
@@ -72,6 +72,7 @@ def _state(fitted: Fitted) -> dict[str, Any]:
         "novelty": fitted.novelty and fitted.novelty._asdict(),
         "familiarity": fitted.familiarity and fitted.familiarity.saved(),
         "importances": fitted.importances,
+        "references": list(fitted.references),
         "tried": list(fitted.tried),
         "folds_checksum": fitted.folds_checksum,
     }
@@ -162,6 +163,7 @@ def _fitted(state: Mapping[str, Any], members: list[Member]) -> Fitted:
             Team(Recipe(**saved["recipe"]), encoder, own, float(saved["weight"]), saved["held_out_loss"])
         )
     require(teams and start == len(members), "its networks do not fit its recipes")
+    require(references.suit(state["references"], teams), "its reference rows do not fit its encoders")
     calibration = Quantiles if isinstance(task, Numbers) else Sets
     return Fitted(
         schema,
@@ -172,6 +174,7 @@ def _fitted(state: Mapping[str, Any], members: list[Member]) -> Fitted:
         novelty=state["novelty"] and Novelty(**state["novelty"]),
         familiarity=state["familiarity"] and Familiarity.restored(state["familiarity"]),
         importances=state["importances"],
+        references=state["references"],
         tried=state["tried"],
         folds_checksum=state["folds_checksum"],
     )

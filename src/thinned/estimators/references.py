@@ -1,0 +1,84 @@
+"""The reference rows that an explanation compares with: mean inputs of groups of like rows.
+
+They are saved with the model, so none of them is a training row. The groups are of one size, and come from
+halving the rows again and again, so that neighbours can be merged where fewer references will do.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from thinned.estimators.ensemble import Ensemble, Team
+from thinned.kernels.matrix import Array
+from thinned.model import Model
+from thinned.tabular.encoding import Features
+from thinned.tabular.values import Values
+
+GROUPS = 16
+SMALLEST_GROUP = 10  # of training rows
+_ROWS = 2048  # that are drawn from a larger table
+_POWER_STEPS = 4
+
+
+def as_sparse(features: Features) -> sparse.csr_array:
+    if isinstance(features, np.ndarray):
+        return sparse.csr_array(features)
+    return sparse.csr_array((features.values, features.columns, features.starts), features.shape)
+
+
+def _halved(points: Array, rows: Array, groups: int) -> list[Array]:
+    """The rows in so many groups, a power of 2. Each cut is across the direction of most variance."""
+    if groups == 1:
+        return [rows]
+    centred = points[rows] - points[rows].mean(axis=0)
+    along = centred[:, centred.var(axis=0).argmax()]
+    for _ in range(_POWER_STEPS):
+        direction = np.einsum("r,ru->u", along, centred)  # not BLAS, whose sums depend on its threads
+        along = np.einsum("ru,u->r", centred, direction / (np.abs(direction).max() or 1))
+    halves = np.array_split(rows[np.argsort(along, kind="stable")], 2)
+    return [group for half in halves for group in _halved(points, half, groups // 2)]
+
+
+def _power_of_2(at_most: int) -> int:
+    return 1 << max(at_most, 1).bit_length() - 1
+
+
+def of_rows(ensemble: Ensemble, table: Values, smallest_group: int = 1) -> list[Array]:
+    """For each team, (groups, inputs). Rows are alike if the first layer of the weightiest team finds so."""
+    table = table.take(np.random.default_rng(0).permutation(table.rows)[:_ROWS])
+    encoded = list(ensemble.encoded(table))
+    team, features = max(encoded, key=lambda pair: pair[0].weight)
+    member = team.members[0]
+    points = Model([member.model.layers[member.first_layer]]).predict(features)
+    groups = _halved(points, np.arange(table.rows), _power_of_2(min(GROUPS, table.rows // smallest_group)))
+    sizes = [len(group) for group in groups]
+    starts = np.cumsum([0, *sizes])
+    means = sparse.csr_array((1 / np.repeat(sizes, sizes), np.concatenate(groups), starts))
+    return [(means @ as_sparse(own)).toarray().astype(np.float32) for _, own in encoded]
+
+
+def of_training(ensemble: Ensemble, table: Values) -> Sequence[Array]:
+    """None for too few rows to hide among, or for a sparse matrix, which is compared with an empty row."""
+    if table.rows < SMALLEST_GROUP or sparse.issparse(table.numbers):
+        return ()
+    return of_rows(ensemble, table, SMALLEST_GROUP)
+
+
+def empty_row(ensemble: Ensemble) -> list[Array]:
+    return [np.zeros((1, team.encoder.width), np.float32) for team in ensemble.teams]
+
+
+def suit(references: Sequence[Array], teams: Sequence[Team]) -> bool:
+    """Whether those of a file are what `of_training` gives for such teams."""
+    if not references:
+        return True
+    groups = _power_of_2(len(references[0]))
+    shapes = [(groups, team.encoder.width) for team in teams]
+    return [own.shape for own in references] == shapes and all(own.dtype == np.float32 for own in references)
+
+
+def merged(references: Array, at_most: int) -> Array:
+    """Fewer references, each the mean of neighbours. At least one is left."""
+    groups = _power_of_2(min(at_most, len(references)))
+    return np.asarray(references.reshape(groups, -1, references.shape[1]).mean(axis=1))
