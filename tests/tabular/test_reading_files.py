@@ -380,3 +380,15 @@ def test_ordinary_rows_are_no_totals():
         for values in (rng.poisson(0.1, shape), rng.poisson(2, shape), rng.pareto(0.7, shape).round()):
             assert totals_left_out(values) == []
     assert totals_left_out(2 ** np.arange(30)) == []
+
+
+@pytest.mark.parametrize("ending", [",\n", ",,\r\n"])
+def test_lines_that_end_in_a_separator_are_parsed_in_bulk(ending, read, monkeypatch):
+    for module, name, value in ((files, "BULK_BYTES", 0), (text, "BLOCK", 3000), (text, "FOOT", 100)):
+        monkeypatch.setattr(module, name, value)
+    lines = ["a,b", *(f"{k},{k}.25" for k in range(900))]
+    frame = read(ending.join([*lines, ""]))[1]
+    assert frame.to_numpy().tolist() == [[k, k + 0.25] for k in range(900)]
+    written = ending.join([*lines, ""]).replace(f"\n500,500.25{ending}", f"\n500,500.25{ending.strip()}7\n")
+    with pytest.raises(ValueError, match=r"Row 502 has \d cells for 2 columns"):
+        read(written)

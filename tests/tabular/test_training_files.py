@@ -407,3 +407,28 @@ def test_a_model_of_an_array_reads_a_file_by_position_without_its_unused_column(
 def test_one_bad_cell_never_costs_a_column_of_amounts(stray, train):
     with pytest.raises(ValueError, match=f"row 2 has '{stray}'"):
         train("x,y\n" + "".join(f"{x},{k % 2}\n" for k, x in enumerate([stray, 1.5, 2.5, 7, 8, 9.5, 11])))
+
+
+def test_a_later_file_tells_of_the_rows_that_it_skips(train, write):
+    source = train("x,z,y\n" + "".join(f"{k}.5,{k * k}.5,{k % 2}\n" for k in range(9))).source
+    remarks = []
+    later = write("x,z\n(kg),(m)\n1.5,2\n2.5,3\n4.5,4\n\nSource: a survey\n")
+    (values,) = matching.read_like(*source, later, Options(), remarks.append)
+    assert values.rows == 3
+    assert [re.search(r"\d+", remark)[0] for remark in remarks] == ["2", "7"]
+
+
+def test_a_later_file_keeps_the_code_page_of_training(train, write):
+    text = "city,price,y\n" + "".join(
+        f"{c},£{k}.50,{k % 2}\n" for k, c in enumerate(["Zürich", "São Paulo"] * 6)
+    )
+    source = train(text.encode("cp1252")).source
+    for encoding in ("cp1252", "utf-8"):
+        (X,) = read_like(source, write("city,price\n,£5\n,£6\n".encode(encoding)), Options())
+        assert X["price"].tolist() == [5, 6]
+
+
+def test_order_numbers_are_left_out_of_a_file_and_a_frame_alike(train):
+    frame = pd.DataFrame({"Order number": np.arange(40) // 2 * 7 + 100, "x": np.arange(40) / 8})
+    schema, _ = train(frame.assign(y=[0, 1] * 20).to_csv(index=False)).source
+    assert schema.used == Schema.learn(frame)[0].used == [1]

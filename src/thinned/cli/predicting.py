@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thinned.cli.terminal import emit
+from thinned.cli.terminal import emit, say
 from thinned.model import Model
 from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.frames import numbered
@@ -78,7 +78,7 @@ def write_predictions(estimator: Any, file: Path, options: Options, coverage: fl
     schema = estimator.schema_ or Schema(
         [ColumnSpec(k, "number") for k in numbered(estimator.n_features_in_)]
     )
-    for chunk in read_like(schema, getattr(estimator, "source_", None), file, options):
+    for chunk in read_like(schema, getattr(estimator, "source_", None), file, options, say):
         for start in range(0, chunk.rows, size):
             X = chunk.take(slice(start, start + size))
             if hasattr(estimator, "classes_"):

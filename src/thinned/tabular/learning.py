@@ -206,7 +206,7 @@ def _useless_numbers(name: str, numbers: Array, is_alone: bool, is_typed: bool) 
         return "a row number"
     if len(numbers) < 10 or is_alone:
         return None
-    if (share > 0.4 and _ID_NAME.search(name) and not is_typed) or (share == 1 and not is_index):
+    if (share > 0.4 and _ID_NAME.search(name)) or (share == 1 and not is_index):
         return "an identifier"
     return "a row number" if not is_typed and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all() else None
 

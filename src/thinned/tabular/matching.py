@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -79,18 +79,23 @@ def _check(schema: Schema, frame: Frame, values: Values, warned: set[int]) -> No
 
 
 def read_like(
-    schema: Schema, source: Mapping[str, Any] | None, path: Path, options: Options
+    schema: Schema,
+    source: Mapping[str, Any] | None,
+    path: Path,
+    options: Options,
+    remark: Callable[[str], object] = lambda _: None,
 ) -> Iterator[Values]:
     """The file's rows in chunks. A file that lacks a column is refused before the first.
 
-    `source` is the estimator's `source_`, or None if it was fitted in Python.
+    `source` is the estimator's `source_`, or None if it was fitted in Python. After the last chunk,
+    `remark` is told of the rows that were skipped.
     """
     source = source or {}
     used = [schema.names[k] for k in schema.used]
     had_header = source.get("has_header", True)
     as_text = [spec.name for spec in schema.columns if spec.kind in ("category", "text")]
     table = open_table(
-        path, options, used, not had_header, preferred_sheet=source.get("sheet"), as_text=as_text
+        path, options, used, not had_header, source.get("sheet"), as_text, source.get("encoding")
     )
     had_names = had_header and (bool(source) or schema.names != numbered(len(schema.names)))
     if table.has_header and (had_names or set(used) <= set(table.names)):
@@ -111,5 +116,7 @@ def read_like(
             values = schema.read(frame, choices, styles)
             _check(schema, frame, values, warned)
             yield values
+        for line in table.remarks:
+            remark(line)
 
     return chunks()

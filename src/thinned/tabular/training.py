@@ -67,7 +67,7 @@ def _whole(table: Table) -> pd.DataFrame:
 
 def _amounts(column: "pd.Series[Any]") -> Array:
     """A column's numbers in whichever style reads most of them, and NaN for its words."""
-    cells = Cells("", frame_of_chunk(column.to_frame(), [""], [0]).columns[0])
+    cells = Cells("", column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array)
     if cells.typed or cells.plain:
         return cells.plain[0] if cells.plain else np.where(cells.typed == "number", cells.numbers, np.nan)
     readings = cells.readings("number", spellings.units_of(cells.words)).values()

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from thinned.tabular.frames import frame_of
 from thinned.tabular.reading import text
 from thinned.tabular.reading.cells import MAX_CELL, Record
 
@@ -22,7 +23,10 @@ _Parsed = tuple[pd.DataFrame, int] | None  # indexed by line within the block; a
 
 
 class BulkParser:
-    """`sample` holds the first rows. `points` says if 1.234 is a fraction; None where that is in doubt."""
+    """`sample` holds the first rows. `points` says if 1.234 is a fraction; None where that is in doubt.
+
+    Any cells after the first `columns` must be empty.
+    """
 
     def __init__(
         self,
@@ -31,9 +35,11 @@ class BulkParser:
         sample: list[list[str]],
         as_text: set[int],
         points: bool | None,
+        columns: int,
     ) -> None:
         self.separator = separator
         self.width = len(sample[0])
+        self.columns = columns
         self.typed: set[int] = set()
         self.forced: set[int] = set()  # text that pandas would type; it is faster where it finds text itself
         self.whole: set[int] = set()  # columns in which a point may group thousands
@@ -72,7 +78,7 @@ class BulkParser:
         texts = self.typed & {k for k, dtype in frame.dtypes.items() if dtype.kind == "O"}
         if not texts:
             return frame
-        columns = {k: column.array for k, column in frame.items()}
+        columns = dict(enumerate(frame_of(frame).columns))
         for k in texts:
             cells = columns[k].tolist()
             if all(map(_PLAIN.fullmatch, cells)) and not (k in self.whole and "." in "".join(cells)):
@@ -135,6 +141,9 @@ class BulkParser:
             raw[0] == ord(" ") or (data[1:].take(ends.ravel()[:-1]) == ord(" ")).any()
         )
         frame = self._frame(raw, forced, bool(is_spaced))
+        for k in range(self.columns, self.width):
+            if (frame.pop(k) != "").any():
+                return None
         lines = int(np.count_nonzero(data == ord("\n")))
         if lines > len(rows):  # a cell holds several
             frame.index = np.searchsorted(np.flatnonzero(data == ord("\n")), rows)
@@ -153,12 +162,12 @@ class BulkParser:
             low_memory=False,
         )
         inexact = set()
-        for k, column in frame.items():
+        for k, column in enumerate(frame_of(frame).columns):
             if pd.api.types.infer_dtype(column) == "string":
                 if k in typed:
-                    frame[k] = column.fillna("")
+                    frame[k] = frame[k].fillna("")
                 continue
             kinds = "" if k not in typed else "i" if k in self.whole else "if"
-            if column.dtype.kind not in kinds or (np.abs(column.to_numpy(float)) >= 1e15).any():
+            if column.dtype.kind not in kinds or (np.abs(column.astype(float)) >= 1e15).any():
                 inexact.add(k)
         return self._frame(raw, forced | inexact, is_spaced) if inexact - forced else frame

@@ -13,7 +13,7 @@ import pandas as pd
 
 from thinned.tabular.reading import layout, sheets, text
 from thinned.tabular.reading.bulk import BulkParser
-from thinned.tabular.reading.cells import refuse_too_wide, tidy
+from thinned.tabular.reading.cells import commonest, refuse_too_wide, tidy
 
 CHUNK_ROWS = 20_000
 BULK_BYTES = 1_000_000  # a smaller text file comes all as text
@@ -111,14 +111,16 @@ def _text_chunks(
     separator = table.separator or ","
     blocks = text.blocks_of(path, table.encoding or "utf-8", found.start, text.BLOCK)
     rows = _chunk_rows(len(table.names))
-    sample = [cells for _, cells in found.sample if len(cells) == len(table.names)]
+    # A separator may end every line, which gives it more cells than there are columns.
+    width = max(len(table.names), commonest(len(cells) for _, cells in found.sample)[0])
+    sample = [cells for _, cells in found.sample if len(cells) == width]
     if path.stat().st_size < BULK_BYTES or not sample or separator == " " or not separator.isascii():
         return layout.frames_of(text.records_of(blocks, separator, found.start), found, True, rows)
     exact = {k for name in as_text for k in table.places(name)}
     exact |= {int(name) - 1 for name in as_text if name.isdecimal()}
     exact |= {len(table.names) - 1 for name in as_text if name.casefold() == "last"}
     points = decimal == "point" if decimal else separator == "," or None
-    parser = BulkParser(separator, found.header, sample, exact, points)
+    parser = BulkParser(separator, found.header, sample, exact, points, len(table.names))
     return map(parser.typed_alike, layout.frames_of(parser.pieces(blocks, found.start), found, True, rows))
 
 
@@ -129,6 +131,7 @@ def open_table(
     may_lack_header: bool = False,
     preferred_sheet: str | None = None,
     as_text: Sequence[str] = (),
+    earlier_encoding: str | None = None,
 ) -> Table:
     """Open a text file, a workbook or a Parquet file. A fault raises ValueError, here or among the chunks.
 
@@ -159,7 +162,12 @@ def open_table(
         body = (row for row in rows if row[0] >= found.start)
         table.chunks = layout.frames_of(body, found, False, _chunk_rows(len(table.names)))
         return table
-    encoding = options.encoding or _DECLARED.get(start) or _DECLARED.get(start[:2]) or text.encoding_of(path)
+    encoding = (
+        options.encoding
+        or _DECLARED.get(start)
+        or _DECLARED.get(start[:2])
+        or text.encoding_of(path, earlier_encoding)
+    )
     separator = _separator(options.separator) or text.separator_of(text.blocks_of(path, encoding), wanted)
     head = text.records_of(text.blocks_of(path, encoding), separator)
     found, has_header = layout.layout_of(head, separator, header, wanted, missing)

@@ -16,6 +16,8 @@ _NOTE = re.compile(
     r"^(\W|\w\))|:(\s|$)|\uff1a|\w\w\w\.$|\S\s+\S+\s+\S+\s+\S"
 )  # a mark, a colon or a sentence
 
+_WIDE = 1000  # columns
+
 
 class Layout(NamedTuple):
     names: list[str]
@@ -131,7 +133,7 @@ def _headed(filled: list[Record], place: int, wanted: set[str], missing: set[str
     width = max(_extent(top), max(_extent(row) for _, row in filled[place : place + 2]) if "" in top else 0)
     width = max(width, min(len(top), max(_extent(row) for _, row in filled[place:])))
     width = min(width, max(len(top), commonest(len(row) for _, row in filled[place:])[0]))
-    names, *rows = (_padded(row, width) for _, row in filled[place : place + 50])
+    names, *rows = (_padded(row, width) for _, row in filled[place : place + (50 if width <= _WIDE else 12)])
     last = place
     above = (
         _padded(filled[place - 1][1], width) if place and filled[place - 1][0] + 1 == filled[place][0] else []
@@ -230,7 +232,8 @@ def frames_of(
 
     def gathered() -> Iterator[pd.DataFrame]:
         if block:
-            yield pd.DataFrame(list(block.values()), list(block), dtype=str)
+            # Each column of str is an array of its own, which is slow for a few wide rows.
+            yield pd.DataFrame(list(block.values()), list(block), dtype=object if width > _WIDE else str)
             block.clear()
 
     for piece in _without_notes(pieces, layout, is_text):

@@ -21,11 +21,14 @@ _SEPARATORS = "\t;|,"  # the comma loses a tie, since it is also a decimal mark
 _CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949"}
 
 
-def encoding_of(path: Path) -> str:
+def encoding_of(path: Path, earlier: str | None = None) -> str:
+    """The code page of an `earlier` file of the same table holds for any that is not UTF-8."""
     with path.open("rb") as file:
         pieces = iter(lambda: file.read(_SAMPLE) + file.readline(4 * MAX_LINE), b"")
         sample = next((piece for piece in pieces if not piece.isascii()), b"")  # ASCII tells nothing
     name = chardetng_py.detect(sample, allow_utf8=True)
+    if earlier and "utf" not in earlier.lower() and name != "UTF-8":
+        return earlier
     return _CODECS.get(name, name.lower())
 
 

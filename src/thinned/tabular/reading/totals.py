@@ -54,7 +54,13 @@ def without_totals(
     """
 
     def numbers(rows: pd.DataFrame) -> Floats:
-        values = np.column_stack([np.asarray(as_numbers(rows[k]), float) for k in rows])
+        is_typed = np.array(
+            [isinstance(dtype, np.dtype) and dtype.kind in "if" for dtype in rows.dtypes], bool
+        )
+        values = np.empty(rows.shape)
+        values[:, is_typed] = rows.loc[:, is_typed].to_numpy(float)
+        for k in np.flatnonzero(~is_typed):
+            values[:, k] = as_numbers(rows[rows.columns[k]])
         return np.where(np.abs(values) < 1e100, values, np.nan)
 
     if len(frame) > 1000:  # most large tables are cleared by their last rows
