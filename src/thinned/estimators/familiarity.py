@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from thinned.estimators.folds import Fold
+from thinned.estimators.strange_words import CommonWords
 from thinned.kernels.matrix import Array
 from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.values import Values
@@ -73,9 +74,12 @@ def _surprise(counts: Array, rows: int) -> Array:
     return np.where(counts > 0, -np.log(np.maximum(counts, 1) / rows), _NEVER_SEEN)
 
 
-def _as_numbers(values: Values) -> Array:
+def _as_numbers(values: Values, words: CommonWords, are_learned: Array | bool = False) -> Array:
     if not sparse.issparse(values.numbers):
-        return values.numbers
+        numbers = values.numbers.copy() if values.texts else values.numbers
+        for column, cells in values.texts.items():
+            numbers[:, column] = words.strangeness(column, cells, are_learned)
+        return numbers
     X = sparse.csr_array(values.numbers)
     return np.stack([(X != 0).sum(axis=1), np.log1p(np.nan_to_num(abs(X).sum(axis=1)))], axis=1)
 
@@ -86,7 +90,7 @@ def _size(numbers: Array) -> int:
 
 def _profile(specs: Sequence[ColumnSpec] | None, numbers: Array, rows: Array) -> _Profile:
     kinds = np.array(["number"] * 2 if specs is None else [spec.kind for spec in specs])
-    numeric = np.flatnonzero(np.isin(kinds, ("number", "date")))
+    numeric = np.flatnonzero(np.isin(kinds, ("number", "date", "text")))
     categorical = np.flatnonzero(kinds == "category")
     counts = [np.bincount(numbers[rows, k].astype(int) + 1) for k in categorical]
     some = numbers[rows[:: len(rows) // _size(numbers) + 1]]
@@ -130,13 +134,17 @@ class Familiarity(NamedTuple):
     profile: _Profile
     usual: Array  # (2, 3): each score's held-out median, and how far above that its 99th percentile is
     held_out: Array  # their largest scores on that scale, sorted
+    words: CommonWords
 
     @staticmethod
     def learn(
         specs: Sequence[ColumnSpec] | None, values: Values, known: Array | slice, folds: Sequence[Fold]
     ) -> Familiarity:
         """Each held-out row is scored by a profile of its fold's training rows."""
-        numbers = _as_numbers(values)
+        words = CommonWords.learn(values.take(known))
+        are_learned = np.zeros(values.rows, bool)
+        are_learned[known] = True
+        numbers = _as_numbers(values, words, are_learned)
         step = sum(len(fold.held_out) for fold in folds) // _size(numbers) + 1
         scores = np.concatenate(
             [_profile(specs, numbers, fold.train).scores(numbers[fold.held_out[::step]]) for fold in folds]
@@ -144,18 +152,24 @@ class Familiarity(NamedTuple):
         median, high = np.quantile(scores, [0.5, 0.99], axis=0)
         usual = np.array([median, np.maximum(high - median, 0.5)])
         profile = _profile(specs, numbers, np.arange(len(numbers))[known])
-        return Familiarity(profile, usual, np.sort(((scores - usual[0]) / usual[1]).max(axis=1)))
+        return Familiarity(profile, usual, np.sort(((scores - usual[0]) / usual[1]).max(axis=1)), words)
 
     def of(self, values: Values) -> Array:
         """For each row, the share of held-out rows that are at least as unusual."""
-        scores = ((self.profile.scores(_as_numbers(values)) - self.usual[0]) / self.usual[1]).max(axis=1)
+        numbers = _as_numbers(values, self.words)
+        scores = ((self.profile.scores(numbers) - self.usual[0]) / self.usual[1]).max(axis=1)
         return np.asarray(1 - np.searchsorted(self.held_out, scores) / len(self.held_out))
 
     def saved(self) -> dict[str, Any]:
-        return {**self.profile._asdict(), "usual": self.usual, "held_out": self.held_out}
+        return {
+            **self.profile._asdict(),
+            "usual": self.usual,
+            "held_out": self.held_out,
+            **self.words._asdict(),
+        }
 
     @staticmethod
     def restored(saved: Mapping[str, Any]) -> Familiarity:
-        return Familiarity(
-            _Profile(*(saved[name] for name in _Profile._fields)), saved["usual"], saved["held_out"]
-        )
+        profile = _Profile(*(saved[name] for name in _Profile._fields))
+        words = CommonWords(*(saved[name] for name in CommonWords._fields))
+        return Familiarity(profile, saved["usual"], saved["held_out"], words)

@@ -20,6 +20,14 @@ EDGE_SHARE = 0.5  # of the geometric mean of reach and deviation: errors grow fa
 MOST_DISTANCE = 1e6
 
 
+def _with_gaps(values: Values, columns: Array) -> Array:
+    """Those columns' numbers, with NaN for a blank text."""
+    numbers = values.numbers[:, columns]
+    for column, cells in values.texts.items():
+        numbers[np.ix_(cells == "", columns == column)] = np.nan
+    return numbers
+
+
 class Novelty(NamedTuple):
     """For each of the `columns` that count. Its worth is the deviation of the change that a shuffle makes."""
 
@@ -34,9 +42,9 @@ class Novelty(NamedTuple):
     @staticmethod
     def learn(specs: Sequence[ColumnSpec], values: Values, worth: Array) -> Novelty:
         kinds = np.array([spec.kind for spec in specs])
-        columns = np.flatnonzero(np.isin(kinds, ("number", "date", "category")) & worth.any(axis=1))
+        columns = np.flatnonzero(np.isin(kinds, ("number", "date", "category", "text")) & worth.any(axis=1))
         is_category = kinds[columns] == "category"
-        numbers = values.numbers[:, columns]
+        numbers = _with_gaps(values, columns)
         blanks = np.where(is_category, numbers == UNSEEN, np.isnan(numbers)).sum(axis=0)
         with warnings.catch_warnings(action="ignore"):  # of a column that is empty in these rows
             low, first, last, high = np.nanquantile(numbers, [0, 0.02, 0.98, 1], axis=0).reshape(4, -1)
@@ -58,7 +66,7 @@ class Novelty(NamedTuple):
 
     def widened(self, deviation: Array, values: Values) -> Array:
         """Standard deviations (rows, targets), with what the model does not know of those rows."""
-        numbers = values.numbers[:, self.columns]
+        numbers = _with_gaps(values, self.columns)
         is_unknown = np.where(self.is_category, numbers == UNSEEN, np.isnan(numbers)) & ~self.knows_blanks
         with np.errstate(over="ignore", invalid="ignore"):
             beyond = np.fmax(np.fmax(self.low - numbers, numbers - self.high) / self.spread, 0)

@@ -71,7 +71,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         nesterovs_momentum: bool = True,
         beta_1: float = 0.9,
         beta_2: float | None = None,
-        epsilon: float = 1e-8,
+        epsilon: float | None = None,
         random_state: Any = None,
         warm_start: bool = False,
         n_jobs: int | None = None,

@@ -187,7 +187,7 @@ def _settings(member: Member, layer: int) -> dict[str, Any]:
 def _try_out(fitted: Fitted) -> None:
     """Answer for one blank row, which tries every size and index that it holds."""
     if fitted.schema:
-        texts = {k: np.array([""], object) for k in fitted.schema.used}
+        texts = {k: np.array([""], object) for k, s in enumerate(fitted.schema.columns) if s.kind == "text"}
         row = Values(np.zeros((1, fitted.columns)), texts)
     else:
         row = Values(sparse.csr_array((1, fitted.columns)))

@@ -89,7 +89,7 @@ class Encoder:
         return SparseRows.stacked([part.without_zeros() for part in parts if isinstance(part, SparseRows)])
 
     def grown(self, columns: Sequence[ColumnSpec], values: Values, style: Style) -> tuple[Encoder, Array]:
-        """With inputs for the levels and columns that a later batch brings, and each input's old place or -1."""
+        """With inputs for what is new in a later batch, and each input's old place or -1."""
         blocks = []
         old_places = []
         start = 0

@@ -16,9 +16,9 @@ from thinned.tabular.encoding.block import Block, Entries, Style, side_by_side
 from thinned.tabular.values import Array, Values
 
 
-def _rarity(counts: Array | int, texts: int) -> Array:
-    """The smoothed inverse document frequency, as a share of that of a term of one text."""
-    return np.asarray((1 + np.log((1 + texts) / (1 + counts))) / (1 + np.log((1 + texts) / 2)), np.float32)
+def _rarity(counts: Array, texts: int) -> Array:
+    """The smoothed inverse document frequency."""
+    return np.asarray(1 + np.log((1 + texts) / (1 + counts)), np.float32)
 
 
 def _vocabulary(columns: list[int], values: Values, kind: str, most: int) -> tuple[Array, Array]:
@@ -35,7 +35,7 @@ def _vocabulary(columns: list[int], values: Values, kind: str, most: int) -> tup
 
 @dataclass(eq=False)
 class TextBlock(Block):
-    """An input for each common term of each column. A cell's terms, unknown ones too, have the norm `scale`."""
+    """An input for each common term of each column. A cell's inputs have the norm `scale`."""
 
     NAME = "texts"
     KINDS = ("text",)
@@ -66,11 +66,12 @@ class TextBlock(Block):
         sizes = [np.zeros(1, np.int64)]
         for rows, found in terms.counted(cells, self.kind):
             at, is_known = terms.looked_up(self.keys, (column << terms.HASH_BITS) | found.hashes)
-            own = (1 + np.log(found.counts)) * np.where(is_known, self.rarities[at], 1)
-            norms = np.sqrt(np.bincount(found.rows, own**2, rows))
+            at = at[is_known]
             owners = found.rows[is_known]
-            places.append(at[is_known].astype(np.int32))
-            weights.append((own[is_known] * self.scale / norms[owners]).astype(np.float32))
+            own = (1 + np.log(found.counts[is_known])) * self.rarities[at]
+            norms = np.sqrt(np.bincount(owners, own**2, rows))
+            places.append(at.astype(np.int32))
+            weights.append((own * self.scale / norms[owners]).astype(np.float32))
             sizes.append(np.bincount(owners, minlength=rows))
         return Entries(np.concatenate(places), np.concatenate(weights), np.cumsum(np.concatenate(sizes)))
 

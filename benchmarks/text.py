@@ -1,0 +1,136 @@
+"""Tables with text: loss, time, memory and file size beside TF-IDF with a linear model, and CatBoost.
+
+Each contender runs in its own process on one thread, on the splits of the suite. The loss is log loss or RMSE.
+Time is the CPU time of a fit, after a small one that loads the code. Memory is the process's peak.
+"""
+
+import json
+import pickle
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegressionCV, RidgeCV
+from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from threadpoolctl import threadpool_limits
+
+from benchmarks.report import print_table
+from benchmarks.suite_data import Table
+from benchmarks.timing import in_own_process
+
+TEXT_COLUMNS = {
+    "sms_spam": "text",
+    "banking77": "text",
+    "coffee_reviews": "desc_1",
+    "ramen_ratings": "variety",
+}
+CONTENDERS = ["thinned", "linear", "catboost"]
+_REGRESSIONS = "coffee_reviews", "ramen_ratings"
+_WARM_UP_ROWS = 300
+
+
+def load(data: Path, name: str) -> Table:
+    frame = pd.read_csv(data / "text" / f"{name}.csv.gz")
+    return Table(name, name in _REGRESSIONS, frame.iloc[:, :-1], frame.iloc[:, -1].to_numpy())
+
+
+def _linear(table: Table, categories: list[str]) -> Any:
+    columns = make_column_transformer(
+        (TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True), TEXT_COLUMNS[table.name]),
+        (OneHotEncoder(handle_unknown="ignore"), categories),
+        (make_pipeline(SimpleImputer(), StandardScaler()), list(table.X.select_dtypes("number"))),
+    )
+    if table.is_regression:
+        return make_pipeline(columns, RidgeCV(np.logspace(-2, 2, 9)))
+    tuned = LogisticRegressionCV(
+        Cs=np.logspace(0, 4, 5),
+        l1_ratios=(0,),
+        scoring="neg_log_loss",
+        max_iter=1000,
+        use_legacy_attributes=False,
+    )
+    return make_pipeline(columns, tuned)
+
+
+def _contender(name: str, table: Table, effort: str) -> tuple[Any, pd.DataFrame]:
+    """The model, and the table as it needs it."""
+    if name == "thinned":
+        import thinned
+
+        ours = thinned.DropoutRegressor if table.is_regression else thinned.DropoutClassifier
+        return ours(effort=effort, random_state=0, n_jobs=1), table.X
+    text = TEXT_COLUMNS[table.name]
+    X, categories = table.for_catboost()
+    categories.remove(text)
+    if name == "linear":
+        return _linear(table, categories), X
+    import catboost
+
+    kind = catboost.CatBoostRegressor if table.is_regression else catboost.CatBoostClassifier
+    quiet = {"verbose": False, "allow_writing_files": False}
+    return kind(cat_features=categories, text_features=[text], thread_count=1, **quiet), X
+
+
+def _file_size(name: str, model: Any) -> int:
+    if name != "thinned":
+        return len(pickle.dumps(model))
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := Path(folder) / "text.model")
+        return path.stat().st_size
+
+
+def measure(name: str, table: Table, effort: str) -> dict[str, float]:
+    """One contender's means over the table's splits."""
+    losses = []
+    times = []
+    with threadpool_limits(1):
+        if name == "thinned":
+            model, X = _contender(name, table, effort)
+            model.fit(X[:_WARM_UP_ROWS], table.y[:_WARM_UP_ROWS])
+        for train, test in table.splits():
+            model, X = _contender(name, table, effort)
+            start = time.process_time()
+            model.fit(X.iloc[train], table.y[train])
+            times.append(time.process_time() - start)
+            if table.is_regression:
+                losses.append(root_mean_squared_error(table.y[test], model.predict(X.iloc[test])))
+            else:
+                losses.append(log_loss(table.y[test], model.predict_proba(X.iloc[test])))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {
+        "loss": float(np.mean(losses)),
+        "seconds": float(np.mean(times)),
+        "memory": peak / 1e6,
+        "file": _file_size(name, model) / 1e6,
+    }
+
+
+def run(
+    data: Path, tables: Sequence[str], contenders: Sequence[str], effort: str, cache: Path | None
+) -> dict[str, dict[str, float]]:
+    kept = json.loads(cache.read_text()) if cache and cache.exists() else {}
+    results = {}
+    for table in [load(data, name) for name in tables or TEXT_COLUMNS]:
+        for name in contenders:
+            key = f"{table.name}, {name}"
+            results[key] = kept.get(key) or in_own_process(measure, name, table, effort)
+            print(key, results[key], file=sys.stderr)
+            if cache and name != "thinned":
+                kept[key] = results[key]
+                cache.write_text(json.dumps(kept, indent=2) + "\n")
+    print_table(
+        ["Table, contender", "Loss", "CPU seconds", "Peak MB", "File MB"],
+        [[key, f"{x['loss']:.4f}", x["seconds"], x["memory"], x["file"]] for key, x in results.items()],
+    )
+    return results
