@@ -339,3 +339,14 @@ def test_a_year_comes_first_only_on_request_and_then_always():
         read(learned(["30/01/24", "02/03/24"])[0], ["31/02/24"])
     spec, _ = learned(["24/01/02", "24/02/25"], dates="year-first")
     assert read(spec, ["24/01/13"]).tolist() == [19_735]
+
+
+@pytest.mark.parametrize("marker", [65535, 2**31 - 1, 99_999_999])
+def test_a_large_marker_is_missing(marker):
+    _, numbers = learned([marker, marker, *np.arange(20) / 4])
+    assert_array_equal(numbers, [np.nan, np.nan, *np.arange(20) / 4])
+
+
+def test_dates_with_east_asian_words():
+    _, days = learned(["1970年1月3日", "1970년 2월 1일", "1971年01月01日 12:00"])
+    assert days.tolist() == [2, 31, 365.5]

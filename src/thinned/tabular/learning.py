@@ -27,6 +27,7 @@ _UNSPACED = re.compile(f"[{spellings.UNSPACED}]")
 _WORD = re.compile(r"(?<!\S)[^\w\s]?[^\W\d_][^\s\d]+(?!\S)")
 _BOUND = re.compile(r"[<>≤≥]=? ?\d+|\d+\+")
 _NINES = re.compile(r"-?9+(\.9+)?")
+_GREATEST = {2**bits - 1 for bits in (15, 16, 31, 32)}
 
 
 def _mostly(cells: Cells, fitting: Array) -> bool:
@@ -91,14 +92,15 @@ def stray_words(spec: ColumnSpec, cells: Cells) -> list[str]:
     return strays
 
 
-def is_nines(number: float) -> bool:
-    return bool(_NINES.fullmatch(f"{number:g}"))
+def is_made_up(number: float) -> bool:
+    """All nines, or the greatest that an integer type holds."""
+    return number in _GREATEST or bool(_NINES.fullmatch(f"{number:.15g}"))
 
 
 def markers_of(numbers: Array) -> list[float]:
     """The repeated values, such as -999, that lie far from all others and look made up."""
     known = numbers[~np.isnan(numbers)]
-    if not len(known) or (known.min() > -9 and not is_nines(known.max())):
+    if not len(known) or (known.min() > -9 and not is_made_up(known.max())):
         return []
     values, counts = np.unique(known, return_counts=True)
     # Below zero, several markers may lie together, as -999 and -888 do.
@@ -106,14 +108,14 @@ def markers_of(numbers: Array) -> list[float]:
         low, rest = values[:size], values[size:]
         if len(rest) < 2 or counts[:size].min() < 2 or low[-1] > -9:
             continue
-        nines = list(map(is_nines, low))
-        is_made_up = all(nine or (x <= -100 and x % 1 == 0) for x, nine in zip(low, nines, strict=True))
+        nines = list(map(is_made_up, low))
+        are_markers = all(nine or (x <= -100 and x % 1 == 0) for x, nine in zip(low, nines, strict=True))
         gap = rest[0] - low[-1]
         # Where nothing else is negative, it need only stand well clear of the values' own spacing.
         is_far = gap > 2 * (rest[-1] - rest[0]) or (rest[0] >= 0 and gap > 5 * np.median(np.diff(rest)))
-        if is_made_up and is_far and (any(nines) or len(rest) >= 10):
+        if are_markers and is_far and (any(nines) or len(rest) >= 10):
             return list(map(float, low))
-    if len(values) > 2 and counts[-1] > 1 and values[-1] >= 99 and is_nines(values[-1]):
+    if len(values) > 2 and counts[-1] > 1 and values[-1] >= 99 and is_made_up(values[-1]):
         return [float(values[-1])] * bool(values[-1] - values[-2] > 3 * (values[-2] - values[0]))
     return []
 

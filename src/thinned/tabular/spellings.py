@@ -50,6 +50,7 @@ _DATES = [
     re.compile(form + r"((T|,? )(?P<time>\d\d?:\d\d.*))?", re.IGNORECASE)
     for form in (
         r"(?P<year>\d{4})(?P<mark>[-/]|\. ?)(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?)",
+        r"(?P<year>\d{4})[年년] ?(?P<month>\d\d?)[月월] ?(?P<day>\d\d?)[日일]",
         # The exception is for version numbers, such as 1.2.10.
         rf"(?!\d\.\d+\.\d\d$)(?P<either>\d\d?)(?P<mark>[-/]|\. ?)(?P<other>\d\d?)(?P=mark){_YEAR}",
         rf"{_WEEKDAY}{_DAY}[- /]{_MONTH},?[- /]{_YEAR}",
