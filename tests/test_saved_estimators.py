@@ -11,7 +11,7 @@ import thinned
 from helpers import Chain, dataset
 from thinned import DropoutClassifier, DropoutRegressor, nn, storage
 from thinned.cli import app
-from thinned.estimators import members, values
+from thinned.estimators import crew, values
 
 X, y = dataset(30, 3)
 TINY = {"hidden_layer_sizes": 3, "n_networks": 1, "max_iter": 1, "random_state": 0}
@@ -24,7 +24,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr(members.Crew, "run", lambda *_: pytest.fail("it trained"))
+    monkeypatch.setattr(crew.Crew, "run", lambda *_: pytest.fail("it trained"))
 
 
 def reopened(estimator, path, rows=X):
@@ -108,21 +108,23 @@ def test_categories_past_the_header_are_refused_before_training(path, monkeypatc
     frame = pd.DataFrame({"text": np.array([letter * 7000 for letter in "abc"])[y], "y": y})
     with pytest.raises(ValueError, match=r"could not be saved.*at most 20,000 bytes"):
         DropoutRegressor(**TINY).fit(frame, y)
-    # The encoder keeps no category that occurs once, but the record of the file does.
-    frame["text"] = [f"x{k}" * 400 for k in range(len(frame))]
     frame.to_csv(table := path.with_suffix(".csv"), index=False)
     done = CliRunner().invoke(app, ["fit", str(table), "--target", "y", "--keep", "text", "--out", str(path)])
     assert done.exit_code == 1
     assert "at most 20,000 bytes" in done.stderr
 
 
+def relabel(estimator, classes):
+    object.__setattr__(estimator.fitted_.classes, "classes", np.array(classes))
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda e: setattr(e, "classes_", np.array(["a", "b", "c" * 11])), "too long"),
-        (lambda e: setattr(e, "classes_", np.array([0, 1])), "do not fit"),
+        (lambda e: relabel(e, ["a", "b", "c" * 11]), "too long"),
+        (lambda e: relabel(e, [0, 1]), "do not fit"),
         (lambda e: setattr(e, "feature_names_in_", np.array(["a"], object)), "name for each"),
-        (lambda e: e.members_.clear(), "do not fit"),
+        (lambda e: e.fitted_.ensemble.teams[0].members.clear(), "do not fit"),
         (lambda e: e.members_[0].model.add_layer(nn.Linear(3, 4)), "do not fit"),
         (lambda e: e.members_[0].model.add_layer(Chain([])), "Module of your own"),
     ],

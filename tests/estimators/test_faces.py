@@ -262,8 +262,7 @@ def test_columns_that_a_first_batch_lacks_are_learned_later():
     for _ in range(4):
         fitted.partial_fit(words[100:], SIGN[100:])
     assert fitted.score(words[100:], SIGN[100:]) == 1
-    with pytest.warns(UserWarning, match="No column has varied"):
-        fitted = regressor().partial_fit(X[:1], Y[:1])
+    fitted = regressor().partial_fit(X[:1], Y[:1])
     for _ in range(8):
         fitted.partial_fit(X, Y)
     assert fitted.score(X, Y) > 0.6  # without those columns it is 0 at most

@@ -12,6 +12,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import thinned
 from thinned import DropoutClassifier, DropoutRegressor
+from thinned.estimators.training import Trainer
 
 SMALL = {"hidden_layer_sizes": 16, "n_networks": 2, "max_iter": 8, "learning_rate_init": 0.03, "n_jobs": 1}
 RNG = np.random.default_rng(0)
@@ -212,3 +213,57 @@ def test_a_prediction_during_a_refit_is_wholly_old_or_wholly_new(method):
     while thread.is_alive():
         seen.add(shared.predict(X).tobytes())
     assert len(seen) > 1 and seen <= states
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, sparse.csr_array])
+def test_partial_fit_learns_from_one_row_at_a_time(form):
+    table = X if form is sparse.csr_array else 50 * X + 1000
+    y = 300 * Y + 5000
+    fitted = regressor(n_networks=1, learning_rate_init=0.01)
+    row = np.empty((1, 3))  # used again, as a stream's buffer is
+    for k in range(140):
+        row[:] = table[k]
+        fitted.partial_fit(form(row), y[k : k + 1])
+    assert fitted.n_iter_ == 140
+    assert fitted.score(form(table[140:]), y[140:]) > 0.8
+
+
+def test_single_rows_teach_a_category_that_comes_late():
+    words = pd.DataFrame({"word": ["up", "down"] * 20 + ["up", "left", "down", "right"] * 25})
+    labels = words["word"].isin(["up", "left"]).to_numpy()
+    fitted = classifier(n_networks=1).partial_fit(words[:40], labels[:40], classes=[False, True])
+    for k in range(40, 140):
+        fitted.partial_fit(words[k : k + 1], labels[k : k + 1])
+    assert fitted.score(words, labels) == 1
+
+
+@pytest.mark.parametrize("cv", [None, 2])
+def test_copies_in_different_groups_are_held_out_together(cv, monkeypatch):
+    dealt = []
+    trials = Trainer.trials
+    monkeypatch.setattr(
+        Trainer, "trials", lambda self, teams: dealt.extend(self.folds) or trials(self, teams)
+    )
+    originals = np.tile(np.arange(120), 2)
+    groups = np.arange(240) // 3
+    regressor(max_iter=1, cv=cv).fit(X[originals], Y[originals], groups=groups)
+    assert len(dealt) == 2
+    for train, held_out in dealt:
+        assert not set(originals[train]) & set(originals[held_out])
+        assert not set(groups[train]) & set(groups[held_out])
+    with pytest.warns(UserWarning, match="Copies of rows link"):
+        regressor(max_iter=1, cv=cv).fit(X[originals], Y[originals], groups=np.arange(240) // 120)
+
+
+def test_a_warm_start_in_time_order_is_calibrated_and_learns_the_latest_rows():
+    times = np.arange(240)
+    table = np.column_stack([X, times >= 210])
+    y = Y + 6 * table[:, 3]
+    fitted = regressor(warm_start=True, max_iter=15, early_stopping=False).fit(table, y, times=times)
+    epochs = fitted.n_iter_
+    fitted.fit(table, y, times=times)
+    assert fitted.n_iter_ == 2 * epochs
+    assert np.abs(fitted.predict(table[210:]) - y[210:]).mean() < 1
+    assert np.isfinite(fitted.predict_interval(table)).all()
+    # The calibration is of networks that never saw the jump.
+    assert (y[210:] - fitted.held_out_predictions_[210:]).mean() > 4

@@ -4,11 +4,9 @@ import copy
 import dataclasses
 import os
 import secrets
-import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
-import joblib
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
@@ -32,8 +30,9 @@ from thinned.estimators.crew import Crew, thread_count, using_threads
 from thinned.estimators.ensemble import Ensemble, Member, Team
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.folds import Fold
-from thinned.estimators.holding_out import folds_for
+from thinned.estimators.holding_out import checksum_of, folds_for
 from thinned.estimators.inputs import Labelled
+from thinned.estimators.recent import Recent
 from thinned.estimators.recipes import is_auto
 from thinned.estimators.tasks import Task
 from thinned.estimators.training import Rows, Scorer, Trainer
@@ -138,7 +137,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         """New teams, or copies of the earlier ones, whose encoders grow by what a later `table` brings."""
         parameters = self.get_params()
         if not start.ensemble.teams:
-            recipes = enumerate(efforts.recipes_for(parameters))
+            recipes = enumerate(efforts.recipes_for(parameters, trainer.columns or (), trainer.task))
             chosen = [trainer.best_of(efforts.rates_to_try(recipe, parameters), k) for k, recipe in recipes]
             return [trainer.new_team(recipe, place) for place, recipe in enumerate(chosen)]
         teams = []
@@ -198,21 +197,24 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             trainer = work._validated_trainer(start, task, rows, validation)
             in_time_order = False
         # Held-out rows are unseen only if all earlier training had the same rows in the same folds.
-        checksum = joblib.hash((table, rows.targets, [fold.train for fold in trainer.folds]))
+        checksum = checksum_of(rows, trainer.folds)
         teams = work._teams(start, trainer)
+        earlier: list[Team] = []
+        if is_warm and in_time_order:  # these may have seen every row, so new networks take the folds
+            earlier = teams
+            teams = [trainer.new_team(team.recipe, place) for place, team in enumerate(earlier)]
         if (size := len(teams[0].members)) != len(trainer.folds):
             raise ValueError(f"warm_start has {size} networks, and {len(trainer.folds)} splits for them.")
         is_same = checksum == start.folds_checksum or (
             start.folds_checksum == format_1.UNKNOWN_FOLDS and trainer.held_out_before(teams)
         )
-        is_same = not is_warm or (is_same and not in_time_order)
+        is_same = not in_time_order and (is_same or not is_warm)
+        are_unseen = is_same or in_time_order or X_val is not None
         blank = Fitted(
             start.schema, start.columns, start.ensemble, start.seed, folds_checksum=checksum * is_same
         )
         with using_threads(self.n_jobs):
-            fitted = fitting.fit(
-                blank, trainer, teams, in_time_order, are_unseen=is_same or X_val is not None
-            )
+            fitted = fitting.fit(blank, trainer, teams, in_time_order, are_unseen, earlier)
             fitted = dataclasses.replace(fitted, references=references.of_training(fitted.ensemble, table))
         work.fitted_ = fitted.with_rows(given.counted(), len(given.y))
         self.__dict__ = work.__dict__
@@ -232,33 +234,43 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         work = copy.copy(self)
         is_first = not self.__sklearn_is_fitted__()
         data = inputs.labelled(work, X, y, sample_weight, reset=is_first).without_weightless()
-        if not is_first:
-            start = self.fitted_.extended(data.X, self.reading)
-            table = work._read(start, data.X)
-        elif is_auto(self.dropout):
+        if is_first and is_auto(self.dropout):
             raise ValueError('dropout="auto" needs held-out rows, which partial_fit has not. Give a rate.')
-        else:
-            start, table = work._start(data, classes)
-        task = work._updated_task(start.ensemble.task)
-        rows = work._rows(task, data, table)
-        task = task.having_seen(data.y, rows.weights)
-        everything = Fold(np.arange(len(data.y)), np.empty(0, int))
-        folds = [everything] * count("n_networks", self.n_networks)
-        trainer = work._trainer(start, task, rows, folds)
-        if is_first:
-            teams = [trainer.new_team(efforts.PLAIN.under(self.get_params()), 0)]
-        else:
-            teams = work._teams(start, trainer, table)
-        if start.schema and not start.schema.used:
-            warnings.warn(
-                "No column has varied within a batch yet, so none is learned from. Give a larger batch.",
-                stacklevel=3,
+        before = None if is_first else self.fitted_.recent
+        recent = before.followed_by(data) if before else Recent.of(data, classes, is_first)
+        if recent and recent.calls_for_new_start:
+            fitted = work._after_batches(
+                *work._start(recent.data, recent.classes), recent.data, recent.batches
             )
-        trainer.one_epoch(teams)
-        tried = [team.record() for team in teams]
-        work.fitted_ = Fitted(start.schema, start.columns, Ensemble(task, teams), start.seed, tried=tried)
+        elif is_first:
+            fitted = work._after_batches(*work._start(data, classes), data, [np.arange(len(data.y))])
+        else:
+            shown = recent.data if recent else data
+            start = self.fitted_.extended(shown.X, self.reading)
+            latest = np.arange(len(shown.y) - len(data.y), len(shown.y))
+            fitted = work._after_batches(start, work._read(start, shown.X), shown, [latest])
+        work.fitted_ = dataclasses.replace(fitted, recent=recent and recent.kept(data))
         self.__dict__ = work.__dict__
         return self
+
+    def _after_batches(self, start: Fitted, table: Values, data: Labelled, batches: list[Array]) -> Fitted:
+        """An epoch on each of those sets of rows. The encoders learn from all the rows."""
+        task = self._updated_task(start.ensemble.task)
+        rows = self._rows(task, data, table)
+        task = task.having_seen(data.y, rows.weights)
+        everything = Fold(np.arange(len(data.y)), np.empty(0, int))
+        trainer = self._trainer(start, task, rows, [everything] * count("n_networks", self.n_networks))
+        if start.ensemble.teams:
+            teams = self._teams(start, trainer, table)
+        else:
+            recipe = efforts.lone_recipe(trainer.columns or (), task)
+            teams = [trainer.new_team(recipe.under(self.get_params()), 0)]
+        for batch in batches:
+            if rows.weights is None or rows.weights[batch].any():  # a lone target may be wild
+                trainer.folds = [Fold(batch, np.empty(0, int))]
+                trainer.one_epoch(teams)
+        tried = [team.record() for team in teams]
+        return Fitted(start.schema, start.columns, Ensemble(task, teams), start.seed, tried=tried)
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Calibrate again on rows that it has not trained on, as is needed after `partial_fit`."""

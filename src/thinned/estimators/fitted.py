@@ -15,6 +15,7 @@ from thinned.estimators.calibration import UNCALIBRATED, Quantiles, Sets, Spread
 from thinned.estimators.ensemble import Ensemble
 from thinned.estimators.familiarity import Familiarity
 from thinned.estimators.novelty import Novelty
+from thinned.estimators.recent import Recent
 from thinned.estimators.tasks import Classes, Numbers
 from thinned.kernels.matrix import Array
 from thinned.tabular.choices import Reading
@@ -51,6 +52,7 @@ class Fitted:
     tried: Sequence[Mapping[str, Any]] = ()  # a record of each recipe, those of no weight included
     held_out: Array | None = None  # predictions for each training row. No file holds them.
     folds_checksum: str = ""  # of the rows and folds that it trained on, or "" if it has seen others since
+    recent: Recent | None = None  # the rows of `partial_fit`'s latest small batches. No file holds them.
 
     def with_rows(self, places: Array, rows: int) -> Fitted:
         """With its held-out predictions at those places among so many rows, and NaN for the others."""

@@ -1,6 +1,7 @@
 """The course of a fit: recipes are trained on folds and weighed, and held-out predictions calibrated."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from thinned.estimators.calibration import MOST_SCORES, Quantiles, Sets, Spread
 from thinned.estimators.ensemble import Ensemble, Team
 from thinned.estimators.familiarity import Familiarity
 from thinned.estimators.fitted import Fitted, spread_of
+from thinned.estimators.folds import Fold
 from thinned.estimators.novelty import Novelty
 from thinned.estimators.tasks import Classes, Numbers
 from thinned.estimators.training import HeldOut, Rows, Trainer
@@ -73,12 +75,39 @@ def _cross_calibrated(fitted: Fitted, trainer: Trainer, held_out: HeldOut) -> Qu
     return Quantiles.learn(spread, targets, _is_tame(rows, held_out.rows), _floors(fitted), surplus)
 
 
+def _on_all_rows(trainer: Trainer, teams: Sequence[Team], earlier: Sequence[Team]) -> list[Team]:
+    """New teams, or the `earlier` ones trained on for as long as served their stand-ins on the folds."""
+    if not earlier:
+        return trainer.on_all_rows([team for team in teams if team.weight])
+    everything = Fold(np.arange(len(trainer.rows.targets)), np.empty(0, int))
+    renewed = []
+    jobs = []
+    for stand_in, team in zip(teams, earlier, strict=True):
+        if not stand_in.weight:
+            continue
+        best = round(np.median([np.argmax(member.scores) + 1 for member in stand_in.members]))
+        epochs = best if team.recipe.early_stopping else None
+        trainer.features(team)  # now, and not in several threads at once
+        jobs += [functools.partial(trainer.train_member, team, m, everything, epochs) for m in team.members]
+        renewed.append(
+            dataclasses.replace(team, weight=stand_in.weight, held_out_loss=stand_in.held_out_loss)
+        )
+    trainer.crew.run(jobs)
+    return renewed
+
+
 def fit(
-    start: Fitted, trainer: Trainer, teams: Sequence[Team], in_time_order: bool, are_unseen: bool
+    start: Fitted,
+    trainer: Trainer,
+    teams: Sequence[Team],
+    in_time_order: bool,
+    are_unseen: bool,
+    earlier: Sequence[Team] = (),
 ) -> Fitted:
     """Train the teams, and add all that follows from them to `start`.
 
-    Under time order the folds only weigh and calibrate, and new networks then learn from all the rows.
+    Under time order the folds only weigh and calibrate, and new networks then learn from all the rows, or
+    the `earlier` ones of a warm start do.
     Unless the held-out rows `are_unseen` by the teams so far, nothing is calibrated.
     """
     task = trainer.task
@@ -102,7 +131,7 @@ def fit(
     return dataclasses.replace(
         fitted,
         calibration=_cross_calibrated(fitted, trainer, held_out),
-        ensemble=Ensemble(task, trainer.on_all_rows(kept)) if in_time_order else fitted.ensemble,
+        ensemble=Ensemble(task, _on_all_rows(trainer, teams, earlier)) if in_time_order else fitted.ensemble,
         novelty=Novelty.learn(trainer.columns or (), known, fitted.numbers.means(worth.changes))
         if has_range
         else None,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from thinned.kernels.matrix import Array
 from thinned.tabular.values import Values
@@ -43,6 +44,14 @@ def dealt(
     else:
         held = [np.isin(turn, np.linspace(0, n - 1, int(np.clip(round(share * n), 1, n - 1))).round())]
     return [Fold(np.flatnonzero(~is_held), np.flatnonzero(is_held)) for is_held in held]
+
+
+def joined(groups: Array, copied: Array) -> Array:
+    """A number for each row, which is the same across all groups that copies link."""
+    own, shared = (pd.factorize(labels, use_na_sentinel=False)[0] for labels in (groups, copied))
+    originals = own[np.unique(shared, return_index=True)[1]][shared]
+    links = sparse.coo_array((np.ones(len(own)), (own, originals)), shape=(own.max() + 1,) * 2)
+    return np.asarray(csgraph.connected_components(links, directed=False)[1][own])
 
 
 def in_time_order(times: Array, count: int) -> list[Fold]:

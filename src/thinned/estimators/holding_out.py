@@ -1,9 +1,12 @@
 """The folds that an estimator's parameters and a call of `fit` ask for."""
 
+import warnings
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, check_cv
 
@@ -28,6 +31,38 @@ def checked_times(times: Any, rows: int) -> Array:
     if pd.isna(moments).any() or isinstance(moments[0], str):
         raise ValueError("times must be numbers or dates, with none missing. For text use pd.to_datetime.")
     return moments
+
+
+def checksum_of(rows: Rows, splits: list[Fold]) -> str:
+    """Of their values, and not of how those lie in memory."""
+    numbers = rows.values.numbers
+    if sparse.issparse(numbers):
+        matrix = sparse.csr_array(numbers)
+        arrays = [matrix.data, matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)]
+    else:
+        arrays = [numbers]
+    arrays += [rows.targets, *(fold.train for fold in splits)]
+    texts = [rows.values.texts[k].tolist() for k in sorted(rows.values.texts)]
+    return str(joblib.hash(([joblib.hash(np.ascontiguousarray(array)) for array in arrays], texts)))
+
+
+def _with_copies(groups: Array, rows: Rows, wanted: int) -> Array:
+    """The groups, with those joined that share copies of a row, if enough are left for so many folds."""
+    copied = folds.copies(rows.values, rows.targets)
+    if copied is None:
+        return groups
+    units = folds.joined(groups, copied)
+    sizes = np.bincount(units)
+    if len(sizes) == len(pd.unique(groups)):
+        return groups
+    if len(sizes) >= wanted and 2 * sizes.max() <= len(units):
+        return units
+    warnings.warn(
+        "Copies of rows link so many groups that they cannot be held out together, so scores and intervals "
+        "may be too good. Remove the copies, or leave the groups out.",
+        stacklevel=4,
+    )
+    return groups
 
 
 def _from_splitter(estimator: Any, data: Labelled, groups: Any) -> list[Fold]:
@@ -66,6 +101,11 @@ def folds_for(
         units = folds.copies(rows.values, rows.targets)
         if is_count and units is not None:  # plain folds would part the copies
             return folds.dealt(strata, count("cv", estimator.cv, 2), seed, units), False
+    if units is not None and (estimator.cv is None or is_count) and groups is not None:
+        whole = _with_copies(units, rows, count("cv", estimator.cv, 2) if is_count else networks)
+        if is_count and whole is not units:
+            return folds.dealt(strata, estimator.cv, seed, whole), False
+        units = whole
     if estimator.cv is not None:
         found = _from_splitter(estimator, data, groups)
         return found, folds.look_forward(found)
