@@ -1,7 +1,7 @@
 """Tables with text: loss, time, memory and file size beside TF-IDF with a linear model, and CatBoost.
 
-Each contender runs in its own process on one thread, on the splits of the suite. The loss is log loss or RMSE.
-Time is the CPU time of a fit, after a small one that loads the code. Memory is the process's peak.
+Each contender runs in its own process on one thread, on the suite's splits. The loss is log loss or RMSE.
+Time is the CPU time of a fit, after a small one that loads code. Memory is the process's peak.
 """
 
 import json

@@ -11,6 +11,7 @@ from thinned.estimators.recipes import Recipe
 from thinned.estimators.tasks import Classes, Task
 from thinned.tabular.columns import ColumnSpec
 
+_FEW_OUTPUTS = 4
 _WIDEST = 128  # to which many outputs widen a first layer
 
 # Spelling, slips and scripts without spaces. Adam learns a rare term at once, so a few epochs do.
@@ -18,13 +19,14 @@ _CHARACTERS = Recipe(
     "characters",
     terms="characters",
     text_scale=3.0,
-    steps=130,
-    epochs=(5, 60),
+    steps=80,
+    epochs=(3, 60),
     hidden_layer_sizes=(16,),
     dropout=0.1,
-    input_dropout=0.3,
     learning_rate_init=6e-3,
 )
+# Each of many classes has few rows, so they take longer, and dropping terms pays for its time.
+_MANY_OUTPUTS = dataclasses.replace(_CHARACTERS, steps=300, epochs=(6, 60), dropout=0.2, input_dropout=0.3)
 # With so large an epsilon, a rare term moves in proportion to its evidence, as under a ridge penalty.
 _PAIRS = Recipe(
     "pairs",
@@ -70,6 +72,8 @@ def suited(recipes: Sequence[Recipe], columns: Sequence[ColumnSpec], task: Task)
         recipes = [recipe for recipe in recipes if recipe.name != _COLUMNS.name]
         if isinstance(task, Classes):  # there pairs add little to characters, for twice the memory
             recipes = [recipe for recipe in recipes if recipe is not _PAIRS] or recipes
+    if task.outputs > _FEW_OUTPUTS:
+        recipes = [_MANY_OUTPUTS if recipe is _CHARACTERS else recipe for recipe in recipes]
     width = min(-(-task.outputs // 16) * 16, _WIDEST)
     return [
         dataclasses.replace(r, hidden_layer_sizes=(max(r.hidden_sizes[0], width), *r.hidden_sizes[1:]))
