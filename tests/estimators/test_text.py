@@ -1,13 +1,13 @@
 import io
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import thinned
 from thinned import DropoutClassifier, DropoutRegressor
+from thinned.cli import app
 
 FILLER = ["parcel", "arrived", "monday", "kettle", "colour", "handle", "kitchen", "morning", "water", "cable"]
 QUICK = {"n_networks": 2, "random_state": 0}
@@ -110,12 +110,14 @@ def test_text_that_shares_no_term_is_harmless():
     assert model.score(X, X.x) > 0.9
 
 
-def test_the_command_line(tmp_path):
+def test_the_command_line(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     texts, y = reviews(400)
     frame = pd.DataFrame({"review": texts, "mood": np.array(["bad", "good"])[y]})
     frame[:300].to_csv(tmp_path / "train.csv", index=False)
     frame[300:][["review"]].to_csv(tmp_path / "new.csv", index=False)
     for command in ["fit train.csv --target mood --out m.model", "predict m.model new.csv"]:
-        output = subprocess.check_output([sys.executable, "-m", "thinned", *command.split()], cwd=tmp_path)
-    predicted = pd.read_csv(io.BytesIO(output)).filter(like="predict").iloc[:, 0]
+        result = CliRunner().invoke(app, command.split())
+        assert result.exit_code == 0, result.output
+    predicted = pd.read_csv(io.StringIO(result.stdout)).filter(like="predict").iloc[:, 0]
     assert (predicted == frame.mood[300:].to_numpy()).mean() > 0.95
