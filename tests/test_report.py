@@ -38,6 +38,8 @@ def test_the_page_stands_alone_with_the_verdict_first_and_names_as_text():
     result = thinned.study(X, pd.Series(Y, name=NAME), **options)
     page = report.html(result, NAME)
     assert re.search(r"<header[^>]*>\s*<h1>(.*?)</h1>", page)[1] == result.headline
+    assert result.conclusion in page
+    assert f"A linear model</th><td>{result.linear_loss:#.3g}" in page
     assert "<script" not in page and page.count("&lt;script&gt;") == 3
     assert re.findall(r'(?:src|href)="([^;"]*)', page) == ["data:image/svg+xml"] * 8
 
@@ -106,6 +108,11 @@ def test_a_model_that_knows_the_truth_is_calibrated(loss):
     model.compile(loss=loss)
     right, too_sure = (measures.calibration_of(model, outputs * k, y) for k in (1, 3))
     assert right.observed == pytest.approx(right.claimed, abs=0.05)
+    held = [
+        np.mean([low <= c <= high for c, (low, high) in zip(x.claimed, x.bands, strict=True)])
+        for x in (right, too_sure)
+    ]
+    assert held[0] >= 0.8 and held[1] <= 0.2
     assert too_sure.observed != pytest.approx(too_sure.claimed, abs=0.05)
 
 

@@ -16,8 +16,7 @@ from typer.testing import CliRunner
 import thinned
 from helpers import in_forked_child, needs_fork, run_python
 from thinned.cli import app
-from thinned.studies import course, halving, space, splits, trials
-from thinned.studies.result import corrected_interval
+from thinned.studies import comparison, course, halving, space, splits, trials
 from thinned.tabular.schema import ReadTable, Schema
 from thinned.tabular.values import Values
 
@@ -38,30 +37,90 @@ def result():
     return thinned.study(X, LABEL, **QUICK)
 
 
-def test_the_interval_is_widened_for_overlapping_folds():
-    # Variance 2.5 times (1/5 + 1/4), and t = 2.7764 for 4 degrees of freedom.
-    assert corrected_interval([1, 2, 3, 4, 5]) == pytest.approx((3 - 2.9448, 3 + 2.9448), abs=1e-3)
+def test_the_interval_adds_the_variance_between_rows_to_that_between_folds():
+    # Rows: 3.5 / 6 with 5 degrees of freedom. Folds: 4 / 3 with 2. Together they have 4.680.
+    found = comparison.interval(np.split(np.arange(1.0, 7), 3), np.split(np.arange(6), 3))
+    reach = 2.6243 * np.sqrt(3 / 2 * 3.5 / 6 + 4 / 3)
+    assert found == pytest.approx((3.5 - reach, 3.5 + reach), abs=2e-3)
+    assert comparison.interval(np.zeros((3, 2)), np.split(np.arange(6), 3)) == (0, 0)
+
+
+def test_rows_of_one_unit_count_as_one():
+    gains = np.random.default_rng(0).normal(size=(5, 8))
+    units = np.arange(40).reshape(5, 8)
+    copied = comparison.interval(gains.repeat(10, axis=1), units.repeat(10, axis=1))
+    assert copied == pytest.approx(comparison.interval(gains, units))
+
+
+@pytest.mark.parametrize("luck", ["rows", "training", "pairs"])
+def test_the_interval_holds_the_truth_whichever_luck_rules(luck):
+    random = np.random.default_rng(0)
+    misses = 0
+    for _ in range(400):
+        gains = random.normal(size=(5, 20))
+        if luck == "training":
+            gains += random.normal(size=(5, 1))
+        if luck == "pairs":  # what a row gains from another in training, it gives to that one in turn
+            traits = random.normal(size=(5, 20, 30))
+            others = traits.sum(axis=(0, 1)) - traits.sum(axis=1, keepdims=True)
+            gains = (traits * others).sum(axis=2)
+        low, high = comparison.interval(gains, np.arange(100).reshape(5, 20))
+        misses += not low <= 0 <= high
+    assert misses <= 0.07 * 400  # 5%, and two standard errors
+
+
+def with_gains(result, gain, noise, constant=1.0, linear=0.8):
+    """The loss without dropout is 0.5. The rows' gains have exactly that mean, and so has each fold."""
+    without = np.full((3, 80), 0.5)
+    return dataclasses.replace(
+        result,
+        with_dropout=dataclasses.replace(
+            result.with_dropout, row_losses=without - gain + [noise, -noise] * 40
+        ),
+        without_dropout=dataclasses.replace(result.without_dropout, row_losses=without),
+        constant_row_losses=np.full((3, 80), constant),
+        linear_row_losses=np.full((3, 80), linear),
+    )
 
 
 @pytest.mark.parametrize(
-    ("losses", "constant", "verdict"),
+    ("gain", "noise", "constant", "verdict", "outcome", "words"),
     [
-        ([0.3, 0.41, 0.5], [0.9, 1, 1.1], "helps"),
-        ([0.5, 0.61, 0.7], [0.9, 1, 1.1], "hurts"),
-        ([0.3, 0.52, 0.5], [0.9, 1, 1.1], "unclear"),
-        ([0.3, 0.41, 0.5], [0.3, 0.4, 0.5], "unclear"),  # less bad, and still of no use
+        (0.1, 0.1, 1, "helps", "helps", "Use dropout"),
+        (0.02, 0.1, 1, "helps", "helps", "may still be less than 2%"),
+        (-0.1, 0.1, 1, "hurts", "hurts", "Leave out dropout"),
+        (0.001, 0.05, 1, "unclear", "negligible", "too small to matter"),
+        (0.005, 0.01, 1, "helps", "negligible", "too small to matter"),
+        (0.001, 0.4, 1, "unclear", "undecided", "too few rows to tell"),
+        (0.1, 0.1, 0.4, "unclear", "no_signal", "better columns"),  # less bad, and still of no use
     ],
 )
-def test_the_verdict(result, losses, constant, verdict):
-    with_ = dataclasses.replace(result.with_dropout, losses=losses)
-    without = dataclasses.replace(result.without_dropout, losses=[0.4, 0.5, 0.6])
-    changed = dataclasses.replace(
-        result, with_dropout=with_, without_dropout=without, constant_losses=constant
-    )
+def test_the_verdict_and_the_conclusion(result, gain, noise, constant, verdict, outcome, words):
+    changed = with_gains(result, gain, noise, constant)
     found = json.loads(changed.to_json())
-    assert (changed.verdict, found["verdict"]) == (verdict, verdict)
-    assert found["interval"][0] < found["effect"] == pytest.approx(0.5 - np.mean(losses))
-    assert bool(found["best_settings"]["dropout"]) == (np.mean(losses) < 0.5)
+    assert (found["verdict"], found["outcome"]) == (verdict, outcome)
+    assert words in found["conclusion"] and found["conclusion"] in str(changed)
+    assert found["interval"][0] < found["effect"] == pytest.approx(gain)
+    assert bool(found["best_settings"]["dropout"]) == (gain > 0)
+
+
+def test_what_to_do_next(result):
+    undecided = with_gains(result, 0, 0.4)
+    # The interval reaches 0.062 and the margin 0.01, so 39 times the 240 rows would just do.
+    assert "Add rows; as a rough guess it takes 20,000." in undecided.conclusion
+    assert "Raise max_rows" in dataclasses.replace(undecided, rows_given=50_000).conclusion
+    assert dataclasses.replace(undecided, margin=0.2).outcome == "negligible"
+    assert "linear" not in undecided.conclusion
+    assert "linear" in with_gains(result, 0, 0.4, linear=0.5).conclusion
+
+
+def test_a_linear_model_suits_a_line_and_not_a_curve():
+    longer = {**SMALL, "max_iter": 20}
+    options = {**QUICK, "trials": 1, "with_dropout": longer, "without_dropout": longer}
+    line = thinned.study(X, AMOUNT, **options)
+    assert line.linear_loss == pytest.approx(0.1**2 / AMOUNT.var(), rel=0.4) and not line.beats_linear
+    curve = thinned.study(X, np.cos(2 * X["a"]), **options)
+    assert curve.linear_loss == pytest.approx(1, abs=0.1) and curve.beats_linear
 
 
 def test_noise_beats_no_constant():
@@ -72,9 +131,10 @@ def test_noise_beats_no_constant():
 
 def test_heavy_dropout_hurts_a_smooth_function():
     heavy = {**SMALL, "dropout": 0.8, "input_dropout": 0.8}
-    found = thinned.study(X, AMOUNT, **{**QUICK, "folds": 6, "with_dropout": heavy})
+    found = thinned.study(X, AMOUNT, **{**QUICK, "with_dropout": heavy})
     assert (found.task, found.verdict) == ("regression", "hurts")
-    assert found.loss_by_rate[0.0] < found.loss_by_rate[0.8]
+    low, high = found.rate_bands[0.8]
+    assert found.loss_by_rate[0.0] < low < found.loss_by_rate[0.8] < high
     calibration = found.without_dropout.calibration
     assert calibration.observed == pytest.approx(calibration.claimed, abs=0.15)
 
@@ -87,24 +147,26 @@ def test_the_same_settings_still_train_different_networks():
     assert found.beats_constant and found.verdict == "unclear"
 
 
-def test_the_arms_search_the_same_widths_and_decays():
+def test_the_arms_differ_only_in_dropout():
     with_, without = (space.candidates(arm, 14, {}, 3) for arm in space.ARMS)
     for a, b in zip(with_, without, strict=True):
-        assert (a["hidden_layer_sizes"], a["weight_decay"]) == (b["hidden_layer_sizes"], b["weight_decay"])
+        assert {name: value for name, value in a.items() if "dropout" not in name} == {
+            name: b[name] for name in ("hidden_layer_sizes", "weight_decay", "learning_rate_init")
+        }
         assert a["dropout"] and not b["dropout"] and not b["input_dropout"]
     assert len({a["dropout_kind"] for a in with_}) >= 4
 
 
-def test_each_row_is_tested_once_and_rare_classes_always_train():
+def test_each_row_is_tested_once_and_rare_classes_are_always_seen():
     strata = np.repeat([0, 1, 2, 3], [50, 30, 3, 2])
     found = splits.places(table(X[:85], strata), "classification", 3, 0)
-    assert sorted(np.concatenate([test for _, _, test in found])) == list(range(83))
-    for parts in found:
-        assert sorted(np.concatenate(parts)) == list(range(85)) and set(strata[parts[0]]) == {0, 1, 2, 3}
+    assert sorted(np.concatenate([part.test for part in found])) == list(range(83))
+    for part in found:
+        assert sorted([*part.seen, *part.test]) == list(range(85)) and set(strata[part.seen]) == {0, 1, 2, 3}
 
 
 def test_test_rows_play_no_part_in_encoding_stopping_or_choosing(monkeypatch):
-    monkeypatch.setattr(course, "_sweep", lambda *_: {})
+    monkeypatch.setattr(course, "_sweep", lambda *_: ({}, {}))
     planned, plan = [], halving.plan
     monkeypatch.setattr(halving, "plan", lambda *a: planned.append(plan(*a)) or planned[-1])
     tested = splits.places(table(X, AMOUNT), "regression", 3, 0)[0].test
@@ -116,23 +178,37 @@ def test_test_rows_play_no_part_in_encoding_stopping_or_choosing(monkeypatch):
     assert after.with_dropout.losses[0] > 100 * before.with_dropout.losses[0]
 
 
-def test_a_trial_is_the_public_estimator_and_its_winner_trains_again_to_the_same_weights():
-    fold = splits.split(table(X, AMOUNT), "regression", 3, 0)[0]
-    train, stop, test = splits.places(table(X, AMOUNT), "regression", 3, 0)[0]
-    public = thinned.DropoutRegressor(**SMALL, dropout=0.4, n_networks=1, random_state=5)
-    public.fit(X.iloc[train], AMOUNT[train], X_val=X.iloc[stop], y_val=AMOUNT[stop])
-    found = trials.examine(trials.Trial("regression", {**SMALL, "dropout": 0.4}, 5), fold, portray=True)
-    error = np.mean((public.predict(X.iloc[test]) - AMOUNT[test]) ** 2) / np.var(AMOUNT[train])
-    assert found.loss == pytest.approx(error, rel=1e-4)
-    assert found.curves.validation == public.validation_loss_curve_
-    assert found.curves.training_dropout_off[-1] < found.curves.training[-1] / 2
+@pytest.mark.parametrize("case", ["numbers", "times", "text"])
+def test_what_a_fold_tests_is_the_public_estimator(case):
+    times = np.arange(240) if case == "times" else None
+    notes = [f"order {k} was {level} and came by road {k % 7}" for k, level in enumerate(LABEL)]
+    frame = X.assign(note=notes) if case == "text" else X
+    rows = table(frame, AMOUNT, times=times)
+    assert (case == "text") == bool(rows.values.texts)
+    fold = splits.split(rows, "regression", 3, 0)[0]
+    seen, inner, test, _ = splits.places(rows, "regression", 3, 0)[0]
+    settings = {**SMALL, "dropout": 0.4}
+    public = thinned.DropoutRegressor(**settings, cv=None if case == "times" else inner, random_state=5)
+    public.fit(frame.iloc[seen], AMOUNT[seen], times=None if times is None else times[seen])
+    found = trials.examine(
+        trials.Trial("regression", settings, 5), trials.encoded(fold.seen), fold.test, True
+    )
+    errors = (public.predict(frame.iloc[test]) - AMOUNT[test]) ** 2 / np.var(AMOUNT[seen])
+    assert len(inner) == public.n_networks
+    assert found.row_losses == pytest.approx(errors.to_numpy(), rel=1e-3, abs=1e-6)
+    curves, (lowest, highest), _ = found.portrait
+    assert curves.validation == pytest.approx(public.validation_loss_curve_)
+    assert lowest.validation[-1] < curves.validation[-1] < highest.validation[-1]
+    assert curves.training_dropout_off[-1] < curves.training[-1]
 
 
-def test_groups_and_copies_stay_in_one_part():
+def test_groups_and_copies_stay_in_one_part_and_count_as_one():
     groups = np.arange(240) % 40
     for each in table(X, AMOUNT, groups=groups), table(X.iloc[groups], AMOUNT[groups]):
-        for parts in splits.places(each, "regression", 4, 0):
-            assert sum(len(set(groups[part])) for part in parts) == 40
+        for seen, inner, test, units in splits.places(each, "regression", 4, 0):
+            assert len(set(units)) == len(set(zip(units, groups[test], strict=True))) == 10
+            for train, stop in inner:
+                assert sum(len(set(groups[part])) for part in (seen[train], seen[stop], test)) == 40
 
 
 def test_copies_of_noise_teach_nothing():
@@ -144,13 +220,11 @@ def test_copies_of_noise_teach_nothing():
 def test_under_time_order_each_part_follows_the_one_before():
     times = pd.Series(pd.date_range("2020-01-01", periods=120).repeat(2)).sample(frac=1, random_state=0)
     moments = times.to_numpy()
-    for train, validation, test in splits.places(table(X, AMOUNT, times=moments), "regression", 3, 0):
-        assert (
-            moments[train].max()
-            < moments[validation].min()
-            <= moments[validation].max()
-            < moments[test].min()
-        )
+    for seen, inner, test, units in splits.places(table(X, AMOUNT, times=moments), "regression", 3, 0):
+        assert moments[seen].max() < moments[test].min()
+        assert all(moments[seen[train]].max() < moments[seen[stop]].min() for train, stop in inner)
+        in_order = units[np.argsort(moments[test])]
+        assert len(set(units)) == 4 and (np.diff(in_order) >= 0).all()
     assert thinned.study(X, AMOUNT, times=times, **QUICK).with_dropout.loss < 0.5
 
 
@@ -183,7 +257,7 @@ def halved(monkeypatch, candidates, seconds):
         return [-call[1].settings["k"] - (call[1].settings["max_iter"] == 3) / 2 for call in calls]
 
     options = [{"k": k} for k in range(candidates)]
-    searches = [halving.Search("", splits.Split(None, None), options, k, [1, 3, 9]) for k in range(2)]
+    searches = [halving.Search("", None, options, k, [1, 3, 9]) for k in range(2)]
     halving.halve(searches, run, 0, seconds, later=10)
     assert searches[0].losses == searches[1].losses
     return searches[0], clock.now
@@ -220,6 +294,7 @@ def test_a_large_table_is_sampled_and_it_says_so():
     [
         (39, {}, "at least 40 rows"),
         (240, {"folds": 2}, "folds must be at least 3"),
+        (240, {"margin": 2}, "margin, a share of the loss, must"),
         (240, {"seconds": 0}, "seconds must lie"),
         (240, {"task": "classification"}, "make the task regression"),
         (240, {"groups": np.arange(240) % 2}, "at least 3 groups"),
@@ -309,11 +384,16 @@ def test_the_command(tmp_path, monkeypatch):
     monkeypatch.setattr(space, "lengths", lambda rows: [2, 4])
     X.assign(level=LABEL).to_csv("t.csv", index=False)
     command = "study t.csv --target level --trials 1 --folds 3 --jobs 1 "
-    done = CliRunner().invoke(app, command + "--json s.json --report s.html --out m.safetensors")
+    done = CliRunner().invoke(
+        app, command + "--margin 0.05 --json s.json --report s.html --out m.safetensors"
+    )
     assert done.exit_code == 0, done.output
     found = json.loads((tmp_path / "s.json").read_text())
+    assert found["margin"] == 0.05 and found["conclusion"] in done.stdout
     assert found["code"] in done.stdout and "Search" in done.stderr and "Search" not in done.stdout
-    assert "t.csv · classification of level" in (tmp_path / "s.html").read_text(encoding="utf-8")
+    assert "<bdi>t.csv</bdi> · classification of <bdi>level</bdi>" in (tmp_path / "s.html").read_text(
+        encoding="utf-8"
+    )
     assert thinned.load("m.safetensors").max_iter == found["best_settings"]["max_iter"]
     assert CliRunner().invoke(app, "predict m.safetensors t.csv").stdout.count("\n") == 241
     refused = CliRunner().invoke(app, command + "--report t.csv")

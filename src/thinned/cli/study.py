@@ -28,10 +28,14 @@ def study(
     out: Annotated[Path | None, _output("--out", "MODEL", "Fit the winner on all rows, and save it.")] = None,
     trials: Annotated[int | None, _budget("Settings for each arm to try; 9 unless given.", min=1)] = None,
     seconds: Annotated[float | None, _budget("Search for about so long instead.", "S", min=1)] = None,
-    folds: Annotated[int | None, _budget("8 for up to 3,000 rows, and else 5.", min=3)] = None,
+    folds: Annotated[int | None, _budget("Parts that are tested in turn; 5 unless given.", min=3)] = None,
     max_rows: Annotated[int | None, _budget("Sample a larger table; 20,000 unless it is wide.")] = None,
     jobs: Annotated[int | None, _budget("Processes; one for each core unless given.", min=1)] = None,
     scheduler: Annotated[str | None, _budget("Run the trials on this Dask cluster.", "ADDRESS")] = None,
+    margin: Annotated[
+        float,
+        typer.Option(metavar="SHARE", help="A difference below this share of the loss does not matter."),
+    ] = 0.02,
     seed: Seed = 0,
 ) -> None:
     """Find out whether dropout helps on a table, by tuning networks with it and without it."""
@@ -51,6 +55,7 @@ def study(
                 seconds=seconds,
                 folds=folds,
                 max_rows=max_rows,
+                margin=margin,
                 seed=seed,
                 n_jobs=jobs,
                 scheduler=scheduler,
@@ -67,6 +72,7 @@ def study(
         if out:
             from thinned.cli.fitting import fitted
 
-            fitted(data, seed, **{**result.best_settings, "random_state": None}).save(out, weights_only=True)
+            estimator, _ = fitted(data, seed, **{**result.best_settings, "random_state": None})
+            estimator.save(out, weights_only=True)
         for path in filter(None, (json, report, out)):
             say(f"Wrote {path}")

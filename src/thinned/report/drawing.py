@@ -18,6 +18,7 @@ from thinned.studies.measures import Calibration, Curves
 from thinned.studies.units import BINS, STATES, Layer
 
 _STATE_COLOURS = (BLUE, "#cfe0f0", "#f2b04c", INK)
+_BAND: dict[str, Any] = {"alpha": 0.16, "linewidth": 0}
 _CLAIMS = {
     "confidence": ("confidence in the prediction", "share that was right"),
     "coverage": ("coverage asked of the interval", "share of rows inside it"),
@@ -30,11 +31,12 @@ def effect(study: Study) -> Figure:
     figure, (axes,) = plots.panels(height=1.7)
     gains, (low, high) = np.subtract(study.without_dropout.losses, study.with_dropout.losses), study.interval
     colour = {"helps": BLUE, "hurts": ORANGE, "unclear": INK}[study.verdict]
+    axes.axvspan(-study.margin_of_loss, study.margin_of_loss, color=GREY, **_BAND)
     axes.axvline(0, color=INK, linewidth=1)
     axes.plot([low, high], [1, 1], color=colour, linewidth=3, solid_capstyle="butt")
     axes.plot(study.effect, 1, "o", color=colour, markersize=9)
     axes.plot(gains, np.zeros(len(gains)), "o", color=GREY, alpha=0.7, markersize=5)
-    reach = 1.15 * np.abs([low, high, *gains]).max() or 1
+    reach = 1.15 * np.abs([low, high, study.margin_of_loss, *gains]).max() or 1
     axes.set(xlim=(-reach, reach), ylim=(-0.6, 1.6), xlabel=f"gain in {study.metric}")
     axes.set_yticks([0, 1], ["each fold", "mean and\n95% interval"])
     axes.xaxis.set_major_locator(MaxNLocator(4, symmetric=True))
@@ -43,21 +45,37 @@ def effect(study: Study) -> Figure:
     return figure
 
 
-def rates(losses: Mapping[float, float], metric: str) -> Figure:
+def rates(
+    losses: Mapping[float, float], metric: str, bands: Mapping[float, tuple[float, float]] | None = None
+) -> Figure:
     figure, (axes,) = plots.panels()
     axes.plot(list(losses), list(losses.values()), "o-", color=BLUE)
+    if bands:
+        axes.fill_between(list(bands), *np.transpose(list(bands.values())), color=BLUE, **_BAND)
     if 0 in losses:
         plots.legend(axes, [axes.axhline(losses[0], color=ORANGE, linestyle="--")], ["no dropout"])
     axes.set(xlabel="dropout rate", ylabel=metric)
     return figure
 
 
-def curves(shown: Curves, metric: str, beside: Curves | None = None, colour: str = BLUE) -> Figure:
-    """`beside` is another figure's curves, whose scale this one shares."""
+def curves(
+    shown: Curves,
+    metric: str,
+    beside: Curves | None = None,
+    colour: str = BLUE,
+    bands: tuple[Curves, Curves] | None = None,
+) -> Figure:
+    """`beside` is another figure's curves, whose scale this one shares. `bands` are low and high."""
     figure, (axes,) = plots.panels()
     epochs, best = np.arange(1, len(shown.training) + 1), int(np.argmin(shown.validation))
     styles = (GREY, ":"), (GREY, "-"), (colour, "-")
     lines = [axes.plot(epochs, y, s, color=c)[0] for y, (c, s) in zip(shown, styles, strict=True)]
+    if bands:
+        lowest, highest = bands
+        axes.fill_between(
+            epochs, lowest.training_dropout_off, highest.training_dropout_off, color=GREY, **_BAND
+        )
+        axes.fill_between(epochs, lowest.validation, highest.validation, color=colour, **_BAND)
     lines += axes.plot(best + 1, shown.validation[best], "o", color=colour)
     plots.legend(
         axes, lines, ["training, during the epoch", "training, dropout off", "validation", "best epoch"]
@@ -81,6 +99,8 @@ def calibration(named: Mapping[str, Calibration]) -> Figure:
         raise ValueError("These models' losses claim different things. Plot each by itself.")
     axes.set_prop_cycle(color=SERIES)
     lines = [axes.plot(one.claimed, one.observed, "o-", markersize=4)[0] for one in named.values()]
+    for one, line in zip(named.values(), lines, strict=True):
+        axes.fill_between(one.claimed, *np.transpose(one.bands), color=line.get_color(), **_BAND)
     ends = [f(f(one.claimed) for one in named.values()) for f in (min, max)]
     lines += axes.plot(ends, ends, "--", color=GREY, zorder=1)
     plots.legend(axes, lines, [*map(str, named), "perfect"])

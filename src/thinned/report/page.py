@@ -16,7 +16,9 @@ def _in_words(settings: Settings) -> str:
         words.append(f"{settings.get('dropout_kind', 'standard')} dropout at {settings['dropout']}")
     if settings["input_dropout"]:
         words.append(f"{settings['input_dropout']} on the input")
-    return ", ".join([*words, f"weight decay {settings['weight_decay']}", f"{settings['max_iter']} epochs"])
+    words.append(f"weight decay {settings['weight_decay']}")
+    words.append(f"learning rate {settings['learning_rate_init']}")
+    return ", ".join([*words, f"{settings['max_iter']} epochs"])
 
 
 def html(study: Study, name: str | None = None) -> str:
@@ -25,9 +27,11 @@ def html(study: Study, name: str | None = None) -> str:
     arms = {"With dropout": with_, "Without dropout": without}
     figures = {
         "effect": drawing.effect(study),
-        "rates": drawing.rates(study.loss_by_rate, metric),
-        "curves_with": drawing.curves(with_.curves, metric, without.curves),
-        "curves_without": drawing.curves(without.curves, metric, with_.curves, plots.ORANGE),
+        "rates": drawing.rates(study.loss_by_rate, metric, study.rate_bands),
+        "curves_with": drawing.curves(with_.curves, metric, without.curves, plots.BLUE, with_.curve_bands),
+        "curves_without": drawing.curves(
+            without.curves, metric, with_.curves, plots.ORANGE, without.curve_bands
+        ),
         "calibration": drawing.calibration({k.lower(): arm.calibration for k, arm in arms.items()}),
     }
     if with_.layers and without.layers:  # a user can fix an arm to have no hidden layer

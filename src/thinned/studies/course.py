@@ -10,16 +10,19 @@ import pandas as pd
 from thinned.estimators import DropoutClassifier, inputs
 from thinned.estimators.holding_out import checked_times, for_each_row
 from thinned.kernels.matrix import Array
-from thinned.settings import choice, count, positive
-from thinned.studies import halving, measures, space, splits
+from thinned.settings import choice, count, number, positive
+from thinned.studies import comparison, halving, measures, space, splits
 from thinned.studies.halving import Search
 from thinned.studies.result import Arm, Study
-from thinned.studies.trials import Tested, examine, held_out_loss
+from thinned.studies.trials import Tested, baseline_losses, encoded, examine, single_losses
 from thinned.studies.workers import Progress, Run, workers
 from thinned.tabular.choices import choices_of
 from thinned.tabular.targets import task_of
 
-TRIALS, _MOST_TIMED_TRIALS = 9, 1000
+TRIALS = 9
+FOLDS = 5
+MARGIN = 0.02
+_MOST_TIMED_TRIALS = 1000
 _FOLDS_OF_THE_SWEEP = 2
 
 
@@ -35,6 +38,7 @@ def study(
     seconds: float | None = None,
     folds: int | None = None,
     max_rows: int | None = None,
+    margin: float = MARGIN,
     with_dropout: Mapping[str, Any] | None = None,
     without_dropout: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -50,6 +54,7 @@ def study(
     Each arm tries `trials` settings in each fold (9 by default), or as many as fit in `seconds`.
     `with_dropout` and `without_dropout` fix estimator parameters of an arm, which are then not searched.
     A table of more than `max_rows` is sampled; the default is 20,000 rows, and fewer of a wide table.
+    A difference of less than `margin`, as a share of the loss without dropout, is too small to matter.
     Trials run in `n_jobs` processes (threads, outside a program's main thread), or on the Dask cluster
     at `scheduler`. Without `seconds`, neither changes the result. `progress(stage, done, total)` is
     called after each trial.
@@ -59,6 +64,8 @@ def study(
     if seed >= 2**32:
         raise ValueError(f"seed must be below 2**32, got {seed}.")
     seconds = None if seconds is None else positive("seconds", seconds)
+    margin = number("margin, a share of the loss,", margin, 0, 1, exclude=[0, 1])
+    folds = FOLDS if folds is None else count("folds", folds, splits.FEWEST_FOLDS)
     budget = (_MOST_TIMED_TRIALS if seconds else TRIALS) if trials is None else count("trials", trials)
     fixed = list(map(space.checked, space.ARMS, (with_dropout, without_dropout)))
     table = _table(X, y, groups, times, reading)
@@ -73,32 +80,47 @@ def study(
     )
     if given > limit:
         table = table.take(np.sort(np.random.default_rng(seed).choice(given, limit, replace=False)))
-    # A small table needs the narrower interval that more folds give, and can afford them.
-    folds = (
-        (8 if len(table.y) <= 3000 else 5) if folds is None else count("folds", folds, splits.FEWEST_FOLDS)
-    )
     parts = splits.split(table, task, folds, seed)
-    folds = len(parts)
-    plans = [halving.plan(task, parts, a, budget, f, seed) for a, f in zip(space.ARMS, fixed, strict=True)]
 
     with workers(n_jobs, scheduler, progress) as run:
-        later = 2 * folds + _FOLDS_OF_THE_SWEEP * (len(measures.RATES) + 1)
+        ready = run("Encoding", [(encoded, part.seen) for part in parts])
+        constant, linear = zip(*run("Baselines", [(baseline_losses, part) for part in parts]), strict=True)
+        plans = [
+            halving.plan(task, ready, a, budget, f, seed) for a, f in zip(space.ARMS, fixed, strict=True)
+        ]
+        # Under time order an estimator trains its networks twice.
+        networks = sum(len(part.seen.folds) * (1 + part.seen.in_time_order) for part in parts)
+        later = len(plans) * networks + _FOLDS_OF_THE_SWEEP * (len(measures.RATES) + 1)
         halving.halve(plans[0] + plans[1], run, start, seconds, later)
         typical = [halving.typical(plan) for plan in plans]
         calls = [
-            (examine, search.trial(search.winner), search.fold, search is shown)
+            (examine, search.trial(search.winner), search.fold, part.test, search is shown)
             for plan, shown in zip(plans, typical, strict=True)
-            for search in plan
+            for search, part in zip(plan, parts, strict=True)
         ]
         tested = run("Test", calls)
-        by_rate = _sweep(plans[0], typical[0], run)
-    with_, without = map(_arm, plans, typical, (tested[:folds], tested[folds:]))
-    constants = [one.constant_loss for one in tested[:folds]]
+        by_rate, rate_bands = _sweep(plans[0], parts, typical[0], run)
+    with_, without = map(_arm, plans, typical, (tested[: len(parts)], tested[len(parts) :]))
     target = None if getattr(y, "name", None) is None else str(y.name)
     # As plain lists, which the code and the JSON can show.
     said = choices_of(reading)._asdict()
     plain = {key: list(said[key]) if isinstance(said[key], tuple) else said[key] for key in reading or ()}
-    return Study(task, target, len(table.y), given, seed, with_, without, constants, by_rate, plain or None)
+    return Study(
+        task=task,
+        target=target,
+        rows=len(table.y),
+        rows_given=given,
+        seed=seed,
+        margin=margin,
+        with_dropout=with_,
+        without_dropout=without,
+        constant_row_losses=list(constant),
+        linear_row_losses=list(linear),
+        units=[part.units for part in parts],
+        loss_by_rate=by_rate,
+        rate_bands=rate_bands,
+        reading=plain or None,
+    )
 
 
 def _table(X: Any, y: Any, groups: Any, times: Any, reading: Mapping[str, Any] | None) -> splits.Table:
@@ -125,30 +147,45 @@ def _task(given: Any, y: Array) -> str:
 
 def _arm(plan: list[Search], typical: Search, tested: list[Tested]) -> Arm:
     claimed, came_true = map(np.concatenate, zip(*(one.claims for one in tested), strict=True))
-    curves, layers = next((one.curves, one.layers) for one in tested if one.curves)
+    portrait = next(one.portrait for one in tested if one.portrait)
     classes = typical.task == "classification"
     return Arm(
         settings=typical.trial(typical.winner).settings,
-        losses=[one.loss for one in tested],
+        row_losses=[one.row_losses for one in tested],
         winners=[search.trial(search.winner).settings for search in plan],
         tried=len({k for k, _ in typical.losses}) or 1,
         accuracy=float(came_true.mean()) if classes else None,
         calibration=measures.binned("confidence" if classes else "coverage", claimed, came_true),
-        curves=curves,
-        layers=layers,
+        curves=portrait.curves,
+        curve_bands=portrait.bands,
+        layers=portrait.layers,
     )
 
 
-def _sweep(plan: list[Search], typical: Search, run: Run) -> dict[float, float]:
-    """Halving stops poor rates early, so the curve of loss against rate needs trials of its own."""
-    best, calls = typical.trial(typical.winner).settings, []
+def _sweep(
+    plan: list[Search], parts: list[splits.Split], typical: Search, run: Run
+) -> tuple[dict[float, float], dict[float, tuple[float, float]]]:
+    """The loss at each rate, and a band for its distance from the loss at rate 0.
+
+    Halving stops poor rates early, so this curve needs trials of its own.
+    """
+    best = typical.trial(typical.winner).settings
     own = float(np.max(best["dropout"]))
     rates = sorted({*(rate for rate in measures.RATES if abs(rate - own) > 0.05 or not rate), own})
+    parts = parts[:_FOLDS_OF_THE_SWEEP]
+    calls = []
     for rate in rates:
         input_rate = min(best["input_dropout"] * rate / own, 0.8) if own else 0.0
-        for search in plan[:_FOLDS_OF_THE_SWEEP]:
+        for search, part in zip(plan, parts, strict=False):
             trial = search.trial(typical.winner)
             trial.settings.update(dropout=rate, input_dropout=input_rate)
-            calls.append((held_out_loss, trial, search.fold))
-    losses = np.reshape(run("Loss against rate", calls), (len(rates), -1)).mean(axis=1)
-    return dict(zip(rates, losses.tolist(), strict=True))
+            calls.append((single_losses, trial, search.fold, part.test))
+    results = iter(run("Loss against rate", calls))
+    losses = {rate: np.concatenate([next(results) for _ in parts]) for rate in rates}
+    units = np.concatenate([part.units for part in parts])
+    undropped = float(losses[0].mean())
+    bands = {}
+    for rate in rates:
+        low, high = comparison.sampling_interval(losses[rate] - losses[0], units)
+        bands[rate] = undropped + low, undropped + high
+    return {rate: float(losses[rate].mean()) for rate in rates}, bands

@@ -9,7 +9,7 @@ import numpy as np
 
 from thinned.studies import space, trials
 from thinned.studies.space import Settings
-from thinned.studies.splits import Split
+from thinned.studies.trials import Encoded
 from thinned.studies.workers import Call, Run
 
 _DEADLINES = (0.25, 0.4, 1.0)  # of the rounds, as shares of the time
@@ -21,7 +21,7 @@ class Search:
     """One arm in one fold."""
 
     task: str
-    fold: Split
+    fold: Encoded
     candidates: list[Settings]
     seed: int
     lengths: list[int]
@@ -34,7 +34,7 @@ class Search:
         return trials.Trial(self.task, settings, self.seed)
 
     def call(self, entry: Entry) -> Call:
-        return trials.validation_loss, self.trial(entry), self.fold.seen
+        return trials.validation_loss, self.trial(entry), self.fold
 
     def entrants(self, round_: int) -> list[Entry]:
         """All candidates in the first round, and then the best third of the round before, best first."""
@@ -57,10 +57,11 @@ class Search:
         return min(self.losses, key=self.losses.__getitem__, default=(0, self.lengths[0]))
 
 
-def plan(task: str, folds: list[Split], arm: str, budget: int, fixed: Settings, seed: int) -> list[Search]:
+def plan(task: str, folds: list[Encoded], arm: str, budget: int, fixed: Settings, seed: int) -> list[Search]:
     """An arm's search in each fold. Every one has a seed of its own."""
     candidates = space.candidates(arm, budget, fixed, seed)
-    lengths = [fixed["max_iter"]] if "max_iter" in fixed else space.lengths(folds[0].seen.training_rows)
+    rows = len(folds[0].seen.folds[-1].train)
+    lengths = [fixed["max_iter"]] if "max_iter" in fixed else space.lengths(rows)
     seeds = np.random.default_rng([seed, 1 + space.ARMS.index(arm)]).integers(2**31, size=len(folds))
     return [Search(task, fold, candidates, int(s), lengths) for fold, s in zip(folds, seeds, strict=True)]
 

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from thinned import nn, prng
 from thinned.kernels.matrix import Array
 from thinned.model import Callback, History, Model
 from thinned.model.progress import Progress
+from thinned.studies.comparison import CONFIDENCE
 
 RATES = (0.0, 0.1, 0.3, 0.5, 0.7)
 COVERAGES = np.array([0.2, 0.4, 0.6, 0.8, 0.9, 0.95])
@@ -28,6 +29,7 @@ class Calibration(NamedTuple):
     kind: str  # what is claimed: "confidence" in a class, "coverage" of an interval, or a "mean"
     claimed: list[float]
     observed: list[float]
+    bands: list[tuple[float, float]]  # the 95% interval of each observed value
 
 
 def confidence(chances: Array, targets: Array, multilabel: bool) -> tuple[Array, Array]:
@@ -37,13 +39,26 @@ def confidence(chances: Array, targets: Array, multilabel: bool) -> tuple[Array,
     return chances.max(axis=1), chances.argmax(axis=1) == targets
 
 
+def _band(kind: str, observed: Array) -> tuple[float, float]:
+    if kind == "mean":
+        reach = special.ndtri((1 + CONFIDENCE) / 2) * observed.std() / np.sqrt(len(observed))
+        return float(observed.mean() - reach), float(observed.mean() + reach)
+    low, high = stats.binomtest(int(observed.sum()), len(observed)).proportion_ci(CONFIDENCE, "wilson")
+    return float(low), float(high)
+
+
 def binned(kind: str, claimed: Array, observed: Array) -> Calibration:
     """Means in bins of equal counts, or for each level of coverage."""
     if kind == "coverage":
         bins = [np.flatnonzero(claimed == level) for level in np.unique(claimed)]
     else:
         bins = np.array_split(np.argsort(claimed, kind="stable"), int(np.clip(len(claimed) // 40, 1, 10)))
-    return Calibration(kind, *([float(values[b].mean()) for b in bins] for values in (claimed, observed)))
+    return Calibration(
+        kind,
+        claimed=[float(claimed[rows].mean()) for rows in bins],
+        observed=[float(observed[rows].mean()) for rows in bins],
+        bands=[_band(kind, observed[rows]) for rows in bins],
+    )
 
 
 def _loss_of(model: Model) -> nn.Loss:

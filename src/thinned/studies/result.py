@@ -1,66 +1,82 @@
-"""What a study found, and the statistics that make a verdict of it."""
+"""What a study found, and what follows from it."""
 
-import dataclasses
 import json
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy import stats
 
 from thinned.estimators import DropoutClassifier, DropoutRegressor, estimator_for
+from thinned.kernels.matrix import Array
+from thinned.studies import comparison
+from thinned.studies.comparison import CONFIDENCE
 from thinned.studies.measures import Calibration, Curves
 from thinned.studies.space import Settings
 from thinned.studies.units import Layer
 
-CONFIDENCE = 0.95
+_IN_JSON = (
+    *("verdict", "outcome", "conclusion", "effect", "interval", "relative_effect", "margin", "metric"),
+    *("beats_constant", "constant_loss", "beats_linear", "linear_loss", "best_settings", "code"),
+    *("task", "target", "rows", "rows_given", "seed", "with_dropout", "without_dropout"),
+    *("constant_losses", "loss_by_rate", "rate_bands", "reading"),
+)
 
 
-def corrected_interval(differences: ArrayLike) -> tuple[float, float]:
-    """For the mean of paired differences, one from each fold (Nadeau and Bengio 2003).
-
-    Folds share training rows, so their results agree more than independent ones would. The ratio of
-    tested to other rows, added to the usual 1 / folds, allows for that.
-    """
-    values = np.asarray(differences, float)
-    folds = len(values)
-    error = np.sqrt(values.var(ddof=1) * (1 / folds + 1 / (folds - 1)))
-    reach = stats.t.ppf((1 + CONFIDENCE) / 2, folds - 1) * error
-    return float(values.mean() - reach), float(values.mean() + reach)
+def _mean(row_losses: list[Array]) -> float:
+    return float(np.concatenate(row_losses).mean())
 
 
 @dataclass
 class Arm:
-    """The networks with dropout, or those without. `curves` and `layers` are of one with `settings`."""
+    """The models with dropout, or those without. `curves` and `layers` are of one with `settings`."""
 
     settings: Settings  # that won in most folds
-    losses: list[float]  # of each fold's own winner, on that fold's test rows
+    row_losses: list[Array] = field(repr=False)  # of each fold's own winner, on that fold's test rows
     winners: list[Settings]
     tried: int  # different settings, in each fold
     accuracy: float | None
     calibration: Calibration
-    curves: Curves
+    curves: Curves  # the mean of its networks
+    curve_bands: tuple[Curves, Curves] = field(repr=False)  # their lowest and highest
     layers: list[Layer] = field(repr=False)
 
     @property
     def loss(self) -> float:
-        return float(np.mean(self.losses))
+        """Over all test rows."""
+        return _mean(self.row_losses)
+
+    @property
+    def losses(self) -> list[float]:
+        """In each fold."""
+        return [float(each.mean()) for each in self.row_losses]
+
+    def figures(self) -> dict[str, Any]:
+        names = "loss", "settings", "losses", "winners", "tried", "accuracy"
+        return {
+            **{name: getattr(self, name) for name in names},
+            "calibration": self.calibration._asdict(),
+            "curves": self.curves._asdict(),
+            "layers": [layer.figures() for layer in self.layers],
+        }
 
 
 @dataclass(repr=False)
 class Study:
-    """The result of `thinned.study`. Printing it gives the verdict in words."""
+    """The result of `thinned.study`. Printing it gives the verdict and the conclusion in words."""
 
     task: str
     target: str | None
     rows: int
     rows_given: int
     seed: int
+    margin: float  # a difference below this share of the loss without dropout does not matter
     with_dropout: Arm
     without_dropout: Arm
-    constant_losses: list[float]
-    loss_by_rate: dict[float, float]  # the dropout arm's settings, at other rates
+    constant_row_losses: list[Array]  # like the next two, an array for each fold's test rows
+    linear_row_losses: list[Array]
+    units: list[Array]  # rows that share a number are not independent
+    loss_by_rate: dict[float, float]  # of single networks with the dropout arm's settings, at other rates
+    rate_bands: dict[float, tuple[float, float]]
     reading: dict[str, Any] | None = None
 
     @property
@@ -71,7 +87,24 @@ class Study:
     @property
     def constant_loss(self) -> float:
         """The loss of the classes' shares, or of the mean."""
-        return float(np.mean(self.constant_losses))
+        return _mean(self.constant_row_losses)
+
+    @property
+    def constant_losses(self) -> list[float]:
+        """In each fold."""
+        return [float(each.mean()) for each in self.constant_row_losses]
+
+    @property
+    def linear_loss(self) -> float:
+        """The loss of logistic or ridge regression."""
+        return _mean(self.linear_row_losses)
+
+    def _gain(self, arm: Arm, other: list[Array]) -> tuple[float, float]:
+        gains = [theirs - own for theirs, own in zip(other, arm.row_losses, strict=True)]
+        return comparison.interval(gains, self.units)
+
+    def _beats(self, other: list[Array]) -> bool:
+        return any(self._gain(arm, other)[0] > 0 for arm in (self.with_dropout, self.without_dropout))
 
     @property
     def effect(self) -> float:
@@ -81,7 +114,7 @@ class Study:
     @property
     def interval(self) -> tuple[float, float]:
         """The 95% interval of `effect`."""
-        return corrected_interval(np.subtract(self.without_dropout.losses, self.with_dropout.losses))
+        return self._gain(self.with_dropout, self.without_dropout.row_losses)
 
     @property
     def relative_effect(self) -> float:
@@ -91,8 +124,17 @@ class Study:
     @property
     def beats_constant(self) -> bool:
         """Whether either arm is better than a constant, by the same test."""
-        arms = self.with_dropout, self.without_dropout
-        return any(corrected_interval(np.subtract(self.constant_losses, arm.losses))[0] > 0 for arm in arms)
+        return self._beats(self.constant_row_losses)
+
+    @property
+    def beats_linear(self) -> bool:
+        """Whether either arm is better than the linear model, by the same test."""
+        return self._beats(self.linear_row_losses)
+
+    @property
+    def margin_of_loss(self) -> float:
+        """`margin` in the units of `effect`."""
+        return self.margin * self.without_dropout.loss
 
     @property
     def verdict(self) -> str:
@@ -103,30 +145,74 @@ class Study:
         return "helps" if low > 0 else "hurts"
 
     @property
-    def headline(self) -> str:
+    def outcome(self) -> str:
+        """One of "helps", "hurts", "negligible", "undecided" and "no_signal".
+
+        "negligible" means that the whole interval lies within the margin, whether or not it includes 0.
+        """
         if not self.beats_constant:
+            return "no_signal"
+        if max(map(abs, self.interval)) <= self.margin_of_loss:
+            return "negligible"
+        return "undecided" if self.verdict == "unclear" else self.verdict
+
+    @property
+    def headline(self) -> str:
+        if self.outcome == "no_signal":
             return "It is unclear whether dropout helps: no network clearly beats a constant."
-        if self.verdict == "unclear":
+        if self.outcome == "undecided":
             return "It is unclear whether dropout helps on this data."
-        return f"Dropout {self.verdict} on this data."
+        if self.verdict == "unclear":
+            return "Dropout makes no difference that matters on this data."
+        return f"Dropout {self.verdict} on this data{', but barely' if self.outcome == 'negligible' else ''}."
 
     @property
     def explanation(self) -> str:
-        with_, without, (low, high) = self.with_dropout.loss, self.without_dropout.loss, self.interval
+        low, high = self.interval
         text = (
-            f"On unseen rows, the {self.metric} is {with_:#.3g} with dropout and {without:#.3g} without: "
+            f"On unseen rows, the {self.metric} is {self.with_dropout.loss:#.3g} with dropout and "
+            f"{self.without_dropout.loss:#.3g} without: "
             f"{abs(self.relative_effect):.1%} {'lower' if self.effect > 0 else 'higher'}. The gain is "
-            f"{self.effect:+.2g}, with a {CONFIDENCE:.0%} interval from {low:+.2g} to {high:+.2g}."
+            f"{self.effect:+.2g}, with a {CONFIDENCE:.0%} interval from {low:+.2g} to {high:+.2g}. "
+            f"A linear model has {self.linear_loss:#.3g}, and a constant {self.constant_loss:#.3g}."
         )
-        if not self.beats_constant:
-            text += f" A constant has {self.constant_loss:#.3g}, so look for more rows or better columns."
-        elif self.verdict == "unclear":
-            text += " That includes 0, so the difference may be chance."
         if self.rows < self.rows_given:
             text += (
                 f" The study took {self.rows:,} of the {self.rows_given:,} rows, and more rows tend to "
                 "leave dropout less to do."
             )
+        return text
+
+    def _rows_to_decide(self) -> int:
+        """With which the interval would leave out 0 or fit in the margin, if it narrowed as 1 / √rows."""
+        reach = self.interval[1] - self.effect
+        enough = max(abs(self.effect), self.margin_of_loss - abs(self.effect))
+        # At the bare minimum, another study would decide only half of the time.
+        return int(float(f"{2 * self.rows * (reach / enough) ** 2:.1g}"))
+
+    @property
+    def conclusion(self) -> str:
+        """The `outcome` in plain words, and what to do next."""
+        margin = f"{100 * self.margin:g}% of the loss"
+        if self.outcome == "no_signal":
+            return "The networks found nothing to rely on. Look for more rows or better columns."
+        if self.outcome == "negligible":
+            text = (
+                f"The difference is too small to matter: it is within {margin}. Use either model, and "
+                "spend your time on the columns."
+            )
+        elif self.outcome == "undecided":
+            cure = "Raise max_rows" if self.rows < self.rows_given else "Add rows"
+            text = (
+                f"There are too few rows to tell: the difference may be 0, or more than {margin}. {cure}; "
+                f"as a rough guess it takes {self._rows_to_decide():,}. Until then, use the best settings."
+            )
+        else:
+            text = f"{'Use' if self.outcome == 'helps' else 'Leave out'} dropout, as the best settings do."
+            if min(map(abs, self.interval)) < self.margin_of_loss:
+                text += f" The difference may still be less than {margin}."
+        if not self.beats_linear:
+            text += " No network clearly beats a linear model, so consider that too."
         return text
 
     @property
@@ -149,19 +235,14 @@ class Study:
 
     def to_json(self) -> str:
         """The verdict and the figures behind it."""
-        names = (
-            "verdict effect interval relative_effect metric beats_constant constant_loss best_settings code"
-        )
-        found = {name: getattr(self, name) for name in names.split()}
-        found |= {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}
+        found = {name: getattr(self, name) for name in _IN_JSON}
         return json.dumps(found, indent=2, default=_plain) + "\n"
 
     def __repr__(self) -> str:
-        return f"{self.headline}\n{self.explanation}"
+        return f"{self.headline}\n{self.explanation}\n{self.conclusion}"
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Arm):
-        named = {"calibration": value.calibration._asdict(), "curves": value.curves._asdict()}
-        return {"loss": value.loss, **vars(value), **named, "layers": [x.figures() for x in value.layers]}
+        return value.figures()
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value

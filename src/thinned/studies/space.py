@@ -1,7 +1,7 @@
 """The settings that the two arms try. They differ in dropout and in nothing else."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,18 +17,32 @@ _SET_BY_THE_STUDY = {
     *("effort", "reading"),  # a trial is one recipe, and the arms share one table
     *("loss", "label_smoothing", "class_weight", "scoring"),  # the arms' losses must be comparable
 }
-# Nine trials are too few to leave to chance. These cross three widths with three decays, and any
-# first few of them are varied too. Width, weight decay, kind, rate, rate on the input.
+
+
+class _Point(NamedTuple):
+    """Both arms share the first three."""
+
+    width: int
+    weight_decay: float
+    learning_rate: float
+    kind: str
+    rate: float
+    input_rate: float
+
+
+# Nine trials are too few to leave to chance. These cross three widths with weak, middling and strong
+# decay, and any first few of them are varied too. Noise slows learning, so most have a higher learning
+# rate than the estimators' own: with that alone, the study would find only which arm learns sooner.
 _FIRST = [
-    (192, 2.0, "standard", 0.3, 0.5),  # the slowest learner, to which halving gives a wild card
-    (96, 0.3, "standard", 0.1, 0.0),
-    (32, 0.02, "dropconnect", 0.1, 0.0),
-    (192, 0.3, "standard", 0.4, 0.0),
-    (96, 2.0, "standard", 0.2, 0.1),
-    (32, 0.3, "node", 0.1, 0.0),
-    (192, 0.02, "standard", 0.4, 0.2),
-    (32, 2.0, "standard", 0.05, 0.0),
-    (96, 0.02, "gaussian", 0.25, 0.0),
+    _Point(192, 1.0, 0.006, "standard", 0.2, 0.4),  # the slowest learner, to which halving gives a wild card
+    _Point(96, 0.3, 0.006, "standard", 0.1, 0.0),
+    _Point(32, 0.02, 0.006, "dropconnect", 0.1, 0.0),
+    _Point(192, 0.3, 0.002, "standard", 0.4, 0.0),
+    _Point(96, 2.0, 0.006, "standard", 0.1, 0.2),
+    _Point(32, 0.3, 0.002, "node", 0.1, 0.0),
+    _Point(192, 0.02, 0.006, "standard", 0.4, 0.2),
+    _Point(32, 2.0, 0.006, "standard", 0.05, 0.0),
+    _Point(96, 0.02, 0.002, "gaussian", 0.25, 0.0),
 ]
 _KINDS = ("standard", "standard", "standard", "node", "gaussian", "dropconnect", "concrete")
 
@@ -46,21 +60,31 @@ def checked(arm: str, fixed: Mapping[str, Any] | None) -> Settings:
     return given
 
 
-def _drawn(chance: np.random.Generator) -> tuple[int, float, str, float, float]:
+def _drawn(chance: np.random.Generator) -> _Point:
     rate = round(chance.uniform(0.05, 0.6), 2)
-    width, decay = int(chance.choice([32, 64, 128, 192, 256, 384, 512])), 10 ** chance.uniform(-2.5, 0.7)
-    return width, float(f"{decay:.2g}"), str(chance.choice(_KINDS)), rate, rate / 2 * int(chance.integers(3))
+    return _Point(
+        width=int(chance.choice([32, 64, 128, 192, 256, 384, 512])),
+        weight_decay=float(f"{10 ** chance.uniform(-2.5, 0.7):.2g}"),
+        learning_rate=float(f"{10 ** chance.uniform(-3, -2):.2g}"),
+        kind=str(chance.choice(_KINDS)),
+        rate=rate,
+        input_rate=rate / 2 * int(chance.integers(3)),
+    )
 
 
 def candidates(arm: str, trials: int, fixed: Settings, seed: int) -> list[Settings]:
-    """At most `trials` different settings, whose widths and decays do not depend on the arm."""
-    chance, found = np.random.default_rng(seed), {}
+    """At most `trials` different settings, of which only the dropout depends on the arm."""
+    chance = np.random.default_rng(seed)
+    found = {}
     for k in range(trials):
-        width, decay, kind, rate, input_rate = _FIRST[k] if k < len(_FIRST) else _drawn(chance)
-        # Column decay fights dropout on the input, so it would hide the effect that is being measured.
-        settings = {"hidden_layer_sizes": (width, width), "weight_decay": decay, "column_decay": 0.0}
+        point = _FIRST[k] if k < len(_FIRST) else _drawn(chance)
+        settings: Settings = {
+            "hidden_layer_sizes": (point.width, point.width),
+            "weight_decay": point.weight_decay,
+            "learning_rate_init": point.learning_rate,
+        }
         if arm == "with_dropout":
-            settings |= {"dropout": rate, "input_dropout": input_rate, "dropout_kind": kind}
+            settings |= {"dropout": point.rate, "input_dropout": point.input_rate, "dropout_kind": point.kind}
         else:
             settings |= {"dropout": 0.0, "input_dropout": 0.0}
         settings |= fixed

@@ -1,13 +1,13 @@
-"""The rows of a study, and the three parts into which each fold divides them."""
+"""The rows of a study, and how each fold divides them."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinned.estimators import folds, tasks, wild
+from thinned.estimators import DropoutClassifier, folds, tasks, wild
+from thinned.estimators.folds import Fold
 from thinned.estimators.tasks import Task
 from thinned.estimators.training import Rows
 from thinned.kernels.matrix import Array
@@ -18,7 +18,7 @@ FEWEST_ROWS = 40
 FEWEST_FOLDS = 3
 _MOST_ROWS = 20_000
 _MOST_CELLS = 4_000_000
-_STRETCHES = 3  # of the later half of the untested rows. The last one validates.
+_STRETCHES = 4  # of a fold's test rows under time order. Rows of one stretch are not taken as independent.
 
 
 class Table(NamedTuple):
@@ -34,24 +34,26 @@ class Table(NamedTuple):
 
 
 class Places(NamedTuple):
-    train: Array
-    validation: Array  # these stop training and rank the settings
+    seen: Array
+    folds: list[Fold]  # places among the seen rows, as an estimator that is fitted on them holds them out
     test: Array
+    units: Array  # a number for each test row, which it shares with the rows that it depends on
 
 
 class Seen(NamedTuple):
-    """All that a trial may learn from: the training rows, and after them the validation rows."""
+    """All that a trial may learn from."""
 
     schema: Schema | None
     task: Task
     rows: Rows
-    training_rows: int
+    folds: list[Fold]
     in_time_order: bool
 
 
 class Split(NamedTuple):
     seen: Seen
     test: Rows
+    units: Array
 
 
 def row_limit(values: Values) -> int:
@@ -61,29 +63,32 @@ def row_limit(values: Values) -> int:
     return int(np.clip(_MOST_CELLS / max(columns, 1), 2_000, _MOST_ROWS))
 
 
+def _networks() -> int:
+    return int(DropoutClassifier().n_networks)
+
+
 def _in_time_order(times: Array, count: int) -> list[Places]:
     found = []
-    for earlier, test in folds.in_time_order(times, count):
-        train, validation = folds.in_time_order(times[earlier], _STRETCHES)[-1]
-        found.append(Places(earlier[train], earlier[validation], test))
+    for k, (earlier, test) in enumerate(folds.in_time_order(times, count)):
+        stretches = np.searchsorted(np.sort(times[test]), times[test]) * _STRETCHES // len(test)
+        inner = folds.in_time_order(times[earlier], _networks())
+        found.append(Places(earlier, inner, test, k * _STRETCHES + stretches))
     return found
 
 
 def _dealt(table: Table, task: Task, count: int, seed: int, is_rare: Array) -> list[Places]:
     targets = task.targets(table.y)
-    units = folds.copies(table.values, targets) if table.groups is None else table.groups
+    together = folds.copies(table.values, targets) if table.groups is None else table.groups
+    units = np.arange(len(targets)) if together is None else pd.factorize(together, use_na_sentinel=False)[0]
     strata = task.strata(targets)
-
-    def deal(rows: Array, parts: int, seed: int) -> Sequence[tuple[Array, Array]]:
-        dealt = folds.dealt(strata[rows], parts, seed, None if units is None else units[rows])
-        return [(rows[train], rows[held_out]) for train, held_out in dealt]
-
-    # A class too small to be in all three parts only trains, unless that would tear a group apart.
-    only_trains = is_rare & (table.groups is None)
+    # A class too small to train, stop and test is never tested, unless that would tear a group apart.
+    tested = np.flatnonzero(~is_rare | (table.groups is not None))
     found = []
-    for k, (rest, test) in enumerate(deal(np.flatnonzero(~only_trains), count, seed)):
-        [(train, validation)] = deal(rest, 1, seed + 1 + k)
-        found.append(Places(np.union1d(train, np.flatnonzero(only_trains)), validation, test))
+    for k, fold in enumerate(folds.dealt(strata[tested], count, seed, units[tested])):
+        test = tested[fold.held_out]
+        seen = np.setdiff1d(np.arange(len(targets)), test)
+        inner = folds.dealt(strata[seen], _networks(), seed + 1 + k, units[seen])
+        found.append(Places(seen, inner, test, units[test]))
     return found
 
 
@@ -113,17 +118,16 @@ def places(table: Table, kind: str, count: int, seed: int) -> list[Places]:
 
 
 def split(table: Table, kind: str, count: int, seed: int) -> list[Split]:
-    """A regression's scale comes from each fold's training rows alone. Wild targets take no part."""
+    """A regression's scale comes from the rows that a fold sees. Wild targets take no part."""
     if kind == "regression":
         is_wild = wild.wild_rows(tasks.target_columns(table.y), table.values)
         wild.warn_of(table.y[is_wild])
         table = table.take(np.flatnonzero(~is_wild))
     found = []
-    for train, validation, test in places(table, kind, count, seed):
-        task = tasks.classification(table.y) if kind == "classification" else tasks.regression(table.y[train])
+    for seen, inner, test, units in places(table, kind, count, seed):
+        task = tasks.classification(table.y) if kind == "classification" else tasks.regression(table.y[seen])
         untested, tested = (
-            Rows(table.values.take(rows), task.targets(table.y[rows]))
-            for rows in (np.append(train, validation), test)
+            Rows(table.values.take(rows), task.targets(table.y[rows])) for rows in (seen, test)
         )
-        found.append(Split(Seen(table.schema, task, untested, len(train), table.times is not None), tested))
+        found.append(Split(Seen(table.schema, task, untested, inner, table.times is not None), tested, units))
     return found

@@ -1,10 +1,11 @@
-"""What a worker does: train one network on one fold, and measure it."""
+"""What a worker does: train on the rows that a fold sees, and measure the result."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinned.estimators import efforts, estimator_for, fitting
+from thinned.estimators import baselines, efforts, estimator_for, fitting
 from thinned.estimators.base import seed_of
 from thinned.estimators.crew import Crew, using_threads
 from thinned.estimators.ensemble import Ensemble, Team
@@ -19,99 +20,163 @@ from thinned.studies.measures import Curves
 from thinned.studies.space import Settings
 from thinned.studies.splits import Seen, Split
 from thinned.studies.units import Layer, layers_of
+from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.encoding import Encoder, SparseEncoder
+
+
+class Encoded(NamedTuple):
+    """Every trial gives a shape, and so has the same recipe and encoding, which can cost more than it."""
+
+    seen: Seen
+    recipe: Recipe
+    encoder: Encoder | SparseEncoder
+    features: Any
+
+
+@dataclass(kw_only=True)
+class _EncodedTrainer(Trainer):
+    ready: Encoded
+
+    def encoder(self, recipe: Recipe) -> Encoder | SparseEncoder:
+        return self.ready.encoder
+
+    def features(self, team: Team) -> Any:
+        return self.ready.features
 
 
 class Trial(NamedTuple):
-    """The estimator of those settings with one network, `seed` as its `random_state`, and `X_val`."""
+    """The estimator of those settings, with `seed` as its `random_state`."""
 
     task: str
     settings: Settings
     seed: int
 
-    @property
-    def recipe(self) -> Recipe:
-        [recipe] = efforts.recipes_for(estimator_for(self.task, **self.settings).get_params())
-        return recipe
+    def untrained(self, ready: Encoded, folds: list[Fold]) -> tuple[Trainer, Team]:
+        """With a network for each of those folds."""
+        recipe = ready.recipe.under(estimator_for(self.task, **self.settings).get_params())
+        seen = ready.seen
+        trainer = _EncodedTrainer(
+            seen.task, _columns(seen), seen.rows, folds, seed_of(self.seed), Crew(1), ready=ready
+        )
+        return trainer, trainer.new_team(recipe, 0)
 
-    def untrained(self, seen: Seen) -> tuple[Trainer, Team]:
-        known = seen.training_rows
-        fold = Fold(np.arange(known), np.arange(known, len(seen.rows.targets)))
-        columns = seen.schema.columns if seen.schema else None
-        trainer = Trainer(seen.task, columns, seen.rows, [fold], seed_of(self.seed), Crew(1), slice(known))
-        return trainer, trainer.new_team(self.recipe, 0)
+
+class Portrait(NamedTuple):
+    curves: Curves  # the mean of the networks
+    bands: tuple[Curves, Curves]  # their lowest and highest
+    layers: list[Layer]  # of the first network
 
 
 class Tested(NamedTuple):
-    loss: float
-    constant_loss: float
+    row_losses: Array
     claims: tuple[Array, Array]  # chances that it gave, and whether each came true
-    curves: Curves | None
-    layers: list[Layer]
+    portrait: Portrait | None
 
 
-def _fitted(seen: Seen, trainer: Trainer, team: Team) -> Fitted:
-    start = Fitted(seen.schema, seen.rows.values.numbers.shape[1], Ensemble(seen.task, []), trainer.seed)
-    return fitting.fit(start, trainer, [team], seen.in_time_order, are_unseen=True)
+def _columns(seen: Seen) -> list[ColumnSpec] | None:
+    return list(seen.schema.columns) if seen.schema else None
 
 
-def _test_loss(fitted: Fitted, test: Rows) -> float:
+def encoded(seen: Seen) -> Encoded:
+    with using_threads(1):
+        trainer = Trainer(seen.task, _columns(seen), seen.rows, seen.folds, 0, Crew(1))
+        recipe = efforts.lone_recipe(trainer.columns or (), seen.task)
+        encoder = trainer.encoder(recipe)
+        return Encoded(seen, recipe, encoder, trainer.features(Team(recipe, encoder, [])))
+
+
+def baseline_losses(split: Split) -> tuple[Array, Array]:
+    """Of a constant and of a linear model, on each test row."""
+    seen, test, _ = split
+    known = len(seen.rows.targets)
+    rows = seen.rows.followed_by(test)
+    fold = Fold(np.arange(known), np.arange(known, len(rows.targets)))
+    trainer = Trainer(seen.task, _columns(seen), rows, [fold], 0, Crew(1), known=slice(known))
+    with using_threads(1):
+        constant = baselines.constant(trainer)
+        linear = baselines.linear(trainer)
+    return seen.task.row_losses(constant, test.targets), seen.task.row_losses(linear, test.targets)
+
+
+def _single(trial: Trial, ready: Encoded) -> Team:
+    """One network stands for the ensemble. Under time order, the last fold's has the most rows."""
+    trainer, team = trial.untrained(ready, ready.seen.folds[-1:])
+    trainer.trials([team])
+    return team
+
+
+def _around(seen: Seen, teams: list[Team], seed: int) -> Fitted:
+    return Fitted(seen.schema, seen.rows.values.numbers.shape[1], Ensemble(seen.task, teams), seed)
+
+
+def _row_losses(fitted: Fitted, test: Rows) -> Array:
     task = fitted.ensemble.task
     if isinstance(task, Numbers):  # as `predict` gives them, which may hold them at 0
         predictions = task.standardised(fitted.in_blocks(fitted.means, test.values))
     else:
         predictions = fitted.in_blocks(fitted.ensemble.predict, test.values)
-    return float(task.row_losses(predictions, test.targets).mean())
+    return task.row_losses(predictions, test.targets).astype(float)
 
 
-def validation_loss(trial: Trial, seen: Seen) -> float:
+def validation_loss(trial: Trial, ready: Encoded) -> float:
     """All that the search learns of a trial. It is never given the test rows."""
     with using_threads(1):
-        trainer, team = trial.untrained(seen)
-        trainer.trials([team])
-    return team.held_out_loss
+        return _single(trial, ready).held_out_loss
 
 
-def held_out_loss(trial: Trial, split: Split) -> float:
+def single_losses(trial: Trial, ready: Encoded, test: Rows) -> Array:
+    """Of one network, on each test row."""
     with using_threads(1):
-        return _test_loss(_fitted(split.seen, *trial.untrained(split.seen)), split.test)
+        return _row_losses(_around(ready.seen, [_single(trial, ready)], trial.seed), test)
 
 
-def examine(trial: Trial, split: Split, portray: bool) -> Tested:
-    """Train a fold's winner again, to the same weights, and show it the test rows."""
-    seen, test = split
+def examine(trial: Trial, ready: Encoded, test: Rows, portray: bool) -> Tested:
+    """Fit a fold's winner as the estimator would, with all of its networks, and show it the test rows."""
+    seen = ready.seen
     with using_threads(1):
-        trainer, team = trial.untrained(seen)
-        [member] = team.members
-        features = trainer.features(team)[trainer.known]
-        undropped = []
-
-        def watch(ensemble: Ensemble, rows: Array) -> float:
-            undropped.append(member.model.evaluate(features, seen.rows.targets[trainer.known]))
-            return -member.validation_loss_curve[-1]
-
-        trainer.scorer = watch if portray else None
-        fitted = _fitted(seen, trainer, team)
-        curves = Curves(member.loss_curve, undropped, member.validation_loss_curve) if portray else None
-        layers = layers_of(member.model, features) if portray else []
-        return Tested(_test_loss(fitted, test), _constant_loss(split), _claims(fitted, split), curves, layers)
+        trainer, team = trial.untrained(ready, seen.folds)
+        undropped = _watch(trainer, team) if portray else []
+        fitted = fitting.fit(_around(seen, [], trainer.seed), trainer, [team], seen.in_time_order, True)
+        portrait = _portrait(team, undropped, ready.features) if portray else None
+        return Tested(_row_losses(fitted, test), _claims(fitted, seen, test), portrait)
 
 
-def _constant_loss(split: Split) -> float:
-    """Of a network that knows only the training targets."""
-    task = split.seen.task
-    outputs = task.first_bias(split.seen.rows.targets[: split.seen.training_rows], None)
-    predictions = task.predictions(np.tile(outputs, (len(split.test.targets), 1)))
-    return float(task.row_losses(predictions, split.test.targets).mean())
+def _watch(trainer: Trainer, team: Team) -> list[list[float]]:
+    """Lists that training will fill with each network's loss on its training rows, with dropout off."""
+    curves: list[list[float]] = [[] for _ in team.members]
+
+    def score(alone: Ensemble, held_out: Array) -> float:
+        [member] = alone.members
+        k = next(k for k, each in enumerate(team.members) if each is member)
+        rows = trainer.folds[k].train
+        curves[k].append(member.model.evaluate(trainer.features(team)[rows], trainer.rows.targets[rows]))
+        return -member.validation_loss_curve[-1]
+
+    trainer.scorer = score
+    return curves
 
 
-def _claims(fitted: Fitted, split: Split) -> tuple[Array, Array]:
+def _portrait(team: Team, undropped: list[list[float]], features: Any) -> Portrait:
+    """A network that has stopped stays at its last value."""
+    each = [
+        Curves(member.loss_curve, curve, member.validation_loss_curve)
+        for member, curve in zip(team.members, undropped, strict=True)
+    ]
+    epochs = max(map(len, undropped))
+    # (networks, curves, epochs)
+    padded = np.array([[np.pad(curve, (0, epochs - len(curve)), "edge") for curve in own] for own in each])
+    bands = Curves(*padded.min(axis=0).tolist()), Curves(*padded.max(axis=0).tolist())
+    return Portrait(Curves(*padded.mean(axis=0).tolist()), bands, layers_of(team.members[0].model, features))
+
+
+def _claims(fitted: Fitted, seen: Seen, test: Rows) -> tuple[Array, Array]:
     task = fitted.ensemble.task
-    values, targets, _ = split.test
+    values, targets, _ = test
     if not isinstance(task, Numbers):
         chances = fitted.in_blocks(fitted.ensemble.predict, values)
         return measures.confidence(chances, targets, isinstance(task, Labels))
     # Calibration on n rows supports no coverage above n / (n + 1).
-    rows = len(split.seen.rows.targets) - split.seen.training_rows
+    rows = sum(len(fold.held_out) for fold in seen.folds)
     coverages = measures.COVERAGES[rows / (rows + 1) >= measures.COVERAGES]
     levels = np.append(1 - coverages, 1 + coverages) / 2
     ends = fitted.in_blocks(lambda block: fitted.quantiles(levels.tolist(), block), values)
