@@ -16,7 +16,7 @@ import thinned
 from onnx_runs import runner
 from thinned import nn
 from thinned.cli import app
-from thinned.cli.predicting import as_text
+from thinned.cli.copying import as_text
 from thinned.tabular.reading import files
 
 SMALL = {"hidden_layer_sizes": 8, "n_networks": 2, "max_iter": 2, "random_state": 0}
@@ -65,7 +65,7 @@ def test_fit_reports_its_columns_progress_and_score_and_show_repeats_them(fits):
     assert "Training: 100%" in fits[1]["label"].stderr
     for text in (fits[1]["label"].stderr, run("show", "label").stdout):
         assert re.search(r"x +numbers\n +Colour +3 categories\n.*classification.*\n.*on request", text)
-        own, constant = map(float, re.search(r"accuracy: (.*)%, against (.*)%", text).groups())
+        own, constant = map(float, re.search(r"accuracy: (.*)%, against (.*?)%", text).groups())
         assert own > 80 > 50 > constant
     own, constant = map(float, re.search(r"RMSE: (.*), against (\S*)", fits[1]["amount"].stderr).groups())
     assert own < constant / 3
@@ -153,6 +153,18 @@ def test_show_and_export_take_a_plain_model_and_an_estimator():
         ("export label --onnx m --coverage 0.9", "classifier"),
         ("export amount --onnx m --coverage 90", "such as 0.9"),
         ("export label --onnx label", "would replace"),
+        ("fit t.csv --target label --out m --report m", "would replace"),
+        ("fit t.csv --target label --out m --report t.csv", "would replace"),
+        ("predict label t.csv --copy Color", "Is it 'Colour'"),
+        ("predict label t.csv --threshold 30", "such as 0.3"),
+        ("predict label t.csv --threshold 0.3", "need --positive"),
+        ("predict label t.csv --top 3 --positive none", "Choose among '-1'"),
+        ("predict label t.csv --quantiles 0.5", "for regression"),
+        ("predict label t.csv --sets --coverage 0.9999", "Too few rows"),
+        ("predict amount t.csv --sets", "for classes"),
+        ("predict amount t.csv --threshold 0", "for classes"),
+        ("predict amount t.csv --quantiles 10,90", "such as 0.1,0.9"),
+        ("predict amount t.csv --quantiles 0.9999", "Too few rows"),
         ("predict t.csv label", "t.csv"),
         ("predict label t.csv --coverage 90", "such as 0.9"),
     ],

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import thinned
-from thinned.cli.options import Effort, File, Loss, Reading, Roles, Seed, TaskName
+from thinned.cli.options import Asked, Effort, File, Loss, Reading, Roles, Seed, TaskName, check_coverage
 from thinned.cli.outputs import check_outputs, check_standard_output
 from thinned.cli.terminal import emit, plain_errors, printable, say
 
@@ -16,16 +16,16 @@ ModelFile = Annotated[
 ]
 
 
-def _check_coverage(coverage: float | None) -> None:
-    if coverage is not None and not 0 < coverage < 1:
-        raise ValueError(f"--coverage is a share between 0 and 1, such as 0.9, not {coverage:g}.")
-
-
 def fit(
     file: File,
     roles: Roles,
     reading: Reading,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")],
+    report: Annotated[Path | None, typer.Option(metavar="HTML", help="Write a report, as one file.")] = None,
+    positive: Annotated[
+        str | None,
+        typer.Option(metavar="LABEL", help="The class to look for; of two, the second unless given."),
+    ] = None,
     seed: Seed = 0,
     effort: Annotated[Effort, typer.Option(help="How long to search for a good model.")] = Effort.STANDARD,
     loss: Annotated[Loss | None, typer.Option(help="For regression; squared_error unless given.")] = None,
@@ -34,9 +34,9 @@ def fit(
     ] = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="The most passes over the rows.")] = None,
 ) -> None:
-    """Train on a table, save the model, and print its score on held-out rows."""
+    """Train on a table, save the model, and print its scores on held-out rows."""
     with plain_errors():
-        check_outputs([out], [file])
+        check_outputs([out, report], [file])
         if loss and roles.task == TaskName.CLASSIFICATION:
             raise ValueError("--loss is for regression. Leave it out, or leave out --task.")
         if loss:  # or a few counts would be taken for classes
@@ -44,28 +44,34 @@ def fit(
         training = roles.read(file, reading)
         from thinned.cli.fitting import fitted, score_lines
 
-        estimator = fitted(
-            training, seed, effort=effort.value, loss=loss and loss.value, dropout=dropout, max_iter=epochs
+        estimator, outcomes = fitted(
+            training,
+            seed,
+            positive,
+            effort=effort.value,
+            loss=loss and loss.value,
+            dropout=dropout,
+            max_iter=epochs,
         )
         estimator.save(out, weights_only=True)
         say(f"Saved {out}.")
         for line in score_lines(estimator.source_):
             say(line)
+        if report:
+            from thinned.reports import fit, page
+
+            page.write(report, fit.html(estimator, training.table.used(), outcomes, estimator.source_))
+            say(f"Wrote {report}.")
 
 
-def predict(
-    model: ModelFile,
-    file: File,
-    reading: Reading,
-    coverage: Annotated[float, typer.Option(help="The share of true values that intervals hold.")] = 0.9,
-) -> None:
+def predict(model: ModelFile, file: File, asked: Asked, reading: Reading) -> None:
     """Write a prediction for each row, with probabilities or an interval, to standard output as CSV."""
     with plain_errors():
-        _check_coverage(coverage)
+        asked.check()
         check_standard_output([model, file])
         from thinned.cli.predicting import write_predictions
 
-        write_predictions(thinned.load(model), file, reading.options(), coverage)
+        write_predictions(thinned.load(model), file, reading.options(), asked)
 
 
 def show(model: ModelFile) -> None:
@@ -86,7 +92,7 @@ def export(
 ) -> None:
     """Write a saved model as an ONNX graph."""
     with plain_errors():
-        _check_coverage(coverage)
+        check_coverage(coverage)
         check_outputs([onnx], [model])
         thinned.export_onnx(thinned.load(model), onnx, samples, coverage)
         say(f"Saved {onnx}.")

@@ -1,5 +1,6 @@
 """The options that commands share. `--help` imports this, so heavy libraries load only inside functions."""
 
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -118,10 +119,60 @@ class Roles:
         return training
 
 
+def check_coverage(coverage: float | None) -> None:
+    if coverage is not None and not 0 < coverage < 1:
+        raise ValueError(f"--coverage is a share between 0 and 1, such as 0.9, not {coverage:g}.")
+
+
+def _answer(name: str, text: str, metavar: str | None = None, least: int | None = None) -> Any:
+    return typer.Option(name, help=text, metavar=metavar, min=least, rich_help_panel="What to write")
+
+
+@dataclasses.dataclass
+class Asked:
+    """What `predict` is to write."""
+
+    copy: Annotated[
+        list[str] | None, _answer("--copy", "An input column, as it was written. Repeatable.", "COL")
+    ] = None
+    reasons: Annotated[int | None, _answer("--reasons", "Each row's N strongest reasons.", "N", 1)] = None
+    top: Annotated[int | None, _answer("--top", "Only the N highest rows, highest first.", "N", 1)] = None
+    threshold: Annotated[
+        float | None, _answer("--threshold", "Predict the positive class from this probability up.", "P")
+    ] = None
+    positive: Annotated[
+        str | None, _answer("--positive", "The class for --threshold, --top and --reasons.", "LABEL")
+    ] = None
+    sets: Annotated[bool, _answer("--sets", "The classes that cannot be ruled out.")] = False
+    quantiles: Annotated[str | None, _answer("--quantiles", "Such as 0.1,0.5,0.9.", "LEVELS")] = None
+    coverage: Annotated[
+        float, _answer("--coverage", "The share of true values that intervals and sets hold.", "SHARE")
+    ] = 0.9
+    familiarity: Annotated[bool, _answer("--familiarity", "Near 0 for a row unlike any in training.")] = False
+
+    def levels(self) -> list[float]:
+        """Of the quantiles."""
+        words = [] if self.quantiles is None else self.quantiles.split(",")
+        with contextlib.suppress(ValueError):
+            levels = list(dict.fromkeys(map(float, words)))
+            if all(0 < level < 1 for level in levels):
+                return levels
+        raise ValueError(
+            f"--quantiles takes shares between 0 and 1, such as 0.1,0.9, not {self.quantiles!r}."
+        )
+
+    def check(self) -> None:
+        """What is wrong for any model raises ValueError."""
+        check_coverage(self.coverage)
+        self.levels()
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise ValueError(f"--threshold is a probability, such as 0.3, not {self.threshold:g}.")
+
+
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer cannot share options. Here a `Reading` or `Roles` parameter stands for one option a field."""
+    """Typer cannot share options. Here a parameter of one of these classes stands for its fields."""
     own = inspect.signature(command).parameters
-    groups = {name: p.annotation for name, p in own.items() if p.annotation in (Reading, Roles)}
+    groups = {name: p.annotation for name, p in own.items() if p.annotation in (Reading, Roles, Asked)}
     flat = [
         each.replace(kind=each.KEYWORD_ONLY)
         for name, parameter in own.items()

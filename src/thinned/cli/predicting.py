@@ -1,95 +1,145 @@
 """The work of `thinned predict`: a file's rows in, chunk by chunk, and CSV out."""
 
-import re
-import warnings
+import csv
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from thinned.cli.answers import ClassAnswers, answers_of
+from thinned.cli.copying import copied_columns
+from thinned.cli.options import Asked
 from thinned.cli.terminal import emit, say
+from thinned.estimators import Estimator
 from thinned.model import Model
 from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.frames import numbered
 from thinned.tabular.matching import read_like
 from thinned.tabular.reading import Options
 from thinned.tabular.schema import Schema
-from thinned.tabular.values import Values
+from thinned.tabular.values import Array, Values
 
-_MOST_CELLS = 2_000_000  # of output at a time, which counts where there are many classes
-
-
-def as_text(label: Any) -> str:
-    """With a leading apostrophe where a spreadsheet would run it. Numbers and lone signs are safe."""
-    text = str(label)
-    is_safe = re.fullmatch(r"[-+]((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?)?", text)
-    return "'" + text if re.match(r"\s*[-+=@]|[\t\r]", text) and not is_safe else text
+UNFAMILIAR = 0.01
+_MOST_CELLS = 2_000_000  # of output or of contributions at a time, which counts where there are many classes
 
 
-def _header(estimator: Any) -> list[str]:
-    if hasattr(estimator, "classes_"):
-        labels = estimator.classes_
-        firsts = [f"prediction_{label}" for label in labels] if estimator.multilabel_ else ["prediction"]
-        return firsts + [f"probability_{label}" for label in labels]
-    outputs = len(estimator.fitted_.numbers.scale)
-    endings = [f"_{k}" for k in range(outputs)] if outputs > 1 else [""]
-    return [name + ending for ending in endings for name in ("prediction", "lower", "upper")]
+class _Part(NamedTuple):
+    """Some rows of the output."""
+
+    cells: pd.DataFrame
+    ranking: Array | None
 
 
-def _classes(estimator: Any, X: Values) -> pd.DataFrame:
-    chances = estimator.predict_proba(X)
-    if estimator.multilabel_:
-        chosen = (chances > 0.5).astype(int)
-    else:
-        chosen = np.array([as_text(label) for label in estimator.classes_], object)[chances.argmax(axis=1)]
-    return pd.concat([pd.DataFrame(chosen), pd.DataFrame(chances.round(6))], axis=1)
+def _csv(cells: pd.DataFrame) -> str:
+    # Python quotes only those line breaks that are in the terminator, and a lone \r would start a new row.
+    has_return = any("\r" in "".join(column) for _, column in cells.select_dtypes(object).items())
+    quoting = csv.QUOTE_ALL if has_return else csv.QUOTE_MINIMAL
+    return str(cells.to_csv(header=False, index=False, lineterminator="\n", quoting=quoting))
 
 
-def _amounts(estimator: Any, X: Values, coverage: float | None) -> pd.DataFrame:
-    values = estimator.predict(X).reshape(X.rows, -1, 1)
-    if coverage is None:
-        ends = np.full((*values.shape[:2], 2), np.nan)
-    else:
-        ends = estimator.predict_interval(X, coverage).reshape(X.rows, -1, 2)
-    return pd.DataFrame(np.concatenate([values, ends], axis=2).reshape(X.rows, -1))
+def _highest(ranking: Array, count: int) -> Array:
+    """Their places. Of equal rows the earlier comes first."""
+    return np.argsort(-ranking, kind="stable")[:count]
 
 
-def _possible(estimator: Any, X: Values, coverage: float) -> float | None:
-    """The coverage, if the estimator has the held-out rows to promise it."""
-    try:
-        estimator.predict_interval(X.take(slice(1)), coverage)
-    except ValueError as error:
-        warnings.warn(f"lower and upper are left empty. {error}", stacklevel=1)
-        return None
-    return coverage
+def _top(parts: Iterable[_Part], count: int) -> Iterator[_Part]:
+    best: list[_Part] = []
+    for part in parts:
+        ranking = np.concatenate([np.asarray(each.ranking) for each in (*best, part)])
+        kept = _highest(ranking, count)
+        best = [_Part(pd.concat([each.cells for each in (*best, part)]).iloc[kept], ranking[kept])]
+    yield from best
 
 
-def write_predictions(estimator: Any, file: Path, options: Options, coverage: float | None) -> None:
+class _Job:
+    """It counts the rows that it has answered, and the unfamiliar ones among them."""
+
+    def __init__(self, estimator: Estimator, asked: Asked) -> None:
+        self.estimator = estimator
+        self.asked = asked
+        self.answers = answers_of(estimator, asked)
+        self.rows = 0
+        self.unfamiliar = 0
+        # A sparse matrix has no schema, and only numbers.
+        self.schema = estimator.schema_ or Schema(
+            [ColumnSpec(k, "number") for k in numbered(estimator.n_features_in_)]
+        )
+
+    def names(self) -> list[str]:
+        """Of the answers. Answering a blank row finds them, and any option that the model cannot serve."""
+        texts = {
+            k: np.array([""], object) for k, spec in enumerate(self.schema.columns) if spec.kind == "text"
+        }
+        blank = Values(np.zeros((1, len(self.schema.columns))), texts)
+        names = list(self.answers.columns(blank, self.answers.predictions(blank)))
+        return names + ["familiarity"] * self.asked.familiarity
+
+    def part(self, X: Values, copied: pd.DataFrame) -> _Part:
+        predictions = self.answers.predictions(X)
+        familiarity = np.ones(X.rows)
+        if self.estimator.fitted_.familiarity is not None:
+            familiarity = self.estimator.predict_familiarity(X)
+        self.rows += X.rows
+        self.unfamiliar += int(np.sum(familiarity < UNFAMILIAR))
+        rows: Array | slice = slice(None)
+        ranking = None
+        if self.asked.top:  # the others need no reasons
+            rows = _highest(self.answers.ranking(predictions), self.asked.top)
+            ranking = self.answers.ranking(predictions[rows])
+        columns = [column.to_numpy()[rows] for _, column in copied.items()]
+        columns += self.answers.columns(X.take(rows), predictions[rows]).values()
+        if self.asked.familiarity:
+            columns.append(familiarity[rows].round(6))
+        return _Part(pd.DataFrame(dict(enumerate(columns))), ranking)
+
+    def remarks(self) -> Iterator[str]:
+        answers = self.answers
+        asked = self.asked
+        is_assumed = asked.positive is None and (asked.threshold is not None or asked.reasons or asked.top)
+        if is_assumed and isinstance(answers, ClassAnswers) and answers.positive is not None:
+            label = str(answers.estimator.classes_[answers.positive])
+            yield f"The positive class is {label!r}. --positive chooses another."
+        if self.rows and self.estimator.fitted_.familiarity is not None:
+            yield (
+                f"Unfamiliar rows: {self.unfamiliar:,} of {self.rows:,} ({self.unfamiliar / self.rows:.1%}). "
+                f"About {UNFAMILIAR:.0%} is usual."
+                + " --familiarity shows which."
+                * bool(self.unfamiliar and not asked.familiarity)
+            )
+
+
+def write_predictions(estimator: Estimator | Model, file: Path, options: Options, asked: Asked) -> None:
     if isinstance(estimator, Model):
         raise ValueError(
             "This is a plain Model, which knows no columns. Use thinned.load(path).predict(X) in Python."
         )
-    names = _header(estimator)
+    job = _Job(estimator, asked)
+    source = getattr(estimator, "source_", {})
+    chunks = read_like(job.schema, source, file, options, say)
+    names = job.names()
+    width = len(names) * (estimator.n_features_in_ if asked.reasons else 1)
+    size = max(1, _MOST_CELLS // width)
+    copies = None
+    if asked.copy:
+        copied_names, copies = copied_columns(asked.copy, job.schema, source, file, options)
+        names = [f"input_{name}" if name in names else name for name in copied_names] + names
+
+    def parts() -> Iterator[_Part]:
+        for chunk in chunks:
+            copied = pd.DataFrame(index=range(chunk.rows)) if copies is None else next(copies, pd.DataFrame())
+            if len(copied) != chunk.rows:
+                raise ValueError(f"{file} changed while it was being read. Run the command again.")
+            for start in range(0, chunk.rows, size):
+                yield job.part(chunk.take(slice(start, start + size)), copied.iloc[start : start + size])
+
     # The header goes out with the first rows, so that an early mistake leaves the output empty.
-    header = pd.DataFrame(columns=names).to_csv(index=False, lineterminator="\n")
-    size = _MOST_CELLS // len(names)
-    # A sparse matrix has no schema, and only numbers.
-    schema = estimator.schema_ or Schema(
-        [ColumnSpec(k, "number") for k in numbered(estimator.n_features_in_)]
-    )
-    for chunk in read_like(schema, getattr(estimator, "source_", None), file, options, say):
-        for start in range(0, chunk.rows, size):
-            X = chunk.take(slice(start, start + size))
-            if hasattr(estimator, "classes_"):
-                rows = _classes(estimator, X)
-                digits = "%.6g"
-            else:
-                coverage = _possible(estimator, X, coverage) if header and coverage else coverage
-                rows = _amounts(estimator, X, coverage)
-                digits = None  # all of them, or a narrow interval around a large number would vanish
-            text = rows.to_csv(header=False, index=False, float_format=digits, lineterminator="\n")
-            if not emit(header + text):
-                return
-            header = ""
+    header = _csv(pd.DataFrame([names], dtype=object))
+    for part in _top(parts(), asked.top) if asked.top else parts():
+        if not emit(header + _csv(part.cells)):
+            return
+        header = ""
     emit(header)
+    for remark in job.remarks():
+        say(remark)

@@ -39,6 +39,11 @@ def emit(text: str) -> bool:
     return True
 
 
+def is_watched() -> bool:
+    """Whether messages go to a terminal. Not Rich's is_terminal, which FORCE_COLOR makes true of a log."""
+    return sys.stderr.isatty()
+
+
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[str, float, int], None]]:
     """Takes a stage, the steps done and the steps in all. A bar on a terminal, and else a line a stage."""
@@ -46,9 +51,9 @@ def progress() -> Iterator[Callable[[str, float, int], None]]:
     from rich.progress import Progress
 
     bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4)
-    line, stages = bar.add_task("Starting", total=None), set()
-    # Not Rich's is_terminal, which FORCE_COLOR makes true of a log file.
-    is_terminal = sys.stderr.isatty()
+    line = bar.add_task("Starting", total=None)
+    stages = set()
+    is_terminal = is_watched()
 
     def show(stage: str, done: float, total: int) -> None:
         bar.update(line, description=stage, completed=done, total=total)

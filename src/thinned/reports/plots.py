@@ -5,9 +5,13 @@ import io
 import re
 from collections.abc import Sequence
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from thinned.kernels.matrix import Array
 
 BLUE = "#1f6fb2"
 ORANGE = "#c8641b"
@@ -39,6 +43,27 @@ def legend(axes: Axes, lines: Sequence[Artist], names: Sequence[str]) -> None:
     drawn = axes.legend(lines, ["-"] * len(lines), frameon=False, fontsize=9)
     for text, name in zip(drawn.get_texts(), names, strict=True):
         text.set(text=name, parse_math=False)
+
+
+def against_diagonal(
+    x: Array, y: Array, x_label: str, y_label: str, are_shares: bool = False, joined: bool = False
+) -> Figure:
+    """Points, and the dashed line on which they would stand if y were x."""
+    figure, (axes,) = panels(height=3.4)
+    ends = [np.min([x, y]), np.max([x, y])]
+    axes.plot(ends, ends, "--", color=INK if not joined else GREY, linewidth=1, zorder=3 - 2 * joined)
+    if joined:
+        axes.plot(x, y, "o-", color=BLUE, markersize=4)
+    else:
+        axes.plot(x, y, "o", color=BLUE, markersize=3.5, markeredgewidth=0, alpha=0.35)
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.locator_params(nbins=5)
+    for axis in (axes.xaxis, axes.yaxis):
+        if are_shares:
+            axis.set_major_formatter(PercentFormatter(1))
+        elif 1e4 < np.ptp(ends) <= np.abs(ends).max() < 1e8:
+            axis.set_major_formatter("{x:,.0f}")
+    return figure
 
 
 def address(figure: Figure) -> str:

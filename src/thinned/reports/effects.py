@@ -1,0 +1,101 @@
+"""What a column does to the prediction, for each range of its values, beside what happened in those rows."""
+
+import itertools
+import re
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from thinned.kernels.matrix import Array
+from thinned.tabular.columns import MISSING, ColumnSpec
+from thinned.tabular.values import Values
+
+_RANGES = 6
+_MOST_LEVELS = 8
+_WORDS = 300  # the commonest, among which the strongest are shown
+_FEWEST_WITH_WORD = 10
+
+
+class Effect(NamedTuple):
+    label: str  # of the rows: a range, a category or a word
+    rows: int
+    output: int  # the class that the next three are about
+    contribution: float
+    predicted: float
+    observed: float
+
+
+def _labels(spec: ColumnSpec, numbers: Array) -> dict[float, str]:
+    """With the fewest digits that tell them apart."""
+    numbers = np.unique(numbers)
+    if spec.kind == "date":
+        moments = (numbers * 86400).round().astype("M8[s]")
+        forms = (np.datetime_as_string(moments, unit).tolist() for unit in ("D", "s"))
+    else:
+        forms = (
+            [f"{x:,.0f}" if 10**digits <= abs(x) < 1e15 else f"{x:z,.{digits}g}" for x in numbers]
+            for digits in range(3, 18)
+        )
+    for texts in forms:
+        if len(set(texts)) == len(texts):
+            break
+    return dict(zip(numbers.tolist(), texts, strict=True))
+
+
+def _ranges(spec: ColumnSpec, numbers: Array) -> dict[str, Array]:
+    known = numbers[~np.isnan(numbers)]
+    starts = np.unique(known)
+    if len(starts) > _MOST_LEVELS:
+        cuts = np.quantile(known, np.arange(_RANGES) / _RANGES, method="lower")
+        # A value that fills several ranges, as 0 often does, gets one of its own.
+        after = np.searchsorted(starts, cuts[1:][np.diff(cuts) == 0], "right").clip(max=len(starts) - 1)
+        starts = np.union1d(cuts, starts[after])
+    masks = [(low <= numbers) & (numbers < high) for low, high in itertools.pairwise([*starts, np.inf])]
+    ends = [(numbers[mask].min(), numbers[mask].max()) for mask in masks]
+    labels = _labels(spec, np.ravel(ends))
+    names = [labels[low] if low == high else f"{labels[low]} to {labels[high]}" for low, high in ends]
+    return {**dict(zip(names, masks, strict=True)), "(missing)": np.isnan(numbers)}
+
+
+def _levels(spec: ColumnSpec, codes: Array) -> dict[str, Array]:
+    levels = spec.levels[:_MOST_LEVELS]
+    masks = {"(missing)" if level == MISSING else level: codes == k for k, level in enumerate(levels)}
+    return {**masks, "(all others)": (codes < 0) | (codes >= len(levels))}
+
+
+def _words(texts: Array) -> dict[str, Array]:
+    rows = [dict.fromkeys(re.findall(r"\w{2,30}", text.casefold())) for text in texts]
+    common = Counter(word for words in rows for word in words).most_common(_WORDS)
+    masks = {f"“{w}”": np.array([w in words for words in rows]) for w, n in common if n >= _FEWEST_WITH_WORD}
+    return {**masks, "(missing)": texts == ""}
+
+
+def effects_of(
+    spec: ColumnSpec,
+    place: int,
+    values: Values,
+    contributions: Array,
+    predicted: Array,
+    observed: Array,
+    output: int | None,
+) -> list[Effect]:
+    """Of the column at that place. The three arrays are (rows, outputs), with one output for a number.
+
+    If `output` is None, each effect is about the class that it favours most.
+    """
+    if spec.kind == "text":
+        masks = _words(values.texts[place])
+    else:
+        masks = (_levels if spec.kind == "category" else _ranges)(spec, values.numbers[:, place])
+    effects = []
+    for label, mask in masks.items():
+        if mask.any():
+            k = int(contributions[mask].mean(axis=0).argmax()) if output is None else output
+            means = (float(each[mask, k].mean()) for each in (contributions, predicted, observed))
+            effects.append(Effect(label, int(mask.sum()), k, *means))
+    if spec.kind == "text":
+        effects = sorted(effects, key=lambda effect: -abs(effect.contribution))[:_MOST_LEVELS]
+    if spec.kind in ("text", "category"):
+        effects.sort(key=lambda effect: -effect.contribution)
+    return effects

@@ -1,0 +1,129 @@
+"""A fitted estimator as one HTML page: how good it is on held-out rows, and what it goes by."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from thinned.estimators import DropoutClassifier, Estimator
+from thinned.reports import decisions, page
+from thinned.reports.effects import Effect, effects_of
+from thinned.reports.leaks import leaks_in
+from thinned.reports.scores import Outcomes, amount, outcomes_of, positive_class, scores_of
+from thinned.tabular.schema import ReadTable
+from thinned.tabular.training import notes_of
+
+_MOST_IMPORTANCES = 15
+_MOST_EFFECTS = 6
+_MOST_NOTES = 500
+_EXPLAINED_ROWS = 3000
+_EXPLAINED_CELLS = 10_000_000
+
+
+def _effects(
+    estimator: Estimator, table: ReadTable, outcomes: Outcomes, columns: Sequence[int], output: int | None
+) -> dict[str, list[Effect]]:
+    predicted = outcomes.predictions.reshape(len(outcomes.rows), -1)
+    outputs = predicted.shape[1]
+    size = np.clip(_EXPLAINED_CELLS // (len(table.schema.columns) * outputs), 1, _EXPLAINED_ROWS)
+    some = np.random.default_rng(0).permutation(len(predicted))[:size]
+    values = table.values.take(outcomes.rows[some])
+    contributions = estimator.explain(values, background=values).values.reshape(len(some), -1, outputs)
+    truth = outcomes.truth[some, None]
+    observed = truth == np.arange(outputs) if outputs > 1 else truth
+    return {
+        table.schema.names[k]: effects_of(
+            table.schema.columns[k], k, values, contributions[:, k], predicted[some], observed, output
+        )
+        for k in columns
+    }
+
+
+def _decisions(outcomes: Outcomes, positive: int | None) -> dict[str, object]:
+    predictions = outcomes.predictions
+    truth = outcomes.truth
+    if predictions.ndim == 1:
+        return {
+            "calibration": decisions.calibration(predictions, truth),
+            "errors": decisions.errors(predictions, truth),
+            "error_sizes": decisions.error_sizes(predictions, truth),
+        }
+    about = predictions.argmax(axis=1) if positive is None else positive
+    chances = predictions[np.arange(len(truth)), about]
+    return {
+        "calibration": decisions.calibration(chances, truth == about),
+        "thresholds": decisions.thresholds(chances, truth == about),
+    }
+
+
+def html(
+    estimator: Estimator, table: ReadTable, outcomes: Outcomes, source: Mapping[str, Any] | None = None
+) -> str:
+    """`table` is that of training. `source` may have its file, target, notes, leaks and positive class."""
+    source = source or {}
+    classes = estimator.classes_ if isinstance(estimator, DropoutClassifier) else None
+    positive = None if classes is None else positive_class(classes, source.get("positive"))
+    importances = estimator.feature_importances_
+    ranked = [k for k in np.argsort(-importances, kind="stable") if importances[k] > 0]
+    shares = {table.schema.names[k]: importances[k] / importances.sum() for k in ranked[:_MOST_IMPORTANCES]}
+    effects = _effects(estimator, table, outcomes, ranked[:_MOST_EFFECTS], 0 if classes is None else positive)
+    notes = source.get("notes") or notes_of(table.schema, None)
+    return page.render(
+        "thinned.reports",
+        "fit.html",
+        {"amount": amount, "share": "{:.1%}".format},
+        file=source.get("file"),
+        target=source.get("target"),
+        leaks=source.get("leaks", ()),
+        rows=table.values.rows,
+        held_out=len(outcomes.rows),
+        classes=None if classes is None else list(classes),
+        positive=None if classes is None or positive is None else str(classes[positive]),
+        scores=scores_of(outcomes),
+        importances=shares,
+        other_columns=len(table.schema.used) - len(shares),
+        effects={name: rows for name, rows in effects.items() if rows},
+        reach=max((abs(effect.contribution) for rows in effects.values() for effect in rows), default=0),
+        notes=notes[:_MOST_NOTES],
+        other_notes=len(notes[_MOST_NOTES:]),
+        **_decisions(outcomes, positive),
+    )
+
+
+def write_fit(
+    estimator: Estimator,
+    X: Any,
+    y: ArrayLike,
+    path: str | os.PathLike[str],
+    *,
+    positive: object = None,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    times: ArrayLike | None = None,
+) -> None:
+    """Write the page of `thinned fit --report` for an estimator that was just fitted.
+
+    Give X, y, `sample_weight`, `groups` and `times` as `fit` got them. The scores count each row once.
+    `positive` is the class that thresholds and effects are about: of two, the second unless given.
+    Raises ValueError for a sparse matrix, for several targets, and without held-out predictions.
+    """
+    targets = np.asarray(y)
+    schema = estimator.schema_
+    if schema is None or targets.ndim != 1:
+        raise ValueError("A report needs a frame or a dense array, and one target for each row, as a flat y.")
+    predictions = getattr(estimator, "held_out_predictions_", np.nan)
+    if np.isnan(predictions).all():
+        raise ValueError(
+            "A report needs held-out predictions. Write it after a fit without X_val, and not from a file."
+        )
+    table = ReadTable(schema, schema.read(X, estimator.reading))
+    rows = len(estimator.held_out_predictions_)
+    if table.values.rows != rows or len(targets) != rows:
+        raise ValueError(f"A report is made from the {rows:,} rows of fit. Give that X and that y.")
+    outcomes = outcomes_of(estimator, table, targets, sample_weight, groups, times)
+    are_classes = isinstance(estimator, DropoutClassifier)
+    leaks = leaks_in(table, targets, are_classes, None if groups is None else np.asarray(groups))
+    source = {"target": getattr(y, "name", None), "leaks": leaks, "positive": positive}
+    page.write(path, html(estimator, table, outcomes, source))
