@@ -352,7 +352,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_importances_(self) -> Array:
-        """For each column, by how much the held-out loss rises when it is shuffled; 0 if it does not."""
+        """For each column, by how much the held-out loss rises when it is shuffled; 0 if by chance."""
         fitted = self._fitted
         if fitted.importances is None:
             raise AttributeError("feature_importances_ needs held-out rows. Train the estimator with fit.")

@@ -3,13 +3,13 @@
 A row is compared with a few reference rows. Between the row and a reference, each activation is replaced by
 its secant, which makes the network linear, so the difference in its output splits exactly among the inputs.
 This is the rescale rule of DeepLIFT (Shrikumar et al., 2017). Its mean over the references approximates
-Shapley values (Lundberg and Lee, 2017).
+Shapley values (Lundberg and Lee, 2017). A secant is too crude for the last step, from scores to probabilities
+or rates. That step is cheap, so there the columns' parts are added one by one in sampled orders.
 """
 
 from __future__ import annotations
 
 import importlib
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,19 +18,20 @@ import numpy as np
 from scipy import sparse
 
 from thinned import nn
+from thinned.autograd import Variable
 from thinned.estimators.ensemble import Ensemble, Member
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.references import as_sparse, merged
-from thinned.estimators.tasks import Classes, Numbers, Task
+from thinned.estimators.tasks import LOG_LIMIT, Classes, Numbers, Task
 from thinned.kernels.matrix import Array
-from thinned.model import Model
 from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.encoding import Features
 from thinned.tabular.values import UNSEEN, Values
 
 MAX_SPARSE_VALUES = 250_000_000  # in the explanation of a sparse matrix, which is dense; they take 2 GB
-_PASSES = 16  # backward through a network for each row: references times outputs
-_BLOCK = 2048  # vectors of a hidden layer's width that are worked on at a time
+_PASSES = 16  # backward through a network for each row: references times scores
+_REFERENCE_CELLS = 16_000  # each takes a vector in every network, so a wide table has fewer references
+_BLOCK = 1024  # vectors of a hidden layer's width that are worked on at a time
 _TINY = np.float32(1e-30)  # makes a slope of 0 / 0 into 0
 
 
@@ -50,19 +51,28 @@ class Explanation:
 
 
 class _Cells:
-    """Rows of inputs, split by the user's column. A row has a slot for each column that is not all zero."""
+    """Rows of inputs, split by the user's column. Each column of the encoder has a slot in each row.
 
-    def __init__(self, features: Features, sources: Array) -> None:
+    If they are `packed`, a row has slots only for the columns that it lists.
+    """
+
+    def __init__(self, features: Features, sources: Array, packed: bool) -> None:
         entries = as_sparse(features).tocoo()
         self.rows = entries.shape[0]
-        stride = int(sources.max()) + 1
-        cells, cell = np.unique(
-            entries.row.astype(np.int64) * stride + sources[entries.col], return_inverse=True
-        )
-        self.row, self.column = np.divmod(cells, stride)
-        self.slot = np.arange(len(cells)) - np.searchsorted(self.row, self.row)
+        if packed:
+            stride = int(sources.max()) + 1
+            keys = entries.row.astype(np.int64) * stride + sources[entries.col]
+            cells, cell = np.unique(keys, return_inverse=True)
+            self.row, self.column = np.divmod(cells, stride)
+            self.slot = np.arange(len(cells)) - np.searchsorted(self.row, self.row)
+            entry_slots = self.slot[cell]
+        else:
+            columns, input_slots = np.unique(sources, return_inverse=True)
+            self.row, self.slot = np.divmod(np.arange(self.rows * len(columns)), len(columns))
+            self.column = columns[self.slot]
+            entry_slots = input_slots[entries.col]
         self.slots = int(self.slot.max(initial=0)) + 1
-        places = (self.row * self.slots + self.slot)[cell]
+        places = entries.row * self.slots + entry_slots
         shape = self.rows * self.slots, len(sources)
         self._by_slot = sparse.csr_array((entries.data, (places, entries.col)), shape)
 
@@ -71,34 +81,23 @@ class _Cells:
         return np.asarray(self._by_slot @ weights).reshape(self.rows, self.slots, -1)
 
 
-def _logarithmic_mean(a: Array, b: Array) -> Array:
-    """(a - b) / (log a - log b): the slope of the exponential's secant."""
-    larger = np.maximum(a, b).clip(1e-300)
-    logs = np.log(np.minimum(a, b).clip(1e-300) / larger) - 1e-300
-    return np.asarray(larger * np.expm1(logs) / logs)
-
-
-def _explained(task: Task) -> slice:
-    """The predictions that are worked out. Of two classes, the first gains what the second loses."""
+def _scores(task: Task) -> Array:
+    """(scores, outputs): the combinations of a network's outputs on which the predictions depend."""
+    unit = np.eye(task.outputs, dtype=np.float32)
     if isinstance(task, Numbers):
-        return slice(len(task.scale))
-    return slice(1 if type(task) is Classes and task.outputs == 2 else 0, task.outputs)
+        return unit[: len(task.scale)]
+    return unit[1:] - unit[0] if type(task) is Classes else unit
 
 
-def _link_slopes(task: Task, own: Array, usual: Array) -> Array:
-    """(rows, references, explained, outputs): the secants from a network's outputs to its predictions."""
-    unit = np.eye(task.outputs)[_explained(task)]
-    if isinstance(task, Numbers) and not task.log_link:
-        return np.broadcast_to(unit, (len(own), len(usual), *unit.shape))
+def _linked(task: Task, scores: Array) -> Array:
+    """The predictions for those scores. Their outputs are on the first axis, which is much faster."""
     if isinstance(task, Numbers):
-        return np.asarray(unit * _logarithmic_mean(own[:, None].clip(0), usual.clip(0))[:, :, None])
-    slopes = _logarithmic_mean(own[:, None], usual)
-    if type(task) is not Classes:  # each label is a softmax of its output and 0
-        others = _logarithmic_mean(1 - own[:, None], 1 - usual)
-        return np.asarray(unit * (slopes * others / (slopes + others))[:, :, None])
-    # The probabilities' changes add up to 0, which fixes the change in the softmax's denominator.
-    shares = slopes / slopes.sum(axis=-1, keepdims=True)
-    return np.asarray(slopes[..., _explained(task), None] * (unit - shares[:, :, None]))
+        return (
+            np.asarray(np.exp(np.minimum(scores, LOG_LIMIT), dtype=np.float64)) if task.log_link else scores
+        )
+    if type(task) is Classes:
+        scores = np.concatenate([np.zeros_like(scores[:1]), scores])
+    return np.moveaxis(task.predictions(np.moveaxis(scores, 0, -1)), -1, 0)
 
 
 class _Network:
@@ -108,33 +107,33 @@ class _Network:
         layers = member.model.layers
         places = [k for k, layer in enumerate(layers) if isinstance(layer, nn.Linear)]
         self.task = task
+        self.seed = member.sampling_seed
         self.weights = [layers[k].tensors()["weight"] for k in places]  # (units, inputs)
         self.biases = [layers[k].tensors()["bias"] for k in places]
-        self.activations = [Model(layers[a + 1 : b]) for a, b in itertools.pairwise(places)]
+        self.weights[-1] = _scores(task) @ self.weights[-1]
+        self.biases[-1] = _scores(task) @ self.biases[-1]
+        self.activations = [layers[k + 1] for k in places[:-1]]  # the dropout that follows does nothing here
         self.first = np.ascontiguousarray(self.weights[0].T)
-        parts = references.parts(self.first)
-        self.usual_layers, self.usual = self._forward(parts)
-        self.usual_columns, column = np.unique(references.column, return_inverse=True)
-        by_column = np.zeros((len(self.usual_columns), len(parts), parts.shape[2]), np.float32)
-        by_column[column, references.row] = parts[references.row, references.slot]
-        self.usual_parts = by_column.reshape(len(by_column), len(parts) * parts.shape[2])
+        self.usual_parts = references.parts(self.first)
+        self.usual_layers, self.usual_scores = self._forward(self.usual_parts)
+        self.base = _linked(task, self.usual_scores.T).mean(axis=1)
 
     def _forward(self, parts: Array) -> tuple[list[tuple[Array, Array]], Array]:
-        """Each hidden layer before and after its activation, and the predictions."""
+        """Each hidden layer before and after its activation, and the scores."""
         layers = []
         sums = parts.sum(axis=1) + self.biases[0]
         for activation, weight, bias in zip(self.activations, self.weights[1:], self.biases[1:], strict=True):
-            active = activation.predict(sums)
+            active = activation(Variable(sums)).data
             layers.append((sums, active))
             sums = active @ weight.T + bias
-        return layers, self.task.predictions(sums)
+        return layers, sums
 
-    def add(self, cells: _Cells, share: float, result: Array) -> None:
-        """Add a share of its contributions to `result`, which is (rows, columns, explained)."""
-        parts = cells.parts(self.first)
-        layers, predictions = self._forward(parts)
-        slopes = _link_slopes(self.task, predictions, self.usual) * (share / len(self.usual))
-        slopes = slopes.swapaxes(1, 2).astype(np.float32, order="C")  # (rows, explained, references, units)
+    def _effects(self, parts: Array) -> Array:
+        """(scores, references, slots, rows): each cell's part in its row's distance from a reference."""
+        layers, _ = self._forward(parts)
+        references, scores = self.usual_scores.shape
+        # (rows, scores, references, units)
+        slopes = np.tile(np.eye(scores, dtype=np.float32)[:, None], (len(parts), 1, references, 1))
         for k in reversed(range(len(layers))):
             sums, active = layers[k]
             usual_sums, usual_active = self.usual_layers[k]
@@ -142,35 +141,47 @@ class _Network:
             steps += _TINY
             secants = active[:, None] - usual_active
             secants /= steps
-            slopes = np.dot(slopes.reshape(-1, slopes.shape[3]), self.weights[k + 1]).reshape(
-                *slopes.shape[:3], -1
-            )
+            slopes = np.dot(slopes.reshape(-1, slopes.shape[3]), self.weights[k + 1])
+            slopes = slopes.reshape(len(parts), scores, references, -1)
             slopes *= secants[:, None]
-        own = parts @ slopes.sum(axis=2).swapaxes(1, 2)
-        result[cells.row, cells.column] += own[cells.row, cells.slot]
-        usual = slopes.reshape(-1, self.usual_parts.shape[1]) @ self.usual_parts.T
-        result[:, self.usual_columns] -= usual.reshape(*slopes.shape[:2], -1).swapaxes(1, 2)
+        own = slopes.reshape(len(parts), scores * references, -1) @ parts.swapaxes(1, 2)
+        usual = self.usual_parts @ slopes.transpose(1, 2, 3, 0)
+        return np.asarray(own.reshape(*slopes.shape[:3], -1).transpose(1, 2, 3, 0) - usual)
+
+    def contributions(self, cells: _Cells) -> Array:
+        """(outputs, slots, rows). Columns change over from a reference in a random order, and in reverse."""
+        effects = self._effects(cells.parts(self.first))
+        if isinstance(self.task, Numbers) and not self.task.log_link:
+            return np.asarray(effects.mean(axis=1))
+        references = np.arange(effects.shape[1])[:, None]
+        # Slot by slot, so that a row's order does not depend on the other rows' slots.
+        orders = np.random.default_rng(self.seed).random((cells.slots, len(references))).argsort(axis=0).T
+        so_far = np.pad(effects[:, references, orders], [(0, 0), (0, 0), (1, 0), (0, 0)]).cumsum(axis=2)
+        start = self.usual_scores.T[:, :, None, None]
+        both = _linked(self.task, start + so_far) - _linked(self.task, start + so_far[:, :, -1:] - so_far)
+        return np.asarray(np.diff(both, axis=2)[:, references, orders.argsort(axis=1)].mean(axis=1) / 2)
 
 
 def contributions(ensemble: Ensemble, references: Sequence[Array], table: Values) -> tuple[Array, Array]:
-    """The base (outputs,) and the contributions (rows, columns, explained), on the task's own scale."""
+    """The base (outputs,) and the contributions (rows, columns, outputs), on the task's own scale."""
     task = ensemble.task
     columns = table.numbers.shape[1]
-    explained = len(range(task.outputs)[_explained(task)])
-    base = np.zeros(task.outputs) if ensemble.shift is None else ensemble.shift.copy()
-    result = np.zeros((table.rows, columns, explained))
+    scores = len(_scores(task))
+    outputs = scores if isinstance(task, Numbers) else task.outputs
+    base = np.zeros(outputs) if ensemble.shift is None else ensemble.shift[:outputs].copy()
+    result = np.zeros((table.rows, columns, outputs))
     for team, own in zip(ensemble.teams, references, strict=True):
         sources = team.encoder.sources
-        usual = _Cells(merged(own, _PASSES // explained), sources)
+        packed = sparse.issparse(table.numbers) and not own.any()
+        usual = _Cells(merged(own, min(_PASSES // scores, _REFERENCE_CELLS // columns)), sources, packed)
         networks = [_Network(task, member, usual) for member in team.members]
-        base += team.weight * np.mean([network.usual for network in networks], axis=(0, 1))
-        slots = np.diff(table.numbers.indptr).max() if sparse.issparse(table.numbers) else columns
-        size = _BLOCK // max(usual.rows * explained, slots // 4, 1) + 1
+        base += team.weight * np.mean([network.base for network in networks], axis=0)
+        slots = np.diff(sparse.csr_array(table.numbers).indptr).max() if packed else usual.slots
+        size = _BLOCK // max(usual.rows * scores, slots // 4) + 1
         for start in range(0, table.rows, size):
-            rows = slice(start, start + size)
-            cells = _Cells(team.encoder.encode(table.take(rows)), sources)
-            for network in networks:
-                network.add(cells, team.weight / len(networks), result[rows])
+            cells = _Cells(team.encoder.encode(table.take(slice(start, start + size))), sources, packed)
+            mean = np.mean([network.contributions(cells) for network in networks], axis=0)
+            result[start + cells.row, cells.column] += team.weight * mean[:, cells.slot, cells.row].T
     return base, result
 
 
@@ -187,9 +198,10 @@ def _cells(spec: ColumnSpec, place: int, table: Values) -> Array:
     """A column as it was read."""
     numbers = table.numbers[:, place]
     if place in table.texts:
-        return table.texts[place]
+        return np.asarray(table.texts[place])
     if spec.kind == "category":
-        return np.array([*spec.levels, None], object)[np.where(numbers == UNSEEN, -1, numbers).astype(int)]
+        places = np.where(numbers == UNSEEN, len(spec.levels), numbers).astype(int)
+        return np.asarray(np.array([*spec.levels, None], object)[places])
     if spec.kind == "date":
         return np.asarray(np.datetime_as_string((numbers * 86400).round().astype("M8[s]"), "auto"), object)
     return numbers if spec.kind == "number" else np.full(table.rows, np.nan)
@@ -211,10 +223,8 @@ def explain(fitted: Fitted, references: Sequence[Array], table: Values, names: A
         )
     base, values = contributions(fitted.ensemble, references, table)
     if isinstance(task, Numbers):
-        base = task.in_units(task.means(base))
+        base = task.in_units(base)
         values *= task.scale
-    elif values.shape[2] < task.outputs:
-        values = np.concatenate([-values, values], axis=2)
     predict = fitted.means if isinstance(task, Numbers) else fitted.ensemble.predict
     _settle(values, fitted.in_blocks(predict, table) - base)
     bases = np.tile(base, (table.rows, 1))

@@ -11,7 +11,6 @@ from scipy import sparse
 
 from thinned.estimators.ensemble import Ensemble, Team
 from thinned.kernels.matrix import Array
-from thinned.model import Model
 from thinned.tabular.encoding import Features
 from thinned.tabular.values import Values
 
@@ -50,7 +49,7 @@ def of_rows(ensemble: Ensemble, table: Values, smallest_group: int = 1) -> list[
     encoded = list(ensemble.encoded(table))
     team, features = max(encoded, key=lambda pair: pair[0].weight)
     member = team.members[0]
-    points = Model([member.model.layers[member.first_layer]]).predict(features)
+    points = as_sparse(features) @ member.model.layers[member.first_layer].tensors()["weight"].T
     groups = _halved(points, np.arange(table.rows), _power_of_2(min(GROUPS, table.rows // smallest_group)))
     sizes = [len(group) for group in groups]
     starts = np.cumsum([0, *sizes])
