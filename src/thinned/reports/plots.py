@@ -40,7 +40,7 @@ def panels(n: int = 1, height: float = 3.1) -> tuple[Figure, list[Axes]]:
 def legend(axes: Axes, lines: Sequence[Artist], names: Sequence[str]) -> None:
     """A legend that shows the names as they are spelled."""
     # Set afterwards, or Matplotlib would hide a name that starts with _ and read $...$ as mathematics.
-    drawn = axes.legend(lines, ["-"] * len(lines), frameon=False, fontsize=9)
+    drawn = axes.legend(lines, ["-"] * len(lines), fontsize=9, edgecolor="none", framealpha=0.85)
     for text, name in zip(drawn.get_texts(), names, strict=True):
         text.set(text=name, parse_math=False)
 
