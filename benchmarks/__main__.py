@@ -11,7 +11,7 @@ from benchmarks.report import machine
 from benchmarks.workloads import WORKLOADS
 
 SPEED = ["train", "graphs", "dropout", "nodes", "sweep", "predict", "scaling", "startup", "growth"]
-ACCURACY = ["kinds", "curves", "tables", "uci", "spread", "uncertainty", "text", "study"]
+ACCURACY = ["kinds", "curves", "tables", "uci", "spread", "uncertainty", "explaining", "text", "study"]
 FOLDERS = "mnist/, suite/, tables/, text/ and uci/"
 
 
@@ -102,6 +102,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands["growth"].add_argument("--parts", nargs="+", choices=parts, default=parts)
     cases = import_module("benchmarks.study").CASES
     commands["study"].add_argument("--cases", nargs="+", choices=cases, default=cases)
+    commands["study"].add_argument("--repeats", type=positive, metavar="N", help="of each repeated case")
     commands["study"].add_argument("--reports", type=Path, metavar="FOLDER", help="keep the reports here")
     return parser
 
