@@ -5,13 +5,25 @@ import json
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks import contenders
+from benchmarks import contenders, results
 from benchmarks.graph_workloads import GRAPHS, SCALES, SIZES
 from benchmarks.report import machine
 from benchmarks.workloads import WORKLOADS
 
 SPEED = ["train", "graphs", "dropout", "nodes", "sweep", "predict", "scaling", "startup", "growth"]
-ACCURACY = ["kinds", "curves", "tables", "uci", "spread", "uncertainty", "explaining", "text", "study"]
+ACCURACY = [
+    "suite",
+    "kinds",
+    "curves",
+    "tables",
+    "uci",
+    "spread",
+    "uncertainty",
+    "explaining",
+    "text",
+    "study",
+]
+RECORDED = ["suite"]  # their `run` yields records, with their keys
 FOLDERS = "mnist/, suite/, tables/, text/ and uci/"
 
 
@@ -60,6 +72,14 @@ def build_parser() -> argparse.ArgumentParser:
         )
         command.add_argument("--json", type=output_file, metavar="FILE", help="also write the figures here")
 
+    for name in RECORDED:
+        commands[name].add_argument("--record", action="store_true", help="merge into results.json")
+    suite = import_module("benchmarks.suite")
+    add = commands["suite"].add_argument
+    add("tables", nargs="*", help="names in the suite (default: all)")
+    add("--contenders", nargs="+", choices=suite.CONTENDERS, default=suite.CONTENDERS)
+    add("--effort", nargs="+", choices=suite.EFFORTS, default=suite.EFFORTS)
+    add("--index-losses", action="store_true", help="only time the peers, and take index.csv's losses")
     for name in ["train", "predict"]:
         choices = f"any of {', '.join(WORKLOADS)} (default: all)"
         commands[name].add_argument("workloads", nargs="*", type=workload_name, help=choices)
@@ -107,6 +127,19 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def run(command: str, record: bool = False, **options: object) -> object:
+    """A record is kept as soon as it is measured, so a run that is stopped loses only its last part."""
+    figures = import_module(f"benchmarks.{command}").run(**options)
+    if command not in RECORDED:
+        return figures
+    records = {}
+    for key, measured in figures:
+        records[key] = measured
+        if record:
+            results.merge(command, key, measured)
+    return records
+
+
 def main() -> None:
     parser = build_parser()
     options = vars(parser.parse_args())
@@ -114,13 +147,13 @@ def main() -> None:
     if options.get("chart") and not {"thinned"} < set(options["contenders"]):
         parser.error("--chart draws thinned's lead, so it needs thinned and at least one peer")
     try:
-        results = import_module(f"benchmarks.{command}").run(**options)
+        figures = run(command, **options)
     except FileNotFoundError as error:
         parser.error(f"{error}; --data must name a folder that holds {FOLDERS}")
     host = machine()
     print(f"\n{host['cpu']}, {host['cores']} cores")
     if json_file:
-        json_file.write_text(json.dumps({"machine": host, command: results}, indent=2) + "\n")
+        json_file.write_text(json.dumps({"machine": host, command: figures}, indent=2) + "\n")
 
 
 if __name__ == "__main__":

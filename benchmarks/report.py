@@ -8,7 +8,17 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-LIBRARIES = ["thinned", "numba", "numpy", "jax", "torch", "onnxruntime", "scikit-learn"]
+LIBRARIES = [
+    "thinned",
+    "numba",
+    "numpy",
+    "jax",
+    "torch",
+    "onnxruntime",
+    "scikit-learn",
+    "catboost",
+    "lightgbm",
+]
 
 
 def ratio(value: float | None) -> str:
