@@ -20,12 +20,12 @@ rows, widths = rig.around(2, 8, 16), rig.around(2, 8, 16, 64, 128)
 
 @given(rows, widths, st.sampled_from([0.5, 0.9, 1.0]), st.integers(1, 9), rig.threads)
 @rig.checking_padding()
-def test_min_keep_adds_the_lowest_draws(rows, width, p, least, threads):
+def test_min_keep_adds_the_lowest_draws(rows, width, p, min_keep, threads):
     draws = twins.draws(reference.Generator(1, 2), (rows, width))
-    expected = (draws / 2**32 < 1 - p) | (draws.argsort().argsort() < least)
+    expected = (draws / 2**32 < 1 - p) | (draws.argsort().argsort() < min_keep)
     prng.seed(1, 2)
     with rig.split_over(threads):
-        y = nn.Dropout(p, min_keep=least)(np.ones((rows, width))).data
+        y = nn.Dropout(p, min_keep=min_keep)(np.ones((rows, width))).data
     np.testing.assert_array_equal(y != 0, expected)
 
 

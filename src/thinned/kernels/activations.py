@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 from thinned.kernels.lang import maths
 from thinned.kernels.lang.values import Value
-from thinned.kernels.lang.vectors import fma, least, most, splat, where
+from thinned.kernels.lang.vectors import fma, maximum, minimum, splat, where
 
 Formula = Callable[[Value, Value], tuple[Value, Value]]
-SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+SELU_ALPHA = 1.6732632423543772
+SELU_SCALE = 1.0507009873554805
 
 
 def identity(x: Value, a: Value) -> tuple[Value, Value]:
@@ -15,7 +16,7 @@ def identity(x: Value, a: Value) -> tuple[Value, Value]:
 
 
 def relu(x: Value, a: Value) -> tuple[Value, Value]:
-    return most(x, 0.0), where(x <= 0.0, 0.0, 1.0)
+    return maximum(x, 0.0), where(x <= 0.0, 0.0, 1.0)
 
 
 def leaky_relu(x: Value, a: Value) -> tuple[Value, Value]:
@@ -34,7 +35,7 @@ def sigmoid(x: Value, a: Value) -> tuple[Value, Value]:
 
 
 def elu(x: Value, a: Value) -> tuple[Value, Value]:
-    below = a * maths.expm1(least(x, 0.0))
+    below = a * maths.expm1(minimum(x, 0.0))
     return where(x > 0.0, x, below), where(x > 0.0, 1.0, below + a)
 
 

@@ -7,14 +7,16 @@ from thinned.kernels.compiler import Kernel, kernel
 from thinned.kernels.host import LANES
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
 from thinned.kernels.lang.values import F32, MatrixRef, Site, Value
-from thinned.kernels.lang.vectors import lane_sum, least, load, prefetch, share, splat, store
+from thinned.kernels.lang.vectors import lane_sum, load, minimum, prefetch, share, splat, store
 from thinned.kernels.signature import OPTIONAL, UNPADDED
 from thinned.kernels.updates import RATE_FACTOR
 
 # The words of a cursor: where this batch starts and ends, the rows in all, the most rows in a batch,
 # and the batches taken in this run.
 START, END, TOTAL, BATCH, STEP = range(5)
-BAD_INPUT, BAD_LOSS = 1, 2  # reasons to halt
+# reasons to halt
+BAD_INPUT = 1
+BAD_LOSS = 2
 DTYPES = ("float32", "float64", "uint8")  # these are read in place
 
 
@@ -33,7 +35,7 @@ def advance(
 ) -> None:
     """Move to the next batch and, if there are factors, to its factor on the learning rates."""
     cursor[START] = cursor[END]
-    cursor[END] = least(cursor[END] + least(cursor[BATCH], capacity), cursor[TOTAL])
+    cursor[END] = minimum(cursor[END] + minimum(cursor[BATCH], capacity), cursor[TOTAL])
     rows[0] = cursor[END] - cursor[START]
     if factors.rows:
         controls[RATE_FACTOR] = factors[cursor[STEP]]
@@ -64,13 +66,16 @@ def gather(dtype: str) -> Kernel:
     ) -> None:
         """Copy a batch of rows, in the given order if there is one. The source has any strides."""
         first, last = share(task, tasks, batch.rows)
-        start, width = cursor[START], batch.width
+        start = cursor[START]
+        width = batch.width
         whole = width - width % LANES if source.step == 1 else 0
         ahead = 16 if width <= 128 else 4  # rows, whose fetching overlaps
-        poison, tail_poison = splat(0.0), 0.0  # x - x is 0 unless x is infinite or NaN
+        # x - x is 0 unless x is infinite or NaN
+        poison = splat(0.0)
+        tail_poison = 0.0
         for i in range(first, last):
             row = order[start + i] if order.rows else start + i
-            soon = order[least(start + i + ahead, order.width - 1)] if order.rows else row + ahead
+            soon = order[minimum(start + i + ahead, order.width - 1)] if order.rows else row + ahead
             prefetch(source, soon, width - 1)
             for j in range(0, whole, LANES):
                 prefetch(source, soon, j)
@@ -97,7 +102,8 @@ def deliver(
 ) -> None:
     """Copy a batch to its rows of an array that has no padding."""
     first, last = share(task, tasks, batch.rows)
-    start, whole = cursor[START], batch.width - batch.width % LANES
+    start = cursor[START]
+    whole = batch.width - batch.width % LANES
     for i in range(first, last):
         for j in range(0, whole, LANES):
             store(out, start + i, j, load(batch, i, j))
@@ -138,9 +144,11 @@ def gather_sparse(
 ) -> None:
     """`gather` from compressed sparse rows into others. It never writes past their room."""
     entries = 0
-    for i in range(least(cursor[END] - cursor[START], starts.width - 1)):
+    for i in range(minimum(cursor[END] - cursor[START], starts.width - 1)):
         row = order[cursor[START] + i] if order.rows else cursor[START] + i
-        for n in range(all_starts[row], least(all_starts[row + 1], all_starts[row] + values.width - entries)):
+        for n in range(
+            all_starts[row], minimum(all_starts[row + 1], all_starts[row] + values.width - entries)
+        ):
             columns[entries] = all_columns[n]
             values[entries] = all_values[n]
             entries += 1

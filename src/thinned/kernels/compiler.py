@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numba
 from numba.core import ccallback, config, event, registry
@@ -18,7 +18,7 @@ from thinned.kernels.cache import cache_for
 from thinned.kernels.lang.bridge import MatrixType
 from thinned.kernels.signature import declared
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., object])
 _lock = threading.RLock()
 _loaded: list[str] = []
 
@@ -44,12 +44,12 @@ class _Notice(event.Listener):  # type: ignore[misc]
 
     given = False
 
-    def on_start(self, _: Any) -> None:
+    def on_start(self, _: event.Event) -> None:
         if not _Notice.given:
             _Notice.given = True
             print("thinned: compiling kernels for this CPU, which takes some seconds", file=sys.stderr)
 
-    def on_end(self, _: Any) -> None:
+    def on_end(self, _: event.Event) -> None:
         pass
 
 
@@ -62,7 +62,7 @@ class Kernel:
     def __init__(self, function: Callable[..., None], *variant: object, **dtypes: str) -> None:
         self.name = "_".join(map(str, (function.__name__, *variant, *dtypes.values())))
         self._function = function
-        self._compiled: Any = None
+        self._compiled: ccallback.CFunc | None = None
         self.parameters = {
             name: declared(annotation, dtypes.get(name))
             for name, annotation in function.__annotations__.items()
@@ -70,7 +70,7 @@ class Kernel:
         }
 
     @property
-    def compiled(self) -> Any:
+    def compiled(self) -> ccallback.CFunc:
         if self._compiled is None:
             with _lock, event.install_listener("numba:run_pass", _Notice()):
                 self._compiled = self._compiled or self._compile()
@@ -81,7 +81,7 @@ class Kernel:
         """To call it directly, with integers and the addresses of matrices. It runs without the GIL."""
         return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(self.parameters))(self.compiled.address)
 
-    def _compile(self) -> Any:
+    def _compile(self) -> ccallback.CFunc:
         # Numba files a function under its name, so each variant and each release gets its own file.
         function = self._function
         function.__qualname__ = f"{self.name}_{_fingerprint()}"

@@ -44,6 +44,7 @@ def forward(
     z: Annotated[Floats, "rows outputs"],
     tasks: int,
 ) -> None:
+    """z = x @ (w * each row's mask) + bias. Tasks share out the rows, and skip their zero inputs."""
     limit = int(settings[1])
     first, last = share(task, tasks, x.rows)
     input_states, next_vector = pcg.lane_states(start, pcg.leap(start, first * w.rows * w.width))
@@ -52,7 +53,8 @@ def forward(
         for j in range(0, w.width, LANES):
             store(z, i, j, load(bias, 0, j))
         for u in range(w.rows):
-            states, input_states = input_states, pcg.all_stepped(input_states, next_input)
+            states = input_states
+            input_states = pcg.all_stepped(input_states, next_input)
             value = splat(x[i, u] * settings[0])
             for j in range(0, w.width if x[i, u] != 0 else 0, LANES):
                 term = _kept(value * load(w, u, j), states, limit, anchors, i, u, j)
@@ -83,9 +85,11 @@ def backward(
         for j in range(0, w.width, LANES):
             store(dw, u, j, splat(0.0))
         for i in range(x.rows):
-            states, row_states = row_states, pcg.all_stepped(row_states, next_row)
+            states = row_states
+            row_states = pcg.all_stepped(row_states, next_row)
             slope = slopes[i, u] if slopes.rows else 1.0 if dx.rows else 0.0
-            value, dot = splat(x[i, u] * settings[0]), splat(0.0)
+            value = splat(x[i, u] * settings[0])
+            dot = splat(0.0)
             for j in range(0, w.width if x[i, u] != 0 or slope != 0 else 0, LANES):
                 arrived = _kept(load(dz, i, j), states, limit, anchors, i, u, j)
                 store(dw, u, j, load(dw, u, j) + scaled(value, arrived))

@@ -22,7 +22,8 @@ KNOT, RANK = range(2)  # the rows of `knots`
 @subroutine
 def _position(knots: Doubles, start: int, end: int, x: float) -> tuple[int, float]:
     """The gap between knots that x lies in, and how far through it, from 0 to 1."""
-    low, count = start, end - start - 1
+    low = start
+    count = end - start - 1
     while count > 1:
         half = count // 2
         low = low + half if knots[KNOT, low + half] <= x else low
@@ -61,7 +62,8 @@ def encode(
         place = slot
         for k in range(curves.rows):
             x = numbers[i, curves[k, COLUMN]]
-            start, gaps = curves[k, START], curves[k, END] - curves[k, START] - 1
+            start = curves[k, START]
+            gaps = curves[k, END] - curves[k, START] - 1
             known = 1.0 if x == x else 0.0
             gap, share = _position(knots, start, curves[k, END], x if known else knots[KNOT, start])
             rank = knots[RANK, start + gap]

@@ -12,15 +12,14 @@ from thinned.kernels.elementwise import rectified, scaled
 from thinned.kernels.host import LANES, LINE, STRIP
 from thinned.kernels.lang.bridge import Floats, Longs, inline
 from thinned.kernels.lang.system import invoke, invoke_bound
-from thinned.kernels.lang.values import MatrixRef, Site, Value
+from thinned.kernels.lang.values import Index, MatrixRef, Site, Value
 from thinned.kernels.lang.vectors import (
-    Index,
-    claim,
     fma,
-    least,
     load,
-    most,
+    maximum,
+    minimum,
     prefetch,
+    prefetch_for_write,
     share,
     splat,
     store,
@@ -38,13 +37,13 @@ Tile = tuple[Value, ...]  # a few rows of a strip, in registers
 
 @inline
 def _load_tile(c: MatrixRef, i: Value, j: Value, last: Value, height: int, lanes: int) -> Tile:
-    return tuple(load(c, least(i + r, last), j, lanes) for r in range(height))
+    return tuple(load(c, minimum(i + r, last), j, lanes) for r in range(height))
 
 
 @inline
-def _claim_tile(c: MatrixRef, i: Value, j: Value, lanes: int) -> None:
+def _prefetch_tile(c: MatrixRef, i: Value, j: Value, lanes: int) -> None:
     for r in range(6):
-        claim(c, i + r, j, lanes)
+        prefetch_for_write(c, i + r, j, lanes)
 
 
 @inline
@@ -60,7 +59,7 @@ def _scaled_tile(tile: Tile, factors: Tile) -> Tile:
 @inline
 def _store_tile(c: MatrixRef, i: Value, j: Value, last: Value, tile: Tile) -> None:
     for r, row in enumerate(tile):
-        store(c, least(i + r, last), j, row)
+        store(c, minimum(i + r, last), j, row)
 
 
 @inline
@@ -69,7 +68,7 @@ def _add_outer(tile: Tile, a: MatrixRef, flip: Value, i: Value, last: Value, k: 
     down, along = where(flip != 0, 1, a.stride), where(flip != 0, a.stride, 1)
     sums = []
     for r, row in enumerate(tile):
-        at = least(i + r, last)
+        at = minimum(i + r, last)
         a.check(where(flip != 0, k, at), where(flip != 0, at, k))
         start = a.unchecked_pointer(0, at * down)
         sums.append(fma(Value(Site.builder.load(Site.builder.gep(start, [(k * along).ir]))), b, row))
@@ -101,7 +100,7 @@ def multiply_strip(lanes: int) -> Kernel:
         """c[ci : ci + rows, cj : cj + lanes] += a[ai : ai + rows, ak : ak + depth] @ b[:depth].
 
         When ak is 0 the sums start from the bias, or from zero. They end times the factors, if there
-        are any, and under ReLU if asked. Meanwhile it claims a strip of `coming`, which is written soon,
+        are any, and under ReLU if asked. Meanwhile it fetches a strip of `coming`, which is written soon,
         `coming_i` rows below its own.
 
         A tile of c stays in registers while k runs over the depth. Each k loads one row of b and one
@@ -109,12 +108,14 @@ def multiply_strip(lanes: int) -> Kernel:
         adds its terms in the order of k, as in the sparse product. Tiles of six and of four rows cover
         any even count; a tile that hangs over the end does the last row again.
         """
-        i, last, a_last = ci, ci + rows - 1, ai + rows - 1
+        i = ci
+        last = ci + rows - 1
+        a_last = ai + rows - 1
         origin = load(bias, 0, cj, lanes) if bias.rows else splat(0.0, lanes)
         while i <= last:
             left = last + 1 - i
             if not ak:
-                _claim_tile(coming, coming_i + i, coming_j, lanes)
+                _prefetch_tile(coming, coming_i + i, coming_j, lanes)
             if left > 8 or left == 5 or left == 6:
                 six = _load_tile(c, i, cj, last, 6, lanes) if ak else _repeated(origin, 6)
                 for k in range(depth):  # the tile loop
@@ -159,8 +160,8 @@ def forward(
     """z = x @ w + bias, and then ReLU if asked. A task takes a block of z."""
     first, last = share(task % row_tasks, row_tasks, x.rows)
     left, right = share(task // row_tasks, column_tasks, z.width, STRIP)
-    for k in range(0, most(x.width, 1), DEPTH):
-        depth = least(DEPTH, x.width - k)
+    for k in range(0, maximum(x.width, 1), DEPTH):
+        depth = minimum(DEPTH, x.width - k)
         relu = rectify if k + depth == x.width else 0
         for j in range(left, right, STRIP):
             _pack(w, k, depth, j, packed)
@@ -172,7 +173,7 @@ def forward(
 def _pack_transposed(
     w: MatrixRef, unit: Value, last: Value, j: Value, packed: MatrixRef, n: Index, at: Index
 ) -> None:
-    square = transposed(*(load(w, least(unit + r, last), j) for r in range(LANES)))
+    square = transposed(*(load(w, minimum(unit + r, last), j) for r in range(LANES)))
     for r, row in enumerate(square):
         store(packed, n + r, at, trimmed(row, unit, last + 1))
 
@@ -193,8 +194,8 @@ def input_gradient(
     """dx = dz @ w.T, times the slopes if there are any. A task takes a block of dx."""
     first, last = share(task % row_tasks, row_tasks, dz.rows)
     left, right = share(task // row_tasks, column_tasks, dx.width, STRIP)
-    for k in range(0, most(dz.width, 1), DEPTH):
-        depth = least(DEPTH, dz.width - k)
+    for k in range(0, maximum(dz.width, 1), DEPTH):
+        depth = minimum(DEPTH, dz.width - k)
         factors = slopes if k + depth == dz.width else nothing
         for unit in range(left, right, STRIP):
             for at in range(0, STRIP, LANES):
@@ -225,9 +226,9 @@ def weight_gradient(
     first, last = share(task % unit_tasks, unit_tasks, x.width)
     left, right = share(task // unit_tasks, column_tasks, dz.width, STRIP)
     for start in range(left, right, piece):
-        end = least(start + piece, right)
-        for k in range(0, most(x.rows, 1), DEPTH):
-            depth = least(DEPTH, x.rows - k)
+        end = minimum(start + piece, right)
+        for k in range(0, maximum(x.rows, 1), DEPTH):
+            depth = minimum(DEPTH, x.rows - k)
             for j in range(start, end, STRIP):
                 _pack(dz, k, depth, j, packed)
                 operands = gradient, 0, j - start, last - first, x, 1, first, k, depth, packed

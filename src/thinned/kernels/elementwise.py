@@ -14,13 +14,13 @@ from thinned.kernels.host import LANES, STRIP, WORD
 from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
 from thinned.kernels.lang.values import Value
 from thinned.kernels.lang.vectors import (
-    claim,
     columns,
     fma,
     lane_bits,
-    least,
     load,
-    most,
+    maximum,
+    minimum,
+    prefetch_for_write,
     share,
     splat,
     store,
@@ -41,13 +41,15 @@ def scaled(x: Value, factor: Value) -> Value:
 
 @inline
 def rectified(vectors: tuple[Value, ...]) -> tuple[Value, ...]:
-    return tuple(most(x, 0.0) for x in vectors)
+    return tuple(maximum(x, 0.0) for x in vectors)
 
 
 @functools.cache
 def activate(formula: Formula, source: int, sloped: bool, chained: bool) -> Kernel:
     """An activation function, a dropout mask and the marks in one pass."""
-    function, drops, given = inline(formula), source == DRAWN, source == GIVEN
+    function = inline(formula)
+    drops = source == DRAWN
+    given = source == GIVEN
 
     def activate(
         task: int,
@@ -64,10 +66,13 @@ def activate(formula: Formula, source: int, sloped: bool, chained: bool) -> Kern
         mask: Annotated[Floats, "rows|1 width|1", OPTIONAL],  # if given
         tasks: int,
     ) -> None:
+        """y = formula(x) under the mask, while each vector is in a register, so that x is read once."""
         first, last = share(task, tasks, x.rows)
         width = x.width
         setting = splat(settings[0])
-        factor, shift, kept_shift = splat(noise[FACTOR]), splat(noise[SHIFT]), splat(noise[KEPT_SHIFT])
+        factor = splat(noise[FACTOR])
+        shift = splat(noise[SHIFT])
+        kept_shift = splat(noise[KEPT_SHIFT])
         keep_limit = int(noise[KEEP_LIMIT])
         reach = width if keep_limit >= 0 else 0
         if drops:
@@ -75,16 +80,18 @@ def activate(formula: Formula, source: int, sloped: bool, chained: bool) -> Kern
             next_row = pcg.leap(stream, width)
         for i in range(first, last):
             if drops:
-                states, row_states = row_states, pcg.all_stepped(row_states, next_row)
+                states = row_states
+                row_states = pcg.all_stepped(row_states, next_row)
             remaining = reach - columns(0)
             for start in range(0, width, WORD):
                 word = 0
-                claim(y, i + 2, start, WORD)
+                prefetch_for_write(y, i + 2, start, WORD)
                 if sloped:
-                    claim(slopes, i + 2, start, WORD)
-                for j in range(start, least(start + WORD, width), LANES):
+                    prefetch_for_write(slopes, i + 2, start, WORD)
+                for j in range(start, minimum(start + WORD, width), LANES):
                     value, slope = function(load(x, i, j), setting)
-                    kept, remaining = remaining > 0, remaining - LANES
+                    kept = remaining > 0
+                    remaining = remaining - LANES
                     if drops:
                         kept = kept & pcg.at_most(pcg.draws(states), keep_limit)
                         states = pcg.all_stepped(states, next_vector)
@@ -94,7 +101,8 @@ def activate(formula: Formula, source: int, sloped: bool, chained: bool) -> Kern
                         value = scaled(value, m * factor) + fma(m, kept_shift, shift)
                         slope = scaled(slope, m * factor)
                     else:
-                        value, slope = value * factor, slope * factor
+                        value = value * factor
+                        slope = slope * factor
                     value = where(kept, value, 0.0)
                     store(y, i, j, value)
                     live = value != 0.0
@@ -123,7 +131,7 @@ def mark(
     for i in range(first, last):
         for start in range(0, x.width, WORD):
             word = 0
-            for j in range(start, least(start + WORD, x.width), LANES):
+            for j in range(start, minimum(start + WORD, x.width), LANES):
                 live = load(x, i, j) != 0.0
                 if slopes.rows:
                     live = live | (load(slopes, i, j) != 0.0)
@@ -139,6 +147,7 @@ def scale(
     y: Annotated[Floats, "rows width"],
     tasks: int,
 ) -> None:
+    """y = x * factors, which takes a gradient back through stored slopes."""
     first, last = share(task, tasks, x.rows)
     for i in range(first, last):
         for j in range(0, x.width, LANES):
@@ -149,7 +158,7 @@ def scale(
 def column_sums(
     task: int, x: Annotated[Floats, "_ width", TILED], sums: Annotated[Floats, "1 width", TILED], tasks: int
 ) -> None:
-    """Tasks share out the columns, so that no sum is split."""
+    """sums = x.sum(0), a bias's gradient. Tasks share out the columns, so that no sum is split."""
     left, right = share(task, tasks, x.width, STRIP)
     for j in range(left, right, STRIP):
         total = splat(0.0, STRIP)

@@ -24,9 +24,9 @@ from thinned.kernels.lang.system import fence
 from thinned.kernels.lang.vectors import (
     fma,
     lane_bits,
-    least,
     load,
-    most,
+    maximum,
+    minimum,
     narrowed,
     prefetch,
     share,
@@ -111,19 +111,21 @@ def catch_up(
     if not base.rows:
         return
     first, last = share(task, tasks, used[0] if index.rows else weights.rows)
-    now, width = clock[NOW], weights.width
-    ahead = most(1, _AHEAD // width)
+    now = clock[NOW]
+    width = weights.width
+    ahead = maximum(1, _AHEAD // width)
     for n in range(first, last):
         i = index[n] if index.rows else n
-        soon = index[least(n + ahead, last - 1)] if index.rows else i
-        prefetch(steps, index[least(n + 2 * ahead, last - 1)] if index.rows else i, 0)
+        soon = index[minimum(n + ahead, last - 1)] if index.rows else i
+        prefetch(steps, index[minimum(n + 2 * ahead, last - 1)] if index.rows else i, 0)
         t = steps[i, UPDATED]
         if (action == SHOW and steps[i, SHOWN] == now) or (action == COMMIT and t == now):
             continue
         a1, e1, a2, e2 = _two_terms(table, t, EARLY)
         a3, e3, a4, e4 = _two_terms(table, t, LATE)
         pulls = a1 + a3 > 0
-        ww, wm = splat(table[t, WW]), splat(table[t, WM])
+        ww = splat(table[t, WW])
+        wm = splat(table[t, WM])
         written = 0
         for j in range(0, width, LANES):
             prefetch(base, soon, j)
@@ -142,7 +144,9 @@ def catch_up(
             else:
                 store(weights, i, j, w)
         if action == COMMIT or written:
-            mw, mm, ss = splat(table[t, MW]), splat(table[t, MM]), splat(table[t, SS])
+            mw = splat(table[t, MW])
+            mm = splat(table[t, MM])
+            ss = splat(table[t, SS])
             for j in range(0, width, LANES):
                 if momentum.rows:
                     from_base = load(base, i, j) * mw if table[t, MW] != 0 else splat(0.0)
@@ -200,10 +204,14 @@ def tick(
     full: Annotated[Longs, "1 1"],
 ) -> None:
     """Add an idle step under these settings to every row of the table, rounding factors as a rule does."""
-    lr, eps = settings[updates.LR], settings[updates.EPS]
+    lr = settings[updates.LR]
+    eps = settings[updates.EPS]
     decay = settings[updates.DECAY]
-    beta1, beta2 = narrowed(settings[updates.BETA1]), narrowed(settings[updates.BETA2])
-    ww, wm, mw = 1.0 - lr * decay, 0.0, 0.0
+    beta1 = narrowed(settings[updates.BETA1])
+    beta2 = narrowed(settings[updates.BETA2])
+    ww = 1.0 - lr * decay
+    wm = 0.0
+    mw = 0.0
     if kind == MOMENTUM:
         nesterov = settings[updates.NESTEROV] != 0
         ww = 1.0 - lr * decay * (1.0 + beta1 if nesterov else 1.0)

@@ -12,7 +12,7 @@ from thinned.kernels.elementwise import FACTOR, KEEP_LIMIT
 from thinned.kernels.host import LANES
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs
 from thinned.kernels.lang.system import invoke_bound
-from thinned.kernels.lang.vectors import fma, least, load, most, narrowed, prefetch, share, splat, store
+from thinned.kernels.lang.vectors import fma, load, maximum, minimum, narrowed, prefetch, share, splat, store
 from thinned.kernels.matrix import round_up
 from thinned.kernels.signature import OPTIONAL, UNPADDED, Scratch
 
@@ -114,8 +114,9 @@ def forward(
         for j in range(0, z.width, LANES):
             store(z, i, j, load(bias, 0, j) if bias.rows else splat(0.0))
         for n in range(starts[i], starts[i + 1]):
-            column, value = columns[n], splat(values[n])
-            soon = columns[least(n + most(2, 256 // z.width), final)]
+            column = columns[n]
+            value = splat(values[n])
+            soon = columns[minimum(n + maximum(2, 256 // z.width), final)]
             for j in range(0, z.width if values[n] != 0 else 0, LANES):
                 prefetch(w, soon, j)
                 store(z, i, j, fma(value, load(w, column, j), load(z, i, j)))
@@ -139,7 +140,8 @@ def backward(
             store(gradient, 0, j, splat(0.0))
         n = groups[FIRST, u]
         while n >= 0:
-            row, value = groups[OWNER, n], splat(values[n])
+            row = groups[OWNER, n]
+            value = splat(values[n])
             for j in range(0, dz.width, LANES):
                 store(gradient, 0, j, fma(value, load(dz, row, j), load(gradient, 0, j)))
             n = groups[NEXT, n]

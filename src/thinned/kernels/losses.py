@@ -16,9 +16,9 @@ from thinned.kernels.lang.vectors import (
     fma,
     lane_max,
     lane_sum,
-    least,
     load,
-    most,
+    maximum,
+    minimum,
     share,
     splat,
     store,
@@ -44,7 +44,7 @@ def absolute(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
 
 
 def huber(z: Value, y: Value, delta: Value) -> tuple[Value, Value]:
-    slope = least(most(z - y, -delta), delta)
+    slope = minimum(maximum(z - y, -delta), delta)
     return slope * (z - y - slope * 0.5), slope
 
 
@@ -63,7 +63,7 @@ def tweedie(z: Value, y: Value, power: Value) -> tuple[Value, Value]:
 
 
 def logistic(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
-    return most(z, 0.0) - z * y + maths.log1p(exp(-abs(z))), maths.sigmoid(z) - y
+    return maximum(z, 0.0) - z * y + maths.log1p(exp(-abs(z))), maths.sigmoid(z) - y
 
 
 @functools.cache
@@ -80,6 +80,7 @@ def elementwise(formula: Formula) -> Kernel:
         dz: Annotated[Floats, "rows width"],
         tasks: int,
     ) -> None:
+        """Each row's weighted mean of the formula, and dz in the same pass, since both need z and y."""
         first, last = share(task, tasks, z.rows)
         for i in range(first, last):
             weight = (weights[i, 0] if weights.rows else 1.0) / z.width
@@ -128,7 +129,8 @@ def gaussian(
         weight = (weights[i, 0] if weights.rows else 1.0) / y.width
         total = 0.0
         for j in range(y.width):
-            error, log_variance = z[i, j] - y[i, j], z[i, y.width + j]
+            error = z[i, j] - y[i, j]
+            log_variance = z[i, y.width + j]
             pull = error * _scalar_exp(-log_variance)
             total += 0.5 * (_LOG_TWO_PI + log_variance + error * pull)
             dz[i, j] = pull * weight / z.rows
@@ -141,8 +143,9 @@ def _exponentials(z: Floats, i: int, out: Floats) -> tuple[float, float]:
     """Write exp(z[i] - top) to out[i], where top is the row's largest. Gives top and their sum."""
     highest = splat(-math.inf)
     for j in range(0, z.width, LANES):
-        highest = most(highest, trimmed(load(z, i, j), j, z.width, -math.inf))
-    top, total = lane_max(highest), splat(0.0)
+        highest = maximum(highest, trimmed(load(z, i, j), j, z.width, -math.inf))
+    top = lane_max(highest)
+    total = splat(0.0)
     for j in range(0, z.width, LANES):
         grown = trimmed(exp(load(z, i, j) - top), j, z.width)
         store(out, i, j, grown)
@@ -163,7 +166,8 @@ def cross_entropy(
 ) -> None:
     """y has one column of class indices, or a row of probabilities. The setting is the smoothing."""
     first, last = share(task, tasks, z.rows)
-    sharp, flat = splat(1.0 - setting[0]), splat(setting[0] / z.width)
+    sharp = splat(1.0 - setting[0])
+    flat = splat(setting[0] / z.width)
     for i in range(first, last):
         weight = weights[i, 0] if weights.rows else 1.0
         top, total = _exponentials(z, i, dz)
@@ -180,6 +184,7 @@ def cross_entropy(
 def softmax(
     task: int, z: Annotated[Floats, "rows width"], p: Annotated[Floats, "rows width"], tasks: int
 ) -> None:
+    """p = softmax(z) in each row. The row's largest is taken off first, so that nothing overflows."""
     first, last = share(task, tasks, z.rows)
     for i in range(first, last):
         _, total = _exponentials(z, i, p)
@@ -195,6 +200,7 @@ def softmax_gradient(
     dz: Annotated[Floats, "rows width"],
     tasks: int,
 ) -> None:
+    """dz = p * (dp - sum(p * dp)) in each row, which needs no Jacobian."""
     first, last = share(task, tasks, p.rows)
     for i in range(first, last):
         products = splat(0.0)
@@ -216,7 +222,8 @@ def with_error_size(formula: Formula) -> Kernel:
     That second half learns by the Poisson loss, whose gradient is as large as the error itself. So it
     never drowns the predictions' gradient, as a Gaussian likelihood's does where errors are small.
     """
-    function, logarithmic = inline(formula), formula in (poisson, gamma, tweedie)
+    function = inline(formula)
+    logarithmic = formula in (poisson, gamma, tweedie)
 
     def loss_and_size(
         task: int,
@@ -228,9 +235,11 @@ def with_error_size(formula: Formula) -> Kernel:
         dz: Annotated[Floats, "rows >=2*targets"],
         tasks: int,
     ) -> None:
+        """Only the predictions count in `losses`, so that it is comparable with the plain loss."""
         first, last = share(task, tasks, z.rows)
         for i in range(first, last):
-            weight, total = (weights[i, 0] if weights.rows else 1.0) / y.width, 0.0
+            weight = (weights[i, 0] if weights.rows else 1.0) / y.width
+            total = 0.0
             for j in range(y.width):
                 value, slope = function(splat(z[i, j]), splat(y[i, j]), splat(setting[0]))
                 error = abs((_scalar_exp(z[i, j]) if logarithmic else z[i, j]) - y[i, j])
@@ -244,6 +253,7 @@ def with_error_size(formula: Formula) -> Kernel:
 
 @kernel
 def mean(task: int, losses: Annotated[Doubles, "1 _"], y: Annotated[Floats, "1 1"]) -> None:
+    """The batch's loss from those of its rows. One task adds them, so that the order is fixed."""
     total = 0.0
     for i in range(losses.width):
         total += losses[i]

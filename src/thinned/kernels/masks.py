@@ -13,7 +13,18 @@ from thinned.kernels.host import LANES
 from thinned.kernels.lang import maths
 from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
 from thinned.kernels.lang.values import F32, I64, MatrixRef, Value
-from thinned.kernels.lang.vectors import fma, lane_sum, least, load, share, splat, sqrt, store, trimmed, where
+from thinned.kernels.lang.vectors import (
+    fma,
+    lane_sum,
+    load,
+    minimum,
+    share,
+    splat,
+    sqrt,
+    store,
+    trimmed,
+    where,
+)
 from thinned.kernels.signature import OPTIONAL
 
 Formula = Callable[[Value, MatrixRef, MatrixRef], Value]  # draws, settings, a learned logit
@@ -42,15 +53,16 @@ def pick(draws: Value, settings: MatrixRef, logit: MatrixRef) -> Value:
 def gaussian(draws: Value, settings: MatrixRef, logit: MatrixRef) -> Value:
     """1 + settings[0] times the normal quantile, by formula 26.2.23 of Abramowitz and Stegun."""
     u = _uniform(draws)
-    t = sqrt(maths.log(least(u, 1.0 - u)) * -2.0)
+    t = sqrt(maths.log(minimum(u, 1.0 - u)) * -2.0)
     above = fma(fma(t, 0.010328, 0.802853), t, 2.515517)
     below = fma(fma(fma(t, 0.001308, 0.189269), t, 1.432788), t, 1.0)
     return fma(where(u < 0.5, above / below - t, t - above / below), settings[0], 1.0)  # type: ignore[no-any-return]
 
 
 def concrete(draws: Value, settings: MatrixRef, logit: MatrixRef) -> Value:
-    """A smooth Bernoulli mask at the temperature settings[0], over the chance of keeping."""
-    u, level = _uniform(draws), splat(logit[0])
+    """A smooth Bernoulli mask at the temperature settings[0], over the keep probability."""
+    u = _uniform(draws)
+    level = splat(logit[0])
     kept = maths.sigmoid((maths.log((1.0 - u) / u) - level) / settings[0])
     return kept / maths.sigmoid(-level)
 
@@ -67,11 +79,13 @@ def draw(formula: Formula) -> Kernel:
         mask: Annotated[Floats, "_ _"],
         tasks: int,
     ) -> None:
+        """Fill the mask. Each task leaps to its first row's draws, so any split gives the same mask."""
         first, last = share(task, tasks, mask.rows)
         row_states, next_vector = pcg.lane_states(start, pcg.leap(start, first * mask.width))
         next_row = pcg.leap(start, mask.width)
         for i in range(first, last):
-            states, row_states = row_states, pcg.all_stepped(row_states, next_row)
+            states = row_states
+            row_states = pcg.all_stepped(row_states, next_row)
             for j in range(0, mask.width, LANES):
                 store(mask, i, j, trimmed(function(pcg.draws(states), settings, logit), j, mask.width))
                 states = pcg.all_stepped(states, next_vector)
@@ -87,11 +101,13 @@ def top_up(task: int, mask: Annotated[Floats, "_ _"], survivors: int, tasks: int
         kept = splat(0.0)
         for j in range(0, mask.width, LANES):
             kept = kept + where(load(mask, i, j) > 0.0, 1.0, 0.0)
-        for _ in range(least(mask.width, survivors) - int(lane_sum(kept))):
-            best, highest = 0, -2.0
+        for _ in range(minimum(mask.width, survivors) - int(lane_sum(kept))):
+            best = 0
+            highest = -2.0
             for j in range(mask.width):
                 if highest < mask[i, j] < 0:
-                    best, highest = j, mask[i, j]
+                    best = j
+                    highest = mask[i, j]
             mask[i, best] = 1.0
         for j in range(0, mask.width, LANES):
             store(mask, i, j, where(load(mask, i, j) > 0.0, 1.0, 0.0))
@@ -113,7 +129,8 @@ def concrete_gradient(
     d_logit: Annotated[Floats, "1 1"],
 ) -> None:
     """The gradient of the logit, where y = x * mask, less the weighted entropy of each unit's mask."""
-    p, total = _rate(logit), 0.0
+    p = _rate(logit)
+    total = 0.0
     for i in range(y.rows):
         sums = splat(0.0)
         for j in range(0, y.width, LANES):

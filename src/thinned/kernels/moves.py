@@ -12,9 +12,9 @@ from thinned.kernels.lang.vectors import (
     lane_bits,
     lane_max,
     lane_sum,
-    least,
     load,
-    most,
+    maximum,
+    minimum,
     share,
     splat,
     store,
@@ -41,13 +41,13 @@ def reshape(
     task: int, x: Annotated[Floats, "_ _", UNPADDED], y: Annotated[Floats, "_ _", UNPADDED], tasks: int
 ) -> None:
     """y gets the elements of x in row-major order. Tasks share out the elements that both have."""
-    first, last = share(task, tasks, least(x.rows * x.width, y.rows * y.width))
+    first, last = share(task, tasks, minimum(x.rows * x.width, y.rows * y.width))
     if first == last:
         return
     i, j = first // x.width, first % x.width
     row, column = first // y.width, first % y.width
     while first < last:
-        length = least(least(x.width - j, y.width - column), last - first)
+        length = minimum(minimum(x.width - j, y.width - column), last - first)
         _copy_run(x, i, j, y, row, column, length)
         first += length
         i, j = (i + 1, 0) if j + length == x.width else (i, j + length)
@@ -136,7 +136,7 @@ def row_extremes(sign: int) -> Kernel:
             missing = 0
             for j in range(0, x.width, LANES):
                 vector = trimmed(load(x, i, j) * sign, j, x.width, -math.inf)
-                highest = most(highest, vector)
+                highest = maximum(highest, vector)
                 missing |= lane_bits(vector != vector)
             extremes[i, 0] = math.nan if missing else lane_max(highest) * sign
 

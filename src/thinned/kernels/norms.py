@@ -19,14 +19,16 @@ from thinned.kernels.signature import OPTIONAL, TILED
 # The rows of a batch's statistics. The remainder is what rounding took from the mean. Without it a column
 # of nearly equal numbers is off centre, and its gradient is wrong by far more than rounding.
 MEAN, REMAINDER, SPREAD = range(3)
-_LEAST_SPREAD, _MOST_SPREAD = 1e-12, 1e12  # their squares leave room for sums over any batch
+# their squares leave room for sums over any batch
+_MIN_SPREAD = 1e-12
+_MAX_SPREAD = 1e12
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 @inline
-def _within(x: Value, least: float, most: float) -> Value:
+def _within(x: Value, low: float, high: float) -> Value:
     """Whether a number, or every lane of a vector, is in the range. NaN is not."""
-    inside = (x >= least) & (x <= most)
+    inside = (x >= low) & (x <= high)
     return lane_bits(inside == 0) == 0 if x.lanes else inside  # type: ignore[no-any-return]
 
 
@@ -34,7 +36,8 @@ def _within(x: Value, least: float, most: float) -> Value:
 def _moments(x: Floats, top: int, bottom: int, left: int, right: int) -> tuple[float, float]:
     """The mean and the variance of a block, in float64."""
     count = (bottom - top) * (right - left)
-    total, squares = 0.0, 0.0
+    total = 0.0
+    squares = 0.0
     for i in range(top, bottom):
         for j in range(left, right):
             total += x[i, j]
@@ -65,14 +68,16 @@ def _extreme_column(
     statistics: Floats,
 ) -> None:
     """`batch_norm` of one column, in float64."""
-    rows, momentum = x.rows, settings[1]
+    rows = x.rows
+    momentum = settings[1]
     mean: float = np.float64(running_mean[j])
     variance = _held(np.float64(running_variance[j]))
     if measured:
         batch_mean, batch_variance = _moments(x, 0, rows, j, j + 1)
         running_mean[j] = mean + momentum * (batch_mean - mean)
         running_variance[j] = _held(variance + momentum * (batch_variance * rows / (rows - 1) - variance))
-        mean, variance = batch_mean, batch_variance
+        mean = batch_mean
+        variance = batch_variance
     spread = sqrt(variance + settings[0])
     statistics[MEAN, j] = mean
     statistics[REMAINDER, j] = mean - statistics[MEAN, j]
@@ -95,7 +100,8 @@ def _extreme_column_gradient(
     """`batch_norm_gradient` of one column, in float64."""
     mean = np.float64(statistics[MEAN, j]) + statistics[REMAINDER, j]
     spread = np.float64(statistics[SPREAD, j])
-    total, moment = 0.0, 0.0
+    total = 0.0
+    moment = 0.0
     for i in range(x.rows):
         total += dy[i, j]
         moment += dy[i, j] * (x[i, j] - mean) / spread
@@ -122,16 +128,21 @@ def batch_norm(
 ) -> None:
     """Tasks share out the columns. One row has no variance, so it takes the running statistics."""
     left, right = share(task, tasks, x.width, STRIP)
-    rows, momentum = x.rows, settings[1]
+    rows = x.rows
+    momentum = settings[1]
     measured = training != 0 and rows > 1
     if measured and task == 0:
         batches[0] += 1
     for j in range(left, right, STRIP):
-        old_mean, old_variance = load(running_mean, 0, j, STRIP), load(running_variance, 0, j, STRIP)
-        mean, variance = old_mean, old_variance
-        remainder, squares = splat(0.0, STRIP), splat(0.0, STRIP)
+        old_mean = load(running_mean, 0, j, STRIP)
+        old_variance = load(running_variance, 0, j, STRIP)
+        mean = old_mean
+        variance = old_variance
+        remainder = splat(0.0, STRIP)
+        squares = splat(0.0, STRIP)
         if measured:
-            origin, total = load(x, 0, j, STRIP), splat(0.0, STRIP)
+            origin = load(x, 0, j, STRIP)
+            total = splat(0.0, STRIP)
             for i in range(rows):
                 total = total + (load(x, i, j, STRIP) - origin)
             distance = total / rows
@@ -143,7 +154,7 @@ def batch_norm(
             squares = squares - remainder * remainder * rows
             variance = squares / rows
         spread = sqrt(variance + settings[0])
-        if not _within(spread, _LEAST_SPREAD, _MOST_SPREAD):
+        if not _within(spread, _MIN_SPREAD, _MAX_SPREAD):
             for k in range(j, j + STRIP):
                 _extreme_column(
                     k, x, gain, shift, running_mean, running_variance, settings, measured, y, statistics
@@ -174,19 +185,22 @@ def batch_norm_gradient(
     d_shift: Annotated[Floats, "1 width", TILED],
     tasks: int,
 ) -> None:
+    """The gradients of `batch_norm`, from its statistics. Tasks share out the columns: no sum is split."""
     left, right = share(task, tasks, x.width, STRIP)
     each = 1.0 / x.rows if training != 0 and x.rows > 1 else 0.0  # a row's part in the statistics
     for j in range(left, right, STRIP):
-        mean, spread = load(statistics, MEAN, j, STRIP), load(statistics, SPREAD, j, STRIP)
+        mean = load(statistics, MEAN, j, STRIP)
+        spread = load(statistics, SPREAD, j, STRIP)
         inverse = 1.0 / spread
-        total, moment = splat(0.0, STRIP), splat(0.0, STRIP)
+        total = splat(0.0, STRIP)
+        moment = splat(0.0, STRIP)
         for i in range(x.rows):
             total = total + load(dy, i, j, STRIP)
             moment = fma(load(dy, i, j, STRIP), load(x, i, j, STRIP) - mean, moment)
         remainder = load(statistics, REMAINDER, j, STRIP)
         moment = moment - remainder * total
         store(d_shift, 0, j, total)
-        if not (_within(spread, _LEAST_SPREAD, _MOST_SPREAD) and _within(moment, -_LARGEST, _LARGEST)):
+        if not (_within(spread, _MIN_SPREAD, _MAX_SPREAD) and _within(moment, -_LARGEST, _LARGEST)):
             for k in range(j, j + STRIP):
                 _extreme_column_gradient(k, x, gain, statistics, each, dy, dx, d_gain)
             continue
@@ -214,7 +228,9 @@ def layer_norm(
     first, last = share(task, tasks, x.rows)
     width = x.width
     for i in range(first, last):
-        origin, total, squares = x[i, 0], splat(0.0), splat(0.0)
+        origin = x[i, 0]
+        total = splat(0.0)
+        squares = splat(0.0)
         for j in range(0, width, LANES):
             total = total + trimmed(load(x, i, j) - origin, j, width)
         mean = origin + lane_sum(total) / width
@@ -227,7 +243,7 @@ def layer_norm(
             value = trimmed((load(x, i, j) - mean) * inverse, j, width)
             store(normal, i, j, value)
             store(y, i, j, fma(value, load(gain, 0, j), load(shift, 0, j)))
-        if not _within(spread, _LEAST_SPREAD, _MOST_SPREAD):
+        if not _within(spread, _MIN_SPREAD, _MAX_SPREAD):
             mean, variance = _moments(x, i, i + 1, 0, width)
             inverse = 1.0 / sqrt(variance + eps[0])
             for j in range(width):
@@ -251,16 +267,18 @@ def layer_norm_gradient(
     first, last = share(task, tasks, dy.rows)
     width = dy.width
     for i in range(first, last):
-        total, moment = splat(0.0), splat(0.0)
+        total = splat(0.0)
+        moment = splat(0.0)
         for j in range(0, width, LANES):
             store(gain_terms, i, j, load(dy, i, j) * load(normal, i, j))
             total = fma(load(dy, i, j), load(gain, 0, j), total)
             moment = fma(load(gain_terms, i, j), load(gain, 0, j), moment)
-        drift, tilt = lane_sum(total) / width, lane_sum(moment) / width
+        drift = lane_sum(total) / width
+        tilt = lane_sum(moment) / width
         inverse = inverses[i]
         for j in range(0, width, LANES):
             pull = load(dy, i, j) * load(gain, 0, j) - drift - load(normal, i, j) * tilt
-            if inverse < 1 / _MOST_SPREAD:  # float32 may hold the spread, but not its inverse
+            if inverse < 1 / _MAX_SPREAD:  # float32 may hold the spread, but not its inverse
                 store(dx, i, j, trimmed(pull / (1 / inverse), j, width))
             else:
                 store(dx, i, j, trimmed(pull * inverse, j, width))

@@ -20,10 +20,14 @@ Move = tuple[Value, Value]  # a multiplier and an addend
 @subroutine
 def leap(stream: Longs, steps: int) -> tuple[int, int]:
     """The multiplier and the addend that move a state so many steps."""
-    times, plus, square_times, square_plus = 1, 0, MULTIPLIER, stream[1]
+    times = 1
+    plus = 0
+    square_times = MULTIPLIER
+    square_plus = stream[1]
     while steps:
         if steps & 1:
-            times, plus = times * square_times, plus * square_times + square_plus
+            times = times * square_times
+            plus = plus * square_times + square_plus
         square_times, square_plus = square_times * square_times, (square_times + 1) * square_plus
         steps >>= 1
     return times, plus
@@ -49,18 +53,23 @@ def _halves(a: Value, b: Value, upper: int) -> Value:
 @inline
 def lane_states(stream: MatrixRef, move: Move) -> tuple[States, Move]:
     """The states of a vector of successive draws after a move, and the move to the next vector."""
-    state, times, plus = stepped(stream[0], move), scalar(1), scalar(0)
+    state = stepped(stream[0], move)
+    times = scalar(1)
+    plus = scalar(0)
     pair = [spread(0, LANES // 2, I64)] * 2
     for k in range(LANES):
         place = I32(k // 4 * 2 + k % 2)
         pair[k // 2 % 2] = Value(Site.builder.insert_element(pair[k // 2 % 2].ir, state.ir, place))
-        state, times, plus = state * MULTIPLIER + stream[1], times * MULTIPLIER, plus * MULTIPLIER + stream[1]
+        state = state * MULTIPLIER + stream[1]
+        times = times * MULTIPLIER
+        plus = plus * MULTIPLIER + stream[1]
     return (pair[0], pair[1], _halves(pair[0], pair[1], 1)), (times, plus)
 
 
 @inline
 def all_stepped(states: States, move: Move) -> States:
-    (a, b, high), (times, plus) = states, move
+    a, b, high = states
+    times, plus = move
     cross = high * times + _halves(a, b, 0) * (times >> 32)
     a, b = ((x & 0xFFFFFFFF) * (times & 0xFFFFFFFF) + plus for x in (a, b))
     return a, b, cross + _halves(a, b, 1)
@@ -93,8 +102,10 @@ def reserve(
     wanted: Annotated[Longs, "1 1"],
 ) -> None:
     """Note where the stream is and the size of a mask. If its draws are wanted, move the stream past them."""
-    start[0], start[1] = stream[0], stream[1]
-    start[2], start[3] = rows[0], width[0]
+    start[0] = stream[0]
+    start[1] = stream[1]
+    start[2] = rows[0]
+    start[3] = width[0]
     stream[0] = stepped(stream[0], leap(stream, rows[0] * width[0] if wanted[0] else 0))
 
 

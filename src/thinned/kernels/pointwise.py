@@ -8,102 +8,102 @@ from typing import Annotated
 from thinned.kernels.compiler import Kernel, kernel
 from thinned.kernels.elementwise import scaled
 from thinned.kernels.host import LANES
-from thinned.kernels.lang import maths
+from thinned.kernels.lang import maths, vectors
 from thinned.kernels.lang.bridge import Doubles, Floats, inline
 from thinned.kernels.lang.values import I64, MatrixRef, Value, llvm
-from thinned.kernels.lang.vectors import least, load, most, share, splat, sqrt, store, trimmed, where
+from thinned.kernels.lang.vectors import load, share, splat, sqrt, store, trimmed, where
 from thinned.kernels.signature import OPTIONAL
 
-Terms = tuple[Value | float, ...]
-Formula = Callable[..., Terms]
+ValueAndSlopes = tuple[Value | float, ...]
+Formula = Callable[..., ValueAndSlopes]
 
 
-def copy(a: Value) -> Terms:
+def copy(a: Value) -> ValueAndSlopes:
     return a, 1.0
 
 
-def negative(a: Value) -> Terms:
+def negative(a: Value) -> ValueAndSlopes:
     return -a, -1.0
 
 
-def add(a: Value, b: Value) -> Terms:
+def add(a: Value, b: Value) -> ValueAndSlopes:
     return a + b, 1.0, 1.0
 
 
-def subtract(a: Value, b: Value) -> Terms:
+def subtract(a: Value, b: Value) -> ValueAndSlopes:
     return a - b, 1.0, -1.0
 
 
-def multiply(a: Value, b: Value) -> Terms:
+def multiply(a: Value, b: Value) -> ValueAndSlopes:
     return a * b, b, a
 
 
-def divide(a: Value, b: Value) -> Terms:
+def divide(a: Value, b: Value) -> ValueAndSlopes:
     return a / b, 1.0 / b, -(a / b) / b
 
 
-def square(a: Value) -> Terms:
+def square(a: Value) -> ValueAndSlopes:
     return a * a, a * 2.0
 
 
-def root(a: Value) -> Terms:
+def root(a: Value) -> ValueAndSlopes:
     return sqrt(a), 0.5 / sqrt(a)
 
 
-def power(a: Value, exponent: Value) -> Terms:
+def power(a: Value, exponent: Value) -> ValueAndSlopes:
     slope = where(exponent == 0.0, 0.0, exponent * llvm("pow", a, exponent - 1.0))
     return llvm("pow", a, exponent), slope, 0.0
 
 
-def exp(a: Value) -> Terms:
+def exp(a: Value) -> ValueAndSlopes:
     high = a > 88.0  # the power of two in maths.exp overflows a little before the result does
     y = maths.exp(where(high, a - 1.0, a)) * where(high, math.e, 1.0)
     return y, y
 
 
-def log(a: Value) -> Terms:
+def log(a: Value) -> ValueAndSlopes:
     tiny = a < 1e-30  # maths.log takes only normal numbers
     y = maths.log(where(tiny, a * 2.0**64, a)) - where(tiny, 64 * math.log(2), 0.0)
     y = where(a > 0.0, y, where(a == 0.0, -math.inf, math.nan))
     return where(a == math.inf, math.inf, y), 1.0 / a
 
 
-def absolute(a: Value) -> Terms:
+def absolute(a: Value) -> ValueAndSlopes:
     return abs(a), where(a > 0.0, 1.0, where(a < 0.0, -1.0, 0.0))
 
 
-def maximum(a: Value, b: Value) -> Terms:
+def maximum(a: Value, b: Value) -> ValueAndSlopes:
     """NaN wins, and equal operands share the gradient."""
     slope = where(a > b, 1.0, where(a == b, 0.5, 0.0))
-    return where(b != b, b, most(a, b)), slope, 1.0 - slope
+    return where(b != b, b, vectors.maximum(a, b)), slope, 1.0 - slope
 
 
-def minimum(a: Value, b: Value) -> Terms:
+def minimum(a: Value, b: Value) -> ValueAndSlopes:
     slope = where(a < b, 1.0, where(a == b, 0.5, 0.0))
-    return where(b != b, b, least(a, b)), slope, 1.0 - slope
+    return where(b != b, b, vectors.minimum(a, b)), slope, 1.0 - slope
 
 
-def clip(a: Value, low: Value, high: Value) -> Terms:
+def clip(a: Value, low: Value, high: Value) -> ValueAndSlopes:
     """At a bound the gradient goes to `a`."""
-    above = where(most(a, low) > high, 1.0, 0.0)
+    above = where(vectors.maximum(a, low) > high, 1.0, 0.0)
     below = where(a < low, 1.0 - above, 0.0)
     return minimum(maximum(a, low)[0], high)[0], 1.0 - above - below, below, above  # type: ignore[arg-type]
 
 
-def select(condition: Value, a: Value, b: Value) -> Terms:
+def select(condition: Value, a: Value, b: Value) -> ValueAndSlopes:
     slope = where(condition != 0.0, 1.0, 0.0)
     return where(condition != 0.0, a, b), 0.0, slope, 1.0 - slope
 
 
-def less(a: Value, b: Value) -> Terms:
+def less(a: Value, b: Value) -> ValueAndSlopes:
     return (where(a < b, 1.0, 0.0),)
 
 
-def at_most(a: Value, b: Value) -> Terms:
+def at_most(a: Value, b: Value) -> ValueAndSlopes:
     return (where(a <= b, 1.0, 0.0),)
 
 
-def equal(a: Value, b: Value) -> Terms:
+def equal(a: Value, b: Value) -> ValueAndSlopes:
     return (where(a == b, 1.0, 0.0),)
 
 
@@ -148,4 +148,5 @@ def apply(formula: Formula, term: int) -> Kernel:
 
 @kernel
 def number(task: int, value: Annotated[Doubles, "1 1"], y: Annotated[Floats, "1 1"]) -> None:
+    """Round a number that is given for each run, such as a rate, to an operand of `apply`."""
     y[0] = value[0]

@@ -83,7 +83,7 @@ def check(
 ) -> dict[str, Size]:
     """The named sizes of a call's matrices. It raises StageError unless they are as declared."""
     sizes: dict[str, Size] = {}
-    claims: list[tuple[str, str, Size]] = []
+    constraints: list[tuple[str, str, Size]] = []
     for name, matrix in given.items():
         wanted = parameters[name]
         if matrix is None:
@@ -100,8 +100,8 @@ def check(
         for rule, size in zip(wanted.sizes, (matrix.rows, matrix.width), strict=True):
             if rule.isidentifier() and rule != "_":
                 sizes.setdefault(rule, size)
-            claims.append((name, rule, size))
-    for name, rule, size in claims:
+            constraints.append((name, rule, size))
+    for name, rule, size in constraints:
         if not _holds(rule, size, sizes):
             raise StageError(f"{kernel} takes {name} with {rule}, but it has {size}, where {sizes}.")
     return sizes

@@ -13,20 +13,19 @@ from thinned.kernels.elementwise import rectified, scaled
 from thinned.kernels.host import LANES, LINE, PANEL, WORD
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
 from thinned.kernels.lang.system import invoke_bound
-from thinned.kernels.lang.values import MatrixRef, Value
+from thinned.kernels.lang.values import Index, MatrixRef, Value
 from thinned.kernels.lang.vectors import (
-    Index,
     bit_range,
-    claim,
     count_bits,
     fma,
     following,
     lane_sum,
-    least,
     load,
     lowest_bit,
-    most,
+    maximum,
+    minimum,
     prefetch,
+    prefetch_for_write,
     share,
     splat,
     store,
@@ -74,17 +73,18 @@ def choose(
     task: int,
     x: Annotated[Floats, "rows width"],
     marks: Annotated[Longs, "rows >=width/WORD"],
-    most_share: Annotated[Doubles, "1 1"],
+    max_share: Annotated[Doubles, "1 1"],
     sparse: Annotated[Longs, "1 1"],
     dense: Annotated[Longs, "1 1"],
 ) -> None:
     """Pick the sparse or the dense products, by the share of marked elements in a sample of rows."""
-    marked, seen = 0, 0
+    marked = 0
+    seen = 0
     for i in range(0, x.rows, x.rows // _SAMPLED_ROWS + 1):
         seen += x.width
         for start in range(0, x.width, WORD):
             marked += count_bits(marks[i, start // WORD])
-    sparse[0] = 1 if marked <= most_share[0] * seen else 0
+    sparse[0] = 1 if marked <= max_share[0] * seen else 0
     dense[0] = 1 - sparse[0]
 
 
@@ -110,8 +110,8 @@ def forward(
     """z = x @ w + bias, and then ReLU if asked. A task takes a block of z."""
     first, last = share(task % row_tasks, row_tasks, x.rows)
     left, right = share(task // row_tasks, column_tasks, z.width, PANEL)
-    for k in range(0, most(x.width, 1), DEPTH):
-        k_end = least(k + DEPTH, x.width)
+    for k in range(0, maximum(x.width, 1), DEPTH):
+        k_end = minimum(k + DEPTH, x.width)
         listed = 0
         for i in range(first, last):
             prefetch(x, i + 4, k, DEPTH)
@@ -119,14 +119,16 @@ def forward(
                 word = marks[i, start // WORD]
                 while word:
                     unit = start + lowest_bit(word)
-                    places[listed], values[listed] = (unit - k) * PANEL, x[i, unit]
+                    value = x[i, unit]
+                    places[listed] = (unit - k) * PANEL
+                    values[listed] = value
                     listed += 1
                     word &= word - 1
             ends[i - first] = listed
 
         # A panel of w is rows far apart, which the caches and the address translation serve badly.
         packs = listed >= _USES_THAT_REPAY_PACKING * (k_end - k)
-        ahead = (k_end - k + last - first - 1) // most(last - first, 1) if packs else 0
+        ahead = (k_end - k + last - first - 1) // maximum(last - first, 1) if packs else 0
         for j in range(left, right, PANEL):
             for u in range(k_end - k if packs else 0):
                 _store_panel(packed, 0, u * PANEL, _load_panel(w, k + u, j))
@@ -139,7 +141,7 @@ def forward(
                     prefetch(w, fetch, next_j, PANEL)
                     fetch += 1
                 if not k:
-                    claim(z, i + 4, j, PANEL)
+                    prefetch_for_write(z, i + 4, j, PANEL)
                 sums = _load_panel(z, i, j) if k else _load_panel(bias, 0, j)
                 end = ends[i - first]
                 if packs:
@@ -171,18 +173,22 @@ def _list_by_unit(
     for u in range(last - first):
         ends[u] = u * room
     for start in range(first - first % WORD, last, WORD):
-        low, high = most(start, first), least(start + WORD, last)
+        low, high = maximum(start, first), minimum(start + WORD, last)
         for i in range(top, bottom):
             prefetch(x, i + 4, low, WORD)
             word = bit_range(marks[i, start // WORD], low - start, high - low)
             while word:
                 u = low - first + lowest_bit(word)
                 n = ends[u]
-                places[n], values[n], ends[u] = (i - top) * width, x[i, first + u], n + 1
+                value = x[i, first + u]
+                places[n] = (i - top) * width
+                values[n] = value
+                ends[u] = n + 1
                 word &= word - 1
     listed = 0
     for u in range(last - first):  # with the gaps closed, the lists are read as one stream
-        n, count = 0, ends[u] - u * room
+        n = 0
+        count = ends[u] - u * room
         while n < count:
             store(places, 0, listed + n, load(places, 0, u * room + n))
             store(values, 0, listed + n, load(values, 0, u * room + n))
@@ -238,15 +244,15 @@ def backward(wants_dx: bool) -> Kernel:
         first, last = share(task // column_tasks, unit_tasks, x.width, LINE)
         left, right = share(task % column_tasks, column_tasks, dz.width, PANEL)
         units = last - first
-        for top in range(0, most(x.rows, 1) if units else 0, BLOCK_ROWS):
-            bottom = least(top + BLOCK_ROWS, x.rows)
+        for top in range(0, maximum(x.rows, 1) if units else 0, BLOCK_ROWS):
+            bottom = minimum(top + BLOCK_ROWS, x.rows)
             _list_by_unit(x, marks, top, bottom, first, last, width, places, values, ends)
             if wants_dx:
                 for n in range(ends[units - 1]):
                     store(dots, 0, n * LANES, splat(0.0))
 
             for start in range(left, right, piece):
-                end = least(start + piece, right)
+                end = minimum(start + piece, right)
                 for j in range(start, end, width):
                     for i in range(top, bottom):
                         prefetch(dz, i, j + width, width)
@@ -255,7 +261,7 @@ def backward(wants_dx: bool) -> Kernel:
                     for u in range(units):
                         sums = _load_panel(gradient, u, j - start, width) if top else _zero_panel(width)
                         if wants_dx:
-                            claim(w, first + u, j + width, width)
+                            prefetch_for_write(w, first + u, j + width, width)
                             weights = _load_panel(w, first + u, j, width)
                         list_end = ends[u]
                         while n < list_end:  # the tile loop
@@ -272,7 +278,7 @@ def backward(wants_dx: bool) -> Kernel:
             if wants_dx:
                 for i in range(top, bottom):
                     for unit in range(first, last, LINE):
-                        claim(dx, i, unit)
+                        prefetch_for_write(dx, i, unit)
                 n = 0
                 for u in range(units):
                     while n < ends[u]:

@@ -8,7 +8,17 @@ from typing import Annotated
 from thinned.kernels.compiler import kernel
 from thinned.kernels.host import LANES, PANEL
 from thinned.kernels.lang.bridge import Floats, Ints, Longs
-from thinned.kernels.lang.vectors import claim, least, load, most, permuted, prefetch, share, splat, store
+from thinned.kernels.lang.vectors import (
+    load,
+    maximum,
+    minimum,
+    permuted,
+    prefetch,
+    prefetch_for_write,
+    share,
+    splat,
+    store,
+)
 from thinned.kernels.signature import OPTIONAL, TILED
 
 # The rows of an index. The first lists what is kept, in order. The others move a whole vector at a time:
@@ -30,14 +40,20 @@ def list_kept(
     total = 0
     for k in range(index.width):
         keeps = 1 if k < candidates[0] and mask[k if mask.width > 1 else 0] != 0 else 0
-        index[total], index[KEPT, k], index[PACK, k] = k, -keeps, 0
+        index[total] = k
+        index[KEPT, k] = -keeps
+        index[PACK, k] = 0
         total += keeps
-    count[0], kept = total, 0
+    count[0] = total
+    kept = 0
     for j in range(0, index.width, LANES):
-        before, start = kept, least(kept, most(total - LANES, 0))  # no vector may hang over the end
+        # no vector may hang over the end
+        before = kept
+        start = minimum(kept, maximum(total - LANES, 0))
         index[START, j] = start
         for lane in range(LANES):
-            index[PACK, j + kept - before], index[UNPACK, j + lane] = lane, least(kept - start, LANES - 1)
+            index[PACK, j + kept - before] = lane
+            index[UNPACK, j + lane] = minimum(kept - start, LANES - 1)
             kept -= index[KEPT, j + lane]
 
 
@@ -53,19 +69,23 @@ def take(
 ) -> None:
     """part = whole[rows][:, columns]. Its width changes from step to step, so it clears its padding."""
     first, last = share(task, tasks, part.rows)
-    width, runs = part.width, 0  # up to column `runs` of the whole, a vector's store stays inside the part
+    # up to column `runs` of the whole, a vector's store stays inside the part
+    width = part.width
+    runs = 0
     while runs + LANES < columns.width and columns[START, runs] + LANES < width:
         runs += LANES
     for n in range(first, last):
-        i, soon = (rows[n], rows[least(n + 2, last - 1)]) if rows.rows else (n, n + 2)
+        i, soon = (rows[n], rows[minimum(n + 2, last - 1)]) if rows.rows else (n, n + 2)
         if columns.rows:
             for j in range(0, runs, LANES):  # each store runs on into the place of the next
                 prefetch(whole, soon, j)
-                claim(part, n + 2, columns[START, j])
+                prefetch_for_write(part, n + 2, columns[START, j])
                 store(part, n, columns[START, j], permuted(load(whole, i, j), load(columns, PACK, j)))
-            for j in range(width - width % LANES, least((width + PANEL - 1) // PANEL * PANEL, padded), LANES):
+            for j in range(
+                width - width % LANES, minimum((width + PANEL - 1) // PANEL * PANEL, padded), LANES
+            ):
                 store(part, n, j, splat(0.0))
-            for j in range(least(width - width % LANES, columns[START, runs]) if width else 0, width):
+            for j in range(minimum(width - width % LANES, columns[START, runs]) if width else 0, width):
                 part[n, j] = whole[i, columns[j]]
         else:
             for j in range(0, width, LANES):
@@ -74,6 +94,7 @@ def take(
 
 @kernel
 def clear(task: int, whole: Annotated[Floats, "_ _"], tasks: int) -> None:
+    """Set a matrix to zero, since `put` writes only its kept part."""
     first, last = share(task, tasks, whole.rows)
     for i in range(first, last):
         for j in range(0, whole.width, LANES):

@@ -14,15 +14,15 @@ from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
 from thinned.kernels.lang.system import invoke_bound
 from thinned.kernels.lang.values import F32, F64, I32, MatrixRef, Value
 from thinned.kernels.lang.vectors import (
-    claim,
     fma,
     lane_bits,
     lane_sum,
-    least,
     load,
-    most,
+    maximum,
+    minimum,
     permuted,
     prefetch,
+    prefetch_for_write,
     share,
     splat,
     sqrt,
@@ -44,7 +44,7 @@ POWERS = [BETA1_POWER, BETA2_POWER]
 RATE_FACTOR, GRADIENT_SCALE, CLIP_NORM = range(3)
 
 
-class Terms(NamedTuple):
+class Coefficients(NamedTuple):
     """The settings as vectors, worked out in float64 before the loop."""
 
     lr: Value
@@ -63,46 +63,48 @@ class Terms(NamedTuple):
     average_share: Value  # of this step in the average
 
 
-Formula = Callable[[Terms, Value, Value, Value, Value], tuple[Value, ...]]
+Formula = Callable[[Coefficients, Value, Value, Value, Value], tuple[Value, ...]]
 
 
-def keep_gradient(t: Terms, w: Value, g: Value, first: Value, second: Value) -> tuple[Value, ...]:
+def keep_gradient(c: Coefficients, w: Value, g: Value, first: Value, second: Value) -> tuple[Value, ...]:
     return (g,)
 
 
-def add_gradient(t: Terms, w: Value, g: Value, first: Value, second: Value) -> tuple[Value, ...]:
+def add_gradient(c: Coefficients, w: Value, g: Value, first: Value, second: Value) -> tuple[Value, ...]:
     return (w + g,)
 
 
-def sgd(t: Terms, w: Value, g: Value, first: Value, second: Value) -> tuple[Value, ...]:
-    return (fma(-t.lr, g, w),)
+def sgd(c: Coefficients, w: Value, g: Value, first: Value, second: Value) -> tuple[Value, ...]:
+    return (fma(-c.lr, g, w),)
 
 
-def sgd_momentum(t: Terms, w: Value, g: Value, velocity: Value, second: Value) -> tuple[Value, ...]:
-    velocity = fma(t.beta1, velocity, g)
-    return fma(-t.lr, where(t.nesterov != 0.0, fma(t.beta1, velocity, g), velocity), w), velocity
+def sgd_momentum(c: Coefficients, w: Value, g: Value, velocity: Value, second: Value) -> tuple[Value, ...]:
+    velocity = fma(c.beta1, velocity, g)
+    return fma(-c.lr, where(c.nesterov != 0.0, fma(c.beta1, velocity, g), velocity), w), velocity
 
 
-def adam(t: Terms, w: Value, g: Value, mean: Value, square: Value) -> tuple[Value, ...]:
-    mean = fma(t.beta1, mean, t.rest1 * g)
-    square = fma(t.beta2, square, t.rest2 * g * g)
-    return fma(w, t.shrink, -t.step_size * mean / fma(sqrt(square), t.correction, t.eps)), mean, square
+def adam(c: Coefficients, w: Value, g: Value, mean: Value, square: Value) -> tuple[Value, ...]:
+    mean = fma(c.beta1, mean, c.rest1 * g)
+    square = fma(c.beta2, square, c.rest2 * g * g)
+    return fma(w, c.shrink, -c.step_size * mean / fma(sqrt(square), c.correction, c.eps)), mean, square
 
 
-def rmsprop(t: Terms, w: Value, g: Value, square: Value, second: Value) -> tuple[Value, ...]:
-    square = fma(t.beta2, square, t.rest2 * g * g)
-    return fma(-t.lr, g / (sqrt(square) + t.eps), w), square
+def rmsprop(c: Coefficients, w: Value, g: Value, square: Value, second: Value) -> tuple[Value, ...]:
+    square = fma(c.beta2, square, c.rest2 * g * g)
+    return fma(-c.lr, g / (sqrt(square) + c.eps), w), square
 
 
-def rmsprop_momentum(t: Terms, w: Value, g: Value, square: Value, velocity: Value) -> tuple[Value, ...]:
-    square = fma(t.beta2, square, t.rest2 * g * g)
-    velocity = fma(t.beta1, velocity, g / (sqrt(square) + t.eps))
-    return fma(-t.lr, velocity, w), square, velocity
+def rmsprop_momentum(
+    c: Coefficients, w: Value, g: Value, square: Value, velocity: Value
+) -> tuple[Value, ...]:
+    square = fma(c.beta2, square, c.rest2 * g * g)
+    velocity = fma(c.beta1, velocity, g / (sqrt(square) + c.eps))
+    return fma(-c.lr, velocity, w), square, velocity
 
 
-def adagrad(t: Terms, w: Value, g: Value, square: Value, second: Value) -> tuple[Value, ...]:
+def adagrad(c: Coefficients, w: Value, g: Value, square: Value, second: Value) -> tuple[Value, ...]:
     square = fma(g, g, square)
-    return fma(-t.lr, g / (sqrt(square) + t.eps), w), square
+    return fma(-c.lr, g / (sqrt(square) + c.eps), w), square
 
 
 STATES: dict[Formula, int] = {
@@ -118,12 +120,24 @@ STATES: dict[Formula, int] = {
 
 
 @inline
-def _terms(s: MatrixRef) -> tuple[Value, ...]:
-    terms = (s[LR], s[BETA1], s[BETA2], 1.0 - s[BETA1], 1.0 - s[BETA2], s[EPS], s[NESTEROV], s[STEP_SIZE])
-    shrink = 1.0 - s[LR] * s[DECOUPLED_DECAY]
-    return tuple(
-        map(splat, (*terms, s[CORRECTION], shrink, s[SCALE], s[DECAY], s[LR] * s[L1], s[AVERAGE_SHARE]))
+def _coefficients(s: MatrixRef) -> tuple[Value, ...]:
+    scalars = Coefficients(
+        lr=s[LR],
+        beta1=s[BETA1],
+        beta2=s[BETA2],
+        rest1=1.0 - s[BETA1],
+        rest2=1.0 - s[BETA2],
+        eps=s[EPS],
+        nesterov=s[NESTEROV],
+        step_size=s[STEP_SIZE],
+        correction=s[CORRECTION],
+        shrink=1.0 - s[LR] * s[DECOUPLED_DECAY],
+        gradient_scale=s[SCALE],
+        decay=s[DECAY],
+        threshold=s[LR] * s[L1],
+        average_share=s[AVERAGE_SHARE],
     )
+    return tuple(map(splat, scalars))
 
 
 def _blend(kept: Value, new: Value, old: Value) -> Value:
@@ -136,31 +150,38 @@ def _blend(kept: Value, new: Value, old: Value) -> Value:
 def rule(formula: Formula, by_columns: bool = False, finishes: bool = False) -> Kernel:
     """A rule `by_columns` changes only the kept columns. It takes whole rows, whatever left and right.
 
-    One that `finishes` then moves each weight towards 0 by a threshold, and adds it to an average if it has one.
+    One that `finishes` then moves each weight towards 0 by a threshold, and adds it to any average.
     """
 
     @inline
     def update(
-        terms: tuple[Value, ...], g: Value, kept: Value, i: Value, soon: Value, j: Value, *matrices: MatrixRef
+        coefficients: tuple[Value, ...],
+        g: Value,
+        kept: Value,
+        i: Value,
+        soon: Value,
+        j: Value,
+        *matrices: MatrixRef,
     ) -> Value:
-        t, matrices = Terms(*terms), matrices[: 1 + STATES[formula]]
+        c = Coefficients(*coefficients)
+        matrices = matrices[: 1 + STATES[formula]]
         w, first, second, *_ = [load(m, i, j) for m in matrices] + [g, g]
         if formula not in (keep_gradient, add_gradient):
-            g = fma(t.decay, w, g * t.gradient_scale)
-        w, *moments = formula(t, w, g, first, second)
+            g = fma(c.decay, w, g * c.gradient_scale)
+        w, *moments = formula(c, w, g, first, second)
         if finishes:
-            w = w - least(most(w, -t.threshold), t.threshold)
+            w = w - minimum(maximum(w, -c.threshold), c.threshold)
         for m, new in zip(matrices, (w, *moments), strict=True):
-            claim(m, soon, j)
+            prefetch_for_write(m, soon, j)
             store(m, i, j, _blend(kept, new, load(m, i, j)) if by_columns else new)
         return cast(Value, w)
 
     @inline
     def add_to(
-        terms: tuple[Value, ...], w: Value, kept: Value, i: Value, j: Value, average: MatrixRef
+        coefficients: tuple[Value, ...], w: Value, kept: Value, i: Value, j: Value, average: MatrixRef
     ) -> None:
         old = load(average, i, j)
-        new = fma(w - old, Terms(*terms).average_share, old)
+        new = fma(w - old, Coefficients(*coefficients).average_share, old)
         store(average, i, j, _blend(kept, new, old) if by_columns else new)
 
     def rule(
@@ -180,21 +201,25 @@ def rule(formula: Formula, by_columns: bool = False, finishes: bool = False) -> 
         columns: Annotated[Ints, "5 >=width", OPTIONAL],
     ) -> None:
         """Update [first:last, left:right] of the target's kept part, from the given place of a gradient."""
-        terms = _terms(settings)
+        coefficients = _coefficients(settings)
         for n in range(first, last):
-            i, soon, row = n, least(n + 1, last - 1), gradient_row + n - first
+            i = n
+            soon = minimum(n + 1, last - 1)
+            row = gradient_row + n - first
             if rows.rows:
-                i, soon = rows[i], rows[soon]
+                i = rows[i]
+                soon = rows[soon]
             for j in range(0 if by_columns else left, target.width if by_columns else right, LANES):
                 if by_columns:
                     prefetch(gradient, row + 1, columns[START, j])
                     g = permuted(load(gradient, row, columns[START, j]), load(columns, UNPACK, j))
                     kept = load(columns, KEPT, j)
                 else:
-                    g, kept = load(gradient, row, gradient_column + j - left), 0
-                w = update(terms, g, kept, i, soon, j, target, first_state, second_state)
+                    g = load(gradient, row, gradient_column + j - left)
+                    kept = 0
+                w = update(coefficients, g, kept, i, soon, j, target, first_state, second_state)
                 if finishes and average.rows:
-                    add_to(terms, w, kept, i, j, average)
+                    add_to(coefficients, w, kept, i, j, average)
 
     return Kernel(rule, formula.__name__, by_columns, finishes)
 
@@ -254,9 +279,13 @@ def apply(
     tasks: int,
 ) -> None:
     """Run a rule on a whole gradient. Tasks share out the rows, or else the columns."""
-    (first, last), left, right = share(task, tasks, gradient.rows), 0, gradient.width
+    first, last = share(task, tasks, gradient.rows)
+    left = 0
+    right = gradient.width
     if not by_rows:
-        (left, right), first, last = share(task, tasks, gradient.width, STRIP), 0, gradient.rows
+        left, right = share(task, tasks, gradient.width, STRIP)
+        first = 0
+        last = gradient.rows
     invoke_bound(update, gradient, first, left, first, last, left, right)
 
 
@@ -291,7 +320,7 @@ def clip(
         total[0] = 0.0
     for k in range(squares.width):
         total[0] += squares[k]
-    controls[GRADIENT_SCALE] = least(controls[CLIP_NORM] / (sqrt(total[0]) + 1e-6), 1.0)
+    controls[GRADIENT_SCALE] = minimum(controls[CLIP_NORM] / (sqrt(total[0]) + 1e-6), 1.0)
 
 
 @kernel
@@ -311,7 +340,7 @@ def limit_norms(
             store(factors, 0, j, fma(load(w, i, j), load(w, i, j), load(factors, 0, j)))
     too_long = 0
     for j in range(left, right, LANES):
-        factor = least(settings[MAX_NORM] / sqrt(load(factors, 0, j)), 1.0)
+        factor = minimum(settings[MAX_NORM] / sqrt(load(factors, 0, j)), 1.0)
         store(factors, 0, j, factor)
         too_long |= lane_bits(factor < 1.0)
     for i in range(w.rows if too_long else 0):

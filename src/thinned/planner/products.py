@@ -14,7 +14,7 @@ from thinned.planner.nodes import Node
 from thinned.planner.rules import storing
 from thinned.planner.values import Backward, Deferred, Forward, Gradient, Value
 
-_MOST_SPARSE_SHARE = 0.62  # with more survivors than this, the dense tile's reuse of its loads wins
+_MAX_SPARSE_SHARE = 0.62  # with more survivors than this, the dense tile's reuse of its loads wins
 _FEWEST_DENSE_ROWS = 12  # fewer do not repay the dense products' packing
 _SHARED_WEIGHTS = 1 << 16  # up to so many, every core can keep all the weights in its own cache
 _TASK_UNITS = 256  # they share the cost of packing dz; with dx, half as many fit in the second cache
@@ -55,15 +55,15 @@ class _Product:
             return
         self.sparse = Count(1)
         self.dense = Count(1)
-        limit = constants(_MOST_SPARSE_SHARE * round_up(self.outputs, STRIP) / round_up(self.outputs, PANEL))
+        limit = constants(_MAX_SPARSE_SHARE * round_up(self.outputs, STRIP) / round_up(self.outputs, PANEL))
         stages.add(
-            sparse.choose, x=self.x, marks=self.marks, most_share=limit, sparse=self.sparse, dense=self.dense
+            sparse.choose, x=self.x, marks=self.marks, max_share=limit, sparse=self.sparse, dense=self.dense
         )
 
-    def _grid(self, stages: Stages, most_rows: int, columns: int, multiple: int) -> dict[str, int]:
+    def _grid(self, stages: Stages, max_rows: int, columns: int, multiple: int) -> dict[str, int]:
         """Tasks down and across a result. Small weights are split by rows, large ones by columns."""
         pieces = min(stages.pieces(self.cycles), stages.threads)
-        down = ceil_div(self.rows, most_rows)
+        down = ceil_div(self.rows, max_rows)
         if self.inputs * self.outputs <= _SHARED_WEIGHTS or columns <= multiple:
             down = max(down, min(pieces, ceil_div(self.rows, 8)))
         across = min(ceil_div(pieces, max(down, 1)), ceil_div(columns, multiple))

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
 from numba.core.typing import templates
 from numba.extending import lower_builtin, lower_getattr_generic, models, register_model
 
@@ -23,12 +25,13 @@ _SCALARS = {F32: types.float32, F64: types.float64, I64: types.int64, I1: types.
 
 class MatrixType(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: str) -> None:
-        self.element, self.llvm = _ELEMENTS[dtype], I64.as_pointer()
+        self.element = _ELEMENTS[dtype]
+        self.llvm = I64.as_pointer()
         super().__init__(f"Matrix({dtype})")
 
 
 class VectorType(types.Type):  # type: ignore[misc]
-    def __init__(self, llvm: Any) -> None:
+    def __init__(self, llvm: ir.Type) -> None:
         self.llvm = llvm
         super().__init__(f"Vector({llvm})")
 
@@ -36,11 +39,11 @@ class VectorType(types.Type):  # type: ignore[misc]
 @register_model(MatrixType)
 @register_model(VectorType)
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: Any) -> None:
+    def __init__(self, manager: DataModelManager, kind: MatrixType | VectorType) -> None:
         super().__init__(manager, kind, kind.llvm)
 
 
-def _wrap(kind: Any, instruction: Any) -> Any:
+def _wrap(kind: types.Type, instruction: ir.Value | None) -> object:
     """What an inline function sees for a Numba value; None stands for any value in the dry run."""
     if isinstance(kind, types.Literal):
         return kind.literal_value
@@ -57,7 +60,7 @@ def _wrap(kind: Any, instruction: Any) -> Any:
     return MatrixRef(instruction, kind.element) if isinstance(kind, MatrixType) else Value(instruction)
 
 
-def _unwrap(result: Any) -> tuple[Any, Any]:
+def _unwrap(result: Any) -> tuple[types.Type, ir.Value]:
     """The Numba type and the instruction of an inline function's result."""
     if result is None:
         return types.none, Site.context and Site.context.get_dummy_value()
@@ -72,23 +75,29 @@ def _unwrap(result: Any) -> tuple[Any, Any]:
     return _SCALARS[result.element], result.ir
 
 
-def _expose(function: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
+def _expose(function: Callable[..., object], *patterns: tuple[type, ...]) -> None:
     """Let kernels call `function` on arguments whose types match a pattern, or on any."""
 
-    def matches(kinds: tuple[Any, ...]) -> bool:
+    def matches(kinds: tuple[types.Type, ...]) -> bool:
         return not patterns or any(
             len(pattern) == len(kinds) and all(map(isinstance, kinds, pattern)) for pattern in patterns
         )
 
-    def generic(_: Any, kinds: tuple[Any, ...], keywords: Any) -> Any:
+    def generic(
+        _: object, kinds: tuple[types.Type, ...], keywords: dict[str, types.Type]
+    ) -> templates.Signature | None:
         if keywords or not matches(kinds):
             return None
         dry = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "dry_run")
-        Site.context, Site.builder = None, ir.IRBuilder(dry.append_basic_block())
+        Site.context = None
+        Site.builder = ir.IRBuilder(dry.append_basic_block())
         return templates.signature(_unwrap(function(*(_wrap(kind, None) for kind in kinds)))[0], *kinds)
 
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        Site.context, Site.builder = context, builder
+    def lower(
+        context: BaseContext, builder: ir.IRBuilder, signature: templates.Signature, arguments: list[ir.Value]
+    ) -> ir.Value:
+        Site.context = context
+        Site.builder = builder
         builder.function.attributes.alignstack = ALIGNMENT  # else spilled vectors straddle cache lines
         return _unwrap(function(*map(_wrap, signature.args, arguments)))[1]
 
@@ -118,11 +127,14 @@ _expose(
 class _Sizes(templates.AttributeTemplate):  # type: ignore[misc]
     key = MatrixType
 
-    def generic_resolve(self, kind: Any, name: str) -> Any:
+    def generic_resolve(self, kind: types.Type, name: str) -> types.Type | None:
         return types.int64 if name in ("rows", "width", "stride", "step") else None
 
 
 @lower_getattr_generic(MatrixType)  # type: ignore[untyped-decorator]
-def _size(context: Any, builder: Any, kind: Any, descriptor: Any, name: str) -> Any:
-    Site.context, Site.builder = context, builder
+def _size(
+    context: BaseContext, builder: ir.IRBuilder, kind: types.Type, descriptor: ir.Value, name: str
+) -> ir.Value:
+    Site.context = context
+    Site.builder = builder
     return getattr(MatrixRef(descriptor, kind.element), name).ir

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from thinned.kernels.lang.bridge import inline
 from thinned.kernels.lang.values import F32, I32, Value
-from thinned.kernels.lang.vectors import fma, least, most, where
+from thinned.kernels.lang.vectors import fma, maximum, minimum, where
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH = 355 / 512  # has few bits, so that its multiples are exact
@@ -20,7 +20,7 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def _exp_parts(x: Value) -> tuple[Value, Value]:
     """2**n and exp(r) - 1, where x = n * ln 2 + r."""
-    x = least(most(x, -88.0), 89.0)  # the ends give a power of 0 and of infinity
+    x = minimum(maximum(x, -88.0), 89.0)  # the ends give a power of 0 and of infinity
     rounded = fma(x, 1 / math.log(2), _ROUNDER)
     n = rounded - _ROUNDER
     r = fma(n, _LN2_HIGH - math.log(2), fma(n, -_LN2_HIGH, x))
@@ -58,7 +58,7 @@ def log(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    grown = expm1(least(x + x, 40.0))
+    grown = expm1(minimum(x + x, 40.0))
     return grown / (grown + 2.0)
 
 
@@ -67,7 +67,7 @@ def sigmoid(x: Value) -> Value:
 
 
 def softplus(x: Value) -> Value:
-    return most(x, 0.0) + log1p(exp(-abs(x)))  # type: ignore[no-any-return]
+    return maximum(x, 0.0) + log1p(exp(-abs(x)))  # type: ignore[no-any-return]
 
 
 def normal_cdf_and_density(x: Value) -> tuple[Value, Value]:

@@ -1,21 +1,18 @@
 """Atomic operations, calls by address and the floating-point mode."""
 
-from typing import Any
-
 from llvmlite import ir
 from numba.core import cgutils
 
 from thinned.kernels.host import IS_X86
 from thinned.kernels.lang.bridge import inline
-from thinned.kernels.lang.values import I8, I32, I64, MatrixRef, Site, Value, call_llvm, scalar
-from thinned.kernels.lang.vectors import Index
+from thinned.kernels.lang.values import I8, I32, I64, Index, MatrixRef, Site, Value, call_llvm, scalar
 
 FLUSH_TO_ZERO = 1 << 15
 BOUND_ARGUMENTS = 7
 
 
 @inline
-def invoke(address: Value, *arguments: Any) -> None:
+def invoke(address: Value, *arguments: Index | MatrixRef | tuple[Index | MatrixRef, ...]) -> None:
     """Call another kernel by its address, so that it is compiled once and not into each caller.
 
     A tuple among the arguments stands for its items.

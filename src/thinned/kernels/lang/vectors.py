@@ -1,6 +1,6 @@
 """Loads, stores and lane-wise operations, for kernels and for other inline functions."""
 
-from typing import Any
+from collections.abc import Callable
 
 from llvmlite import ir
 
@@ -13,7 +13,9 @@ from thinned.kernels.lang.values import (
     I8,
     I32,
     I64,
+    Index,
     MatrixRef,
+    Operand,
     Site,
     Value,
     alike,
@@ -23,9 +25,6 @@ from thinned.kernels.lang.values import (
     shuffle,
     spread,
 )
-
-Index = int | Value
-Operand = float | Value
 
 
 @inline
@@ -51,7 +50,7 @@ def prefetch(m: MatrixRef, i: Index, j: Index, width: int = 1) -> None:
 
 
 @inline
-def claim(m: MatrixRef, i: Index, j: Index, width: int = 1) -> None:
+def prefetch_for_write(m: MatrixRef, i: Index, j: Index, width: int = 1) -> None:
     """`prefetch` for lines that will be written. Else each store waits for other cores to give theirs up."""
     _fetch(m, i, j, width, to_write=True)
 
@@ -96,14 +95,14 @@ def where(condition: Value, a: Operand, b: Operand) -> Value:
 
 
 @inline
-def least(a: Operand, b: Operand) -> Value:
+def minimum(a: Operand, b: Operand) -> Value:
     """The smaller one; `a` if either is NaN."""
     a, b = alike(a, b)
     return where(b < a, b, a)  # type: ignore[no-any-return]
 
 
 @inline
-def most(a: Operand, b: Operand) -> Value:
+def maximum(a: Operand, b: Operand) -> Value:
     """The larger one; `a` if either is NaN."""
     a, b = alike(a, b)
     return where(b > a, b, a)  # type: ignore[no-any-return]
@@ -124,14 +123,16 @@ def trimmed(x: Value, j: Index, width: Index, fill: float = 0.0) -> Value:
 @inline
 def permuted(x: Value, picks: Value) -> Value:
     """Lane k is x[picks[k]]. Most CPUs do this in one instruction."""
-    builder, result, picks = Site.builder, x.ir, picks & (x.lanes - 1)
+    builder = Site.builder
+    result = x.ir
+    picks = picks & (x.lanes - 1)
     for k in map(I32, range(x.lanes)):
         lane = builder.extract_element(x.ir, builder.extract_element(picks.ir, k))
         result = builder.insert_element(result, lane, k)
     return Value(result)
 
 
-def folded(x: Value, combine: Any, lanes: int) -> Value:
+def folded(x: Value, combine: Callable[[Value, Value], Value], lanes: int) -> Value:
     """Its halves combined, again and again, until so many lanes are left."""
     while x.lanes > lanes:
         half = x.lanes // 2
@@ -139,7 +140,7 @@ def folded(x: Value, combine: Any, lanes: int) -> Value:
     return x
 
 
-def _fold(x: Value, combine: Any) -> Value:
+def _fold(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
     return Value(Site.builder.extract_element(folded(x, combine, 1).ir, I32(0)))
 
 
@@ -150,7 +151,7 @@ def lane_sum(x: Value) -> Value:
 
 @inline
 def lane_max(x: Value) -> Value:
-    return _fold(x, most)
+    return _fold(x, maximum)
 
 
 @inline
@@ -178,13 +179,17 @@ def bit_range(word: Value, first: Index, count: Index) -> Value:
 @inline
 def transposed(*rows: Value) -> tuple[Value, ...]:
     """The columns of a square of vectors, by swapping ever larger blocks across the diagonal."""
-    square, n, block = list(rows), len(rows), 1
+    square = list(rows)
+    n = len(rows)
+    block = 1
     while block < n:
         low = [n + k - block if k & block else k for k in range(n)]
         high = [n + k if k & block else k + block for k in range(n)]
         for i in (i for i in range(n) if not i & block):
-            a, b = square[i], square[i + block]
-            square[i], square[i + block] = shuffle(a, b, low), shuffle(a, b, high)
+            a = square[i]
+            b = square[i + block]
+            square[i] = shuffle(a, b, low)
+            square[i + block] = shuffle(a, b, high)
         block *= 2
     return tuple(square)
 
@@ -197,5 +202,5 @@ def share(task: Value, tasks: Value, count: Value, multiple: int = 1) -> tuple[V
         return Value(Site.builder.udiv(a.ir, scalar(b).ir))
 
     groups = divided(count + (multiple - 1), multiple)
-    start, end = (least(divided(groups * k, tasks) * multiple, count) for k in (task, task + 1))
+    start, end = (minimum(divided(groups * k, tasks) * multiple, count) for k in (task, task + 1))
     return start, end
