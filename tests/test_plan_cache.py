@@ -32,7 +32,7 @@ def test_a_new_shape_on_every_step_keeps_few_plans_and_bytes():
     CACHE.clear()
     for rows in range(1, MAX_PLANS + 40):
         assert (leaf(np.ones((rows, 512))) * 2).data[-1, -1] == 2
-        assert kept_bytes(CACHE) <= cache._LEAST_BUDGET + 2 * MB
+        assert kept_bytes(CACHE) <= cache._MIN_BUDGET + 2 * MB
     assert len(CACHE) == MAX_PLANS
 
 
@@ -63,14 +63,14 @@ def test_a_loop_of_large_graphs_soon_keeps_them_all_and_lets_go_when_it_ends(gra
     assert made[0] == graphs and made[3:] == [0, 0, 0]
     for key in range(100):
         use(plans, ("once", key), MB)
-    assert kept_bytes(plans) <= cache._LEAST_BUDGET + MB
+    assert kept_bytes(plans) <= cache._MIN_BUDGET + MB
 
 
 def test_a_loop_past_the_largest_budget_stays_within_it():
     plans = Cache()
     for key in list(range(30)) * 10:
         use(plans, key, 100 * MB)
-        assert kept_bytes(plans) <= cache._MOST_BUDGET + 100 * MB
+        assert kept_bytes(plans) <= cache._MAX_BUDGET + 100 * MB
 
 
 def test_a_frame_has_one_tenant_at_a_time():

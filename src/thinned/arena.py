@@ -9,7 +9,8 @@ from numpy.typing import DTypeLike
 
 from thinned.kernels.matrix import ALIGNMENT, Array, aligned_bytes, round_up
 
-_FIRST_BLOCK, _LARGEST_SPARE_BLOCK = 1 << 16, 1 << 24
+_FIRST_BLOCK = 1 << 16
+_LARGEST_SPARE_BLOCK = 1 << 24
 
 
 class Arena:
@@ -38,7 +39,8 @@ class Arena:
             )
         size = math.prod(sizes) * np.dtype(dtype).itemsize
         while self._offset + size > len(self._blocks[self._block]):
-            self._block, self._offset = self._block + 1, 0
+            self._block = self._block + 1
+            self._offset = 0
             if self._block == len(self._blocks):
                 spare = min(max(self.used // 2, _FIRST_BLOCK), _LARGEST_SPARE_BLOCK)
                 self._blocks.append(aligned_bytes(max(size, spare)))

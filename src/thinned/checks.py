@@ -24,7 +24,8 @@ def numeric(name: str, values: Any) -> Array:
 
 def check_finite(name: str, values: Array) -> None:
     """Reads the array in blocks that stay in the cache, and copies none of it."""
-    largest, block = np.finfo(np.float32).max, max(1, (1 << 16) // max(1, values[:1].size))
+    largest = np.finfo(np.float32).max
+    block = max(1, (1 << 16) // max(1, values[:1].size))
     for start in range(0, len(values) if values.dtype.kind == "f" and values.size else 0, block):
         part = values[start : start + block]
         if not -largest <= part.min() <= part.max() <= largest:

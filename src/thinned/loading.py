@@ -38,7 +38,9 @@ def load(path: str | os.PathLike[str], resume: bool = False, *, into: Model | No
         raise ValueError(f"{os.fspath(path)} {fault}: {cause[:4000]}") from None
 
 
-def _model(tensors: storage.Tensors, description: dict[str, Any], resume: bool, into: Model | None) -> Model:
+def _model(
+    tensors: storage.Tensors, description: saving.Description, resume: bool, into: Model | None
+) -> Model:
     if resume and not description["progress"]:
         raise UnsuitedError("This file was saved with weights_only=True. Load it without resume.")
     model = into or saving.rebuild(Model, tensors, description)

@@ -70,7 +70,8 @@ class PCG32:
         """The next 32 random bits."""
         state, increment = self.get_state()
         self.catch_up()[0] = (state * MULTIPLIER + increment) & _MASK
-        shuffled, turn = ((state >> 18 ^ state) >> 27) & 0xFFFFFFFF, state >> 59
+        shuffled = ((state >> 18 ^ state) >> 27) & 0xFFFFFFFF
+        turn = state >> 59
         return (shuffled >> turn | shuffled << (32 - turn)) & 0xFFFFFFFF
 
     def randf(self) -> float:
@@ -79,22 +80,24 @@ class PCG32:
 
     def randf_array(self, *shape: int) -> Array:
         """The next `randf()`s in row-major order, as float64."""
-        result, (powers, sums) = np.empty(shape), _leaps()
-        flat, words = result.reshape(-1), self.catch_up()
+        result = np.empty(shape)
+        powers, sums = _leaps()
+        flat = result.reshape(-1)
+        words = self.catch_up()
         for start in range(0, len(flat), _BLOCK):
             n = min(_BLOCK, len(flat) - start)
             states = powers[: n + 1] * words[0] + sums[: n + 1] * words[1]
-            words[0], states = states[n], states[:n]
-            shuffled, turn = (
-                ((states >> 18 ^ states) >> 27).astype(np.uint32),
-                (states >> 59).astype(np.uint32),
-            )
+            words[0] = states[n]
+            states = states[:n]
+            shuffled = ((states >> 18 ^ states) >> 27).astype(np.uint32)
+            turn = (states >> 59).astype(np.uint32)
             flat[start : start + n] = (shuffled >> turn | shuffled << (-turn & 31)) / 2**32
         return result
 
     def advance(self, draws: int) -> None:
         """Jump ahead, or back for a negative number, without making the draws."""
-        (state, increment), n = self.get_state(), operator.index(draws) & _MASK
+        state, increment = self.get_state()
+        n = operator.index(draws) & _MASK
         # The increments add up to a geometric series, which divides exactly in a wider modulus.
         power = pow(MULTIPLIER, n, (MULTIPLIER - 1) << 64)
         self.set_state(((power * state + (power - 1) // (MULTIPLIER - 1) * increment) & _MASK, increment))
@@ -102,7 +105,8 @@ class PCG32:
 
 class _Local(threading.local):
     def __init__(self) -> None:
-        self.generator, self.seeded = PCG32(), False
+        self.generator = PCG32()
+        self.seeded = False
 
 
 _local = _Local()
@@ -126,7 +130,8 @@ def generator() -> PCG32:
 def using(other: PCG32) -> Iterator[None]:
     """Draw from another generator inside the block, and leave this thread's own untouched."""
     before = _local.generator, _local.seeded
-    _local.generator, _local.seeded = other, True
+    _local.generator = other
+    _local.seeded = True
     try:
         yield
     finally:

@@ -7,8 +7,9 @@ from thinned import nn, prng
 from thinned.autograd.parameter import Parameter
 from thinned.model import Model
 
+_TorchModule = Any  # torch is never imported, so its types are unknown
 _PLAIN = "GELU", "Identity", "ReLU", "SELU", "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh", "Flatten"
-_BUILDERS: dict[str, Callable[[Any], nn.Module]] = {
+_BUILDERS: dict[str, Callable[[_TorchModule], nn.Module]] = {
     "AlphaDropout": lambda layer: nn.AlphaDropout(layer.p),
     "BatchNorm1d": lambda layer: nn.BatchNorm1d(layer.num_features, layer.eps, layer.momentum),
     "Dropout": lambda layer: nn.Dropout(layer.p),
@@ -34,7 +35,7 @@ _OPTIONS: dict[str, dict[str, Callable[[Any], bool]]] = {
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 
 
-def from_torch(module: Any) -> Model:
+def from_torch(module: _TorchModule) -> Model:
     """A `Model` with a copy of the layers, settings and weights of a `torch.nn.Sequential`.
 
     Tied weights stay tied, frozen ones stay frozen, and all become float32. The model is not compiled.
@@ -62,7 +63,7 @@ class _Conversion:
         self._leaves: dict[int, Parameter] = {}
         self._axes = 2  # of the values that reach the next layer
 
-    def layer(self, theirs: Any, place: str) -> nn.Module:
+    def layer(self, theirs: _TorchModule, place: str) -> nn.Module:
         kind = type(theirs).__name__
         if fault := self._fault(theirs):
             raise _refusal(theirs, place, fault)
@@ -73,7 +74,7 @@ class _Conversion:
             self._layers[id(theirs)] = self._copy(theirs, place)
         return self._layers[id(theirs)]
 
-    def _fault(self, theirs: Any) -> str | None:
+    def _fault(self, theirs: _TorchModule) -> str | None:
         kind = type(theirs).__name__
         if not _is_from_torch(type(theirs)) or "forward" in vars(theirs):
             return "it is a subclass, or runs code of its own"
@@ -93,7 +94,7 @@ class _Conversion:
             return f"thinned lacks dim={theirs.dim}, and takes the last axis"
         return None
 
-    def _copy(self, theirs: Any, place: str) -> nn.Module:
+    def _copy(self, theirs: _TorchModule, place: str) -> nn.Module:
         kind = type(theirs).__name__
         ours: nn.Module = getattr(nn, kind)() if kind in _PLAIN else _BUILDERS[kind](theirs)
         # Through float64, since NumPy has no bfloat16.

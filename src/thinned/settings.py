@@ -7,7 +7,9 @@ from collections.abc import Collection
 from typing import Any
 
 
-def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, exclude: Any = ()) -> float:
+def number(
+    name: str, value: object, low: float = -math.inf, high: float = math.inf, exclude: Collection[float] = ()
+) -> float:
     """`value` as a finite float from `low` to `high`, and none of the excluded ends."""
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, got {value!r}.")
@@ -18,11 +20,11 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     return float(value)
 
 
-def positive(name: str, value: Any) -> float:
+def positive(name: str, value: object) -> float:
     return number(name, value, 0, exclude=[0])
 
 
-def count(name: str, value: Any, low: int = 1) -> int:
+def count(name: str, value: object, low: int = 1) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(f"{name} must be a whole number, got {value!r}.")
     if int(value) < low:
@@ -30,7 +32,7 @@ def count(name: str, value: Any, low: int = 1) -> int:
     return int(value)
 
 
-def choice(name: str, value: Any, choices: Collection[str]) -> str:
+def choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
     return value

@@ -38,7 +38,9 @@ class Learner(Protocol):
     """An optimiser, as a backward pass sees it."""
 
     controls: Matrix
-    passes: dict[object, Pass]  # the latest on each workspace, for as long as its settings and state hold
+    passes: dict[
+        object, BackwardPass
+    ]  # the latest on each workspace, for as long as its settings and state hold
 
     @property
     def clips(self) -> bool: ...
@@ -110,7 +112,7 @@ def scattered(origins: Sequence[Origin]) -> set[object]:
     return {use for use, count in Counter(uses).items() if count > 1}
 
 
-class Pass:
+class BackwardPass:
     """One graph's backward pass, planned and bound to its parameters."""
 
     def __init__(
@@ -191,10 +193,10 @@ def _rules(graph: Graph, learner: Learner | None, in_pieces: Collection[object])
     return rules
 
 
-def _pass(graph: Graph, seeds: Seeds, learner: Learner | None, in_pieces: Collection[object]) -> Pass:
+def _pass(graph: Graph, seeds: Seeds, learner: Learner | None, in_pieces: Collection[object]) -> BackwardPass:
     backward = learner.passes.get(graph.workspace) if learner and not in_pieces else None
     if backward is None or not backward.begin_again(graph, seeds):
-        backward = Pass(graph, seeds, _rules(graph, learner, in_pieces), learner)
+        backward = BackwardPass(graph, seeds, _rules(graph, learner, in_pieces), learner)
         if learner:
             if len(learner.passes) >= _MAX_PASSES:
                 learner.passes.clear()
@@ -233,7 +235,7 @@ def differentiate(root: Origin, node: int, seed: Array | None, learner: Learner 
         learner.zero_grad()
 
 
-def _through_graph(graph: Graph, seeds: Seeds, backward: Pass) -> list[tuple[Source, Array]]:
+def _through_graph(graph: Graph, seeds: Seeds, backward: BackwardPass) -> list[tuple[Source, Array]]:
     workspace = backward.workspace
     for port in backward.plan.seeds:
         workspace.view(port)[...] = seeds[port.node]

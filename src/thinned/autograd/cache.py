@@ -18,8 +18,8 @@ from thinned.planner.plan import Port
 
 MAX_PLANS = 256
 _MAX_FRAMES = 8  # of one plan; more are made when they are needed, and not kept
-_LEAST_BUDGET = 8 << 20  # bytes of frames, beside the latest. Their arenas may reserve several times that.
-_MOST_BUDGET = 1 << 30
+_MIN_BUDGET = 8 << 20  # bytes of frames, beside the latest. Their arenas may reserve several times that.
+_MAX_BUDGET = 1 << 30
 _LARGE_FRAME = 64 << 20
 
 
@@ -91,7 +91,7 @@ class Cache:
         self._lock = threading.RLock()
         self._entries: dict[Hashable, _Entry[Planned]] = {}
         self._uses = itertools.count()
-        self._budget = float(_LEAST_BUDGET)
+        self._budget = float(_MIN_BUDGET)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -102,7 +102,7 @@ class Cache:
             entry: _Entry[_Plan] | None = self._entries.get(key)  # type: ignore[assignment]
             if entry is None:
                 entry = self._entries[key] = _Entry(plan())  # type: ignore[assignment]
-                self._budget = max(_LEAST_BUDGET, 0.9 * self._budget)
+                self._budget = max(_MIN_BUDGET, 0.9 * self._budget)
             assert entry
             entry.last_use = next(self._uses)
             entry.leases += 1
@@ -122,7 +122,7 @@ class Cache:
 
     def _add(self, entry: _Entry[_Plan]) -> Workspace[_Plan]:
         if entry.was_evicted:
-            self._budget = min(2 * self._budget, _MOST_BUDGET)
+            self._budget = min(2 * self._budget, _MAX_BUDGET)
             entry.was_evicted = False
         latest_first = sorted(self._entries.items(), key=lambda item: -item[1].last_use)
         for key, _ in latest_first[MAX_PLANS:]:

@@ -132,13 +132,13 @@ def _stack(arrays: Iterable[Operand], axis: int = 0) -> Variable:
     return concatenate([x.reshape(*x.shape[:axis], 1, *x.shape[axis:]) for x in parts], axis)
 
 
-def _at_least(ndim: int, arrays: Iterable[Operand]) -> list[Variable]:
+def _with_ndim(ndim: int, arrays: Iterable[Operand]) -> list[Variable]:
     parts = map(as_variable, arrays)
     return [x if x.ndim >= ndim else x.reshape(*[1] * (ndim - x.ndim), *x.shape) for x in parts]
 
 
 def _hstack(tup: Iterable[Operand]) -> Variable:
-    parts = _at_least(1, tup)
+    parts = _with_ndim(1, tup)
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1)
 
 
@@ -179,7 +179,7 @@ protocols.FUNCTIONS.update(
         np.concatenate: lambda arrays, axis=0: concatenate(arrays, axis),
         np.stack: _stack,
         np.hstack: _hstack,
-        np.vstack: lambda tup: concatenate(_at_least(2, tup), 0),
+        np.vstack: lambda tup: concatenate(_with_ndim(2, tup), 0),
         np.where: where,
         np.clip: _on_variable(Variable.clip),
         np.sum: Variable.sum,

@@ -89,7 +89,9 @@ class Lag:
     @staticmethod
     def fit(tensors: Mapping[str, Array], shape: tuple[int, int], moments: int) -> bool:
         """Whether those tensors are safe to restore for a matrix of that shape, with so many moments."""
-        base, steps, table = tensors["base"], tensors["steps"], tensors["table"]
+        base = tensors["base"]
+        steps = tensors["steps"]
+        table = tensors["table"]
         now = len(table) - 1
         return bool(
             (base.dtype.name, steps.dtype.name, table.dtype.name) == ("float32", "int32", "float64")

@@ -104,7 +104,8 @@ class Parameter(Variable):
 
     def release(self) -> None:
         """Before it changes by other means than an optimiser: the graphs that have read it get a copy."""
-        readers, self._readers = self._readers, []
+        readers = self._readers
+        self._readers = []
         copy = functools.cache(self.matrix.copy)
         for reader in readers:
             if graph := reader():
@@ -213,11 +214,11 @@ class Parameter(Variable):
         self.row_gradients = ()
         self._is_blank = False
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         self.values()
         return {**vars(self), "_values": None, "_readers": [], "_loan": None, "_spare": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self._values = self.as_array(self.matrix)
 

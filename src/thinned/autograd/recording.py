@@ -40,7 +40,7 @@ class Recording(Generic[_Result]):
             self._afterwards = graph.afterwards
             graph.afterwards = []  # they hold Variables that hold the graph
         self._held = graph.held()
-        self._backward: backward.Pass | None = None
+        self._backward: backward.BackwardPass | None = None
         try:
             workspace = graph.prepare(self._held)
         except StageError:  # it mixes the batch's rows with a fixed number of them
@@ -51,7 +51,7 @@ class Recording(Generic[_Result]):
                 raise NotRecordable
             trained = {node: cast(backward.Trained, each) for node, (each, _) in graph.parameters.items()}
             rules = {node: rule for node, each in trained.items() if (rule := learner.rule_for(each))}
-            self._backward = backward.Pass(graph, {loss.node: None}, rules, learner)
+            self._backward = backward.BackwardPass(graph, {loss.node: None}, rules, learner)
             parts.append(self._backward.plan.stages)  # type: ignore[arg-type]
         graph.bind()
         self._program = workspace.program(*parts)

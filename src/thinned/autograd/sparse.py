@@ -11,7 +11,7 @@ from thinned.kernels.matrix import Array
 from thinned.planner.plan import Plan
 from thinned.planner.values import SparseBatch
 
-_MOST_DENSITY = 1 / 32  # with more non-zeros, the products on a dense batch win
+_MAX_DENSITY = 1 / 32  # with more non-zeros, the products on a dense batch win
 
 
 class SparseRows(NamedTuple):
@@ -33,7 +33,8 @@ class SparseRows(NamedTuple):
         rows = X.tocsr()
         if rows.data.dtype.kind not in "biuf":
             raise ValueError(f"X must hold numbers, not {rows.data.dtype}. Encode text as numbers first.")
-        starts, columns = rows.indptr, rows.indices
+        starts = rows.indptr
+        columns = rows.indices
         ends_fit = len(starts) == X.shape[0] + 1 and starts[0] == 0 and starts[-1] <= len(columns)
         columns_fit = not len(columns) or 0 <= columns.min() <= columns.max() < X.shape[1]
         if not (ends_fit and columns_fit and len(columns) == len(rows.data) and (np.diff(starts) >= 0).all()):
@@ -79,7 +80,7 @@ class SparseRows(NamedTuple):
         """Whether products should work from its entries, and not from a dense batch."""
         if self.is_sparse is not None:
             return self.is_sparse
-        return self.entries <= _MOST_DENSITY * self.shape[0] * self.shape[1]
+        return self.entries <= _MAX_DENSITY * self.shape[0] * self.shape[1]
 
     @property
     def owners(self) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +18,7 @@ from thinned.planner.values import Dims
 _DTYPE_NAMES = {np.dtype(name): name for name in ("float32", "int32", "int64")}  # `dtype.name` is slow
 
 
-def float_array(values: Any) -> Array:
+def float_array(values: Traced | ArrayLike | None) -> Array:
     if values is None:
         raise TypeError("Expected an array or a Variable, got None. Does a forward() lack its return?")
     array = values.values() if isinstance(values, Traced) else np.asarray(values)
@@ -186,7 +185,7 @@ class Traced:
         values = np.array2string(self.values(), prefix="Variable(")
         return f"Variable({values}, requires_grad={self.tracked})"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """A copy has the values, and not their history."""
         self.compute()
         return {

@@ -28,8 +28,8 @@ from thinned.planner.values import Dims
 Axis = int | tuple[int, ...] | None
 # A graph runs unasked once it is this large, so that a loop which reads nothing keeps little. What is held
 # then is copied out and in again, so a forward pass on a whole data set should still fit.
-_MOST_NODES = 1024
-_MOST_ELEMENTS = 1 << 28
+_MAX_NODES = 1024
+_MAX_ELEMENTS = 1 << 28
 _NUMBER: Entry = inputs.number, (), ABSENT, (), False, (), 1, ()
 _LAYOUT = operator.attrgetter("layout")
 _new = object.__new__
@@ -92,7 +92,7 @@ class Variable(Traced):
         return computed(formula, self) if formula else computed(pointwise.power, self, float(exponent))
 
     def __matmul__(self, other: Operand) -> Variable:
-        return protocols.UFUNCS[np.matmul](self, other)  # type: ignore[no-any-return]
+        return protocols.UFUNCS[np.matmul](self, other)  # type: ignore[return-value]
 
     def __rmatmul__(self, other: Operand) -> Variable:
         return as_variable(other) @ self
@@ -118,7 +118,7 @@ class Variable(Traced):
     def __eq__(self, other: Any) -> Any:
         return compared(pointwise.equal, self, other) if self._compares_with(other) else NotImplemented
 
-    def __ne__(self, other: Any) -> Any:
+    def __ne__(self, other: object) -> Any:
         return (self == other) == 0 if self._compares_with(other) else NotImplemented
 
     def exp(self) -> Variable:
@@ -193,7 +193,7 @@ class Variable(Traced):
 Operand = Variable | ArrayLike
 
 
-def _basic_key(items: tuple[Any, ...]) -> tuple[Hashable, ...] | None:
+def _basic_key(items: tuple[object, ...]) -> tuple[Hashable, ...] | None:
     """An index of integers, slices, None and Ellipsis as `shapes.as_key` takes it, or None for any other."""
     key: list[Hashable] = []
     for item in items:
@@ -241,7 +241,7 @@ def record(
     operation: Operation,
     operands: Sequence[Variable | float | None],
     dims: Dims,
-    options: tuple[Any, ...] = (),
+    options: tuple[Hashable, ...] = (),
     numbers: Sequence[float] = (),
     like: Variable | None = None,
     matrices: Sequence[Matrix] = (),
@@ -296,7 +296,7 @@ def record(
                     state.pending = graph.run
                     graph.changes.append(state)
         graph.elements = elements = graph.elements + math.prod(dims)
-    if (node > _MOST_NODES or elements > _MOST_ELEMENTS) and not (graph.bounded or graph.recorded):
+    if (node > _MAX_NODES or elements > _MAX_ELEMENTS) and not (graph.bounded or graph.recorded):
         graph.run()
     return result
 

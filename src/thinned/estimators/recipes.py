@@ -103,7 +103,7 @@ class Recipe:
         if self.min_keep != "auto":
             return count("min_keep", self.min_keep, 0)
         survivors = min(_MOST_PROTECTED, math.ceil(width / 2))
-        risk = nn.Dropout(p, min_keep=survivors).keep_chance(width) - (1 - p)
+        risk = nn.Dropout(p, min_keep=survivors).keep_probability(width) - (1 - p)
         return survivors if risk > _RISK_WORTH_PROTECTING else 0
 
     def _noise(self, kind: str, width: int, p: float) -> list[nn.Module]:

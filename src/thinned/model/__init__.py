@@ -1,7 +1,7 @@
 """`Model`: the one training loop, and prediction."""
 
-from thinned.model.model import Model
+from thinned.model.model import Callback, Model
 from thinned.model.progress import History
-from thinned.model.training import Callback, DivergenceError
+from thinned.model.training import DivergenceError
 
 __all__ = ["Callback", "DivergenceError", "History", "Model"]

@@ -4,6 +4,7 @@ import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from thinned.autograd.sparse import SparseRows
 from thinned.checks import check_finite, numeric, relative_weights
@@ -26,7 +27,7 @@ class Data(NamedTuple):
         return int(self.inputs[0].shape[0])
 
 
-def _are_several(given: Any) -> bool:
+def _are_several(given: object) -> bool:
     """A tuple of arrays is several of them, and a tuple of lists or numbers is the rows of one."""
     return type(given) is tuple and any(np.ndim(x) and hasattr(x, "shape") for x in given)
 
@@ -46,7 +47,7 @@ def _floats(name: str, array: Array) -> Array:
     return array.astype(np.float32)
 
 
-def _matrix(X: Any) -> Input:
+def _matrix(X: object) -> Input:
     if isinstance(X, SparseRows):  # an encoder's
         return X
     if hasattr(X, "tocsr"):
@@ -62,7 +63,7 @@ def _matrix(X: Any) -> Input:
     return _floats("X", array)
 
 
-def _one_of_several(name: str, given: Any) -> Input:
+def _one_of_several(name: str, given: object) -> Input:
     """It may have any shape with rows, and its integers stay as they are."""
     if hasattr(given, "tocsr"):
         return _sparse_rows(given)
@@ -88,7 +89,7 @@ def inputs(X: Any) -> tuple[Input, ...]:
     return found
 
 
-def labelled(X: Any, y: Any, sample_weight: Any, loss: Loss) -> Data:
+def labelled(X: object, y: Any, sample_weight: ArrayLike | None, loss: Loss) -> Data:
     """Checked, except for NaN in a single dense X, which is found as it is read."""
     several = _are_several(y)
     if several and not isinstance(loss, FunctionLoss):
@@ -121,7 +122,7 @@ def checksum(data: Data) -> int:
     return crc
 
 
-def validation(given: Any, training: Data, loss: Loss) -> Data:
+def validation(given: object, training: Data, loss: Loss) -> Data:
     if not isinstance(given, tuple | list) or len(given) not in (2, 3):
         raise ValueError("validation_data must be (X, y) or (X, y, sample_weight).")
     try:

@@ -1,32 +1,32 @@
 """A network together with its loss, its optimiser and its progress."""
 
+import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from thinned import nn, prng, storage
-from thinned.autograd.parameter import Parameter
+from thinned.autograd.sparse import SparseRows
 from thinned.autograd.variable import Variable
-from thinned.kernels.matrix import Array
 from thinned.model import data, responder, saving
 from thinned.model.data import Data
-from thinned.model.interruptions import Turns
-from thinned.model.passes import Learning, Prediction, Scoring, check_all, each, mapped
-from thinned.model.progress import History, Progress, Terms
+from thinned.model.passes import Learning, Prediction, Scoring, check_all
+from thinned.model.progress import History, Progress, RunArguments
 from thinned.model.sampling import Sampling
-from thinned.model.training import Callback, Run, is_finite, with_checksums
+from thinned.model.state import ModelState
+from thinned.model.training import Hooks, TrainingRun, is_finite, with_checksums
 from thinned.nn import losses
 from thinned.nn.control import Address
+from thinned.nn.module import Units
 from thinned.optim import Optimizer, rules
 from thinned.optim.schedules import Schedule
 from thinned.settings import count
 
-Inputs = ArrayLike | tuple[ArrayLike, ...]
-_MOST_RESPONDERS = 16  # shapes
+Inputs = ArrayLike | SparseRows | tuple[ArrayLike, ...]
+_MAX_RESPONDERS = 16  # shapes
 _Choice = TypeVar("_Choice")
 
 
@@ -36,7 +36,20 @@ def _named(what: str, name: str, choices: Mapping[str, _Choice]) -> _Choice:
     return choices[name.lower()]
 
 
-class Model:
+class Callback:
+    """Subclass it and define any of the methods. They may read and change the model."""
+
+    def on_step(self, model: "Model", step: int) -> None:
+        """After each step; `step` counts all since `compile`. It costs a return from compiled code."""
+
+    def on_pause(self, model: "Model") -> None:
+        """Between steps, about 20 times a second. It costs nothing, but which steps is not fixed."""
+
+    def on_epoch(self, model: "Model", history: History) -> bool | None:
+        """After each epoch and its validation. Return True to stop training."""
+
+
+class Model(ModelState):
     """Layers in a row, with the loop that trains them.
 
     `train` runs the layers in training mode and the other methods in evaluation mode, whatever the
@@ -44,70 +57,24 @@ class Model:
     """
 
     def __init__(self, layers: Iterable[nn.Module] | nn.Module = ()) -> None:
-        if isinstance(layers, nn.Module) and type(layers) is not nn.Sequential:
-            layers = [layers]
-        self._network = nn.Sequential(layers)
-        self.optimizer: Optimizer | None = None
-        self.loss: nn.Loss | None = None
-        self.schedule: Schedule | None = None
-        self.dropout_schedule: Schedule | None = None
-        self.trains_all = True  # unless the user's optimiser has chosen the parameters
-        self.epochs, self.batch_size = 10, 128
-        self.progress = Progress()
+        super().__init__(layers)
         self._known_files: dict[str, str] = {}  # where the run stood in each file that it wrote or came from
         self._start()
 
     def _start(self) -> None:
-        # By process, since a forked child inherits a lock without the thread that would release it.
-        self._turns: dict[int, Turns] = {}
-        self._run: Run | None = None
+        """Set what belongs to this process, and so is left out of a pickle."""
+        self._turns = {}
+        self._run: TrainingRun | None = None
         self._responders: dict[responder.Shape, list[responder.Responder]] = {}  # that no thread is using
 
-    @property
-    def turns(self) -> Turns:
-        """What keeps a save out of the middle of a step."""
-        process = os.getpid()
-        return self._turns.get(process) or self._turns.setdefault(process, Turns())
-
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {
             name: value for name, value in vars(self).items() if name not in ("_turns", "_run", "_responders")
         }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self._start()
-
-    @property
-    def network(self) -> nn.Sequential:
-        """The layers as one module."""
-        return self._network
-
-    @property
-    def layers(self) -> list[nn.Module]:
-        """The list of layers."""
-        return self.network.layers
-
-    def add_layer(self, layer: nn.Module) -> None:
-        """Add a layer at the end. A compiled model then needs `compile` again."""
-        self.network.append(layer)
-        self.optimizer = None
-
-    def parameters(self) -> list[Parameter]:
-        """The leaves that training changes."""
-        return self.network.parameters()
-
-    def num_parameters(self) -> int:
-        """How many numbers training changes."""
-        return self.network.num_parameters()
-
-    def state_dict(self) -> dict[str, Array]:
-        """Copies of the weights, with the names and shapes of the equivalent `torch.nn.Sequential`."""
-        return self.network.state_dict()
-
-    def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
-        """Take the values of a `state_dict`. If any name or shape is wrong, nothing changes."""
-        self.network.load_state_dict(state)
 
     def compile(
         self,
@@ -130,7 +97,8 @@ class Model:
         `schedule` maps the epochs done to a factor on the learning rate, before each step.
         `dropout_schedule` does so for every fixed dropout rate, before each epoch.
         """
-        epochs, batch_size = count("epochs", epochs, 0), count("batch_size", batch_size)
+        epochs = count("epochs", epochs, 0)
+        batch_size = count("batch_size", batch_size)
         loss = _named("loss", loss, losses.BY_NAME)() if isinstance(loss, str) else loss
         if (
             isinstance(loss, type)
@@ -159,14 +127,17 @@ class Model:
             raise ValueError(
                 "The optimiser has none of this model's parameters. Build it from model.parameters()."
             )
-        self.optimizer, self.trains_all = optimizer, trains_all
+        self.optimizer = optimizer
+        self.trains_all = trains_all
         ours = isinstance(loss, nn.Loss) and type(loss).__call__ is nn.Loss.__call__
         self.loss = loss if ours else losses.FunctionLoss(loss)  # type: ignore[assignment]
-        self.epochs, self.batch_size = epochs, batch_size
-        self.schedule, self.dropout_schedule = schedule, dropout_schedule
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.schedule = schedule
+        self.dropout_schedule = dropout_schedule
         self.progress = Progress()
 
-    def _check_last_layer(self, loss: Any) -> None:
+    def _check_last_layer(self, loss: object) -> None:
         last = [self.network, *(x for x in self.network.flat() if type(x) is not nn.Identity)][-1]
         for kind, squash in ((nn.CrossEntropyLoss, nn.Softmax), (nn.BCEWithLogitsLoss, nn.Sigmoid)):
             if isinstance(loss, kind) and isinstance(last, squash):
@@ -174,11 +145,6 @@ class Model:
                     f"{kind.__name__} takes logits and applies {squash.__name__} itself. "
                     f"Remove the last {squash.__name__} layer."
                 )
-
-    def adopt_new_layers(self) -> None:
-        """An optimiser that was chosen by name trains whatever layers the model has now."""
-        if self.trains_all and self.optimizer:
-            self.optimizer.take_over(self.network.leaves())
 
     def _compiled(self) -> tuple[nn.Loss, Optimizer]:
         if self.loss is None or self.optimizer is None:
@@ -241,9 +207,10 @@ class Model:
             if learning.record() and validation and learning.outputs:
                 loss.check(validation.targets[0], learning.outputs)
             with turns.take():
-                terms = self._begin(training, validation, epochs, shuffle, patience, monitor is not None)
-                if terms:  # before another thread can save, which needs the run's generator and data
-                    self._run = Run(self, learning, validation, monitor, terms, callbacks, checkpoint)
+                arguments = self._begin(training, validation, epochs, shuffle, patience, monitor is not None)
+                if arguments:  # before another thread can save, which needs the run's generator and data
+                    hooks = self._hooks(callbacks, monitor, checkpoint)
+                    self._run = TrainingRun(self, learning, validation, arguments, hooks)
             if self._run is None:
                 if checkpoint is not None and is_finite(self, optimizer):
                     self.save(checkpoint)
@@ -253,6 +220,21 @@ class Model:
             self._run = None
             turns.training.release()
 
+    def _hooks(
+        self,
+        callbacks: list[Callback],
+        monitor: Callable[["Model"], float] | None,
+        checkpoint: str | os.PathLike[str] | None,
+    ) -> Hooks:
+        watchers = [callback for callback in callbacks if type(callback).on_step is not Callback.on_step]
+        return Hooks(
+            on_step=[functools.partial(callback.on_step, self) for callback in watchers],
+            on_pause=[functools.partial(callback.on_pause, self) for callback in callbacks],
+            on_epoch=[functools.partial(callback.on_epoch, self) for callback in callbacks],
+            monitor=None if monitor is None else functools.partial(monitor, self),
+            save=None if checkpoint is None else functools.partial(self.save, checkpoint),
+        )
+
     def _begin(
         self,
         training: Data,
@@ -261,26 +243,28 @@ class Model:
         shuffle: bool | None,
         patience: int | None,
         is_monitored: bool,
-    ) -> Terms | None:
-        """Take up the unfinished run or start a new one, and give its terms. No epochs make no run."""
+    ) -> RunArguments | None:
+        """Take up the unfinished run or start a new one, and give its arguments. No epochs make no run."""
         progress = self.progress
         resuming = epochs is None and progress.unfinished
-        usual = (resuming and progress.terms) or Terms(shuffle=True, patience=None, validated=False)
-        terms = Terms(
+        usual = (resuming and progress.arguments) or RunArguments(
+            shuffle=True, patience=None, validated=False
+        )
+        arguments = RunArguments(
             shuffle=usual.shuffle if shuffle is None else bool(shuffle),
             patience=usual.patience if patience is None else count("patience", patience),
             validated=validation is not None or is_monitored,
         )
         if resuming:
-            progress.resume(training.rows, with_checksums(terms, training, validation))
-            return progress.terms
+            progress.resume(training.rows, with_checksums(arguments, training, validation))
+            return progress.arguments
         epochs = count("epochs", self.epochs if epochs is None else epochs, 0)
         if not epochs:
             return None
         if progress.position:  # only the same data may take over the epoch under way
-            terms = with_checksums(terms, training, validation)
-        progress.begin(training.rows, epochs, terms)
-        return terms
+            arguments = with_checksums(arguments, training, validation)
+        progress.begin(training.rows, epochs, arguments)
+        return arguments
 
     def evaluate(self, X: Inputs, y: Inputs, sample_weight: ArrayLike | None = None) -> float:
         """The mean loss, with dropout off."""
@@ -301,15 +285,11 @@ class Model:
             except IndexError:  # another thread was quicker
                 own = responder.Responder(self.network, shape)
             if (outputs := own.predict(given[0])) is not None:
-                if idle is None and len(self._responders) >= _MOST_RESPONDERS:
+                if idle is None and len(self._responders) >= _MAX_RESPONDERS:
                     self._responders.clear()
                 self._responders.setdefault(shape, []).append(own)
                 return outputs
         return Prediction(self.network, Data(given)).predict()
-
-    def _samples(self, given: Data, n_samples: int, seed: int | None) -> Iterator[tuple[int, slice, Any]]:
-        state = prng.PCG32(seed).get_state()
-        return Sampling(self.network, given).outputs(count("n_samples", n_samples), state)
 
     def sample(self, X: Inputs, n_samples: int = 100, seed: int | None = 0) -> Any:
         """Monte Carlo dropout: the outputs of `n_samples` sub-networks, as (n_samples, rows, outputs).
@@ -317,32 +297,15 @@ class Model:
         The seed fixes the sub-networks, which all rows share; None takes new ones. Batch normalisation
         is frozen, and the thread's generator is not used. Several outputs give a tuple.
         """
-        given = Data(data.inputs(X))
-        results = None
-        for sample, rows, outputs in self._samples(given, n_samples, seed):
-            if results is None:
-                results = mapped(
-                    lambda y: np.empty((n_samples, given.rows, *y.shape[1:]), np.float32), outputs
-                )
-            for result, output in zip(each(results), each(outputs), strict=True):
-                result[sample, rows] = output.values()
-        return results
+        return Sampling(self.network, Data(data.inputs(X))).stacked(n_samples, seed)
 
     def sample_moments(self, X: Inputs, n_samples: int = 100, seed: int | None = 0) -> tuple[Any, Any]:
         """The mean and the standard deviation of `sample`, without keeping the samples."""
-        given = Data(data.inputs(X))
-        moments = None  # for each output, its mean and its sum of squared deviations
-        for sample, rows, outputs in self._samples(given, n_samples, seed):
-            if moments is None:
-                moments = mapped(lambda y: np.zeros((2, given.rows, *y.shape[1:])), outputs)
-            for (mean, squares), output in zip(each(moments), each(outputs), strict=True):
-                change = output.values() - mean[rows]  # Welford's update, which cancels nothing
-                mean[rows] += change / (sample + 1)
-                squares[rows] += change * (output.values() - mean[rows])
-        means = mapped(lambda pair: pair[0].astype(np.float32), moments)
-        return means, mapped(lambda pair: np.sqrt(pair[1] / n_samples).astype(np.float32), moments)
+        return Sampling(self.network, Data(data.inputs(X))).moments(n_samples, seed)
 
-    def ablate(self, layer: Address, units: Any = None, weights: Any = None) -> AbstractContextManager[None]:
+    def ablate(
+        self, layer: Address, units: Units | None = None, weights: ArrayLike | None = None
+    ) -> AbstractContextManager[None]:
         """Switch off a layer, some of its units or some of its weights in a `with` block. See `nn.ablate`."""
         return nn.ablate(self.network, layer, units, weights)
 
@@ -361,7 +324,7 @@ class Model:
             storage.write(path, tensors, description)
             self.note_file(path, description)
 
-    def note_file(self, path: str | os.PathLike[str], description: dict[str, Any]) -> None:
+    def note_file(self, path: str | os.PathLike[str], description: saving.Description) -> None:
         """The file holds a state of this very model, so a checkpoint may replace it."""
         self._known_files[os.path.realpath(path)] = saving.place_in_run(description)
 

@@ -6,7 +6,7 @@ once and replayed by compiled code. Otherwise it is built for every batch. The p
 
 import time
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,9 @@ from thinned.optim.optimizer import Optimizer
 from thinned.planner import batches as operations
 
 Outputs = Array | tuple[Array, ...]
+Variables = Variable | tuple[Variable, ...]  # what a network gives
+_Item = TypeVar("_Item")
+_Mapped = TypeVar("_Mapped")
 MAX_STEPS = 4096  # in one slice
 _SLICE_SECONDS = 0.05  # callbacks and the progress bar wait for a slice of steps to end
 _BATCH_ELEMENTS = 1 << 19  # of the input, when the batch size is ours to choose
@@ -43,7 +46,7 @@ def reading_size(data: Data) -> int:
     return min(_LARGEST_BATCH, 1 << max(_BATCH_ELEMENTS // (columns or 1), 1).bit_length() - 1)
 
 
-class Pass:
+class DataPass:
     """Reads batches, refusing NaN and infinity, and runs the network on them."""
 
     mode: ClassVar[Mode] = Mode.EVALUATION
@@ -56,7 +59,7 @@ class Pass:
         self.learner: Learner | None = None
         self.rate_factor = 1.0  # on the dropout rates
         self.pace = 1  # steps in a slice. It changes no result.
-        self._recording: Recording[Any] | None = None
+        self._recording: Recording[Variable | None] | None = None
         self._snapshot: Snapshot | None = None
         self._recorded_for: list[object] = []
         self._may_record = all(isinstance(x, SparseRows) or self._is_matrix(x) for x in data.inputs)
@@ -78,16 +81,17 @@ class Pass:
             return self.batches.as_array(source)
         return self.batches.as_variable(source, batch)
 
-    def forward(self, for_replay: bool) -> tuple[Any, Variable]:
+    def forward(self, for_replay: bool) -> tuple[Variables, Variable]:
         """The network's output for the next batch, and that batch."""
         batch = self._advance(for_replay)
         output = self.network(*[self._input(source, batch) for source in self.data.inputs])
         check_rows(output, batch)
         return output, batch
 
-    def _build(self, for_replay: bool) -> Any:
-        """The graph of one batch."""
+    def _build(self, for_replay: bool) -> Variable | None:
+        """Build the graph of one batch, and give its loss if it has one."""
         self.forward(for_replay)
+        return None
 
     def _step(self) -> None:
         """One batch, with its graph built anew."""
@@ -110,7 +114,7 @@ class Pass:
         is_same = setting[1] is self._recorded_for[1] and setting[2] is self._recorded_for[2]
         return is_same and setting == self._recorded_for and self._recording.begin_again()
 
-    def record(self, keeps: bool = True) -> Recording[Any] | None:
+    def record(self, keeps: bool = True) -> Recording[Variable | None] | None:
         """A recording for the layers as they are now, if they can have one. `keeps` it for the next call."""
         if self.is_recorded():
             return self._recording
@@ -128,7 +132,9 @@ class Pass:
             self._recorded_for = self._setting()
         return self._recording
 
-    def run(self, steps: int, recording: Recording[Any] | None, must_pause: Callable[[], bool] = bool) -> int:
+    def run(
+        self, steps: int, recording: Recording[Variable | None] | None, must_pause: Callable[[], bool] = bool
+    ) -> int:
         """Take so many batches, and tell how many it took: fewer if it must pause and has no recording."""
         self.batches.words[STEP] = 0
         started = time.perf_counter()
@@ -175,20 +181,22 @@ def check_all(data: Data) -> None:
         if X.size < 4 * _BATCH_ELEMENTS:
             check_finite("X", X)
         else:
-            Pass(Sequential(), Data((X,)), max(1, _BATCH_ELEMENTS // 4 // X.shape[1])).run_all()
+            DataPass(Sequential(), Data((X,)), max(1, _BATCH_ELEMENTS // 4 // X.shape[1])).run_all()
 
 
-def each(outputs: Any) -> tuple[Any, ...]:
+def as_tuple(outputs: _Item | tuple[_Item, ...]) -> tuple[_Item, ...]:
     return outputs if isinstance(outputs, tuple) else (outputs,)
 
 
-def mapped(function: Callable[[Any], Any], outputs: Any) -> Any:
+def map_outputs(
+    function: Callable[[_Item], _Mapped], outputs: _Item | tuple[_Item, ...]
+) -> _Mapped | tuple[_Mapped, ...]:
     """The function of an output, or a tuple of it for several."""
     return tuple(map(function, outputs)) if isinstance(outputs, tuple) else function(outputs)
 
 
-def check_rows(outputs: Any, batch: Variable) -> None:
-    for output in each(outputs):
+def check_rows(outputs: Variables, batch: Variable) -> None:
+    for output in as_tuple(outputs):
         if not isinstance(output, Variable):
             raise TypeError(
                 f"The network must give a Variable or a tuple of them, not {type(output).__name__}."
@@ -199,18 +207,18 @@ def check_rows(outputs: Any, batch: Variable) -> None:
             )
 
 
-class Prediction(Pass):
-    _results: Any = None
+class Prediction(DataPass):
+    _results: Outputs
 
-    def _room(self, outputs: Any) -> Any:
-        return mapped(lambda output: np.empty((self.data.rows, *output.dims[1:]), np.float32), outputs)
+    def _room(self, outputs: Variables) -> Outputs:
+        return map_outputs(lambda output: np.empty((self.data.rows, *output.dims[1:]), np.float32), outputs)
 
     def _build(self, for_replay: bool) -> None:
         outputs, batch = self.forward(for_replay)
-        if any(output.ndim != 2 for output in each(outputs)):
+        if any(output.ndim != 2 for output in as_tuple(outputs)):
             raise NotRecordable
         self._results = self._room(outputs)
-        for output, result in zip(each(outputs), each(self._results), strict=True):
+        for output, result in zip(as_tuple(outputs), as_tuple(self._results), strict=True):
             matrices = self.batches.cursor, Matrix.of_any_length(result)
             record(operations.deliver, (output,), (), like=batch, matrices=matrices)
 
@@ -219,7 +227,7 @@ class Prediction(Pass):
         run_pending()
         if not self.batches.current.start:
             self._results = self._room(outputs)
-        for output, result in zip(each(outputs), each(self._results), strict=True):
+        for output, result in zip(as_tuple(outputs), as_tuple(self._results), strict=True):
             result[self.batches.current] = output.values()
 
     def replay(self, rows: int) -> Outputs:
@@ -236,10 +244,10 @@ class Prediction(Pass):
     def predict(self) -> Outputs:
         self._may_record &= bool(self.data.rows)
         self.run_all()
-        return self._results  # type: ignore[no-any-return]
+        return self._results
 
 
-class Scoring(Pass):
+class Scoring(DataPass):
     """Adds up the weighted losses of the rows in `total`."""
 
     def __init__(self, network: Module, data: Data, loss: Loss, batch_size: int | None = None) -> None:
@@ -253,10 +261,10 @@ class Scoring(Pass):
 
     def _build(self, for_replay: bool) -> Variable:
         output, batch = self.forward(for_replay)
-        targets: Any
+        targets: Variable | Array | tuple[Array, ...]
         if isinstance(self.loss, FunctionLoss):  # it gets the user's own y, of any type and shape
-            targets = tuple(map(self.batches.as_array, self.data.targets))
-            targets = targets if len(targets) > 1 else targets[0]
+            arrays = tuple(map(self.batches.as_array, self.data.targets))
+            targets = arrays if len(arrays) > 1 else arrays[0]
         else:
             output = as_columns(output)
             if self.outputs != output.dims[1]:
@@ -264,7 +272,7 @@ class Scoring(Pass):
                 self.outputs = output.dims[1]
             targets = self.batches.as_variable(self.data.targets[0], batch)
         weights = None if self.data.weights is None else self.batches.as_variable(self.data.weights, batch)
-        loss = self.loss.measure(output, targets, weights)
+        loss = self.loss.measure(output, targets, weights)  # type: ignore[arg-type]  # a tuple is the user's
         halt = self.batches.halt if self.learner else EMPTY
         record(
             operations.tally,

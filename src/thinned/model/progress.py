@@ -35,7 +35,7 @@ class History:
 
 
 @dataclass(frozen=True)
-class Terms:
+class RunArguments:
     """The arguments that a run was started with. Its data is known by checksums, once they are needed."""
 
     shuffle: bool
@@ -44,7 +44,7 @@ class Terms:
     training_checksum: int | None = None
     validation_checksum: int | None = None
 
-    def same_epochs(self, given: "Terms") -> bool:
+    def same_epochs(self, given: "RunArguments") -> bool:
         """Whether both are known to visit the same rows in the same way."""
         return (
             self.training_checksum is not None
@@ -52,8 +52,8 @@ class Terms:
             and self.shuffle == given.shuffle
         )
 
-    def check_same(self, given: "Terms") -> None:
-        """Refuse to finish this run under other terms."""
+    def check_same(self, given: "RunArguments") -> None:
+        """Refuse to finish this run under other arguments."""
         if self.training_checksum not in (None, given.training_checksum):
             raise ValueError(
                 "The interrupted run was started with another X, y or sample_weight. Pass the same data to "
@@ -90,35 +90,35 @@ class Progress:
     shuffled_from: prng.State | None = None  # gives that epoch's order again
     history: History = field(default_factory=History)
     best_weights: dict[str, Array] = field(default_factory=dict)
-    terms: Terms | None = None  # of an unfinished run; a file of format 1 does not have them
+    arguments: RunArguments | None = None  # of an unfinished run; a file of format 1 does not have them
 
-    def begin(self, rows: int, epochs: int, terms: Terms) -> None:
+    def begin(self, rows: int, epochs: int, arguments: RunArguments) -> None:
         """Start a new run. It takes over an epoch under way only if that is an epoch of the same data."""
-        if not (self.terms and self.terms.same_epochs(terms)):
+        if not (self.arguments and self.arguments.same_epochs(arguments)):
             self.leave_epoch()
         self.rows = rows
         self.goal = self.epochs + epochs
         self.history = History()
         self.best_weights = {}
-        self.terms = terms
+        self.arguments = arguments
         self.unfinished = True
 
-    def resume(self, rows: int, terms: Terms) -> None:
+    def resume(self, rows: int, arguments: RunArguments) -> None:
         """Take up the unfinished run, or raise ValueError if the arguments are not those that it had."""
         if rows != self.rows:
             raise ValueError(
                 f"The interrupted run was started with {self.rows:,} rows, and X has {rows:,}. Pass the same "
                 f"data to finish it, {_START_ANEW}"
             )
-        if self.terms:
-            self.terms.check_same(terms)
-        elif self.history.val_loss and bool(self.best_weights) != (terms.patience is not None):
+        if self.arguments:
+            self.arguments.check_same(arguments)
+        elif self.history.val_loss and bool(self.best_weights) != (arguments.patience is not None):
             raise ValueError(
                 "Pass the validation_data and patience that the interrupted run was started with to finish "
                 f"it, {_START_ANEW}"
             )
         else:
-            self.terms = terms
+            self.arguments = arguments
 
     def leave_epoch(self) -> None:
         self.position = 0
@@ -129,7 +129,7 @@ class Progress:
         self.leave_epoch()
         self.history = History()
         self.best_weights = {}
-        self.terms = None
+        self.arguments = None
         self.unfinished = False
 
     def best_weights_fit(self, weights: Mapping[str, Array]) -> bool:

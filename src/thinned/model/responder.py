@@ -11,7 +11,7 @@ from thinned.model.passes import Outputs, Prediction
 from thinned.nn.module import Module
 
 _CAPACITIES = 1, 8, 64  # rows
-_MOST_CELLS = 1 << 16
+_MAX_CELLS = 1 << 16
 Shape = tuple[object, ...]
 
 
@@ -24,14 +24,14 @@ def shape_of(X: Input) -> Shape | None:
     if isinstance(X, SparseRows):
         return (
             (capacity, columns, room_for(len(X.values)), X.stays_sparse)
-            if len(X.values) < _MOST_CELLS
+            if len(X.values) < _MAX_CELLS
             else None
         )
-    return (capacity, columns, X.dtype) if capacity * columns <= _MOST_CELLS else None
+    return (capacity, columns, X.dtype) if capacity * columns <= _MAX_CELLS else None
 
 
 class Responder:
-    """A recorded prediction on arrays of its own, which each call copies its rows into. One thread may use it."""
+    """A recorded prediction on arrays of its own, which each call copies its rows into. For one thread."""
 
     def __init__(self, network: Module, shape: Shape) -> None:
         capacity, columns, *kind = shape

@@ -2,20 +2,21 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+
+import numpy as np
 
 from thinned import prng
 from thinned.autograd.context import Mode, context, run_pending
 from thinned.autograd.graph import NotRecordable
 from thinned.autograd.recording import Recording
-from thinned.autograd.variable import Variable
 from thinned.model.data import Data
-from thinned.model.passes import Pass, check_rows, each
+from thinned.model.passes import DataPass, Outputs, Variables, as_tuple, check_rows, map_outputs
 from thinned.nn import Sequential
 from thinned.nn.stochastic import control_rewinder, drops
+from thinned.settings import count
 
 
-class Sampling(Pass):
+class Sampling(DataPass):
     """Runs the layers before the first dropout once for a batch, and the rest once for each sample."""
 
     mode = Mode.SAMPLING
@@ -38,21 +39,23 @@ class Sampling(Pass):
         self._batch = self._advance(False)
         self._common = self.network(*[self._input(source, self._batch) for source in self.data.inputs])
 
-    def _sub_network(self) -> Any:
+    def _sub_network(self) -> Variables:
         with self.own_context():
-            outputs = self._rest(*each(self._common))
+            outputs: Variables = self._rest(*as_tuple(self._common))
         check_rows(outputs, self._batch)
         return outputs
 
-    def outputs(self, n_samples: int, seed: prng.State) -> Iterator[tuple[int, slice, Any]]:
+    def _outputs(self, n_samples: int, seed: int | None) -> Iterator[tuple[int, slice, Variables]]:
         """Each sample's number, a batch's rows, and its Variables, which are valid until the next."""
-        generator = prng.PCG32(0)
+        n_samples = count("n_samples", n_samples)
+        generator = prng.PCG32(seed)
+        start = generator.get_state()
         rewind_controls = control_rewinder()
         for _ in range(max(self.batches.left, 1)):
             self.run(1, None)
-            generator.set_state(seed)  # so that every batch meets the same sub-networks
+            generator.set_state(start)  # so that every batch meets the same sub-networks
             rewind_controls()
-            recording: Recording[Variable] | None = None
+            recording: Recording[Variables] | None = None
             with prng.using(generator), contextlib.suppress(NotRecordable):
                 recording = Recording(self._sub_network) if self._rest.is_pure() else None
             for sample in range(n_samples):
@@ -64,3 +67,31 @@ class Sampling(Pass):
                         outputs = self._sub_network()
                     run_pending()
                 yield sample, self.batches.current, outputs
+
+    def stacked(self, n_samples: int, seed: int | None) -> Outputs:
+        """(n_samples, rows, ...) for each output."""
+        results: Outputs | None = None
+        for sample, rows, outputs in self._outputs(n_samples, seed):
+            if results is None:
+                results = map_outputs(
+                    lambda y: np.empty((n_samples, self.data.rows, *y.shape[1:]), np.float32), outputs
+                )
+            for result, output in zip(as_tuple(results), as_tuple(outputs), strict=True):
+                result[sample, rows] = output.values()
+        assert results is not None
+        return results
+
+    def moments(self, n_samples: int, seed: int | None) -> tuple[Outputs, Outputs]:
+        """The mean and the standard deviation over the samples, each (rows, ...) for each output."""
+        moments: Outputs | None = None  # for each output, its mean and its sum of squared deviations
+        for sample, rows, outputs in self._outputs(n_samples, seed):
+            if moments is None:
+                moments = map_outputs(lambda y: np.zeros((2, self.data.rows, *y.shape[1:])), outputs)
+            for (mean, squares), output in zip(as_tuple(moments), as_tuple(outputs), strict=True):
+                change = output.values() - mean[rows]  # Welford's update, which cancels nothing
+                mean[rows] += change / (sample + 1)
+                squares[rows] += change * (output.values() - mean[rows])
+        assert moments is not None
+        means = map_outputs(lambda pair: pair[0].astype(np.float32), moments)
+        deviations = map_outputs(lambda pair: np.sqrt(pair[1] / n_samples).astype(np.float32), moments)
+        return means, deviations

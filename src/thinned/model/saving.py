@@ -8,8 +8,9 @@ import errno
 import json
 import numbers
 import os
-from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection
+from types import ModuleType
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,15 +18,16 @@ from thinned import nn, optim, prng, storage
 from thinned.autograd.lag import Lag
 from thinned.autograd.parameter import Parameter
 from thinned.kernels import updates
-from thinned.kernels.matrix import Array
-from thinned.model.progress import History, Progress, Terms
+from thinned.kernels.matrix import Array, Matrix
+from thinned.model.progress import History, Progress, RunArguments
+from thinned.model.state import ModelState
 from thinned.optim.averaging import Average
+from thinned.optim.optimizer import Group
 from thinned.settings import Configured, count
 
-if TYPE_CHECKING:
-    from thinned.model.model import Model
-
 Tensors = dict[str, Array]
+Description = dict[str, Any]  # a JSON object, which may hold anything until it is checked
+_Model = TypeVar("_Model", bound=ModelState)
 _CHOICES = ("loss", "optimizer", "schedule", "dropout_schedule")
 _COUNTERS = ("epochs", "steps", "goal", "rows", "position")
 _SECTIONS = ("optimizer/", "lag/", "average/", "losses/", "best/")  # all other tensors are the state_dict
@@ -33,7 +35,7 @@ _CUSTOM = {"class": "custom"}  # stands for the user's own code, which no file h
 _LARGEST = 2**63 - 1  # kernels count in int64
 
 
-def _classes(package: Any, *bases: type) -> dict[str, type]:
+def _classes(package: ModuleType, *bases: type) -> dict[str, type]:
     kinds = (getattr(package, name) for name in package.__all__)
     abstract = nn.Module, nn.Stochastic, nn.Loss, optim.Optimizer
     return {
@@ -42,7 +44,8 @@ def _classes(package: Any, *bases: type) -> dict[str, type]:
 
 
 # A file can name only these, so loading it imports and runs nothing else.
-_LAYERS, _LOSSES = _classes(nn, nn.Module), _classes(nn, nn.Loss)
+_LAYERS = _classes(nn, nn.Module)
+_LOSSES = _classes(nn, nn.Loss)
 _OPTIMIZERS = _classes(optim, optim.Optimizer)
 _SCHEDULES = {name: kind for name, kind in _classes(optim, Configured).items() if name not in _OPTIMIZERS}
 _CLASSES = _LAYERS | _LOSSES | _OPTIMIZERS | _SCHEDULES
@@ -56,7 +59,7 @@ class _CustomError(Exception):
     pass
 
 
-def _describe(value: Any) -> Any:
+def _describe(value: object) -> object:
     if isinstance(value, list | tuple):
         return [_describe(item) for item in value]
     if isinstance(value, np.generic | np.ndarray):
@@ -65,13 +68,13 @@ def _describe(value: Any) -> Any:
         return value
     if isinstance(value, numbers.Real):
         return float(value)
-    ours = isinstance(value, Configured) and _CLASSES.get(type(value).__name__) is type(value)
-    if not ours or "forward" in vars(value):
+    is_built_in = _CLASSES.get(type(value).__name__) is type(value)
+    if not (is_built_in and isinstance(value, Configured)) or "forward" in vars(value):
         raise _CustomError
     return {"class": type(value).__name__, **{name: _describe(x) for name, x in value.settings().items()}}
 
 
-def _described(value: Any) -> Any:
+def _described(value: object) -> Any:
     try:
         return _describe(value)
     except _CustomError:
@@ -88,10 +91,10 @@ def _zeros(n_in: int, n_out: int) -> Array:
     return np.broadcast_to(np.float32(0), (n_out, n_in))
 
 
-def _build(description: Any, classes: dict[str, type], *first: Any) -> Any:
+def _build(description: Description, classes: dict[str, type], *first: object) -> Any:
     """An object of one of the classes. Any object among its settings is of one of them too."""
 
-    def setting(value: Any) -> Any:
+    def setting(value: object) -> object:
         if isinstance(value, list):
             return [setting(item) for item in value]
         require(not isinstance(value, int) or abs(value) <= _LARGEST, "a setting is too large")
@@ -108,7 +111,7 @@ def _build(description: Any, classes: dict[str, type], *first: Any) -> Any:
     return built
 
 
-def _declared_size(description: Any) -> int:
+def _declared_size(description: object) -> int:
     """How many weights building it would allocate, leaving out the biases."""
     if isinstance(description, list):
         return sum(map(_declared_size, description))
@@ -144,7 +147,7 @@ def section(prefix: str, tensors: Tensors) -> Tensors:
     return {name[len(prefix) + 1 :]: x for name, x in tensors.items() if name.startswith(f"{prefix}/")}
 
 
-def pack(model: Model, weights_only: bool = False) -> tuple[Tensors, dict[str, Any]]:
+def pack(model: ModelState, weights_only: bool = False) -> tuple[Tensors, Description]:
     """The model's tensors and description. They have passed through the code that `load` runs."""
     tensors, description = _state(model, weights_only)
     try:
@@ -154,7 +157,7 @@ def pack(model: Model, weights_only: bool = False) -> tuple[Tensors, dict[str, A
     return tensors, description
 
 
-def _check(tensors: Tensors, description: dict[str, Any]) -> None:
+def _check(tensors: Tensors, description: Description) -> None:
     # Layers of the user's own are not built, but the optimiser is.
     groups = [{**group, "params": [Parameter([0.0])]} for group in description["groups"] or [{}]]
     if description["layers"] != _CUSTOM:
@@ -165,12 +168,12 @@ def _check(tensors: Tensors, description: dict[str, Any]) -> None:
     _training_state(tensors, description)
 
 
-def _group(group: Mapping[str, Any], names: dict[Parameter, str]) -> dict[str, Any]:
+def _group(group: Group, names: dict[Parameter, str]) -> Description:
     own = {name: _described(value) for name, value in group.items() if name != "params"}
     return {**own, "params": [names[leaf] for leaf in group["params"] if leaf in names]}
 
 
-def _state(model: Model, weights_only: bool) -> tuple[Tensors, dict[str, Any]]:
+def _state(model: ModelState, weights_only: bool) -> tuple[Tensors, Description]:
     names = _first_names(model.network)
     tensors = model.network.tensors()
     progress = copy.copy(model.progress)
@@ -221,12 +224,12 @@ def _state(model: Model, weights_only: bool) -> tuple[Tensors, dict[str, Any]]:
         **{name: getattr(progress, name) for name in (*_COUNTERS, "unfinished", "shuffled_from")},
         "best_epoch": progress.history.best_epoch,
         "generator": prng.get_state(),
-        "terms": progress.terms and dataclasses.asdict(progress.terms),
+        "terms": progress.arguments and dataclasses.asdict(progress.arguments),
     }
     return tensors | prefixed("best", progress.best_weights), description
 
 
-def _network(tensors: Tensors, description: dict[str, Any]) -> nn.Sequential:
+def _network(tensors: Tensors, description: Description) -> nn.Sequential:
     if description["layers"] == _CUSTOM:
         raise UnsuitedError(
             "This file has the weights of a model with a Module of its own. Build that model, and pass it "
@@ -235,26 +238,27 @@ def _network(tensors: Tensors, description: dict[str, Any]) -> nn.Sequential:
     held = sum(x.size for x in tensors.values())
     require(_declared_size(description["layers"]) <= held, "its layers are larger than its weights")
     network = nn.Sequential(_build(layer, _LAYERS) for layer in description["layers"])
-    leaves, frozen = {name: leaf for name, _, _, leaf in _named_leaves(network)}, set(description["frozen"])
+    leaves = {name: leaf for name, _, _, leaf in _named_leaves(network)}
+    frozen = set(description["frozen"])
     for name, module, attribute, leaf in _named_leaves(network):
         leaf.requires_grad = name not in frozen
         shared = leaves[description["tied"].get(name, name)]
         require(shared.shape == leaf.shape, f"{name} is tied to a tensor of another shape")
         setattr(module, attribute, shared)
-    counters: dict[Parameter, Any] = {}  # a layer that was used twice comes back as two that share all
+    counters: dict[Parameter, Matrix] = {}  # a layer that was used twice comes back as two that share all
     for module in network.modules():
         if isinstance(module, nn.BatchNorm1d):
             module._batches = counters.setdefault(module.running_mean, module._batches)
     return network
 
 
-def _saved_groups(description: dict[str, Any]) -> list[dict[str, Any]] | None:
+def _saved_groups(description: Description) -> list[Description] | None:
     if description.get("trained") is not None:  # format 1 has one list of parameters
         return [{"params": description["trained"]}]
     return description.get("groups")
 
 
-def _groups(network: nn.Module, description: dict[str, Any]) -> list[dict[str, Any]]:
+def _groups(network: nn.Module, description: Description) -> list[Description]:
     groups = _saved_groups(description)
     if groups is None:
         return [{"params": network.leaves()}]
@@ -262,10 +266,10 @@ def _groups(network: nn.Module, description: dict[str, Any]) -> list[dict[str, A
     return [{**group, "params": [leaves[name] for name in group["params"]]} for group in groups]
 
 
-def _choices(description: dict[str, Any], groups: list[dict[str, Any]]) -> dict[str, Any]:
+def _choices(description: Description, groups: list[Description]) -> Description:
     """The attributes of a model that `compile` sets. The user's own code becomes None."""
 
-    def built(name: str, classes: dict[str, type], *first: Any) -> Any:
+    def built(name: str, classes: dict[str, type], *first: object) -> object:
         return None if description[name] in (None, _CUSTOM) else _build(description[name], classes, *first)
 
     return {
@@ -279,7 +283,7 @@ def _choices(description: dict[str, Any], groups: list[dict[str, Any]]) -> dict[
     }
 
 
-def rebuild(model_class: type[Model], tensors: Tensors, description: dict[str, Any]) -> Model:
+def rebuild(model_class: type[_Model], tensors: Tensors, description: Description) -> _Model:
     """The model with its settings, and without its weights."""
     network = _network(tensors, description)
     model = model_class(network)
@@ -289,42 +293,42 @@ def rebuild(model_class: type[Model], tensors: Tensors, description: dict[str, A
     return model
 
 
-def generator_state(words: Any) -> prng.State:
+def generator_state(words: prng.State) -> prng.State:
     """Checked."""
     (generator := prng.PCG32(0)).set_state(words)
     return generator.get_state()
 
 
-def _terms(saved: dict[str, Any]) -> Terms:
+def _run_arguments(saved: Description) -> RunArguments:
     optional = {
         name: None if saved[name] is None else count(name, saved[name], 0)
         for name in ("patience", "training_checksum", "validation_checksum")
     }
-    return Terms(shuffle=bool(saved["shuffle"]), validated=bool(saved["validated"]), **optional)
+    return RunArguments(shuffle=bool(saved["shuffle"]), validated=bool(saved["validated"]), **optional)
 
 
-def _progress(saved: dict[str, Any], tensors: Tensors, weights: Tensors) -> Progress:
+def _progress(saved: Description, tensors: Tensors, weights: Tensors) -> Progress:
     losses = section("losses", tensors)
     loss, val_loss = ([float(x) for x in losses[name].tolist()] for name in ("training", "validation"))
     best = None if saved["best_epoch"] is None else count("best_epoch", saved["best_epoch"], 0)
-    p = Progress(
+    progress = Progress(
         **{name: count(name, saved[name], 0) for name in _COUNTERS},
         unfinished=bool(saved["unfinished"]),
         loss_sum=float(losses["sum"].item()),
         shuffled_from=None if saved["shuffled_from"] is None else generator_state(saved["shuffled_from"]),
         history=History(loss, val_loss, best),
         best_weights=section("best", tensors),
-        terms=_terms(saved["terms"]) if saved.get("terms") else None,
+        arguments=_run_arguments(saved["terms"]) if saved.get("terms") else None,
     )
     require(
-        len(val_loss) <= len(loss) <= p.epochs <= min(p.goal, p.steps)
-        and p.position <= (p.rows if p.unfinished else 0)
-        and (best < len(val_loss) if best is not None else not p.best_weights)
-        and max(p.steps, p.rows) <= _LARGEST,
+        len(val_loss) <= len(loss) <= progress.epochs <= min(progress.goal, progress.steps)
+        and progress.position <= (progress.rows if progress.unfinished else 0)
+        and (best < len(val_loss) if best is not None else not progress.best_weights)
+        and max(progress.steps, progress.rows) <= _LARGEST,
         "its counts of epochs, steps and rows contradict each other",
     )
-    require(p.best_weights_fit(weights), "its best weights do not fit")
-    return p
+    require(progress.best_weights_fit(weights), "its best weights do not fit")
+    return progress
 
 
 def _optimizer_states(tensors: Tensors, weights: Tensors) -> dict[str, Tensors]:
@@ -345,9 +349,7 @@ def _weights(tensors: Tensors) -> Tensors:
     return {name: x for name, x in tensors.items() if not name.startswith(_SECTIONS)}
 
 
-def _training_state(
-    tensors: Tensors, description: dict[str, Any]
-) -> tuple[Progress | None, dict[str, Tensors]]:
+def _training_state(tensors: Tensors, description: Description) -> tuple[Progress | None, dict[str, Tensors]]:
     weights = _weights(tensors)
     progress = _progress(description["progress"], tensors, weights) if description["progress"] else None
     for key, x in section("average", tensors).items():
@@ -358,7 +360,7 @@ def _training_state(
     return progress, _optimizer_states(tensors, weights)
 
 
-def place_in_run(description: dict[str, Any]) -> str:
+def place_in_run(description: Description) -> str:
     """What tells one moment of a run from any other."""
     return json.dumps(description.get("progress"), sort_keys=True)
 
@@ -386,13 +388,13 @@ def check_replaceable(path: str | os.PathLike[str], own_places: Collection[str])
         )
 
 
-def can_resume(model: Model, description: dict[str, Any]) -> bool:
+def can_resume(model: ModelState, description: Description) -> bool:
     """Whether the model has the kind of optimiser whose state the file holds."""
     saved = description["optimizer"]
     return bool(saved and model.optimizer and _described(model.optimizer)["class"] == saved["class"])
 
 
-def restore(model: Model, tensors: Tensors, description: dict[str, Any]) -> None:
+def restore(model: ModelState, tensors: Tensors, description: Description) -> None:
     """Give a model the file's weights and, if it can resume, the state of its training; or change nothing."""
     progress, states = _training_state(tensors, description)
     resumable = can_resume(model, description)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,13 +20,10 @@ from thinned.model.data import Data, checksum
 from thinned.model.display import showing
 from thinned.model.interruptions import HeldSignals
 from thinned.model.passes import Learning, Scoring
-from thinned.model.progress import History, Terms
+from thinned.model.progress import History, RunArguments
+from thinned.model.state import ModelState
 from thinned.optim import Optimizer
 from thinned.settings import count, number
-
-if TYPE_CHECKING:
-    from thinned.model.model import Model
-
 
 _CHECKPOINT_SECONDS = 60
 
@@ -36,17 +32,14 @@ class DivergenceError(FloatingPointError, ValueError):
     """The loss or the weights stopped being finite."""
 
 
-class Callback:
-    """Subclass it and define any of the methods. They may read and change the model."""
+class Hooks(NamedTuple):
+    """All that a run calls of the user's code and of its `Model`."""
 
-    def on_step(self, model: Model, step: int) -> None:
-        """After each step; `step` counts all since `compile`. It costs a return from compiled code."""
-
-    def on_pause(self, model: Model) -> None:
-        """Between steps, about 20 times a second. It costs nothing, but which steps is not fixed."""
-
-    def on_epoch(self, model: Model, history: History) -> bool | None:
-        """After each epoch and its validation. Return True to stop training."""
+    on_step: Sequence[Callable[[int], None]]
+    on_pause: Sequence[Callable[[], None]]
+    on_epoch: Sequence[Callable[[History], bool | None]]
+    monitor: Callable[[], float] | None
+    save: Callable[[], None] | None  # writes the checkpoint
 
 
 def _permutation(order: Array) -> None:
@@ -56,31 +49,29 @@ def _permutation(order: Array) -> None:
     pcg.permute.function(0, generator.words.address, places.address)
 
 
-def is_finite(model: Model, optimizer: Optimizer) -> bool:
+def is_finite(model: ModelState, optimizer: Optimizer) -> bool:
     """An optimiser that the user built does not hold the running statistics, so they are read here."""
     others = set(model.network.leaves()).difference(optimizer.leaves)
     return optimizer.is_finite() and all(leaf.is_finite() for leaf in others)
 
 
-def with_checksums(terms: Terms, training: Data, validation: Data | None) -> Terms:
+def with_checksums(arguments: RunArguments, training: Data, validation: Data | None) -> RunArguments:
     return dataclasses.replace(
-        terms,
+        arguments,
         training_checksum=checksum(training),
         validation_checksum=checksum(validation) if validation else None,
     )
 
 
 @dataclass
-class Run:
+class TrainingRun:
     """One call of `Model.train`."""
 
-    model: Model
+    model: ModelState
     learning: Learning
     validation: Data | None
-    monitor: Callable[[Model], float] | None
-    terms: Terms
-    callbacks: Sequence[Callback]
-    checkpoint: str | os.PathLike[str] | None
+    arguments: RunArguments
+    hooks: Hooks
 
     def __post_init__(self) -> None:
         self.progress = self.model.progress
@@ -90,12 +81,14 @@ class Run:
         self._scoring = self.validation and Scoring(self.model.network, self.validation, self.learning.loss)
         self._order = np.arange(self.progress.rows)
         # If training explodes in its first epoch, every epoch is worse than these.
-        self._first_weights = self.model.state_dict() if self.terms.patience and not self.monitor else {}
+        self._first_weights = (
+            self.model.state_dict() if self.arguments.patience and not self.hooks.monitor else {}
+        )
 
     def to_the_end(self, verbose: bool | None) -> History:
         progress = self.progress
         with (
-            HeldSignals(hold_termination=self.checkpoint is not None) as self._signals,
+            HeldSignals(hold_termination=self.hooks.save is not None) as self._signals,
             showing(verbose, progress.epochs, progress.goal - progress.epochs) as self.display,
         ):
             try:
@@ -143,9 +136,9 @@ class Run:
 
     def remember_data(self) -> None:
         """Reading all the data takes time, so only a run that may be taken up again does it."""
-        terms = self.progress.terms
-        if terms and terms.training_checksum is None:
-            self.progress.terms = with_checksums(terms, self.learning.data, self.validation)
+        arguments = self.progress.arguments
+        if arguments and arguments.training_checksum is None:
+            self.progress.arguments = with_checksums(arguments, self.learning.data, self.validation)
 
     def _check_finite(self) -> None:
         if not is_finite(self.model, self.learning.optimizer):
@@ -153,9 +146,9 @@ class Run:
                 raise self._divergence("the weights or their gradients are")
 
     def _save(self) -> None:
-        if self.checkpoint is not None:
+        if self.hooks.save is not None:
             self._check_finite()  # never replace a good checkpoint by a ruined one
-            self.model.save(self.checkpoint)
+            self.hooks.save()
             self._saved_at = time.monotonic()
 
     def _start_epoch(self) -> None:
@@ -166,7 +159,7 @@ class Run:
                 replay.set_state(progress.shuffled_from)
                 with prng.using(replay):
                     _permutation(self._order)
-            elif self.terms.shuffle and not progress.position:
+            elif self.arguments.shuffle and not progress.position:
                 progress.shuffled_from = prng.get_state()
                 _permutation(self._order)
             else:
@@ -190,7 +183,6 @@ class Run:
     def _take_steps(self) -> None:
         learning = self.learning
         progress = self.progress
-        watchers = [c for c in self.callbacks if type(c).on_step is not Callback.on_step]
         if self.model.optimizer is not learning.optimizer or self.model.loss is not learning.loss:
             raise RuntimeError(
                 "The optimiser or the loss was replaced during training. Do that between calls."
@@ -201,7 +193,7 @@ class Run:
             self.model.adopt_new_layers()
         learning.optimizer.refresh()
         recording = learning.record()
-        steps = 1 if watchers else min(learning.pace, learning.batches.left)
+        steps = 1 if self.hooks.on_step else min(learning.pace, learning.batches.left)
         self._set_factors(steps, batch_size)
         with self._changing():
             learning.optimizer.show_averages(False)
@@ -214,14 +206,14 @@ class Run:
         self.display.advance(
             progress.epochs + progress.position / progress.rows, progress.loss_sum / progress.position
         )
-        for callback in self.callbacks:
-            callback.on_pause(self.model)
-        for callback in watchers:
-            callback.on_step(self.model, progress.steps)
+        for on_pause in self.hooks.on_pause:
+            on_pause()
+        for on_step in self.hooks.on_step:
+            on_step(progress.steps)
 
     def _validation_loss(self) -> float | None:
-        if self.monitor:
-            return float(self.monitor(self.model))
+        if self.hooks.monitor:
+            return float(self.hooks.monitor())
         return self._scoring.mean() if self._scoring else None
 
     def _end_epoch(self) -> None:
@@ -233,16 +225,16 @@ class Run:
             progress.history.loss.append(progress.loss_sum / progress.rows)
             progress.epochs += 1
             progress.leave_epoch()
-            if self.terms.validated:  # a run that is finished without its validation rows has gaps
+            if self.arguments.validated:  # a run that is finished without its validation rows has gaps
                 self._note_validation(math.nan if val_loss is None else val_loss)
         self.display.end_epoch(progress.history.loss[-1], val_loss)
-        for callback in self.callbacks:
-            if callback.on_epoch(self.model, progress.history):
+        for on_epoch in self.hooks.on_epoch:
+            if on_epoch(progress.history):
                 progress.goal = progress.epochs
 
     def _note_validation(self, val_loss: float) -> None:
         progress = self.progress
-        patience = self.terms.patience
+        patience = self.arguments.patience
         self._forget_best_of_other_layers()
         improved = progress.history.add_validation(val_loss)
         if patience is None:

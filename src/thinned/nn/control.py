@@ -2,20 +2,28 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Protocol, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from thinned.autograd.context import context, override
 from thinned.kernels.matrix import Array
 from thinned.nn.dropout import ConcreteDropout, UnitNoise
 from thinned.nn.linear import Linear
-from thinned.nn.module import Ablation, Module
+from thinned.nn.module import Ablation, Module, Units
 from thinned.nn.sequential import Sequential
 from thinned.settings import count, number
 
 Address = int | str | Module
 _FULL_RATE_WIDTH = 256
+
+
+class _HasNetwork(Protocol):
+    """A `Model`."""
+
+    @property
+    def network(self) -> Module: ...
 
 
 def _find(network: Module, layer: Address) -> Module:
@@ -31,7 +39,7 @@ def _find(network: Module, layer: Address) -> Module:
     return modules[str(layer)]
 
 
-def _weights_left_on(target: Module, weights: Any) -> Array:
+def _weights_left_on(target: Module, weights: ArrayLike) -> Array:
     if not isinstance(target, Linear):
         raise ValueError(f"Only a Linear has single weights to switch off, and this layer is {target!r}.")
     kept = np.ones(target.weight.shape, np.float32)
@@ -59,7 +67,7 @@ def _switched_off(target: Module, ablation: Ablation) -> Iterator[None]:
 
 
 def ablate(
-    network: Module, layer: Address, units: Any = None, weights: Any = None
+    network: Module, layer: Address, units: Units | None = None, weights: ArrayLike | None = None
 ) -> contextlib.AbstractContextManager[None]:
     """Switch something off for this thread, in every mode, inside a `with` block. Nothing is changed.
 
@@ -68,7 +76,8 @@ def ablate(
     (output, input) pairs, or booleans that are true for them. With neither, a `Linear` loses all its
     units and any other layer is bypassed.
     """
-    target, whole = _find(network, layer), units is None and weights is None
+    target = _find(network, layer)
+    whole = units is None and weights is None
     if whole and not isinstance(target, Linear):
         return _switched_off(target, Ablation(bypassed=True))
     chosen = (slice(None),) if whole else () if units is None else (units,)
@@ -81,10 +90,11 @@ def rate_for_width(width: int, p: float = 0.5) -> float:
     return min(number("p", p, 0, 1), count("width", width) / (width + _FULL_RATE_WIDTH))
 
 
-def set_rates_by_width(network: Any, p: float = 0.5) -> None:
+def set_rates_by_width(network: Module | _HasNetwork, p: float = 0.5) -> None:
     """Give each dropout layer of fixed rate that follows a `Linear` the `rate_for_width` of that layer."""
+    modules = cast(Module, getattr(network, "network", network)).modules()
     width = None
-    for module in getattr(network, "network", network).modules():
+    for module in modules:
         if isinstance(module, Linear):
             width = module.n_out
         elif isinstance(module, UnitNoise) and not isinstance(module, ConcreteDropout) and width:

@@ -18,10 +18,10 @@ from thinned.settings import choice
 
 
 class DropConnect(Linear, Stochastic):
-    """A `Linear` that drops each weight with chance `p`, per "batch" or per "example" (Wan et al. 2013).
+    """A `Linear` that drops each weight with probability `p`, per "batch" or per "example" (Wan et al. 2013).
 
     No unit loses all its inputs: one draw picks an anchor that it keeps, and its other weights are
-    dropped a little more often to make up for it. So the chance is at most 1 - 1 / n_in. Kept
+    dropped a little more often to make up for it. So the probability is at most 1 - 1 / n_in. Kept
     weights are scaled so that the expected output is that of evaluation. The bias is never dropped.
     """
 

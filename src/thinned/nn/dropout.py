@@ -21,7 +21,7 @@ from thinned.nn.noise import (
     Noise,
     bernoulli,
     fill,
-    keep_chance,
+    keep_probability,
     replayed,
     reserve,
     size_of,
@@ -31,7 +31,7 @@ from thinned.planner import activations, masks
 from thinned.planner.values import Dims
 from thinned.settings import count, number, positive
 
-_FEWEST_ROWS_TO_THIN = 64  # in sampling, fewer do not repay copying the kept weights
+_MIN_ROWS_TO_THIN = 64  # in sampling, fewer do not repay copying the kept weights
 
 
 class UnitNoise(Stochastic):
@@ -62,7 +62,7 @@ class UnitNoise(Stochastic):
 
 
 class Dropout(UnitNoise):
-    """In training, sets each element to 0 with chance `p` and scales the others by 1 / (1 - p).
+    """In training, sets each element to 0 with probability `p` and scales the others by 1 / (1 - p).
 
     Element k, in row-major order, is kept when the thread's k-th next `randf()` is below 1 - p.
     In evaluation, and with p = 0 or 1, nothing is drawn.
@@ -79,7 +79,8 @@ class Dropout(UnitNoise):
         super().__init__(p)
         axes = shared_axes if isinstance(shared_axes, Iterable) else [shared_axes]
         self.shared_axes = tuple(map(operator.index, axes))
-        self.inverted, self.min_keep = bool(inverted), count("min_keep", min_keep, 0)
+        self.inverted = bool(inverted)
+        self.min_keep = count("min_keep", min_keep, 0)
 
     def _shared(self, ndim: int) -> set[int]:
         if not self.shared_axes:
@@ -96,13 +97,13 @@ class Dropout(UnitNoise):
     def _fill(self, draws: Draws) -> Variable:
         return bernoulli(draws, self.rate, self.min_keep)
 
-    def keep_chance(self, width: int, p: float | None = None) -> float:
-        """The chance that one of so many units survives, which `min_keep` raises above 1 - p."""
-        return keep_chance(self.p if p is None else p, self.min_keep, width)
+    def keep_probability(self, width: int, p: float | None = None) -> float:
+        """The probability that one of so many units survives, which `min_keep` raises above 1 - p."""
+        return keep_probability(self.p if p is None else p, self.min_keep, width)
 
     def _thins(self, x: Variable) -> int:
         """Whether a mask that all rows share is to leave its units out of the products around it."""
-        samples_many = self.mode is Mode.SAMPLING and x.dims[0] >= _FEWEST_ROWS_TO_THIN
+        samples_many = self.mode is Mode.SAMPLING and x.dims[0] >= _MIN_ROWS_TO_THIN
         return activations.AFTER_PRODUCT if samples_many else activations.NEVER
 
     def noise(self, x: Variable) -> Noise:
@@ -110,10 +111,10 @@ class Dropout(UnitNoise):
         shared = self._shared(len(x.dims))
         width = x.dims[-1] if x.dims and len(x.dims) - 1 not in shared else 1
         # The expected output over the input is the same in every mode, whatever a schedule makes of p.
-        gain = 1.0 if self.inverted else self.keep_chance(width)
+        gain = 1.0 if self.inverted else self.keep_probability(width)
         if not rate:
             return NO_NOISE if gain == 1 else Noise(gain)
-        kept_share = keep_chance(rate, self.min_keep, width)
+        kept_share = keep_probability(rate, self.min_keep, width)
         factor = gain / kept_share if kept_share else 1.0
         if shared or self.min_keep or self in context.mask_controls:
             thins = self._thins(x) if x.ndim == 2 and shared == {0} else activations.NEVER
@@ -154,7 +155,7 @@ class NodeDropout(Dropout):
 
 
 class ColumnDropout(UnitNoise):
-    """Drops all the inputs that come from one column of a table together, and scales the others by 1 / (1 - p).
+    """Drops all the inputs from one column of a table together, and scales the others by 1 / (1 - p).
 
     `columns[j]` is any number that names the column of input j, so that a category's flags, say, all have the
     same. It takes one draw for each row and column, with the columns in rising order.

@@ -1,12 +1,11 @@
 """Layers for indices: a table of vectors, and joining each row's vectors."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from thinned.autograd.parameter import Table
-from thinned.autograd.variable import Variable, index_array, record
+from thinned.autograd.variable import Operand, Variable, index_array, record
 from thinned.kernels.matrix import Array
 from thinned.nn.init import normal
 from thinned.nn.linear import Initialiser
@@ -42,17 +41,17 @@ class Embedding(Module):
         """The length of each."""
         return self.weight.dims[1]
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name == "weight" and not isinstance(value, Table):
             raise TypeError(
                 "weight takes another Embedding's weight. To set its values, assign to weight.data."
             )
         super().__setattr__(name, value)
 
-    def _argument(self, x: Any) -> Any:
+    def _argument(self, x: Operand) -> Operand:
         return x
 
-    def _checked(self, given: Any) -> Array:
+    def _checked(self, given: Operand) -> Array:
         if isinstance(given, Variable) or np.asarray(given).dtype.kind == "f":
             given = index_array(given if isinstance(given, Variable) else Variable(given))
         indices = np.asarray(given)
@@ -65,7 +64,7 @@ class Embedding(Module):
             )
         return indices.astype(np.int32, order="C")
 
-    def forward(self, x: Any) -> Variable:
+    def forward(self, x: Operand) -> Variable:
         indices = self._checked(x)
         operands = Variable.owning(indices.reshape(-1)), self.weight
         return record(lookups.embed, operands, (*indices.shape, self.width))

@@ -14,7 +14,7 @@ from thinned.nn.module import MAX_WEIGHTS, Module, check_width, one_each, unit_c
 from thinned.nn.noise import Noise
 
 Initialiser = Callable[[int, int], ArrayLike]
-_FEWEST_STORED = 64  # outputs: rows of weights are padded, on some CPUs to so many
+_MIN_STORED = 64  # outputs: rows of weights are padded, on some CPUs to so many
 
 
 class Linear(Module):
@@ -27,8 +27,9 @@ class Linear(Module):
     pure = True
 
     def __init__(self, n_in: int, n_out: int, bias: bool = True, init: Initialiser | None = None) -> None:
-        n_in, n_out = unit_count("n_in", n_in), unit_count("n_out", n_out)
-        if (stored := n_in * max(n_out, _FEWEST_STORED)) > MAX_WEIGHTS:
+        n_in = unit_count("n_in", n_in)
+        n_out = unit_count("n_out", n_out)
+        if (stored := n_in * max(n_out, _MIN_STORED)) > MAX_WEIGHTS:
             raise ValueError(
                 f"A layer from {n_in:,} to {n_out:,} units needs room for {stored:,} weights, over the limit "
                 f"of {MAX_WEIGHTS:,}. Narrow it."
@@ -50,7 +51,7 @@ class Linear(Module):
         """The number of outputs."""
         return self.weight.dims[0]
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name == "weight" and not isinstance(value, Weight):
             raise TypeError("weight takes another Linear's weight. To set its values, assign to weight.data.")
         super().__setattr__(name, value)

@@ -28,7 +28,7 @@ class Loss(Configured):
     def setting(self) -> float:
         return 0.0
 
-    def targets(self, y: Any) -> Array:
+    def targets(self, y: ArrayLike) -> Array:
         """y as float32 rows and columns."""
         array = numeric("y", y)
         if array.ndim not in (1, 2):
@@ -38,7 +38,8 @@ class Loss(Configured):
 
     def check(self, targets: Array, outputs: int) -> None:
         """Refuse targets that do not suit so many outputs."""
-        wanted, (low, high) = targets.shape[1] * self.outputs_per_target, self.target_range
+        wanted = targets.shape[1] * self.outputs_per_target
+        low, high = self.target_range
         if outputs != wanted:
             raise ValueError(
                 f"y has {targets.shape[1]} column(s), for which {self!r} needs {wanted} output(s), but the "
@@ -58,7 +59,8 @@ class Loss(Configured):
         self, output: Operand, target: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Variable:
         """The loss of a batch, as a Variable with one number."""
-        z, targets = as_columns(as_variable(output)), self.targets(target)
+        z = as_columns(as_variable(output))
+        targets = self.targets(target)
         if not len(z) or len(targets) != len(z):
             raise ValueError(
                 f"The output has {len(z)} rows and the target {len(targets)}. Both need the same, above 0."
@@ -68,7 +70,7 @@ class Loss(Configured):
         return self.measure(z, Variable(targets), weights)
 
 
-def as_columns(output: Variable) -> Variable:
+def as_columns(output: Variable | tuple[Variable, ...]) -> Variable:
     if isinstance(output, tuple):
         raise ValueError(
             "A built-in loss takes one output, not a tuple. Pass a function of your own as the loss."
@@ -228,7 +230,7 @@ class FunctionLoss(Loss):
     def __init__(self, function: Callable[[Any, Any], Variable]) -> None:
         self.function = function
 
-    def targets(self, y: Any) -> Array:
+    def targets(self, y: ArrayLike) -> Array:
         check_finite("y", array := np.atleast_1d(numeric("y", y)))
         return array
 
@@ -254,7 +256,7 @@ class FunctionLoss(Loss):
         return super().measure(loss, None, weights)
 
 
-def _has(arrays: Any, shape: tuple[int, ...]) -> bool:
+def _has(arrays: Variable | Array | tuple[Variable | Array, ...], shape: tuple[int, ...]) -> bool:
     return any(array.shape == shape for array in (arrays if isinstance(arrays, tuple) else [arrays]))
 
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from thinned.autograd.context import Mode, context
 from thinned.autograd.parameter import Parameter
-from thinned.autograd.variable import Variable, as_variable
+from thinned.autograd.variable import Operand, Variable, as_variable
 from thinned.kernels.matrix import Array
 from thinned.nn.noise import Noise
 from thinned.settings import Configured, count
@@ -20,12 +20,16 @@ MAX_DEPTH = 50  # of modules inside modules; calls, copies and files all recurse
 MAX_UNITS = 1 << 24  # indices of units travel as float32
 MAX_WEIGHTS = 500_000_000  # in one layer; with Adam's state they take 6 GB
 
+Units = (
+    int | slice | range | list[int] | tuple[int, ...] | set[int] | Array
+)  # an index into a layer's outputs
+
 
 class Ablation(NamedTuple):
     """What `ablate` has switched off in a layer."""
 
     bypassed: bool = False
-    units: tuple[Any, ...] = ()  # indices into its outputs
+    units: tuple[Units, ...] = ()  # indices into its outputs
     weights: Array | None = None  # 0 for those that are off
 
     def joined(self, other: Ablation) -> Ablation:
@@ -60,7 +64,7 @@ class _Answer(int):
         return repr(bool(self))
 
 
-def _one_of_several(x: Any) -> Any:
+def _one_of_several(x: Any) -> object:
     is_real = isinstance(x, np.ndarray) and x.dtype.kind == "f"
     return as_variable(x) if is_real or hasattr(x, "tocsr") else x
 
@@ -82,7 +86,7 @@ class Module(Configured):
     def __init_subclass__(cls) -> None:
         cls.pure = vars(cls).get("pure", False)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
         EDITS.count += 1
 
@@ -94,7 +98,7 @@ class Module(Configured):
         """The layer's output: a Variable, or a tuple of them. Call the layer itself, not this."""
         raise NotImplementedError(f"{type(self).__name__} needs a forward(self, x) method.")
 
-    def _argument(self, x: Any) -> Any:
+    def _argument(self, x: Operand) -> Operand:
         return as_variable(x)
 
     def __call__(self, x: Any, *more: Any, **options: Any) -> Any:
@@ -202,7 +206,8 @@ class Module(Configured):
 
     def check_state(self, state: Mapping[str, ArrayLike]) -> None:
         """Raise ValueError unless the names and shapes are those of `state_dict`."""
-        own, given = self.tensors(), {name: np.asarray(value) for name, value in state.items()}
+        own = self.tensors()
+        given = {name: np.asarray(value) for name, value in state.items()}
         faults = [
             f"{name} is not in this model; given {given[name].shape}" for name in given if name not in own
         ]
@@ -242,7 +247,7 @@ def checked_depth(layer: Module, parent: Module) -> Module:
     return layer
 
 
-def unit_count(name: str, value: Any) -> int:
+def unit_count(name: str, value: object) -> int:
     if (n := count(name, value)) > MAX_UNITS:
         raise ValueError(f"{name} is {n:,}, over the limit of {MAX_UNITS:,} units. Narrow the layer.")
     return n
@@ -257,7 +262,7 @@ def check_width(layer: Module, x: Variable, width: int) -> None:
         )
 
 
-def one_each(layer: Module, leaf: Any, width: int) -> Parameter:
+def one_each(layer: Module, leaf: object, width: int) -> Parameter:
     """A layer's leaf with a number for each unit. Users can replace it, and kernels trust its size."""
     if type(leaf) is not Parameter or leaf.dims != (width,):
         raise ValueError(f"{layer!r} needs leaves of shape ({width},). To set their values, assign to .data.")

@@ -64,19 +64,19 @@ def replayed(start: Variable) -> tuple[prng.PCG32, int, int]:
     return generator, int(words[2]), int(words[3])
 
 
-def keep_chance(rate: float, min_keep: int, width: int) -> float:
-    """The chance that a unit survives `bernoulli`: the mean of max(survivors, min_keep), over the width."""
-    least = min(min_keep, width)
-    if not least or not rate:
+def keep_probability(rate: float, min_keep: int, width: int) -> float:
+    """That a unit survives `bernoulli`: the mean of max(survivors, min_keep), over the width."""
+    guaranteed = min(min_keep, width)
+    if not guaranteed or not rate:
         return 1 - rate
     if rate == 1:
-        return least / width
+        return guaranteed / width
 
-    def chance(survivors: int) -> float:
+    def binomial(survivors: int) -> float:
         ways = math.lgamma(width + 1) - math.lgamma(survivors + 1) - math.lgamma(width - survivors + 1)
         return math.exp(ways + survivors * math.log1p(-rate) + (width - survivors) * math.log(rate))
 
-    return 1 - rate + sum((least - k) * chance(k) for k in range(least)) / width
+    return 1 - rate + sum((guaranteed - k) * binomial(k) for k in range(guaranteed)) / width
 
 
 class Noise(NamedTuple):

@@ -15,8 +15,10 @@ class _Normalisation(Module):
     keeps_units = True
 
     def __init__(self, n: int, eps: float) -> None:
-        self.n, self.eps = unit_count("n", n), positive("eps", eps)
-        self.weight, self.bias = Parameter(np.ones(n)), Parameter(np.zeros(n))
+        self.n = unit_count("n", n)
+        self.eps = positive("eps", eps)
+        self.weight = Parameter(np.ones(n))
+        self.bias = Parameter(np.zeros(n))
 
     def _gain_and_shift(self, x: Variable) -> tuple[Parameter, Parameter]:
         check_width(self, x, self.n)

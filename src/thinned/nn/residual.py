@@ -15,7 +15,7 @@ from thinned.settings import choice
 
 
 class Residual(Stochastic):
-    """`x + block(x)`. In training the block is skipped with chance `p`, and else scaled by 1 / (1 - p).
+    """`x + block(x)`. In training the block is skipped with probability `p`, and else scaled by 1 / (1 - p).
 
     It draws once for each "row", or once for the "batch". The block sees only the rows that keep it.
     If none does, a built-in block gets a zero gradient, and a block of your own is not called.

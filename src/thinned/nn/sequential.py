@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from thinned.autograd.context import context
+from thinned.autograd.parameter import Parameter
 from thinned.nn.module import Ablation, Module, checked_depth
 
 
@@ -32,7 +33,7 @@ class Sequential(Module):
     def __getitem__(self, index: int | slice) -> Module:
         return Sequential(self.layers[index]) if isinstance(index, slice) else self.layers[index]
 
-    def _members(self) -> Iterator[tuple[str, Any]]:
+    def _members(self) -> Iterator[tuple[str, Module | Parameter]]:
         return ((name.removeprefix("layers."), member) for name, member in super()._members())
 
     def children(self) -> Iterable[Module]:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,7 +41,7 @@ class Memo:
 
     read: Callable[[], Array] | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Memo, ()
 
 
@@ -51,7 +51,8 @@ def control_rewinder() -> Callable[[], None]:
 
     def rewind() -> None:
         for control, calls, held in states:
-            control.calls, control.held = calls, held
+            control.calls = calls
+            control.held = held
 
     return rewind
 
@@ -74,7 +75,7 @@ class Stochastic(Module):
 
     @property
     def p(self) -> float:
-        """The chance of dropping. It can be set between steps."""
+        """The probability of dropping. It can be set between steps."""
         return self._p
 
     @p.setter
@@ -86,7 +87,7 @@ class Stochastic(Module):
 
     @property
     def rate(self) -> float:
-        """The chance of dropping in this call: 0 in evaluation, and else p under the model's schedule."""
+        """The dropout rate in this call: 0 in evaluation, and else p under the model's schedule."""
         if self.mode is Mode.EVALUATION:
             return 0.0
         if context.rate_factor == 1:

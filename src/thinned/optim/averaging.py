@@ -10,9 +10,8 @@ class Average:
     def __init__(self, parameter: Parameter) -> None:
         parameter.values()  # idle rows catch up first
         self.matrix = parameter.matrix.copy()
-        self.latest: Matrix | None = (
-            None  # the weights of the last step, while the parameter shows the average
-        )
+        # The weights of the last step, while the parameter shows the average.
+        self.latest: Matrix | None = None
 
     def show(self, parameter: Parameter) -> None:
         if self.latest is None:

@@ -6,13 +6,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from thinned.autograd.backward import Pass, Trained
+from thinned.autograd.backward import BackwardPass, Trained
 from thinned.autograd.cache import CACHE, Visit, Workspace
 from thinned.autograd.lag import Lag
 from thinned.autograd.parameter import Parameter, Weight, is_finite
 from thinned.autograd.sparse import SparseRows, room_for
 from thinned.autograd.variable import Variable
-from thinned.kernels import updates
+from thinned.kernels import idle, updates
 from thinned.kernels.matrix import Array, Matrix, doubles
 from thinned.kernels.threads import get_num_threads
 from thinned.optim.averaging import Average
@@ -39,7 +39,7 @@ class Group(dict[str, Any]):
         return super().get(name, self.defaults.get(name, default))
 
 
-def _leaves(given: Any) -> list[Parameter]:
+def _leaves(given: Variable | Iterable[object]) -> list[Parameter]:
     leaves = [given] if isinstance(given, Variable) else list(given)
     if not all(isinstance(leaf, Parameter) for leaf in leaves):
         raise TypeError("An optimiser takes leaves: module.parameters(), or results of create_leaf.")
@@ -77,7 +77,7 @@ class Optimizer(Configured):
         self.averages: dict[Parameter, Average] = {}
         self.controls = doubles(1, 1, 0)
         self.states: dict[Parameter, list[Matrix]] = {}
-        self.passes: dict[object, Pass] = {}
+        self.passes: dict[object, BackwardPass] = {}
         self.param_groups: list[Group] = []
         self._setting_names = list(self.settings())
         self._refreshed_for: list[object] = []
@@ -108,10 +108,10 @@ class Optimizer(Configured):
             self.param_groups.pop()
             raise
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "passes": {}}
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
         for group in (
             vars(self).get("param_groups", ()) if name in vars(self).get("_setting_names", ()) else ()
@@ -295,6 +295,8 @@ def _unchanged(now: object, before: object) -> bool:
 
 def _can_lag(formula: updates.Formula, settings: Mapping[int, float]) -> bool:
     """Whether steps without a gradient have a closed form. Decay that enters an adaptive rule has none."""
+    if formula not in idle.IDLE_STEPS:
+        return False
     if formula in (updates.sgd, updates.sgd_momentum):
         return True
     converges = formula is not updates.adam or settings[updates.BETA1] < settings[updates.BETA2]

@@ -5,7 +5,7 @@ from thinned.kernels.updates import BETA1, BETA2, DECAY, DECOUPLED_DECAY, EPS, N
 from thinned.optim.optimizer import Optimizer, Parameters
 from thinned.settings import number
 
-Rule = tuple[Formula, dict[int, float]]
+FormulaAndSettings = tuple[Formula, dict[int, float]]
 
 
 def _eps(value: float) -> float:
@@ -32,10 +32,11 @@ class SGD(Optimizer):
         l1: float = 0.0,
         average: float | None = None,
     ) -> None:
-        self.momentum, self.nesterov = momentum, nesterov
+        self.momentum = momentum
+        self.nesterov = nesterov
         super().__init__(parameters, lr, weight_decay, max_norm, clip_norm, l1, average)
 
-    def _rule(self) -> Rule:
+    def _rule(self) -> FormulaAndSettings:
         if self.nesterov and not self.momentum:
             raise ValueError("nesterov=True needs a momentum above 0, such as momentum=0.9.")
         settings = {BETA1: _fraction("momentum", self.momentum), NESTEROV: bool(self.nesterov)}
@@ -58,10 +59,11 @@ class Adam(Optimizer):
         l1: float = 0.0,
         average: float | None = None,
     ) -> None:
-        self.betas, self.eps = betas, eps
+        self.betas = betas
+        self.eps = eps
         super().__init__(parameters, lr, weight_decay, max_norm, clip_norm, l1, average)
 
-    def _rule(self) -> Rule:
+    def _rule(self) -> FormulaAndSettings:
         beta1, beta2 = (_fraction("Each of betas", beta) for beta in self.betas)
         return updates.adam, {BETA1: beta1, BETA2: beta2, EPS: _eps(self.eps)}
 
@@ -94,7 +96,7 @@ class AdamW(Adam):
             average=average,
         )
 
-    def _rule(self) -> Rule:
+    def _rule(self) -> FormulaAndSettings:
         formula, settings = super()._rule()
         return formula, {**settings, DECAY: 0.0, DECOUPLED_DECAY: self.weight_decay}
 
@@ -116,11 +118,14 @@ class RMSprop(Optimizer):
         l1: float = 0.0,
         average: float | None = None,
     ) -> None:
-        self.alpha, self.eps, self.momentum = alpha, eps, momentum
+        self.alpha = alpha
+        self.eps = eps
+        self.momentum = momentum
         super().__init__(parameters, lr, weight_decay, max_norm, clip_norm, l1, average)
 
-    def _rule(self) -> Rule:
-        momentum, alpha = _fraction("momentum", self.momentum), _fraction("alpha", self.alpha)
+    def _rule(self) -> FormulaAndSettings:
+        momentum = _fraction("momentum", self.momentum)
+        alpha = _fraction("alpha", self.alpha)
         settings = {BETA1: momentum, BETA2: alpha, EPS: _eps(self.eps)}
         return updates.rmsprop_momentum if momentum else updates.rmsprop, settings
 
@@ -143,7 +148,7 @@ class Adagrad(Optimizer):
         self.eps = eps
         super().__init__(parameters, lr, weight_decay, max_norm, clip_norm, l1, average)
 
-    def _rule(self) -> Rule:
+    def _rule(self) -> FormulaAndSettings:
         return updates.adagrad, {EPS: _eps(self.eps), BETA2: 1.0}  # its squares never decay
 
 

@@ -12,7 +12,8 @@ class Cosine(Configured):
     """Falls from 1 to `final` along half a cosine over so many epochs, and stays there."""
 
     def __init__(self, epochs: float, final: float = 0.0) -> None:
-        self.epochs, self.final = positive("epochs", epochs), number("final", final, 0)
+        self.epochs = positive("epochs", epochs)
+        self.final = number("final", final, 0)
 
     def __call__(self, epoch: float) -> float:
         return self.final + (1 - self.final) * (1 + math.cos(math.pi * min(epoch / self.epochs, 1))) / 2
@@ -22,7 +23,8 @@ class Step(Configured):
     """Multiplies by `factor` after every `every` epochs."""
 
     def __init__(self, every: float, factor: float = 0.1) -> None:
-        self.every, self.factor = positive("every", every), number("factor", factor, 0)
+        self.every = positive("every", every)
+        self.factor = number("factor", factor, 0)
 
     def __call__(self, epoch: float) -> float:
         return self.factor ** int(epoch // self.every)
@@ -32,7 +34,8 @@ class Warmup(Configured):
     """Rises from 0 to 1 over so many epochs. The schedule `then` starts where that ends."""
 
     def __init__(self, epochs: float, then: Schedule | None = None) -> None:
-        self.epochs, self.then = positive("epochs", epochs), then
+        self.epochs = positive("epochs", epochs)
+        self.then = then
 
     def __call__(self, epoch: float) -> float:
         if epoch < self.epochs:

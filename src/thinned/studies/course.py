@@ -15,7 +15,7 @@ from thinned.studies import comparison, halving, measures, space, splits
 from thinned.studies.halving import Search
 from thinned.studies.result import Arm, Study
 from thinned.studies.trials import Tested, baseline_losses, encoded, examine, single_losses
-from thinned.studies.workers import Progress, Run, workers
+from thinned.studies.workers import Dispatch, Progress, workers
 from thinned.tabular.choices import choices_of
 from thinned.tabular.targets import task_of
 
@@ -163,7 +163,7 @@ def _arm(plan: list[Search], typical: Search, tested: list[Tested]) -> Arm:
 
 
 def _sweep(
-    plan: list[Search], parts: list[splits.Split], typical: Search, run: Run
+    plan: list[Search], parts: list[splits.Split], typical: Search, run: Dispatch
 ) -> tuple[dict[float, float], dict[float, tuple[float, float]]]:
     """The loss at each rate, and a band for its distance from the loss at rate 0.
 

@@ -10,7 +10,7 @@ import numpy as np
 from thinned.studies import space, trials
 from thinned.studies.space import Settings
 from thinned.studies.trials import Encoded
-from thinned.studies.workers import Call, Run
+from thinned.studies.workers import Call, Dispatch
 
 _DEADLINES = (0.25, 0.4, 1.0)  # of the rounds, as shares of the time
 Entry = tuple[int, int]  # a candidate's number, and its epochs
@@ -66,7 +66,7 @@ def plan(task: str, folds: list[Encoded], arm: str, budget: int, fixed: Settings
     return [Search(task, fold, candidates, int(s), lengths) for fold, s in zip(folds, seeds, strict=True)]
 
 
-def halve(searches: list[Search], run: Run, start: float, seconds: float | None, later: int) -> None:
+def halve(searches: list[Search], run: Dispatch, start: float, seconds: float | None, later: int) -> None:
     """Fill in the searches' losses, and leave time for `later` more trials of the greatest length.
 
     Time is checked between waves of one trial for each search, so all get as many.

@@ -13,7 +13,7 @@ from thinned.estimators.crew import thread_count
 from thinned.kernels.threads import FIRST_PROCESS
 
 Call = tuple[Any, ...]  # a function and its arguments
-Run = Callable[[str, Sequence[Call]], list[Any]]
+Dispatch = Callable[[str, Sequence[Call]], list[Any]]
 Progress = Callable[[str, int, int], object]  # the stage, and its trials done and in all
 
 
@@ -44,7 +44,7 @@ def _may_use_processes() -> bool:
 
 
 @contextlib.contextmanager
-def workers(n_jobs: int | None, scheduler: str | None, progress: Progress | None) -> Iterator[Run]:
+def workers(n_jobs: int | None, scheduler: str | None, progress: Progress | None) -> Iterator[Dispatch]:
     """A function that makes calls side by side, and gives their results in order."""
     with _cluster(scheduler) if scheduler else contextlib.nullcontext():
         # Trials are long and of unequal length, so batches of them would leave workers idle.
