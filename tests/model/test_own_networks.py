@@ -215,7 +215,7 @@ def test_the_example_learns_from_the_categories(tmp_path, monkeypatch, capsys):
     table.loc[0, ["size", "kind"]] = None
     table.to_csv(tmp_path / "table.csv", index=False)
     monkeypatch.setattr(sys, "argv", ["two_inputs.py", str(tmp_path / "table.csv"), "y"])
-    runpy.run_path(str(Path(__file__).parent.parent / "examples" / "two_inputs.py"), run_name="__main__")
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "two_inputs.py"), run_name="__main__")
     loss, constant, covered = map(float, re.findall(r": ([\d.]+)", capsys.readouterr().out))
     assert loss < 0.6 * constant
     assert 0.75 < covered < 1

@@ -33,7 +33,7 @@ NETWORKS = {
 # fmt: on
 
 # A large eps, as the default would turn the rounding error of a near-zero gradient into a full step.
-# test_optim.py checks the defaults, on given gradients.
+# tests/optim/test_optim.py checks the defaults, on given gradients.
 OPTIMIZERS = {
     "sgd": ("SGD", {"lr": 0.05}),
     "momentum": ("SGD", {"lr": 0.02, "momentum": 0.9, "weight_decay": 0.01}),
