@@ -223,7 +223,11 @@ def test_intervals_with_their_skew_floor_and_widening(path, options):
 
 def test_recipes_count_by_their_weights(path, monkeypatch):
     recipes = [Recipe(style, style, hidden_layer_sizes=5) for style in ("hats", "steps", "plain")]
-    monkeypatch.setattr(efforts, "recipes_for", lambda given, *_: [recipe.under(given) for recipe in recipes])
+
+    def effort_for(given, *_):
+        return efforts.Effort([recipe.under(given) for recipe in recipes], 3, races=False)
+
+    monkeypatch.setattr(efforts, "effort_for", effort_for)
     frame, target = table()
     regressor = DropoutRegressor(**TINY).fit(frame, target)
     teams = []

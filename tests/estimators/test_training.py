@@ -10,22 +10,26 @@ from thinned.estimators import efforts, folds, tasks, weighing
 from thinned.estimators.crew import Crew
 from thinned.estimators.recipes import Recipe
 from thinned.estimators.training import Rows, Trainer
+from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.schema import Schema
 
 
 @pytest.mark.parametrize("kind", [DropoutClassifier, DropoutRegressor])
 @pytest.mark.parametrize("effort", list(efforts.EFFORTS))
 def test_what_the_user_sets_holds_for_every_recipe_and_the_rest_is_the_recipes(kind, effort):
-    recipes = efforts.recipes_for(kind(effort=effort, dropout=0.0, max_iter=7).get_params())
-    assert {(recipe.dropout, recipe.epochs_for(10**6)) for recipe in recipes} == {(0.0, 7)}
-    [alone] = efforts.recipes_for(kind(9, effort=effort).get_params())
+    columns = [ColumnSpec(f"x{k}", "number") for k in range(20)]
+    task = tasks.regression(np.arange(5.0))
+    plan = efforts.effort_for(kind(effort=effort, dropout=0.0, max_iter=7).get_params(), columns, task)
+    recipes = [*plan.recipes, *plan.if_overfitted, *plan.if_underfitted]
+    assert {(r.dropout, r.column_dropout, r.epochs_for(10**6)) for r in recipes} == {(0.0, 0.0, 7)}
+    [alone] = efforts.effort_for(kind(9, effort=effort).get_params(), columns, task).recipes
     assert alone.hidden_sizes == [9]
     assert Recipe("own", dropout=0.37).under(kind().get_params()).dropout == 0.37
 
 
 def test_a_recipes_layers_and_length():
     recipe = Recipe("own", hidden_layer_sizes=(9, 5), dropout=(0.1, 0.4), input_dropout=0.2, epochs=(4, 50))
-    layers = recipe.layers(3, 2)
+    layers = recipe.layers(np.arange(3), 2)
     assert [x.weight.shape for x in layers if isinstance(x, nn.Linear)] == [(9, 3), (5, 9), (2, 5)]
     assert [x.p for x in layers if isinstance(x, nn.Dropout)] == [0.2, 0.1, 0.4]
     assert [recipe.epochs_for(rows) for rows in (10, 10**7)] == [50, 4]

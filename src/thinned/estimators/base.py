@@ -20,6 +20,7 @@ from thinned.estimators import (
     fitting,
     format_1,
     inputs,
+    racing,
     references,
     saving,
     scoring,
@@ -137,9 +138,14 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         """New teams, or copies of the earlier ones, whose encoders grow by what a later `table` brings."""
         parameters = self.get_params()
         if not start.ensemble.teams:
-            recipes = enumerate(efforts.recipes_for(parameters, trainer.columns or (), trainer.task))
-            chosen = [trainer.best_of(efforts.rates_to_try(recipe, parameters), k) for k, recipe in recipes]
-            return [trainer.new_team(recipe, place) for place, recipe in enumerate(chosen)]
+            effort = efforts.effort_for(parameters, trainer.columns or (), trainer.task)
+            effort = effort.changed(
+                lambda recipes: [
+                    trainer.best_of(efforts.rates_to_try(recipe, parameters), place)
+                    for place, recipe in enumerate(recipes)
+                ]
+            )
+            return racing.finalists(trainer, effort)
         teams = []
         for team in start.ensemble.teams:
             encoder = team.encoder

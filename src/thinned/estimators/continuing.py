@@ -1,6 +1,7 @@
 """A trained team, made ready for more training: `warm_start` and `partial_fit`."""
 
 import copy
+import dataclasses
 
 import numpy as np
 
@@ -18,12 +19,16 @@ def carried_on(
     members = copy.deepcopy(team.members)
     outputs = members[0].model.layers[-1].settings()["n_out"]
     with prng.using(prng.PCG32(0)):
-        wanted = recipe.layers(team.encoder.width, outputs)
+        wanted = dataclasses.replace(recipe, column_dropout=0.0).layers(team.encoder.sources, outputs)
     keeps_learned = np.array_equal(recipe.dropout, team.recipe.dropout)
     for member in members:
+        if isinstance(member.model.layers[0], nn.ColumnDropout):  # its columns may have grown
+            del member.model.layers[0]
         _set_rates(member.model.layers, wanted, keeps_learned)
         if old_places is not None and not np.array_equal(old_places, np.arange(team.encoder.width)):
             _widen(member, old_places)
+        if recipe.column_dropout:
+            member.model.layers.insert(0, nn.ColumnDropout(encoder.sources, recipe.column_dropout))
     return Team(recipe, encoder, members, team.weight, team.held_out_loss)
 
 

@@ -70,13 +70,20 @@ class Crew:
         self.stop = threading.Event()
         self._progress = progress
         self._shares: list[float] = []  # of each network, that is done
+        self._done = 0.0
         self._lock = threading.Lock()
+
+    def expect(self, networks: int) -> None:
+        """So many more will train."""
+        self.expected = len(self._shares) + networks
 
     def note(self, number: int, share: float) -> None:
         if self._progress:
             with self._lock:
                 self._shares[number] = share
-                self._progress(sum(self._shares) / max(self.expected, len(self._shares)))
+                done = sum(self._shares) / max(self.expected, len(self._shares))
+                self._done = max(self._done, done)  # a race may add networks, and progress never goes back
+                self._progress(self._done)
 
     def run(self, jobs: Sequence[Callable[[Callback], _Result]]) -> list[_Result]:
         """Each job trains one network, with the callback that it is given. The first error ends them all."""

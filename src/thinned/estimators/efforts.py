@@ -1,41 +1,125 @@
 """The recipes that an estimator tries, by its effort and by the parameters that its user has set."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from thinned.estimators import text_recipes
+from thinned.estimators import sifting, text_recipes
 from thinned.estimators.recipes import Recipe, is_auto
 from thinned.estimators.tasks import Task
 from thinned.settings import choice
 from thinned.tabular.columns import ColumnSpec
 
-PLAIN = Recipe("hats")  # the one recipe of a user who gives a shape
-EFFORTS = {"quick": [PLAIN], "standard": [PLAIN], "thorough": [PLAIN]}
 _AUTO_RATES = (0.0, 0.1, 0.3, 0.5)
 
 
+@dataclass(frozen=True)
+class Effort:
+    """The first recipe's curve tells which of the two further lists is worth a trial."""
+
+    recipes: Sequence[Recipe]
+    finalists: int  # the most that train on every fold
+    if_overfitted: Sequence[Recipe] = ()
+    if_underfitted: Sequence[Recipe] = ()
+    races: bool = True  # or else every recipe trains on every fold
+    lengthens: bool = False  # the leading recipe, if it was still improving at its end
+
+    def changed(self, change: Callable[[Sequence[Recipe]], Sequence[Recipe]]) -> "Effort":
+        lists = ("recipes", "if_overfitted", "if_underfitted")
+        changed: dict[str, Any] = {name: change(getattr(self, name)) for name in lists}
+        return replace(self, **changed)
+
+
+PLAIN = Recipe("hats")  # the one recipe of a user who gives a shape
+
+# Thresholds and noisy tables: a thermometer code, of which the soft threshold keeps the steps that matter.
+_STEPS = Recipe(
+    "steps",
+    numbers="steps",
+    knots=32,
+    steps=2400,
+    epochs=(24, 600),
+    average=0.99,
+    l1=0.12,
+    hidden_layer_sizes=(128, 128),
+    dropout=0.15,
+    learning_rate_init=4e-3,
+    beta_2=0.95,
+    column_decay=0,
+)
+# Smooth functions of several numbers, which knots would only disturb.
+_SMOOTH = replace(
+    _STEPS,
+    name="smooth",
+    numbers="plain",
+    steps=4000,
+    epochs=(36, 600),
+    l1=0.0,
+    largest_batch=128,
+    hidden_layer_sizes=(192, 192),
+    dropout=0.12,
+    learning_rate_init=5e-3,
+    column_decay=10,
+)
+# Local effects, as of a place on a map.
+_HATS = replace(
+    _STEPS,
+    name="hats",
+    numbers="hats",
+    knots=64,
+    steps=1800,
+    epochs=(16, 400),
+    l1=0.05,
+    largest_batch=128,
+    hidden_layer_sizes=(192, 192),
+    dropout=0.1,
+    learning_rate_init=2e-3,
+    column_decay=10,
+)
+# Many columns that each say a little.
+_GUARDED = replace(_STEPS, name="guarded", l1=0.06, column_dropout=0.1, dropout=0.4)
+# Little noise, so little dropout.
+_FINE = replace(_STEPS, name="fine", steps=3200, epochs=(20, 600), l1=0.06, largest_batch=128, dropout=0.04)
+_SIFTED = replace(_STEPS, name="sifted", sifts=True, largest_batch=128, dropout=0.08)
+
+
+def _larger(recipe: Recipe) -> Recipe:
+    sizes = tuple(size * 3 // 2 for size in recipe.hidden_sizes)
+    return replace(recipe, name=f"{recipe.name}, larger", hidden_layer_sizes=sizes, length=1.5)
+
+
+_ALL = [_STEPS, _SMOOTH, _HATS, _GUARDED, _FINE, _SIFTED]
+EFFORTS = {
+    "quick": Effort(
+        [replace(_STEPS, largest_batch=128, dropout=0.1, length=0.7), replace(_SMOOTH, length=0.7)], 1
+    ),
+    "standard": Effort([_STEPS, _SMOOTH, _HATS, _SIFTED], 3, [_GUARDED], [_FINE], lengthens=True),
+    "thorough": Effort([*_ALL, *map(_larger, _ALL[:-1])], 8, lengthens=True),
+}
+
+
 def lone_recipe(columns: Sequence[ColumnSpec], task: Task | None) -> Recipe:
-    """For `partial_fit`, and for a user who gives a shape."""
+    """For `partial_fit`, for a sparse matrix, and for a user who gives a shape."""
     if task and text_recipes.has_text(columns):
         return text_recipes.suited([text_recipes.TEXT_PLAIN], columns, task)[0]
     return PLAIN
 
 
-def recipes_for(
-    parameters: Mapping[str, Any], columns: Sequence[ColumnSpec] = (), task: Task | None = None
-) -> list[Recipe]:
+def effort_for(parameters: Mapping[str, Any], columns: Sequence[ColumnSpec], task: Task) -> Effort:
     """A parameter that is set holds for every recipe, and `hidden_layer_sizes` means one recipe."""
-    recipes = EFFORTS[choice("effort", parameters["effort"], EFFORTS)]
-    if task and text_recipes.has_text(columns):
+    effort = EFFORTS[choice("effort", parameters["effort"], EFFORTS)]
+    if parameters["hidden_layer_sizes"] is not None or not columns:
+        effort = Effort([lone_recipe(columns, task)], 1)
+    elif text_recipes.has_text(columns):
         recipes = text_recipes.suited(text_recipes.TEXT_EFFORTS[parameters["effort"]], columns, task)
-    if parameters["hidden_layer_sizes"] is not None:
-        recipes = [lone_recipe(columns, task)]
-    return [recipe.under(parameters) for recipe in recipes]
+        effort = Effort(recipes, len(recipes), races=False)
+    used = sum(spec.kind != "unused" for spec in columns)
+    may_sift = used >= sifting.FEWEST_COLUMNS and parameters["column_decay"] != 0
+    return effort.changed(lambda recipes: [r.under(parameters) for r in recipes if may_sift or not r.sifts])
 
 
 def rates_to_try(recipe: Recipe, parameters: Mapping[str, Any]) -> list[Recipe]:
     """With dropout="auto", the recipe at each rate."""
     if not is_auto(parameters["dropout"]):
         return [recipe]
-    return [dataclasses.replace(recipe, dropout=rate) for rate in _AUTO_RATES]
+    return [replace(recipe, dropout=rate) for rate in _AUTO_RATES]

@@ -42,6 +42,13 @@ class Member:
         """The place of its first `Linear`."""
         return next(k for k, layer in enumerate(self.model.layers) if isinstance(layer, nn.Linear))
 
+    @property
+    def first_weights(self) -> Array:
+        """(units, inputs), as a view."""
+        layer = self.model.layers[self.first_layer]
+        assert isinstance(layer, nn.Linear)
+        return layer.weight.data
+
     def sample(self, features: Features, n_samples: int = SAMPLES) -> Array:
         """The outputs of sub-networks that are always the same ones; of the whole if it drops nothing."""
         if not drops(self.model.network):
@@ -81,6 +88,12 @@ class Team:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_together"}
 
+    def sift_like(self, other: Team) -> None:
+        """Under a recipe that sifts, each network leaves out the inputs that its counterpart does."""
+        if self.recipe.sifts:
+            for own, counterpart in zip(self.members, other.members, strict=True):
+                own.first_weights[...] *= counterpart.first_weights.any(axis=0)
+
     def record(self) -> dict[str, Any]:
         """Its row in an estimator's `recipes_`."""
         dropout = np.asarray(self.recipe.dropout).tolist()
@@ -89,6 +102,7 @@ class Team:
             "dropout": dropout,
             "held_out_loss": self.held_out_loss,
             "weight": self.weight,
+            "folds": len(self.members),
         }
 
     def outputs(self, features: Features) -> Array:

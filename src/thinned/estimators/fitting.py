@@ -119,7 +119,9 @@ def fit(
         shift = _bias(task, held_out, trainer.rows)
         held_out = HeldOut(held_out.rows, held_out.predictions + shift)
     fitted = dataclasses.replace(
-        start, ensemble=Ensemble(task, kept, shift), tried=[team.record() for team in teams]
+        start,
+        ensemble=Ensemble(task, kept, shift),
+        tried=[team.record() for team in teams] + trainer.given_up,
     )
     if not are_unseen:
         return fitted

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from thinned import nn, optim
+from thinned.kernels.matrix import Array
 from thinned.model import Model
 from thinned.settings import choice, count, number
 from thinned.tabular.encoding import Style
@@ -28,13 +30,15 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 }
 KINDS = ("standard", "node", "gaussian", "alpha", "concrete", "dropconnect")
 _SMOOTH_KINDS = {"gaussian": nn.GaussianDropout, "alpha": nn.AlphaDropout, "concrete": nn.ConcreteDropout}
+_MANY_ROWS = 40_000  # with more, fewer epochs do,
+_FEWEST_EPOCHS = 16  # down to these
 _MOST_PROTECTED = 4  # survivors
 _RISK_WORTH_PROTECTING = 1e-9  # below it, protection would only slow the masks down
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The fields after `epochs` are the estimators' parameters of the same names."""
+    """The fields from `hidden_layer_sizes` on are the estimators' parameters of the same names."""
 
     name: str
     numbers: str = "hats"  # with the next four, the encoder's `Style`
@@ -44,6 +48,13 @@ class Recipe:
     text_scale: float = 1.0
     steps: int = 1200  # how long it trains, unless `max_iter` says,
     epochs: tuple[int, int] = (16, 300)  # within these bounds
+    length: float = 1.0  # a factor on both
+    average: float = 0.0  # the decay of the weights' running average
+    l1: float = 0.0  # the first layer's soft threshold, in units of the learning rate
+    column_dropout: float = 0.0
+    sifts: bool = False  # each network sees only the columns that its training rows show to be useful
+    decays_from: int = 25  # columns; with fewer, `column_decay` gains nothing
+    largest_batch: int = 256
     hidden_layer_sizes: int | Sequence[int] = (192, 192)
     activation: str = "relu"
     dropout: float | Sequence[float] = 0.2
@@ -71,6 +82,8 @@ class Recipe:
         """With those of an estimator's parameters that the user has set."""
         own = {field.name for field in dataclasses.fields(self)}
         given = {name: value for name, value in parameters.items() if name in own and not is_unset(value)}
+        if given.keys() & {"dropout", "input_dropout"}:  # a user's rates are all the dropout that there is
+            given["column_dropout"] = 0.0
         return dataclasses.replace(self, **given)
 
     @property
@@ -113,18 +126,19 @@ class Recipe:
             return []
         return [_SMOOTH_KINDS[kind](p)]
 
-    def layers(self, inputs: int, outputs: int) -> list[nn.Module]:
-        """New layers, with weights from this thread's generator."""
+    def layers(self, sources: Array, outputs: int) -> list[nn.Module]:
+        """New layers, with weights from this thread's generator. `sources` has each input's column."""
+        inputs = len(sources)
         sizes = [inputs, *self.hidden_sizes, outputs]
-        if (
-            weights := sum(n_in * n_out for n_in, n_out in zip(sizes, sizes[1:], strict=False))
-        ) > MAX_WEIGHTS:
+        if (weights := sum(n_in * n_out for n_in, n_out in itertools.pairwise(sizes))) > MAX_WEIGHTS:
             raise ValueError(
                 f"A network would have {weights:,} weights, over the limit of {MAX_WEIGHTS:,}. Narrow it."
             )
         activation = ACTIVATIONS[choice("activation", self.activation, ACTIVATIONS)]
         kind = choice("dropout_kind", self.dropout_kind, KINDS)
         layers = [*self._noise("standard", inputs, _rate(self.input_dropout)), nn.Linear(sizes[0], sizes[1])]
+        if self.column_dropout:
+            layers.insert(0, nn.ColumnDropout(sources, self.column_dropout))
         for width, after, p in zip(sizes[1:], sizes[2:], self.hidden_rates, strict=False):
             linear = nn.DropConnect(width, after, p) if kind == "dropconnect" else nn.Linear(width, after)
             layers += [activation(), *self._noise(kind, width, p), linear]
@@ -133,13 +147,18 @@ class Recipe:
     def batch_for(self, rows: int) -> int:
         if self.batch_size != "auto":
             return count("batch_size", self.batch_size)
-        return 1 << int(np.clip(round(math.log2(rows / 32)), 5, 8))
+        largest = 256 if rows > _MANY_ROWS else self.largest_batch
+        return min(1 << max(round(math.log2(rows / 32)), 5), largest)
 
     def epochs_for(self, rows: int) -> int:
         """By default, enough for a small table to converge and no more than a large one needs."""
         if self.max_iter != "auto":
             return count("max_iter", self.max_iter)
-        return int(np.clip(self.steps / math.ceil(rows / self.batch_for(rows)), *self.epochs))
+        fewest, most = self.epochs
+        fewest = min(fewest, max(_FEWEST_EPOCHS, round(fewest * math.sqrt(_MANY_ROWS / rows))))
+        return math.ceil(
+            self.length * int(np.clip(self.steps / math.ceil(rows / self.batch_for(rows)), fewest, most))
+        )
 
     def patience_for(self, epochs: int) -> int | None:
         if not self.early_stopping:
@@ -149,14 +168,18 @@ class Recipe:
         return count("n_iter_no_change", self.n_iter_no_change)
 
     def _optimizer(self, model: Model, batch: int) -> optim.Optimizer:
-        leaves = model.network.leaves()
         lr = number("learning_rate_init", self.learning_rate_init, 0)
+        first = next(layer for layer in model.layers if isinstance(layer, nn.Linear)).weight
+        others = [leaf for leaf in model.network.leaves() if leaf is not first]
+        groups: list[dict[str, object]] = [{"params": [first], "l1": self.l1}, {"params": others}]
+        average = self.average or None
         penalty = number("alpha", self.alpha, 0) / batch  # scikit-learn's scale
         if choice("solver", self.solver, ("adam", "sgd")) == "sgd":
             nesterov = bool(self.momentum and self.nesterovs_momentum)
-            return optim.SGD(leaves, lr, self.momentum, nesterov, penalty)
+            return optim.SGD(groups, lr, self.momentum, nesterov, penalty, average=average)
         kind = optim.Adam if penalty else optim.AdamW
-        return kind(leaves, lr, (self.beta_1, self.beta_2), self.epsilon, penalty or self.weight_decay)
+        betas = self.beta_1, self.beta_2
+        return kind(groups, lr, betas, self.epsilon, penalty or self.weight_decay, average=average)
 
     def compile(self, model: Model, loss: nn.Loss, rows: int, epochs: int, decaying: bool = True) -> None:
         """Make a network ready for so many rows, and keep the state of an optimiser that it has."""

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from thinned import prng
-from thinned.estimators import relevance, weighing
+from thinned.estimators import relevance, stopping, weighing
 from thinned.estimators.crew import Crew
 from thinned.estimators.ensemble import Ensemble, Member, Team
 from thinned.estimators.folds import Fold
@@ -27,6 +27,7 @@ from thinned.tabular.values import Values
 
 _MOST_DENSE_CELLS = 1 << 26
 _LEAST_DENSITY = 1 / 16  # from which a batch is quicker to gather from a dense array
+_WIDEST_DENSE = 6000  # inputs; with more, a step must touch only the weights of those in its batch
 _STREAMS = 1000  # of random numbers, for each recipe's networks
 Scorer = Callable[[Ensemble, Array], float]  # of an ensemble on some of the rows; higher is better
 
@@ -84,6 +85,8 @@ class Trainer:
     crew: Crew
     known: Array | slice = field(default_factory=lambda: slice(None))
     scorer: Scorer | None = None  # what stopping watches, in place of the loss
+    given_up: list[dict[str, Any]] = field(default_factory=list)  # the records of teams that lost a race
+    _predictions: dict[Model, Array] = field(default_factory=dict)  # of each network that it has trained
     _encoders: dict[Style | None, Encoder | SparseEncoder] = field(default_factory=dict)
     _features: dict[int, Any] = field(default_factory=dict)
 
@@ -108,16 +111,26 @@ class Trainer:
             self._features[id(team.encoder)] = _compact(team.encoder, self.rows.values), team.encoder
         return self._features[id(team.encoder)][0]
 
-    def new_team(self, recipe: Recipe, place: int, size: int | None = None) -> Team:
+    def new_team(
+        self,
+        recipe: Recipe,
+        place: int,
+        size: int | None = None,
+        encoder: Encoder | SparseEncoder | None = None,
+    ) -> Team:
         """Untrained. Teams of the same place start from the same weights, as far as their shapes allow."""
-        encoder = self.encoder(recipe)
+        encoder = encoder or self.encoder(recipe)
+        if encoder.width > _WIDEST_DENSE:
+            recipe = dataclasses.replace(recipe, average=0.0, l1=0.0, column_dropout=0.0)
         streams = range(_STREAMS * place, _STREAMS * place + (size or len(self.folds)))
-        return Team(recipe, encoder, [self._new_member(recipe, encoder.width, stream) for stream in streams])
+        return Team(
+            recipe, encoder, [self._new_member(recipe, encoder.sources, stream) for stream in streams]
+        )
 
-    def _new_member(self, recipe: Recipe, inputs: int, stream: int) -> Member:
+    def _new_member(self, recipe: Recipe, sources: Array, stream: int) -> Member:
         generator = prng.PCG32(self.seed, stream)
         with prng.using(generator):
-            layers = recipe.layers(inputs, self.task.outputs)
+            layers = recipe.layers(sources, self.task.outputs)
         targets = self.rows.targets[self.known]
         weights = None if self.rows.weights is None else self.rows.weights[self.known]
         state = layers[-1].state_dict()
@@ -130,11 +143,11 @@ class Trainer:
         return self.features(team)[rows], self.rows.targets[rows], weights
 
     def _monitor(self, team: Team, member: Member, rows: Array) -> Callable[[Model], float]:
-        held_out = self._part(team, rows)
+        evaluate = member.model.evaluator(*self._part(team, rows))
+        alone = Ensemble(self.task, [Team(team.recipe, team.encoder, [member])])
 
         def monitor(model: Model) -> float:
-            loss = model.evaluate(*held_out)
-            alone = Ensemble(self.task, [Team(team.recipe, team.encoder, [member])])
+            loss = evaluate()
             member.validation_loss_curve.append(loss)
             score = self.scorer(alone, rows) if self.scorer else -loss
             member.scores.append(score)
@@ -150,22 +163,23 @@ class Trainer:
         epochs: int | None,
         watch: Callback,
         decaying: bool = True,
+        observers: Sequence[Callback] = (),
     ) -> None:
         """Train on the fold's rows. If it holds any out, they stop the training."""
         recipe = team.recipe
         features, targets, weights = self._part(team, fold.train)
+        if recipe.sifts:  # an input that is always 0 has no gradient, so its weights stay 0
+            features = features * member.first_weights.any(axis=0)
+            features = sparse.csr_array(features) if sparse.issparse(features) else features
         epochs = epochs or recipe.epochs_for(len(targets))
         recipe.compile(member.model, self.task.loss(), len(targets), epochs, decaying)
-        callbacks = [watch]
+        callbacks = [watch, *observers]
         strength = number("column_decay", recipe.column_decay, 0)
-        if (
-            decaying
-            and strength
-            and self.columns
-            and len(set(team.encoder.sources)) >= relevance.FEWEST_COLUMNS
-        ):
+        if decaying and strength and self.columns and len(set(team.encoder.sources)) >= recipe.decays_from:
             callbacks.append(relevance.ColumnDecay(team.encoder.sources, features, strength))
         stops = bool(len(fold.held_out))
+        if stops and recipe.early_stopping and recipe.n_iter_no_change == "auto" and recipe.average:
+            callbacks.append(stopping.PastItsBest())
         try:
             with prng.using(member.generator):
                 history = member.model.train(
@@ -183,24 +197,43 @@ class Trainer:
                 f"Training diverged in epoch {member.model.progress.epochs + 1}. Lower learning_rate_init."
             ) from error
         member.loss_curve += history.loss
+        if member.model.optimizer:
+            member.model.optimizer.averages.clear()  # the weights are the averages from now on
 
-    def _held_out_predictions(self, team: Team, k: int, watch: Callback) -> Array:
-        self.train_member(team, team.members[k], self.folds[k], None, watch)
-        return self.task.predictions(
-            team.members[k].model.predict(self.features(team)[self.folds[k].held_out])
-        )
+    def _train_on_fold(self, team: Team, k: int, watch: Callback) -> None:
+        member = team.members[k]
+        fold = self.folds[k]
+        features, targets, weights = self._part(team, fold.held_out)
+        if team.recipe.early_stopping and not self.scorer and len(targets) < stopping.FEW_ROWS:
+            observer = stopping.Unflattered(self.task, features, targets, weights)
+            self.train_member(team, member, fold, None, watch, observers=[observer])
+            self._predictions[member.model] = observer.predictions
+        else:
+            self.train_member(team, member, fold, None, watch)
+            self._predictions[member.model] = self.task.predictions(member.model.predict(features))
 
     def train(self, teams: Sequence[Team], folds: Sequence[int]) -> list[Array]:
-        """Train those folds' networks of each team, and give each team's held-out predictions."""
+        """Each team's held-out predictions on those folds, whose networks it trains unless it has before."""
         for team in teams:
             self.features(team)  # now, and not in several threads at once
-        jobs = [functools.partial(self._held_out_predictions, team, k) for team in teams for k in folds]
-        results = iter(self.crew.run(jobs))
-        return [np.concatenate([next(results) for _ in folds]) for _ in teams]
+        untrained = [(t, k) for t in teams for k in folds if t.members[k].model not in self._predictions]
+        self.crew.run([functools.partial(self._train_on_fold, team, k) for team, k in untrained])
+        return [np.concatenate([self._predictions[team.members[k].model] for k in folds]) for team in teams]
+
+    def give_up(self, team: Team) -> None:
+        """On a team that has trained only on the first fold."""
+        loss = self.loss_on(self.folds[0].held_out)(self._predictions.pop(team.members[0].model))
+        self.given_up.append(Team(team.recipe, team.encoder, team.members[:1], 0.0, loss).record())
 
     def loss(self, predictions: Array, rows: Array) -> float:
-        weights = None if self.rows.weights is None else self.rows.weights[rows]
-        return float(np.average(self.task.row_losses(predictions, self.rows.targets[rows]), weights=weights))
+        return self.loss_on(rows)(predictions)
+
+    def loss_on(self, rows: Array) -> Callable[[Array], float]:
+        """The mean loss for those rows, as a function of their predictions."""
+        targets = self.rows.targets[rows]
+        weights = np.ones(len(rows)) if self.rows.weights is None else self.rows.weights[rows]
+        shares = weights / (weights.sum() or 1.0)
+        return lambda predictions: float((self.task.row_losses(predictions, targets) * shares).sum())
 
     def held_out_before(self, teams: Sequence[Team]) -> bool:
         """Whether each network's loss on its fold's held-out rows is one that it recorded while training."""
@@ -225,18 +258,20 @@ class Trainer:
 
     def trials(self, teams: Sequence[Team]) -> list[Trial]:
         """Train the teams on every fold, and set each one's held-out loss and weight."""
-        self.crew.expected = len(teams) * len(self.folds)
+        self.crew.expect(sum(m.model not in self._predictions for team in teams for m in team.members))
         predictions = self.train(teams, range(len(self.folds)))
-        rows = self.held_out_rows
-        weights = weighing.greedy(predictions, lambda blend: self.loss(blend, rows))
+        loss = self.loss_on(self.held_out_rows)
+        weights = weighing.final(predictions, loss)
         for team, own, weight in zip(teams, predictions, weights, strict=True):
-            team.held_out_loss = self.loss(own, rows)
+            team.held_out_loss = loss(own)
             team.weight = float(weight)
         return [Trial(team, own) for team, own in zip(teams, predictions, strict=True)]
 
     def held_out(self, trials: Sequence[Trial]) -> HeldOut:
         """The weighed predictions. Where several networks held a row out, it has their mean."""
-        blend = sum(trial.team.weight * trial.predictions for trial in trials)
+        blend = weighing.blend_unseen(
+            [trial.predictions for trial in trials], self.held_out_rows, self.loss_on
+        )
         rows, places, counts = np.unique(self.held_out_rows, return_inverse=True, return_counts=True)
         totals = np.zeros((len(rows), self.task.outputs))
         np.add.at(totals, places, blend)
@@ -260,13 +295,14 @@ class Trainer:
             best = np.median([(np.argmax(each.scores) + 1) / each.model.epochs for each in team.members])
             share = best if team.recipe.early_stopping else 1.0
             epochs = max(1, round(share * team.recipe.epochs_for(len(everything.train))))
-            members = self.new_team(team.recipe, place).members
+            members = self.new_team(team.recipe, place, encoder=team.encoder).members
             for new, old in zip(members, team.members, strict=True):
                 new.validation_loss_curve = old.validation_loss_curve
                 new.scores = old.scores
-            renewed.append(team := dataclasses.replace(team, members=members))
-            jobs += [
-                functools.partial(self.train_member, team, member, everything, epochs) for member in members
-            ]
+            successor = dataclasses.replace(team, members=members)
+            successor.sift_like(team)
+            renewed.append(successor)
+            step = functools.partial(self.train_member, successor)
+            jobs += [functools.partial(step, member, everything, epochs) for member in members]
         self.crew.run(jobs)
         return renewed

@@ -268,8 +268,12 @@ class Model(ModelState):
 
     def evaluate(self, X: Inputs, y: Inputs, sample_weight: ArrayLike | None = None) -> float:
         """The mean loss, with dropout off."""
+        return self.evaluator(X, y, sample_weight)()
+
+    def evaluator(self, X: Inputs, y: Inputs, sample_weight: ArrayLike | None = None) -> Callable[[], float]:
+        """`evaluate` on those rows as a function, which checks and plans once however often it is called."""
         loss = self.loss or self._compiled()[0]
-        return Scoring(self.network, data.labelled(X, y, sample_weight, loss), loss).mean()
+        return Scoring(self.network, data.labelled(X, y, sample_weight, loss), loss).mean
 
     def predict(self, X: Inputs) -> Any:
         """The last layer's output, or its tuple of them, with dropout off.

@@ -191,6 +191,7 @@ class TrainingRun:
         learning.batches.size = batch_size
         if not learning.is_as_recorded():
             self.model.adopt_new_layers()
+            self._forget_best_of_other_layers()
         learning.optimizer.refresh()
         recording = learning.record()
         steps = 1 if self.hooks.on_step else min(learning.pace, learning.batches.left)
@@ -235,7 +236,8 @@ class TrainingRun:
     def _note_validation(self, val_loss: float) -> None:
         progress = self.progress
         patience = self.arguments.patience
-        self._forget_best_of_other_layers()
+        if not self.learning.is_as_recorded():
+            self._forget_best_of_other_layers()
         improved = progress.history.add_validation(val_loss)
         if patience is None:
             return

@@ -35,8 +35,12 @@ class Encoder:
         self.blocks = list(blocks)
 
     @staticmethod
-    def learn(columns: Sequence[ColumnSpec], values: Values, style: Style) -> Encoder:
-        return Encoder(_learned(dict(enumerate(columns)), values, style))
+    def learn(
+        columns: Sequence[ColumnSpec], values: Values, style: Style, only: Sequence[int] | None = None
+    ) -> Encoder:
+        """Of all the columns, or `only` of those at these places."""
+        places = range(len(columns)) if only is None else sorted(set(only))
+        return Encoder(_learned({place: columns[place] for place in places}, values, style))
 
     @functools.cached_property
     def sources(self) -> Array:

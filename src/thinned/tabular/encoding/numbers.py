@@ -95,7 +95,8 @@ class NumberBlock(Block):
 
     @classmethod
     def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:
-        wanted = min(style.knots, max(_FEWEST_KNOTS, int(np.sqrt(values.rows) / 2)))
+        afforded = np.sqrt(values.rows) * max(1 / 2, style.knots / 128)  # so that each has rows to learn from
+        wanted = min(style.knots, max(_FEWEST_KNOTS, int(afforded)))
         share = _MOST_KNOTS_IN_ALL // max(len(specs), 1)
         wanted = 0 if style.numbers == "plain" or share < _FEWEST_KNOTS else min(wanted, share)
         scalings: dict[int, tuple[float, float]] = {}

@@ -1,0 +1,70 @@
+"""A team that sees only the useful columns, for tables in which most are noise.
+
+A small network under strong decay finds them. Each fold has its own, which never sees the held-out rows, so
+choosing the columns does not flatter the held-out loss.
+"""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from thinned.estimators import relevance
+from thinned.estimators.ensemble import Team
+from thinned.estimators.folds import Fold
+from thinned.estimators.recipes import Recipe
+from thinned.estimators.training import Trainer
+from thinned.kernels.matrix import Array
+from thinned.tabular.encoding import Encoder
+
+FEWEST_COLUMNS = 12
+_SIEVE = Recipe(
+    "sieve",
+    numbers="steps",
+    knots=8,
+    steps=1000,
+    epochs=(4, 100),
+    l1=0.15,
+    largest_batch=64,
+    hidden_layer_sizes=(64, 32),
+    dropout=0.05,
+    learning_rate_init=8e-3,
+    beta_2=0.95,
+    column_decay=30,
+    decays_from=0,
+)
+_LEAST_SIZE = 0.08  # of a useful column's weights, beside the strongest columns'
+_KNOTS_IN_ALL = 1000
+_KNOTS = 24, 192  # the fewest and the most for one column
+_MOST_USEFUL = 0.6  # of the columns; with more, sifting would change too little
+
+
+def _useful_columns(trainer: Trainer, place: int) -> list[Array]:
+    """For each fold."""
+    sieves = trainer.new_team(_SIEVE, place)
+    sizes = relevance.ColumnSizes(sieves.encoder.sources, trainer.features(sieves))
+    columns = np.unique(sieves.encoder.sources)
+    useful: list[Array] = []
+    for folds in (slice(1), slice(1, None)):  # the first tells whether the others are worth their time
+        pairs = list(zip(sieves.members[folds], trainer.folds[folds], strict=True))
+        step = functools.partial(trainer.train_member, sieves)
+        trainer.crew.run([functools.partial(step, m, Fold(f.train, f.train[:0]), None) for m, f in pairs])
+        useful += [columns[sizes.relative(member.model) >= _LEAST_SIZE] for member, _ in pairs]
+        if len(useful[0]) > _MOST_USEFUL * len(columns):
+            return []
+    return useful
+
+
+def team(trainer: Trainer, recipe: Recipe, place: int) -> Team | None:
+    """An untrained team whose networks have no weights from useless columns, or None if those are few."""
+    if not (useful := _useful_columns(trainer, place)):
+        return None
+    columns = np.unique(np.concatenate(useful)).tolist()
+    # The fewer the columns, the more finely each can be cut, and a sharp rule needs a knot at its threshold.
+    recipe = dataclasses.replace(recipe, knots=int(np.clip(_KNOTS_IN_ALL // len(columns), *_KNOTS)))
+    values = trainer.rows.values.take(trainer.known)
+    encoder = Encoder.learn(trainer.columns or (), values, recipe.style, only=columns)
+    sifted = trainer.new_team(recipe, place, encoder=encoder)
+    for member, own in zip(sifted.members, useful, strict=True):
+        member.first_weights[:, ~np.isin(encoder.sources, own)] = 0
+    return sifted

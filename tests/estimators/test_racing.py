@@ -1,0 +1,81 @@
+"""Several recipes: the race, the sifting of columns and the weights."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import thinned
+from thinned import DropoutClassifier, DropoutRegressor
+from thinned.estimators import efforts, weighing
+
+
+def noisy_table(rows, columns, seed=0):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(rows, columns))
+    return X, X[:, 0] + X[:, 1] * X[:, 2] + 0.3 * random.normal(size=rows)
+
+
+@pytest.fixture(scope="module")
+def sifted():
+    return DropoutRegressor(random_state=0).fit(*noisy_table(800, 60))
+
+
+def test_columns_of_noise_are_sifted_out(sifted):
+    X, y = noisy_table(2000, 60, seed=1)
+    assert np.sqrt(np.mean((sifted.predict(X) - y) ** 2)) < 0.45  # the noise alone is 0.3
+    leader = max(sifted.fitted_.ensemble.teams, key=lambda team: team.weight)
+    assert leader.recipe.sifts
+    for member in leader.members:
+        used = set(leader.encoder.sources[member.first_weights.any(axis=0)])
+        assert {0, 1, 2} <= used
+        assert len(used) < 15
+
+
+def test_only_recipes_of_some_weight_are_kept_and_all_are_listed(sifted, tmp_path):
+    listed = sifted.recipes_
+    assert {"steps", "smooth", "hats", "sifted"} <= set(listed.recipe)
+    assert listed.weight.sum() == pytest.approx(1)
+    assert (listed.weight[listed.folds == 1] == 0).all()
+    assert (listed.folds == 1).any()
+    assert len(sifted.fitted_.ensemble.teams) == (listed.weight > 0).sum()
+    sifted.save(tmp_path / "model")
+    loaded = thinned.load(tmp_path / "model")
+    pd.testing.assert_frame_equal(loaded.recipes_, listed)
+    X, _ = noisy_table(20, 60, seed=2)
+    np.testing.assert_array_equal(loaded.predict(X), sifted.predict(X))
+
+
+def test_choosing_columns_and_weights_does_not_flatter_a_target_of_pure_noise():
+    random = np.random.default_rng(0)
+    y = random.normal(size=300)
+    regressor = DropoutRegressor(random_state=0).fit(random.normal(size=(300, 100)), y)
+    assert np.mean((regressor.held_out_predictions_ - y) ** 2) > 0.98 * y.var()
+
+
+def test_a_rows_own_loss_has_no_say_in_its_weights():
+    rows = np.arange(30)
+    truth = (rows % 3 == 0).astype(float)
+    guesses = [np.ones((30, 1)), np.zeros((30, 1))]
+
+    def loss_on(some):
+        return lambda blend: np.mean((blend[:, 0] - truth[some]) ** 2)
+
+    assert not weighing.blend_unseen(guesses, rows, loss_on)[truth == 1].any()
+
+
+def test_quick_keeps_one_recipe_and_the_bits_do_not_depend_on_the_threads():
+    X, y = noisy_table(200, 14)
+    assert (DropoutRegressor(effort="quick", max_iter=3).fit(X, y).recipes_.weight > 0).sum() == 1
+    one, two = (DropoutClassifier(max_iter=3, random_state=0, n_jobs=n).fit(X, y > 0) for n in (1, 2))
+    np.testing.assert_array_equal(one.predict_proba(X), two.predict_proba(X))
+
+
+def test_a_recipe_that_drops_columns_learns_a_later_category(monkeypatch):
+    [guarded] = efforts.EFFORTS["standard"].if_overfitted
+    monkeypatch.setitem(efforts.EFFORTS, "standard", efforts.Effort([guarded], 1))
+    frame = pd.DataFrame({"shop": list("ab") * 50, "size": np.random.default_rng(0).normal(size=100)})
+    regressor = DropoutRegressor(max_iter=5, random_state=0).fit(frame, frame["size"])
+    later = frame.assign(shop=list("ac") * 50)
+    for _ in range(30):
+        regressor.partial_fit(later, later["size"] + 3 * (later.shop == "c"))
+    assert regressor.predict(later[1::2]).mean() > regressor.predict(later[::2]).mean() + 1.5
