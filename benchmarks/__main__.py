@@ -5,9 +5,10 @@ import json
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks import contenders, results
+from benchmarks import contenders, publish, results
 from benchmarks.graph_workloads import GRAPHS, SCALES, SIZES
 from benchmarks.report import machine
+from benchmarks.sections import SECTIONS
 from benchmarks.workloads import WORKLOADS
 
 SPEED = ["train", "graphs", "dropout", "nodes", "sweep", "predict", "scaling", "startup", "growth"]
@@ -23,7 +24,7 @@ ACCURACY = [
     "text",
     "study",
 ]
-RECORDED = ["suite"]  # their `run` yields records, with their keys
+RECORDED = [name for name in SECTIONS if "-" not in name]  # their `run` yields records, with their keys
 FOLDERS = "mnist/, suite/, tables/, text/ and uci/"
 
 
@@ -53,16 +54,11 @@ def output_file(text: str) -> Path:
     return path
 
 
-def chart_file(text: str) -> Path:
-    if Path(text).suffix not in (".svg", ".png"):
-        raise argparse.ArgumentTypeError(f"{text} must end in .svg or .png")
-    return output_file(text)
-
-
 def build_parser() -> argparse.ArgumentParser:
     """Each command is the module of that name, and its options are the arguments of the module's `run`."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     subparsers = parser.add_subparsers(dest="command", required=True)
+    subparsers.add_parser("publish", help="make the docs' tables and charts from results.json")
     commands = {}
     for name in [*SPEED, *ACCURACY]:
         summary = (import_module(f"benchmarks.{name}").__doc__ or "").partition("\n")[0]
@@ -83,9 +79,13 @@ def build_parser() -> argparse.ArgumentParser:
     for name in ["train", "predict"]:
         choices = f"any of {', '.join(WORKLOADS)} (default: all)"
         commands[name].add_argument("workloads", nargs="*", type=workload_name, help=choices)
-    for name in ["train", "dropout", "nodes", "sweep"]:
-        allowed = contenders.ALL if name == "train" else contenders.DEFAULT
-        commands[name].add_argument("--contenders", nargs="+", choices=allowed, default=contenders.DEFAULT)
+    commands["train"].add_argument(
+        "--contenders", nargs="+", choices=contenders.ALL, default=contenders.BEST_FORMS
+    )
+    for name in ["dropout", "nodes", "sweep"]:
+        commands[name].add_argument(
+            "--contenders", nargs="+", choices=contenders.DEFAULT, default=contenders.DEFAULT
+        )
     choices = f"any of {', '.join(GRAPHS)} (default: all)"
     commands["graphs"].add_argument("workloads", nargs="*", type=graph_name, help=choices)
     commands["graphs"].add_argument(
@@ -93,9 +93,10 @@ def build_parser() -> argparse.ArgumentParser:
     )
     for size, meaning in SIZES.items():
         commands["graphs"].add_argument(f"--{size}", type=positive, metavar="N", help=meaning)
-    commands["sweep"].add_argument("--chart", type=chart_file, metavar="FILE", help="draw a .svg or .png")
     commands["scaling"].add_argument("workload", nargs="?", choices=list(WORKLOADS), default="digits")
     for name, option, default, meaning in [
+        ("train", "--runs", 1, "races of each workload"),
+        ("graphs", "--runs", 1, "races of each workload"),
         ("kinds", "--rows", 20_000, "train on the first N rows"),
         ("kinds", "--epochs", 8, "epochs for each kind"),
         ("curves", "--rows", 60_000, "train on the first N rows"),
@@ -117,7 +118,6 @@ def build_parser() -> argparse.ArgumentParser:
     names = import_module("benchmarks.text").CONTENDERS
     text.add_argument("--contenders", nargs="+", choices=names, default=names)
     text.add_argument("--effort", choices=["quick", "standard", "thorough"], default="standard")
-    text.add_argument("--cache", type=output_file, metavar="FILE", help="keep the peers' figures here")
     parts = list(import_module("benchmarks.growth").PARTS)
     commands["growth"].add_argument("--parts", nargs="+", choices=parts, default=parts)
     cases = import_module("benchmarks.study").CASES
@@ -134,18 +134,22 @@ def run(command: str, record: bool = False, **options: object) -> object:
         return figures
     records = {}
     for key, measured in figures:
-        records[key] = measured
+        records[key] = results.stamped(measured)
         if record:
-            results.merge(command, key, measured)
+            results.merge(command, key, records[key])
+    for name in [command, f"{command}-limit"]:
+        if records and name in SECTIONS:
+            print("", *SECTIONS[name](records), sep="\n\n")
     return records
 
 
 def main() -> None:
     parser = build_parser()
     options = vars(parser.parse_args())
-    command, json_file = options.pop("command"), options.pop("json")
-    if options.get("chart") and not {"thinned"} < set(options["contenders"]):
-        parser.error("--chart draws thinned's lead, so it needs thinned and at least one peer")
+    command = options.pop("command")
+    if command == "publish":
+        return publish.run()
+    json_file = options.pop("json")
     try:
         figures = run(command, **options)
     except FileNotFoundError as error:

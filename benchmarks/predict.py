@@ -1,15 +1,15 @@
 """Time prediction on 10,000 rows and on one, with the same weights in every library."""
 
 import statistics
+from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from benchmarks.report import print_table, ratio
-from benchmarks.timing import in_own_process, lead, seconds
+from benchmarks.results import Record
+from benchmarks.timing import in_own_process, seconds
 from benchmarks.workloads import WORKLOADS, Workload
 
 CONTENDERS = ["thinned", "torch", "onnxruntime"]
@@ -43,28 +43,17 @@ def time_predictions(
     return results
 
 
-def run(data: Path, workloads: list[str]) -> dict[str, Any]:
-    results: dict[str, Any] = {size: {} for size in SIZES}
+def run(data: Path, workloads: list[str]) -> Iterator[tuple[str, Record]]:
     for name in workloads or WORKLOADS:
         weights = in_own_process(trained_weights, WORKLOADS[name], data)
         runs = {
             who: in_own_process(time_predictions, who, WORKLOADS[name], weights, data) for who in CONTENDERS
         }
+        times: dict[str, dict[str, float]] = {size: {} for size in SIZES}
         for size in SIZES:
             _, ours = runs["thinned"][size]
-            results[size][name] = {}
             for who in CONTENDERS:
-                results[size][name][who], theirs = runs[who][size]
+                times[size][who], theirs = runs[who][size]
                 message = f"thinned and {who} disagree on {size} of {name}"
                 np.testing.assert_allclose(ours, theirs, 1e-4, 1e-4, equal_nan=False, err_msg=message)
-
-    for size in SIZES:
-        print_table(
-            [f"ms for {size}", *CONTENDERS, "Lead over PyTorch", "Lead over the fastest peer"],
-            (
-                [name, *times.values(), ratio(times["torch"] / times["thinned"]), ratio(lead(times))]
-                for name, times in results[size].items()
-            ),
-        )
-    print("\nAll outputs agree.")
-    return results
+        yield name, {"ms": times}

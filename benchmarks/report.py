@@ -32,6 +32,13 @@ def cell(value: str | float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> str:
+    """Without padding, so that one new figure changes one line of a page."""
+    lines = ["| " + " | ".join(map(cell, row)) + " |" for row in [header, *rows]]
+    lines.insert(1, "|---" * len(header) + "|")
+    return "\n".join(lines)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
     lines = [list(header), *([cell(value) for value in row] for row in rows)]
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]

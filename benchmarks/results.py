@@ -23,14 +23,18 @@ def read(path: Path = FILE) -> dict[str, Records]:
     return json.loads(path.read_text(encoding="utf-8"))
 
 
+def stamped(record: Record) -> Record:
+    """With this machine and today's date."""
+    return record | {"machine": machine(), "date": date.today().isoformat()}
+
+
 def merge(benchmark: str, key: str, record: Record, path: Path = FILE) -> None:
     """Add or replace one record. Several processes may do so at once."""
     from filelock import FileLock
 
-    stamped = record | {"machine": machine(), "date": date.today().isoformat()}
     with FileLock(Path(tempfile.gettempdir()) / "thinned-results.lock"):
         results = read(path)
-        results.setdefault(benchmark, {})[key] = stamped
+        results.setdefault(benchmark, {})[key] = record
         atomic.write(path, _text(results).encode())
 
 

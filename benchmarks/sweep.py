@@ -1,14 +1,13 @@
 """Look for cliffs: thinned's lead across widths, batches, rates, optimisers and batch normalisation."""
 
 import random
-import statistics
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import cycle, pairwise
 from pathlib import Path
-from typing import Any
 
-from benchmarks.report import print_table, ratio
-from benchmarks.timing import Timing, in_own_process, lead, step_times, time_workload
+from benchmarks.results import Record
+from benchmarks.timing import Timing, in_own_process, time_workload
 from benchmarks.workloads import Workload
 
 WIDTHS = [30, 65, 100, 200, 333, 512, 777, 1024, 1500, 2048]
@@ -54,27 +53,8 @@ def time_cases(contender: str, data: Path) -> list[Timing]:
     return [time_workload(contender, workload, data) for workload in cases()]
 
 
-def run(data: Path, contenders: list[str], chart: Path | None) -> dict[str, Any]:
+def run(data: Path, contenders: list[str]) -> Iterator[tuple[str, Record]]:
     columns = {name: in_own_process(time_cases, name, data) for name in contenders}
-    entries, rows, leads = [], [], []
     for index, workload in enumerate(cases()):
         timings = {name: column[index] for name, column in columns.items()}
-        times = step_times(timings)
-        advantage = lead(times)
-        entries.append({**asdict(workload), "timings": timings, "lead": advantage})
-        rows.append([workload.name, *times.values(), ratio(advantage)])
-        if advantage is not None:
-            leads.append(advantage)
-    print_table(["ms a step", *columns, "Lead over the fastest peer"], rows)
-
-    results: dict[str, Any] = {"cases": entries}
-    if leads:
-        results.update(minimum=min(leads), geometric_mean=statistics.geometric_mean(leads))
-        print(
-            f"\nSmallest lead {ratio(results['minimum'])}, geometric mean {ratio(results['geometric_mean'])}"
-        )
-    if chart:
-        from benchmarks.chart import draw_sweep
-
-        draw_sweep(cases(), leads, [name for name in columns if name != "thinned"], chart)
-    return results
+        yield workload.name, {"workload": asdict(workload), "runs": [timings]}

@@ -4,13 +4,12 @@ Each contender runs in its own process on one thread, on the suite's splits. The
 Time is the CPU time of a fit, after a small one that loads code. Memory is the process's peak.
 """
 
-import json
 import pickle
 import resource
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from threadpoolctl import threadpool_limits
 
-from benchmarks.report import print_table
+from benchmarks.results import Record
 from benchmarks.suite_data import Table
 from benchmarks.timing import in_own_process
 
@@ -117,20 +116,12 @@ def measure(name: str, table: Table, effort: str) -> dict[str, float]:
 
 
 def run(
-    data: Path, tables: Sequence[str], contenders: Sequence[str], effort: str, cache: Path | None
-) -> dict[str, dict[str, float]]:
-    kept = json.loads(cache.read_text()) if cache and cache.exists() else {}
-    results = {}
+    data: Path, tables: Sequence[str], contenders: Sequence[str], effort: str
+) -> Iterator[tuple[str, Record]]:
     for table in [load(data, name) for name in tables or TEXT_COLUMNS]:
         for name in contenders:
-            key = f"{table.name}, {name}"
-            results[key] = kept.get(key) or in_own_process(measure, name, table, effort)
-            print(key, results[key], file=sys.stderr)
-            if cache and name != "thinned":
-                kept[key] = results[key]
-                cache.write_text(json.dumps(kept, indent=2) + "\n")
-    print_table(
-        ["Table, contender", "Loss", "CPU seconds", "Peak MB", "File MB"],
-        [[key, f"{x['loss']:.4f}", x["seconds"], x["memory"], x["file"]] for key, x in results.items()],
-    )
-    return results
+            measured = in_own_process(measure, name, table, effort)
+            contender = effort if name == "thinned" else name
+            key = f"{table.name}, {contender}"
+            print(key, measured, file=sys.stderr)
+            yield key, {"table": table.name, "contender": contender, **measured}

@@ -13,6 +13,7 @@ from scipy import stats
 
 from benchmarks import suite_data
 from benchmarks.report import print_table
+from benchmarks.results import Record
 from benchmarks.suite_data import Split, Table
 
 COVERAGE = 0.9
@@ -251,8 +252,9 @@ PARTS = {"ordinary": ordinary, "beyond": beyond, "classes": classes, "made-up": 
 
 def run(
     data: Path, tables: Sequence[str], parts: Sequence[str], effort: str, splits: int, cache: Path | None
-) -> dict[str, Any]:
+) -> Iterator[tuple[str, Record]]:
     trial = Trial(suite_data.load(data, tables), effort, splits, cache)
-    results = {name: PARTS[name](trial) for name in parts}
+    for name in parts:
+        if cases := PARTS[name](trial):
+            yield name, {"effort": effort, "splits": splits, "cases": cases}
     print(f"\nAt a coverage of {COVERAGE:.0%}. Means of scores and of their ratios are geometric.")
-    return results

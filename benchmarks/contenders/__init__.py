@@ -8,7 +8,8 @@ import numpy as np
 from benchmarks.workloads import Workload
 
 DEFAULT = ["thinned", "jax", "torch"]
-ALL = [*DEFAULT, "sklearn"]
+BEST_FORMS = [*DEFAULT, "torch_bfloat16"]
+ALL = [*BEST_FORMS, "sklearn"]
 
 
 class Trainer(Protocol):

@@ -33,11 +33,14 @@ class Trainer:
             self.model.parameters(), lr=LEARNING_RATE, fused=True, **OPTIMIZER_OPTIONS[workload.optimizer]
         )
 
+    def loss(self, rows: torch.Tensor) -> torch.Tensor:
+        logits = self.model(self.X.index_select(0, rows))
+        return nn.functional.cross_entropy(logits, self.y.index_select(0, rows))
+
     def epoch(self) -> float:
         total = 0.0
         for rows in torch.randperm(len(self.X)).split(self.workload.batch):
-            logits = self.model(self.X.index_select(0, rows))
-            loss = nn.functional.cross_entropy(logits, self.y.index_select(0, rows))
+            loss = self.loss(rows)
             self.optimizer.zero_grad()
             loss.backward()
             self.optimizer.step()

@@ -1,0 +1,264 @@
+"""The Markdown that the docs show for a benchmark's records. Each function gives a list of paragraphs."""
+
+import statistics
+from collections.abc import Callable
+
+from benchmarks import figures
+from benchmarks.figures import NAMES
+from benchmarks.graph_workloads import GRAPHS
+from benchmarks.report import markdown_table
+from benchmarks.results import Record, Records
+from benchmarks.workloads import WORKLOADS
+
+
+def _times(value: float) -> str:
+    return f"{value:.2f}\N{MULTIPLICATION SIGN}"
+
+
+def _lead(record: Record) -> str:
+    """The median, and the range if there are several runs."""
+    leads = figures.leads(record)
+    if not leads:
+        return ""
+    spread = f" ({min(leads):.2f} to {max(leads):.2f})" if len(leads) > 1 else ""
+    return _times(statistics.median(leads)) + spread
+
+
+def _network(workload: Record) -> str:
+    return "-".join(map(str, workload["widths"])) + f", {workload['activation']}"
+
+
+def _as_workloads(records: Records) -> Records:
+    return {name: records[name] for name in WORKLOADS if name in records}
+
+
+def _runs(records: Records) -> str:
+    counts = sorted({len(record["runs"]) for record in records.values()})
+    if counts == [1]:
+        return "Each figure is from one run."
+    return f"Each figure is the median of {' or '.join(map(str, counts))} runs, with the range in brackets."
+
+
+def provenance(records: Records, *libraries: str) -> str:
+    """The days, CPUs and versions of those records."""
+    days = sorted(record["date"] for record in records.values())
+    when = f"on {days[0]}" if days[0] == days[-1] else f"from {days[0]} to {days[-1]}"
+    machines = [record["machine"] for record in records.values()]
+    cpus = sorted({f"{machine['cpu']} ({machine['cores']} cores)" for machine in machines})
+    versions = {
+        f"{library} {machine['versions'][library]}"
+        for machine in machines
+        for library in libraries
+        if library in machine["versions"]
+    }
+    return f"Measured {when} on {' and '.join(cpus)}, with {', '.join(sorted(versions))}."
+
+
+def train(records: Records) -> list[str]:
+    records = _as_workloads(records)
+    contenders = figures.in_order(name for record in records.values() for name in record["runs"][0])
+    rows = []
+    for name, record in records.items():
+        workload = record["workload"]
+        rates = f"{workload['input_dropout']:g}, {workload['hidden_dropout']:g}"
+        steps = figures.step_ms(record)
+        times = [steps.get(contender, "") for contender in contenders]
+        rows.append([name, _network(workload), rates, str(workload["batch"]), *times, _lead(record)])
+    header = ["Workload", "Network", "Dropout: input, hidden", "Batch", *map(NAMES.get, contenders), "Lead"]
+    notes = [_runs(records), provenance(records, "numba", "jax", "torch")]
+    if leads := figures.median_leads(records):
+        mean = statistics.geometric_mean(leads.values())
+        notes.insert(0, f"The geometric mean of the leads is {_times(mean)}.")
+    return [markdown_table(header, rows), "\n".join(notes)]
+
+
+def limit(records: Records) -> list[str]:
+    rows = []
+    for name, record in _as_workloads(records).items():
+        if "limit" in record:
+            step = figures.step_ms(record)["thinned"]
+            shares = ", ".join(f"{share:.0%}" for share in record["runs"][0]["thinned"]["nonzero_shares"])
+            bound = record["limit"]
+            ratios = [step / bound["dense_ms"], step / bound["without_zeros_ms"]]
+            rows.append([name, shares, *ratios, bound["peak_gflops"]])
+    header = ["Workload", "Non-zero inputs of each layer", "Against dense products"]
+    return [markdown_table([*header, "Against products without zeros", "BLAS peak, GFLOP/s"], rows)]
+
+
+def graphs(records: Records) -> list[str]:
+    rows = []
+    for key in sorted(
+        records, key=lambda key: (key.partition(",")[2], list(GRAPHS).index(key.split(",")[0]))
+    ):
+        steps = figures.step_ms(records[key])
+        ours = steps.pop("thinned")
+        peer = min(steps, key=steps.__getitem__)
+        rows.append([key, ours, NAMES[peer], steps[peer], _lead(records[key])])
+    header = ["Workload", "thinned", "Beside", "Its step", "Its step over thinned's"]
+    return [markdown_table(header, rows), f"{_runs(records)}\n{provenance(records, 'numba', 'jax', 'torch')}"]
+
+
+def sweep(records: Records) -> list[str]:
+    leads = figures.median_leads(records)
+    if not leads:
+        return []
+    worst = min(leads, key=leads.__getitem__)
+    mean = statistics.geometric_mean(leads.values())
+    return [
+        f"The geometric mean of the lead over the fastest peer is {_times(mean)}.\n"
+        f"The smallest lead is {_times(leads[worst])}, at {worst}.\n"
+        + provenance(records, "numba", "jax", "torch")
+    ]
+
+
+def predict(records: Records) -> list[str]:
+    records = _as_workloads(records)
+    first = next(iter(records.values()))["ms"]
+    columns = [(size, contender) for size, times in first.items() for contender in times]
+    header = [f"{size.capitalize()}: thinned" if who == "thinned" else NAMES[who] for size, who in columns]
+    rows = [[name, *(record["ms"][size][who] for size, who in columns)] for name, record in records.items()]
+    return [markdown_table(["Workload", *header], rows), provenance(records, "numba", "torch", "onnxruntime")]
+
+
+def _suite_summary(records: Records, contenders: list[str]) -> str:
+    tables = figures.by_table(records)
+    rows = []
+    for contender in contenders:
+        ratios = figures.over_catboost(records, contender)
+        if not ratios:
+            continue
+        worst = max(ratios, key=ratios.__getitem__)
+        wins = sum(ratio < 1 for ratio in ratios.values())
+        record = [f"{wins} of {len(ratios)}", f"{ratios[worst]:.2f} (`{worst}`)"]
+        seconds = sum(tables[name][contender]["seconds"] for name in ratios)
+        catboost_seconds = sum(tables[name]["catboost"]["seconds"] for name in ratios)
+        rows.append(
+            [
+                NAMES[contender],
+                f"{figures.mean_loss_ratio(ratios.values()):.3f}",
+                *(["", ""] if contender == "catboost" else record),
+                seconds,
+                seconds / catboost_seconds,
+                statistics.median(figures.over_catboost(records, contender, "seconds").values()),
+            ]
+        )
+    header = ["", "Loss over CatBoost's", "Wins", "Worst table", "CPU seconds, in all"]
+    return markdown_table([*header, "Over CatBoost's", "On the median table"], rows)
+
+
+def _loss(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1000 else f"{value:#.4g}"
+
+
+def suite(records: Records) -> list[str]:
+    contenders = figures.in_order(record["contender"] for record in records.values())
+    ratios = figures.over_catboost(records, "standard")
+    rows = []
+    for name, table in figures.by_table(records).items():
+        first = next(iter(table.values()))
+        task = f"{first['classes']} classes" if first["classes"] else "regression"
+        losses = [_loss(table[who]["loss"]) if who in table else "" for who in contenders]
+        seconds = [table[who]["seconds"] if who in table else "" for who in contenders]
+        ratio = f"{ratios[name]:.3f}" if name in ratios else ""
+        rows.append([name, task, f"{first['rows']:,}", ratio, *losses, *seconds])
+    header = ["Table", "Task", "Rows", "thinned over CatBoost"]
+    for measure in ["Loss", "Seconds"]:
+        header += [f"{measure}: {NAMES[contenders[0]]}", *(NAMES[who] for who in contenders[1:])]
+    notes = [provenance(records, "numba", "catboost", "lightgbm")]
+    taken = figures.in_order(record["contender"] for record in records.values() if record["loss_from_index"])
+    if taken:
+        notes.append(
+            f"For {' and '.join(NAMES[who] for who in taken)}, this run fitted only the first split, for "
+            "its time.\nThe losses come from the data folder's `index.csv`, an earlier run on these splits."
+        )
+    return [_suite_summary(records, contenders), "\n".join(notes), markdown_table(header, rows)]
+
+
+def text(records: Records) -> list[str]:
+    order = list(NAMES)
+    rows = [
+        [x["table"], NAMES[x["contender"]], _loss(x["loss"]), x["seconds"], x["memory"], x["file"]]
+        for x in sorted(records.values(), key=lambda x: (x["table"], order.index(x["contender"])))
+    ]
+    header = ["Table", "Contender", "Loss", "CPU seconds", "Peak MB", "File MB"]
+    return [markdown_table(header, rows), provenance(records, "numba", "scikit-learn", "catboost")]
+
+
+def _ordinary_rows(cases: Records) -> list[list[str]]:
+    tables = dict(cases)
+    mean = tables.pop("mean")
+    covered = [table["covered"] for table in tables.values()]
+    worst = max(table["ratio"] for table in tables.values())
+    rows = [
+        [
+            "Coverage on ordinary rows",
+            f"{mean['covered']:.1%}; {min(covered):.1%} to {max(covered):.1%} over {len(tables)} tables",
+        ],
+        ["Missed below, and above", f"{mean['below']:.1%}, {mean['above']:.1%}"],
+    ]
+    if "quiet below" in mean:
+        halves = [f"{mean[f'{half} below']:.1%}, {mean[f'{half} above']:.1%}" for half in ["quiet", "loud"]]
+        rows.append(["The same in the skewed tables: quiet half; loud half", "; ".join(halves)])
+    score = f"{mean['ratio']:.2f} as a geometric mean; {worst:.2f} at worst"
+    rows.append(["Interval score over conformalised CatBoost's", score])
+    rows.append(["Ordinary rows with a familiarity under 0.01", f"{mean['unfamiliar']:.1%}"])
+    return rows
+
+
+def uncertainty(records: Records) -> list[str]:
+    """The made-up tables are recorded, but have no place here."""
+    rows = _ordinary_rows(records["ordinary"]["cases"]) if "ordinary" in records else []
+    if "beyond" in records:
+        covered = [case["covered"] for name, case in records["beyond"]["cases"].items() if name != "mean"]
+        poor = f"{sum(share < 0.75 for share in covered)} of {len(covered)} cases under 75%"
+        summary = f"{statistics.mean(covered):.1%}; {poor}, and {min(covered):.0%} at worst"
+        rows.append(["Coverage beyond the range", summary])
+    if "classes" in records:
+        classes = records["classes"]["cases"]["all"]
+        summary = f"{classes['covered']:.1%}; {classes['worst']:.1%} at worst"
+        rows.append(["Coverage of each class with 20 or more test rows", summary])
+    if not rows:
+        return []
+    efforts = " and ".join(sorted({record["effort"] for record in records.values()}))
+    return [
+        markdown_table(["", "Measured"], rows),
+        f"The effort is {efforts}. {provenance(records, 'numba', 'catboost')}",
+    ]
+
+
+def train_headline(records: Records) -> list[str]:
+    leads = figures.median_leads(records).values()
+    if not leads:
+        return []
+    return [
+        f"A training step is {statistics.geometric_mean(leads):.1f} times as fast as the fastest "
+        f"peer's, as the geometric mean of {len(leads)} networks,\nand {min(leads):.1f} times at worst "
+        "([method](docs/performance.md))."
+    ]
+
+
+def suite_headline(records: Records) -> list[str]:
+    ratios = figures.over_catboost(records, "standard").values()
+    if not ratios:
+        return []
+    return [
+        f"On {len(ratios)} public tables, with both at their defaults, the loss is "
+        f"{figures.mean_loss_ratio(ratios):.3f} of CatBoost's as a geometric mean.\n"
+        f"thinned wins on {sum(ratio < 1 for ratio in ratios)}, and its worst ratio is {max(ratios):.2f} "
+        "([method](docs/accuracy.md#the-suite))."
+    ]
+
+
+# By the name of a region in the docs. The word before any hyphen names the benchmark.
+SECTIONS: dict[str, Callable[[Records], list[str]]] = {
+    "train": train,
+    "train-limit": limit,
+    "train-headline": train_headline,
+    "graphs": graphs,
+    "sweep": sweep,
+    "predict": predict,
+    "suite": suite,
+    "suite-headline": suite_headline,
+    "text": text,
+    "uncertainty": uncertainty,
+}

@@ -1,0 +1,85 @@
+"""The docs show what the benchmarks recorded."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from benchmarks import publish, results, sections
+
+ROOT = Path(__file__).parent.parent
+
+
+def race(**steps):
+    return {name: {"ms_per_step": step, "nonzero_shares": [1.0, 0.5]} for name, step in steps.items()}
+
+
+def fitted(table, contender, loss, seconds, loss_from_index=False):
+    return results.stamped({"rows": 100, "classes": 2, **locals()})
+
+
+@pytest.fixture
+def measured():
+    workload = {
+        "widths": [8, 4, 2],
+        "activation": "ReLU",
+        "batch": 8,
+        "input_dropout": 0,
+        "hidden_dropout": 0.5,
+    }
+    runs = [
+        race(thinned=1, jax=2, torch=9),
+        race(thinned=2, jax=10, torch=8),
+        race(thinned=4, jax=12, torch=20),
+    ]
+    suite = [
+        fitted("easy", "standard", 0.1, 1),
+        fitted("easy", "catboost", 1.0, 4, loss_from_index=True),
+        fitted("hard", "standard", 3.6, 2),
+        fitted("hard", "catboost", 2.0, 2, loss_from_index=True),
+        fitted("alone", "standard", 9.0, 50),
+    ]
+    return {
+        "train": {"tiny": results.stamped({"workload": workload, "runs": runs})},
+        "suite": {f"{x['table']}, {x['contender']}": x for x in suite},
+    }
+
+
+def test_the_docs_match_the_recorded_results():
+    assert publish.stale(ROOT, results.read()) == [], "Run `python -m benchmarks publish`."
+
+
+def test_every_section_has_a_region():
+    pages = [(ROOT / page).read_text(encoding="utf-8") for page in publish.PAGES]
+    assert {match[2] for page in pages for match in publish.REGION.finditer(page)} == set(sections.SECTIONS)
+
+
+def test_a_lead_is_taken_within_each_run(measured):
+    row = sections.train(measured["train"])[0].splitlines()[-1]
+    assert row.endswith("| 2.00 | 10.0 | 9.00 | 3.00\N{MULTIPLICATION SIGN} (2.00 to 4.00) |")
+
+
+def test_the_suite_floors_easy_wins_and_shows_every_table(measured):
+    summary, notes, tables = sections.suite(measured["suite"])
+    assert "| thinned | 1.200 | 1 of 2 | 1.80 (`hard`) | 3.00 | 0.500 | 0.625 |" in summary
+    assert "index.csv" in notes
+    assert [line.split()[1] for line in tables.splitlines()[2:]] == ["alone", "easy", "hard"]
+
+
+def test_a_new_record_makes_its_pages_and_chart_stale(measured, tmp_path):
+    (tmp_path / "docs" / "images").mkdir(parents=True)
+    for page in publish.PAGES:
+        shutil.copy(ROOT / page, tmp_path / page)
+    publish.publish(tmp_path, measured)
+    assert publish.stale(tmp_path, measured) == []
+    measured["suite"]["hard, standard"]["loss"] = 1.0
+    assert publish.stale(tmp_path, measured) == ["README.md", "docs/accuracy.md", "suite.svg"]
+
+
+def test_merges_at_once_lose_nothing(tmp_path):
+    path = tmp_path / "results.json"
+    path.write_text(json.dumps({"suite": {"0": {"loss": -1}}, "train": {"kept": {}}}))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda k: results.merge("suite", str(k), {"loss": k}, path), range(12)))
+    assert results.read(path) == {"suite": {str(k): {"loss": k} for k in range(12)}, "train": {"kept": {}}}
