@@ -1,4 +1,8 @@
-"""Dropout networks on a CPU, without computing what dropout drops."""
+"""Dropout networks on a CPU, without computing what dropout drops.
+
+The examples in docstrings assume `import numpy as np`, `import thinned` and
+`from thinned import autograd, nn, optim, prng`.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -17,6 +17,20 @@ class Arena:
     """Hands out zeroed arrays side by side, each on a cache line, and takes them all back at once.
 
     It grows by further blocks when its capacity runs out, so no array ever moves.
+
+    Args:
+        capacity_bytes: The size of the first block.
+
+    Raises:
+        ValueError: The capacity is negative.
+
+    Example:
+        >>> arena = thinned.Arena(1024)
+        >>> arena.allocate((2, 3)).shape, arena.used
+        ((2, 3), 64)
+        >>> arena.rewind()
+        >>> arena.used
+        0
     """
 
     def __init__(self, capacity_bytes: int = 0) -> None:

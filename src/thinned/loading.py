@@ -9,11 +9,22 @@ from thinned.model.saving import UnsuitedError
 
 
 def load(path: str | os.PathLike[str], resume: bool = False, *, into: Model | None = None) -> Any:
-    """Open a file that `save` wrote: a `Model` or an estimator. A damaged or foreign one raises ValueError.
+    """Open a file that `save` wrote: a `Model` or an estimator.
 
-    `resume=True` also restores this thread's generator, so that `train` goes on as if it had never
-    stopped. No file holds code: for a model with a Module, loss or schedule of your own, build and
-    compile it, and pass it as `into`.
+    Args:
+        path: The file.
+        resume: Also restore this thread's generator, so that `train` goes on as if it had never stopped.
+        into: No file holds code. For a model with a Module, loss or schedule of your own, build and compile
+            it, and pass it here.
+
+    Raises:
+        ValueError: The file is damaged or foreign, or does not suit `resume` or `into`.
+        OSError: It cannot be read.
+
+    Example:
+        >>> thinned.Model([nn.Linear(4, 3)]).save("model.safetensors")
+        >>> thinned.load("model.safetensors").layers
+        [Linear(n_in=4, n_out=3)]
     """
     if into is not None and not isinstance(into, Model):
         raise TypeError(f"into must be a Model, got {type(into).__name__}. Wrap it: Model([module]).")

@@ -30,7 +30,19 @@ def _leaps() -> tuple[Array, Array]:
 
 
 class PCG32:
-    """A generator with the reference seeding. Without a state it starts from the system's entropy."""
+    """A generator with the reference seeding. Without a state it starts from the system's entropy.
+
+    Args:
+        state: Any integer, taken modulo 2**64.
+        stream: Different streams give different sequences from the same state.
+
+    Raises:
+        TypeError: Either is no integer.
+
+    Example:
+        >>> hex(prng.PCG32(42, 54).rand())
+        '0xa15c02b7'
+    """
 
     def __init__(self, state: int | None = None, stream: int = 0) -> None:
         self.words = Matrix(np.zeros(2, np.int64))  # the state and the increment; kernels draw from it
@@ -122,13 +134,29 @@ if hasattr(os, "register_at_fork"):
 
 
 def generator() -> PCG32:
-    """This thread's generator."""
+    """This thread's generator.
+
+    Example:
+        >>> prng.generator().randf_array(8, 4).shape
+        (8, 4)
+    """
     return _local.generator
 
 
 @contextlib.contextmanager
 def using(other: PCG32) -> Iterator[None]:
-    """Draw from another generator inside the block, and leave this thread's own untouched."""
+    """Draw from another generator inside the block, and leave this thread's own untouched.
+
+    Args:
+        other: The generator to draw from.
+
+    Example:
+        >>> before = prng.get_state()
+        >>> with prng.using(prng.PCG32(0)):
+        ...     layer = nn.Linear(4, 3)
+        >>> prng.get_state() == before
+        True
+    """
     before = _local.generator, _local.seeded
     _local.generator = other
     _local.seeded = True
@@ -139,27 +167,75 @@ def using(other: PCG32) -> Iterator[None]:
 
 
 def seed(state: int, stream: int = 0) -> None:
-    """Seed this thread's generator."""
+    """Seed this thread's generator.
+
+    Args:
+        state: Any integer, taken modulo 2**64.
+        stream: Different streams give different sequences from the same state.
+
+    Raises:
+        TypeError: Either is no integer.
+
+    Example:
+        >>> prng.seed(7)
+        >>> prng.rand() == prng.PCG32(7).rand()
+        True
+    """
     _local.generator.seed(state, stream)
     _local.seeded = True
 
 
 def rand() -> int:
-    """This thread's next 32 random bits."""
+    """This thread's next 32 random bits.
+
+    Example:
+        >>> prng.seed(42, 54)
+        >>> hex(prng.rand())
+        '0xa15c02b7'
+    """
     return _local.generator.rand()
 
 
 def randf() -> float:
-    """`rand() / 2**32`, which lies in [0, 1)."""
+    """`rand() / 2**32`, which lies in [0, 1).
+
+    Example:
+        >>> prng.seed(42, 54)
+        >>> round(prng.randf(), 4)
+        0.6303
+    """
     return _local.generator.randf()
 
 
 def get_state() -> State:
-    """The state of this thread's generator."""
+    """The state of this thread's generator.
+
+    Returns:
+        Two integers: the state and the increment.
+
+    Example:
+        >>> prng.seed(7)
+        >>> prng.get_state() == prng.PCG32(7).get_state()
+        True
+    """
     return _local.generator.get_state()
 
 
 def set_state(state: State) -> None:
-    """Return this thread's generator to a state that `get_state` gave."""
+    """Return this thread's generator to a state that `get_state` gave.
+
+    Args:
+        state: Two integers from `get_state`.
+
+    Raises:
+        ValueError: No generator has that state.
+
+    Example:
+        >>> state = prng.get_state()
+        >>> first = prng.rand()
+        >>> prng.set_state(state)
+        >>> prng.rand() == first
+        True
+    """
     _local.generator.set_state(state)
     _local.seeded = True

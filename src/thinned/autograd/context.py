@@ -45,7 +45,14 @@ class override:
 
 @contextlib.contextmanager
 def no_grad() -> Iterator[None]:
-    """Inside this block, or a function that it decorates, this thread records no gradients."""
+    """Inside this block, or a function that it decorates, this thread records no gradients.
+
+    Example:
+        >>> x = autograd.create_leaf([1.0], requires_grad=True)
+        >>> with autograd.no_grad():
+        ...     print((x * 2).requires_grad)
+        False
+    """
     with override(wants_gradients=False):
         yield
 

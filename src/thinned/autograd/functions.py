@@ -21,7 +21,19 @@ from thinned.planner import activations, shapes
 
 
 def concatenate(variables: Iterable[Operand], axis: int | None = -1) -> Variable:
-    """Join variables or arrays along an axis, as NumPy does. Their other sizes must agree, or ValueError."""
+    """Join variables or arrays along an axis, as NumPy does, with gradients.
+
+    Args:
+        variables: Variables or arrays.
+        axis: The axis to join along, by default the last. None flattens them first.
+
+    Raises:
+        ValueError: There are none, or their other sizes do not agree.
+
+    Example:
+        >>> autograd.concatenate([np.ones((8, 4)), np.ones((8, 3))]).shape
+        (8, 7)
+    """
     parts = [as_variable(x) for x in variables]
     if axis is None:
         return concatenate([x.reshape(-1) for x in parts])
@@ -39,7 +51,20 @@ def concatenate(variables: Iterable[Operand], axis: int | None = -1) -> Variable
 
 
 def where(condition: Operand, a: Operand, b: Operand) -> Variable:
-    """`a` where the condition is not 0 and `b` elsewhere, with broadcasting and gradients, as in NumPy."""
+    """`a` where the condition is not 0 and `b` elsewhere, with broadcasting and gradients, as in NumPy.
+
+    Args:
+        condition: A comparison, or any array. It gets no gradient.
+        a, b: Variables, arrays or numbers.
+
+    Raises:
+        ValueError: The shapes do not broadcast.
+
+    Example:
+        >>> x = autograd.create_leaf([-1.0, 2.0])
+        >>> autograd.where(x > 0, x, 0).data
+        array([0., 2.], dtype=float32)
+    """
     if isinstance(condition, Variable):
         condition = condition.detach() if condition.tracked else condition
     else:
@@ -48,12 +73,34 @@ def where(condition: Operand, a: Operand, b: Operand) -> Variable:
 
 
 def maximum(a: Operand, b: Operand) -> Variable:
-    """The larger of each pair of elements, with broadcasting. Equal ones share the gradient."""
+    """The larger of each pair of elements, with broadcasting. Equal ones share the gradient.
+
+    Args:
+        a, b: Variables, arrays or numbers.
+
+    Raises:
+        ValueError: The shapes do not broadcast.
+
+    Example:
+        >>> autograd.maximum([-1.0, 2.0], 0).data
+        array([0., 2.], dtype=float32)
+    """
     return computed(pointwise.maximum, a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Variable:
-    """The smaller of each pair of elements, with broadcasting. Equal ones share the gradient."""
+    """The smaller of each pair of elements, with broadcasting. Equal ones share the gradient.
+
+    Args:
+        a, b: Variables, arrays or numbers.
+
+    Raises:
+        ValueError: The shapes do not broadcast.
+
+    Example:
+        >>> autograd.minimum([-1.0, 2.0], 0).data
+        array([-1.,  0.], dtype=float32)
+    """
     return computed(pointwise.minimum, a, b)
 
 
@@ -81,8 +128,21 @@ def operation(
 ) -> Variable:
     """Add an operation of your own.
 
-    `result` is its value. `backward` takes the result's gradient and gives one gradient, or None,
-    for each input; it must not change its argument. Broadcast axes are summed for you.
+    Args:
+        result: Its value, of any shape.
+        inputs: The Variables that it was computed from.
+        backward: Takes the result's gradient and gives one gradient, or None, for each input. It must not
+            change its argument. Broadcast axes are summed for you.
+
+    Raises:
+        ValueError: In the backward pass, `backward` gives the wrong number or shapes of gradients.
+
+    Example:
+        >>> x = autograd.create_leaf([0.0], requires_grad=True)
+        >>> y = autograd.operation(np.sin(x.data), [x], lambda dy: [dy * np.cos(x.data)])
+        >>> y.backward()
+        >>> x.grad
+        array([1.], dtype=float32)
     """
     inputs = [as_variable(x) for x in inputs]
     output = Variable.owning(np.array(float_array(result)))

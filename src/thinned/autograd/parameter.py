@@ -34,7 +34,19 @@ class _Loan:
 
 
 class Parameter(Variable):
-    """A leaf with its own copy of the values, which graphs read in place."""
+    """A leaf with its own copy of the values, which graphs read in place.
+
+    Args:
+        data: An array of any shape.
+        requires_grad: Whether `backward` fills its `.grad`, which has the same shape.
+
+    Raises:
+        ValueError: `data` does not hold real numbers.
+
+    Example:
+        >>> autograd.Parameter(np.zeros((3, 4))).grad.shape
+        (3, 4)
+    """
 
     storage: ClassVar[Storage] = Storage.FLAT
     decays = True  # whether an optimiser's weight decay applies
@@ -273,5 +285,17 @@ def is_finite(matrix: Matrix) -> bool:
 
 
 def create_leaf(array: ArrayLike, requires_grad: bool = False) -> Parameter:
-    """A Variable with a float32 copy of the array. With `requires_grad`, `backward` fills its `.grad`."""
+    """A Variable with a float32 copy of the array, which an optimiser can update.
+
+    Args:
+        array: Of any shape.
+        requires_grad: Whether `backward` fills its `.grad`, which has the same shape.
+
+    Raises:
+        ValueError: `array` does not hold real numbers.
+
+    Example:
+        >>> autograd.create_leaf([1, 2], requires_grad=True)
+        Variable([1. 2.], requires_grad=True)
+    """
     return Parameter(array, requires_grad)

@@ -198,7 +198,12 @@ class Traced:
     def backward(self, gradient: ArrayLike | None = None) -> None:
         """Add the gradient of this variable to the `.grad` of every leaf that it depends on.
 
-        It raises RuntimeError if an optimiser has since changed a weight that the gradient needs.
+        Args:
+            gradient: That of the loss in this variable, with its shape. A single number needs none.
+
+        Raises:
+            ValueError: It depends on no leaf with `requires_grad`, or it needs a `gradient`.
+            RuntimeError: An optimiser has since changed a weight that the gradient needs.
         """
         if not self.tracked:
             raise ValueError(

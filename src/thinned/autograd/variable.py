@@ -41,6 +41,19 @@ class Variable(Traced):
 
     Layers and arithmetic return Variables; `create_leaf` makes one from an array. Only leaves keep
     a `.grad`. Operations run when a result is read, and give what they would have given at once.
+
+    Args:
+        data: An array of any shape. One of float32 is not copied.
+
+    Raises:
+        ValueError: `data` does not hold real numbers.
+        TypeError: A NumPy function would cut its gradient.
+
+    Example:
+        >>> x = autograd.create_leaf([1.0, 2.0], requires_grad=True)
+        >>> (x * x).sum().backward()
+        >>> x.grad
+        array([2., 4.], dtype=float32)
     """
 
     is_condition = False  # it came from a comparison, and indexes as booleans do

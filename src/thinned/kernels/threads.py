@@ -44,7 +44,20 @@ SHARE = _Share()
 
 
 def set_num_threads(n: int | None) -> None:
-    """Use `n` threads, or the default again for None. Results do not depend on the number."""
+    """Use `n` threads, or the default again for None. Results do not depend on the number.
+
+    Args:
+        n: From 1 to 1024, or None.
+
+    Raises:
+        ValueError: `n` is out of that range.
+
+    Example:
+        >>> thinned.set_num_threads(1)
+        >>> thinned.get_num_threads()
+        1
+        >>> thinned.set_num_threads(None)
+    """
     global _chosen
     if n is not None and not 1 <= operator.index(n) <= MAX_THREADS:
         raise ValueError(f"The number of threads must be from 1 to {MAX_THREADS}, not {n}.")
@@ -52,7 +65,13 @@ def set_num_threads(n: int | None) -> None:
 
 
 def get_num_threads() -> int:
-    """The chosen number, or else the cores that this process may use."""
+    """The chosen number, or else the cores that this process may use.
+
+    Example:
+        >>> thinned.set_num_threads(2)
+        >>> thinned.get_num_threads()
+        2
+    """
     if chosen := SHARE.threads or _chosen:
         return chosen
     return _usable_cores()

@@ -37,7 +37,17 @@ def _named(what: str, name: str, choices: Mapping[str, _Choice]) -> _Choice:
 
 
 class Callback:
-    """Subclass it and define any of the methods. They may read and change the model."""
+    """Subclass it and define any of the methods. They may read and change the model.
+
+    Example:
+        >>> class StopAfterTwo(thinned.Callback):
+        ...     def on_epoch(self, model, history):
+        ...         return len(history.loss) == 2
+        >>> model = thinned.Model([nn.Linear(4, 1)])
+        >>> model.compile(loss="mse")
+        >>> len(model.train(np.eye(4), np.ones(4), callbacks=[StopAfterTwo()]).loss)
+        2
+    """
 
     def on_step(self, model: "Model", step: int) -> None:
         """After each step; `step` counts all since `compile`. It costs a return from compiled code."""
@@ -54,6 +64,23 @@ class Model(ModelState):
 
     `train` runs the layers in training mode and the other methods in evaluation mode, whatever the
     layers' own modes are. Any number of threads may predict with one model at once.
+
+    Args:
+        layers: A list of modules, or one module.
+
+    Raises:
+        TypeError: A layer is no instance of `nn.Module`.
+
+    Example:
+        >>> X = np.eye(4)
+        >>> y = np.array([0, 0, 1, 1])
+        >>> model = thinned.Model([nn.Linear(4, 32), nn.ReLU(), nn.Dropout(0.2), nn.Linear(32, 2)])
+        >>> model.compile("adam", "cross_entropy", lr=0.01)
+        >>> history = model.train(X, y, epochs=50)
+        >>> model.predict(X).argmax(axis=1)
+        array([0, 0, 1, 1])
+        >>> model.sample(X, n_samples=10).shape
+        (10, 4, 2)
     """
 
     def __init__(self, layers: Iterable[nn.Module] | nn.Module = ()) -> None:
@@ -89,13 +116,22 @@ class Model(ModelState):
     ) -> None:
         """Choose how to train. It keeps the weights, and starts the count of epochs again.
 
-        `optimizer` is "sgd", "adam", "adamw", "rmsprop" or "adagrad", which takes `lr` and further
-        options such as `weight_decay`, `max_norm` and `clip_norm`; or it is an instance. `loss` is
-        "cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "poisson", "gamma", "tweedie"
-        or "gaussian", an
-        instance, or your `function(output, target)` that gives a Variable with a loss for each row.
-        `schedule` maps the epochs done to a factor on the learning rate, before each step.
-        `dropout_schedule` does so for every fixed dropout rate, before each epoch.
+        Args:
+            optimizer: "sgd", "adam", "adamw", "rmsprop" or "adagrad", or an instance.
+            loss: "cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "poisson", "gamma",
+                "tweedie" or "gaussian"; an instance; or your `function(output, target)`, which gives a
+                Variable with a loss for each row.
+            lr: The learning rate of an optimiser that is chosen by name.
+            epochs: What `train` takes by default.
+            batch_size: The rows in a step.
+            schedule: Maps the epochs done to a factor on the learning rate, before each step.
+            dropout_schedule: Does so for every fixed dropout rate, before each epoch.
+            **optimizer_options: For an optimiser by name, such as `weight_decay`, `max_norm` and `clip_norm`.
+
+        Raises:
+            ValueError: A name is unknown, a setting is out of range, or the last layer does what the loss
+                does itself.
+            TypeError: An argument is of another kind.
         """
         epochs = count("epochs", epochs, 0)
         batch_size = count("batch_size", batch_size)
@@ -173,18 +209,27 @@ class Model(ModelState):
         checkpoint: str | os.PathLike[str] | None = None,
         verbose: bool | None = None,
     ) -> History:
-        """Train for `epochs` more: by default the compiled number, or the rest of an interrupted run.
+        """Train, and give the run's `History`. An interrupted run keeps its `shuffle` and `patience`.
 
-        X has a row for each example. A tuple of arrays is several inputs, and for a loss of your own y may
-        be one too.
+        Args:
+            X: (rows, columns), dense or sparse. A tuple of arrays is several inputs.
+            y: (rows,) or (rows, k), as the loss says. For a loss of your own it may be a tuple too.
+            epochs: How many more. By default the compiled number, or the rest of an interrupted run.
+            shuffle: Rows are shuffled unless it is False.
+            validation_data: `(X, y)` or `(X, y, sample_weight)`.
+            sample_weight: (rows,). The weights count relative to their mean.
+            patience: Stop after so many epochs without a lower validation loss, and end on the weights that
+                had the lowest.
+            monitor: `monitor(model)` gives a number to take the place of that loss. Lower is better.
+            callbacks: Instances of `Callback`.
+            checkpoint: Where to save after each epoch or minute, on Ctrl-C and on SIGTERM.
+            verbose: None shows a bar on a terminal only.
 
-        `validation_data` is `(X, y)` or `(X, y, sample_weight)`. With `patience`, training stops after
-        so many epochs without a lower validation loss, and ends on the weights that had the lowest.
-        `monitor(model)` gives a number of your own to take the place of that loss; lower is better.
-        Sample weights count relative to their mean. `verbose=None` shows a bar on a terminal only.
-        Rows are shuffled unless `shuffle` is False. An interrupted run keeps its `shuffle` and `patience`,
-        and raises ValueError for other data. The model is saved to `checkpoint` after each epoch or
-        minute, on Ctrl-C and on SIGTERM. FileExistsError means that another unfinished run lies there.
+        Raises:
+            ValueError: The model is not compiled, or the data does not suit it or the interrupted run.
+            DivergenceError: The loss or the weights stopped being finite.
+            FileExistsError: Another unfinished run lies at `checkpoint`.
+            RuntimeError: The model is already training.
         """
         loss, optimizer = self._compiled()
         training = data.labelled(X, y, sample_weight, loss)
@@ -267,7 +312,14 @@ class Model(ModelState):
         return arguments
 
     def evaluate(self, X: Inputs, y: Inputs, sample_weight: ArrayLike | None = None) -> float:
-        """The mean loss, with dropout off."""
+        """The mean loss, with dropout off.
+
+        Args:
+            X, y, sample_weight: As for `train`.
+
+        Raises:
+            ValueError: The model is not compiled, or the data does not suit it.
+        """
         return self.evaluator(X, y, sample_weight)()
 
     def evaluator(self, X: Inputs, y: Inputs, sample_weight: ArrayLike | None = None) -> Callable[[], float]:
@@ -279,6 +331,15 @@ class Model(ModelState):
         """The last layer's output, or its tuple of them, with dropout off.
 
         A row's result does not depend on the others.
+
+        Args:
+            X: (rows, columns), dense or sparse, or a tuple of inputs.
+
+        Returns:
+            Float32 of (rows, outputs).
+
+        Raises:
+            ValueError: X has another width than the first layer, or holds NaN or infinity.
         """
         given = data.inputs(X)
         shape = responder.shape_of(given[0]) if len(given) == 1 and len(given[0].shape) == 2 else None
@@ -296,15 +357,32 @@ class Model(ModelState):
         return Prediction(self.network, Data(given)).predict()
 
     def sample(self, X: Inputs, n_samples: int = 100, seed: int | None = 0) -> Any:
-        """Monte Carlo dropout: the outputs of `n_samples` sub-networks, as (n_samples, rows, outputs).
+        """Monte Carlo dropout: the outputs of many sub-networks.
 
-        The seed fixes the sub-networks, which all rows share; None takes new ones. Batch normalisation
-        is frozen, and the thread's generator is not used. Several outputs give a tuple.
+        Batch normalisation is frozen, and the thread's generator is not used.
+
+        Args:
+            X: As for `predict`.
+            n_samples: The number of sub-networks.
+            seed: Fixes the sub-networks, which all rows share. None takes new ones.
+
+        Returns:
+            Float32 of (n_samples, rows, outputs), or a tuple of them for several outputs.
+
+        Raises:
+            ValueError: The model has no dropout, or as for `predict`.
         """
         return Sampling(self.network, Data(data.inputs(X))).stacked(n_samples, seed)
 
     def sample_moments(self, X: Inputs, n_samples: int = 100, seed: int | None = 0) -> tuple[Any, Any]:
-        """The mean and the standard deviation of `sample`, without keeping the samples."""
+        """The mean and the standard deviation of `sample`, without keeping the samples.
+
+        Args:
+            X, n_samples, seed: As for `sample`.
+
+        Returns:
+            Two arrays of (rows, outputs).
+        """
         return Sampling(self.network, Data(data.inputs(X))).moments(n_samples, seed)
 
     def ablate(
@@ -314,10 +392,15 @@ class Model(ModelState):
         return nn.ablate(self.network, layer, units, weights)
 
     def save(self, path: str | os.PathLike[str], weights_only: bool = False) -> None:
-        """Write a safetensors file for `thinned.load`, with the state of training unless `weights_only`.
+        """Write a safetensors file for `thinned.load`. During training it holds the state between steps.
 
-        During training it writes the state between two steps, or raises RuntimeError if it is called
-        from inside one. A state that `load` would refuse raises ValueError, and nothing is written.
+        Args:
+            path: The file. One that is there is replaced at once, or not at all.
+            weights_only: Leave out the state of training.
+
+        Raises:
+            ValueError: `load` would refuse this state. Nothing is written.
+            RuntimeError: It is called from inside a step.
         """
         with self.turns.take():
             run = self._run

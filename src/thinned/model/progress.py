@@ -17,6 +17,14 @@ class History:
 
     `loss` is the mean over each epoch's batches, with dropout on, and `val_loss` is measured after
     each epoch with dropout off. `best_epoch` is the index of the lowest `val_loss`.
+
+    Example:
+        >>> model = thinned.Model([nn.Linear(4, 1)])
+        >>> model.compile(loss="mse")
+        >>> rows = np.eye(4), np.ones(4)
+        >>> history = model.train(*rows, epochs=3, validation_data=rows)
+        >>> len(history.loss), len(history.val_loss), history.best_epoch
+        (3, 3, 2)
     """
 
     loss: list[float] = field(default_factory=list)

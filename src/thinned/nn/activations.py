@@ -32,49 +32,119 @@ class Activation(Module):
 
 
 class ReLU(Activation):
-    """max(x, 0). NaN stays NaN."""
+    """max(x, 0). NaN stays NaN.
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Example:
+        >>> nn.ReLU()([-1.0, 2.0]).data.round(2)
+        array([0., 2.], dtype=float32)
+    """
 
     formula = "relu"
 
 
 class Tanh(Activation):
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent.
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Example:
+        >>> nn.Tanh()([-1.0, 2.0]).data.round(2)
+        array([-0.76,  0.96], dtype=float32)
+    """
 
     formula = "tanh"
 
 
 class Sigmoid(Activation):
-    """1 / (1 + exp(-x))."""
+    """1 / (1 + exp(-x)).
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Example:
+        >>> nn.Sigmoid()([-1.0, 2.0]).data.round(2)
+        array([0.27, 0.88], dtype=float32)
+    """
 
     formula = "sigmoid"
 
 
 class SELU(Activation):
-    """The scaled ELU that keeps mean 0 and variance 1."""
+    """The scaled ELU that keeps mean 0 and variance 1.
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Example:
+        >>> nn.SELU()([-1.0, 2.0]).data.round(2)
+        array([-1.11,  2.1 ], dtype=float32)
+    """
 
     formula = "selu"
 
 
 class GELU(Activation):
-    """x times the normal distribution function of x."""
+    """x times the normal distribution function of x.
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Example:
+        >>> nn.GELU()([-1.0, 2.0]).data.round(2)
+        array([-0.16,  1.95], dtype=float32)
+    """
 
     formula = "gelu"
 
 
 class SiLU(Activation):
-    """x * sigmoid(x)."""
+    """x * sigmoid(x).
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Example:
+        >>> nn.SiLU()([-1.0, 2.0]).data.round(2)
+        array([-0.27,  1.76], dtype=float32)
+    """
 
     formula = "silu"
 
 
 class Softplus(Activation):
-    """log(1 + exp(x))."""
+    """log(1 + exp(x)).
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Example:
+        >>> nn.Softplus()([-1.0, 2.0]).data.round(2)
+        array([0.31, 2.13], dtype=float32)
+    """
 
     formula = "softplus"
 
 
 class LeakyReLU(Activation):
-    """x above 0, and `negative_slope * x` below."""
+    """x above 0, and `negative_slope * x` below.
+
+    Args:
+        negative_slope: The slope below 0.
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Raises:
+        ValueError: The slope is not finite.
+
+    Example:
+        >>> nn.LeakyReLU(0.5)([-1.0, 2.0]).data
+        array([-0.5,  2. ], dtype=float32)
+    """
 
     formula = "leaky_relu"
 
@@ -87,7 +157,21 @@ class LeakyReLU(Activation):
 
 
 class ELU(Activation):
-    """x above 0, and `alpha * (exp(x) - 1)` below."""
+    """x above 0, and `alpha * (exp(x) - 1)` below.
+
+    Args:
+        alpha: The output tends to -alpha far below 0.
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Raises:
+        ValueError: `alpha` is not finite.
+
+    Example:
+        >>> nn.ELU()([-1.0, 2.0]).data.round(2)
+        array([-0.63,  2.  ], dtype=float32)
+    """
 
     formula = "elu"
 
@@ -100,7 +184,15 @@ class ELU(Activation):
 
 
 class Identity(Activation):
-    """Returns its input."""
+    """Returns its input.
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Example:
+        >>> nn.Identity()([-1.0, 2.0]).data.round(2)
+        array([-1.,  2.], dtype=float32)
+    """
 
     formula = "identity"
     pure = True
@@ -110,7 +202,22 @@ class Identity(Activation):
 
 
 class MixedActivation(Module):
-    """Gives each unit its own activation function: `functions[j]` for column j."""
+    """Gives each unit its own activation function: `functions[j]` for column j.
+
+    Args:
+        functions: A built-in activation for each unit.
+
+    Shapes:
+        (..., len(functions)) in and out.
+
+    Raises:
+        TypeError: An item is no built-in activation.
+        ValueError: The input has another width.
+
+    Example:
+        >>> nn.MixedActivation([nn.ReLU(), nn.Tanh()])([[-1.0, 2.0]]).data.round(2)
+        array([[0.  , 0.96]], dtype=float32)
+    """
 
     pure = True
     keeps_units = True
@@ -130,7 +237,15 @@ class MixedActivation(Module):
 
 
 class Softmax(Module):
-    """Probabilities along the last axis. Leave it out under cross-entropy, which takes logits."""
+    """Probabilities along the last axis. Leave it out under cross-entropy, which takes logits.
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Example:
+        >>> nn.Softmax()([-1.0, 2.0]).data.round(2)
+        array([0.05, 0.95], dtype=float32)
+    """
 
     pure = True
 

@@ -71,10 +71,22 @@ def ablate(
 ) -> contextlib.AbstractContextManager[None]:
     """Switch something off for this thread, in every mode, inside a `with` block. Nothing is changed.
 
-    `layer` is an index, a dotted name as in `state_dict`, or the module. `units` are outputs of it
-    that become 0, in a `Sequential` also after the activation that follows. `weights` are a `Linear`'s
-    (output, input) pairs, or booleans that are true for them. With neither, a `Linear` loses all its
-    units and any other layer is bypassed.
+    With neither units nor weights, a `Linear` loses all its units and any other layer is bypassed.
+
+    Args:
+        network: The module that holds the layer.
+        layer: An index, a dotted name as in `state_dict`, or the module.
+        units: Outputs of it that become 0, in a `Sequential` also after the activation that follows.
+        weights: A `Linear`'s (output, input) pairs, or booleans of (n_out, n_in) that are true for them.
+
+    Raises:
+        ValueError: The network has no such layer, units or weights.
+
+    Example:
+        >>> network = nn.Sequential([nn.ReLU()])
+        >>> with nn.ablate(network, 0, units=[1]):
+        ...     print(network(np.ones((1, 3))).data)
+        [[1. 0. 1.]]
     """
     target = _find(network, layer)
     whole = units is None and weights is None
@@ -86,12 +98,38 @@ def ablate(
 
 
 def rate_for_width(width: int, p: float = 0.5) -> float:
-    """`p`, lowered for a layer so narrow that its sum would be noisier than 256 units at rate 0.5."""
+    """`p`, lowered for a layer so narrow that its sum would be noisier than 256 units at rate 0.5.
+
+    Args:
+        width: The layer's units.
+        p: The rate for a wide layer.
+
+    Raises:
+        ValueError: `width` is below 1, or `p` is outside [0, 1].
+
+    Example:
+        >>> nn.rate_for_width(64), nn.rate_for_width(1024)
+        (0.2, 0.5)
+    """
     return min(number("p", p, 0, 1), count("width", width) / (width + _FULL_RATE_WIDTH))
 
 
 def set_rates_by_width(network: Module | _HasNetwork, p: float = 0.5) -> None:
-    """Give each dropout layer of fixed rate that follows a `Linear` the `rate_for_width` of that layer."""
+    """Give each dropout layer of fixed rate that follows a `Linear` the `rate_for_width` of that layer.
+
+    Args:
+        network: A module or a `Model`, which is changed in place.
+        p: The rate for wide layers.
+
+    Raises:
+        ValueError: `p` is outside [0, 1].
+
+    Example:
+        >>> network = nn.Sequential([nn.Linear(4, 64), nn.ReLU(), nn.Dropout()])
+        >>> nn.set_rates_by_width(network)
+        >>> network[2].p
+        0.2
+    """
     modules = cast(Module, getattr(network, "network", network)).modules()
     width = None
     for module in modules:

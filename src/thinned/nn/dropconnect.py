@@ -18,11 +18,29 @@ from thinned.settings import choice
 
 
 class DropConnect(Linear, Stochastic):
-    """A `Linear` that drops each weight with probability `p`, per "batch" or per "example" (Wan et al. 2013).
+    """A `Linear` that drops single weights (Wan et al. 2013).
 
     No unit loses all its inputs: one draw picks an anchor that it keeps, and its other weights are
-    dropped a little more often to make up for it. So the probability is at most 1 - 1 / n_in. Kept
+    dropped a little more often to make up for it. So the rate is at most 1 - 1 / n_in. Kept
     weights are scaled so that the expected output is that of evaluation. The bias is never dropped.
+
+    Args:
+        n_in: The number of inputs.
+        n_out: The number of outputs.
+        p: The probability of dropping a weight.
+        per: One mask for the "batch", or one for each "example".
+        bias, init: As for `Linear`.
+
+    Shapes:
+        (..., n_in) to (..., n_out). `weight` is (n_out, n_in), and `bias` (n_out,).
+
+    Raises:
+        ValueError: `p` is outside [0, 1), `per` is unknown, or as for `Linear`.
+
+    Example:
+        >>> layer = nn.DropConnect(4, 3, p=0.5)
+        >>> layer(np.ones((8, 4))).shape, layer.last_mask.shape
+        ((8, 3), (3, 4))
     """
 
     pure = True

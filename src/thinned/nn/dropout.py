@@ -67,8 +67,24 @@ class Dropout(UnitNoise):
     Element k, in row-major order, is kept when the thread's k-th next `randf()` is below 1 - p.
     In evaluation, and with p = 0 or 1, nothing is drawn.
 
-    The mask is the same along `shared_axes`. `inverted=False` scales by 1 - p in evaluation and not
-    in training. `min_keep` guarantees so many survivors along the last axis, and corrects the scale.
+    Args:
+        p: The probability of dropping an element.
+        shared_axes: Axes along which the mask is the same.
+        inverted: False scales by 1 - p in evaluation, and not in training.
+        min_keep: Survivors that are guaranteed along the last axis. The scale is corrected for them.
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Raises:
+        ValueError: `p` is outside [0, 1], or `shared_axes` names an axis that the input lacks.
+
+    Example:
+        >>> layer = nn.Dropout(0.5)
+        >>> np.unique(layer(np.ones((8, 4))).data)
+        array([0., 2.], dtype=float32)
+        >>> np.unique(layer.eval()(np.ones((8, 4))).data)
+        array([1.], dtype=float32)
     """
 
     pure = True
@@ -138,6 +154,21 @@ class NodeDropout(Dropout):
     after it, and for one before it with only activations and `BatchNorm1d` between. A `Model`'s step
     leaves their weights, statistics and optimiser state untouched; in your own loop they get a zero
     gradient. A tied weight is updated whole, and `max_norm` rescales whole units.
+
+    Args:
+        p: The probability of dropping a unit.
+        inverted, min_keep: As for `Dropout`.
+
+    Shapes:
+        (..., units) in and out.
+
+    Raises:
+        ValueError: `p` is outside [0, 1].
+
+    Example:
+        >>> y = nn.NodeDropout(0.5)(np.ones((8, 4))).data
+        >>> bool((y == y[0]).all())
+        True
     """
 
     pure = True
@@ -157,8 +188,22 @@ class NodeDropout(Dropout):
 class ColumnDropout(UnitNoise):
     """Drops all the inputs from one column of a table together, and scales the others by 1 / (1 - p).
 
-    `columns[j]` is any number that names the column of input j, so that a category's flags, say, all have the
-    same. It takes one draw for each row and column, with the columns in rising order.
+    It takes one draw for each row and column, with the columns in rising order.
+
+    Args:
+        columns: For each input, any number that names its column. A category's flags, say, all have the same.
+        p: The probability of dropping a column.
+
+    Shapes:
+        (..., len(columns)) in and out.
+
+    Raises:
+        ValueError: `p` is outside [0, 1], or the input has another width.
+
+    Example:
+        >>> y = nn.ColumnDropout([0, 0, 1, 2], p=0.5)(np.ones((8, 4))).data
+        >>> bool((y[:, 0] == y[:, 1]).all())
+        True
     """
 
     pure = True
@@ -187,7 +232,22 @@ class ColumnDropout(UnitNoise):
 
 
 class GaussianDropout(UnitNoise):
-    """Multiplies each element by normal noise of mean 1 and variance p / (1 - p), from one draw."""
+    """Multiplies each element by normal noise of mean 1 and variance p / (1 - p), from one draw.
+
+    Args:
+        p: The rate of the `Dropout` that has the same variance.
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Raises:
+        ValueError: `p` is outside [0, 1).
+
+    Example:
+        >>> y = nn.GaussianDropout(0.2)(np.ones((100, 100))).data
+        >>> print(f"{y.mean():.1f} {y.std():.1f}")
+        1.0 0.5
+    """
 
     pure = True
     can_drop_all = binary = False
@@ -203,7 +263,22 @@ class GaussianDropout(UnitNoise):
 
 
 class AlphaDropout(UnitNoise):
-    """Dropout for SELU networks, which keeps mean 0 and variance 1. It draws as `Dropout` does."""
+    """Dropout for SELU networks, which keeps mean 0 and variance 1. It draws as `Dropout` does.
+
+    Args:
+        p: The probability of dropping an element.
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Raises:
+        ValueError: `p` is outside [0, 1].
+
+    Example:
+        >>> x = np.tile([-1.0, 1.0], (100, 50))
+        >>> print(f"{nn.AlphaDropout(0.2)(x).data.std():.1f}")
+        1.0
+    """
 
     pure = True
 
@@ -225,6 +300,22 @@ class ConcreteDropout(UnitNoise):
     The data alone would drive the rate to 0, so `Model.train` adds the gradient of `penalty`, with a
     weight of `entropy_weight`, or else one over the number of rows. Add it yourself in your own loop.
     Weight decay leaves the rate alone. The mask's mean is near 1 only at a low `temperature`.
+
+    Args:
+        p: The rate that it starts from.
+        temperature: Lower gives masks nearer to 0 and 1.
+        entropy_weight: The weight of `penalty` in a `Model`.
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Raises:
+        ValueError: `p` is outside (0, 1), or `temperature` is not above 0.
+
+    Example:
+        >>> layer = nn.ConcreteDropout(0.1)
+        >>> round(layer.p, 3), layer.num_parameters()
+        (0.1, 1)
     """
 
     pure = True

@@ -14,10 +14,24 @@ from thinned.planner import lookups, shapes
 
 
 class Embedding(Module):
-    """A table of `n` vectors: `weight[indices]`, with one more axis than the indices, as in PyTorch.
+    """A table of `n` vectors: `weight[indices]`, as in PyTorch.
 
-    `weight` is (n, width). It starts standard normal, or as `init(width, n)` gives it. An index out of
-    range raises ValueError. A step costs as much as the batch's indices, however long the table is.
+    A step costs as much as the batch's indices, however long the table is.
+
+    Args:
+        n: The number of vectors.
+        width: The length of each.
+        init: `init(width, n)` gives the table. Without it, the table is standard normal.
+
+    Shapes:
+        Indices of (...) to (..., width). `weight` is (n, width).
+
+    Raises:
+        ValueError: An index is not a whole number from 0 to n - 1, or the table is over the limit.
+
+    Example:
+        >>> nn.Embedding(10, 4)([[1, 2, 9]]).shape
+        (1, 3, 4)
     """
 
     def __init__(self, n: int, width: int, init: Initialiser | None = None) -> None:
@@ -71,7 +85,15 @@ class Embedding(Module):
 
 
 class Flatten(Module):
-    """Joins all axes but the first, such as a row's embeddings before a `Linear`."""
+    """Joins all axes but the first, such as a row's embeddings before a `Linear`.
+
+    Shapes:
+        (rows, ...) to (rows, the product of the other sizes).
+
+    Example:
+        >>> nn.Flatten()(np.ones((8, 3, 4))).shape
+        (8, 12)
+    """
 
     pure = True
 

@@ -20,8 +20,22 @@ _MIN_STORED = 64  # outputs: rows of weights are padded, on some CPUs to so many
 class Linear(Module):
     """`x @ weight.T + bias` on the last axis, skipping the zeros of x.
 
-    `init(n_in, n_out)` gives the (n_out, n_in) weights, and then the bias starts at zero. Without
-    it, both are uniform within 1 / sqrt(n_in), as in PyTorch.
+    Args:
+        n_in: The number of inputs.
+        n_out: The number of outputs.
+        bias: Whether to add a learned bias.
+        init: `init(n_in, n_out)` gives the weights, and then the bias starts at zero. Without it, both are
+            uniform within 1 / sqrt(n_in), as in PyTorch.
+
+    Shapes:
+        (..., n_in) to (..., n_out). `weight` is (n_out, n_in), and `bias` (n_out,).
+
+    Raises:
+        ValueError: A size is below 1 or over the limit, or the input or `init`'s result has another shape.
+
+    Example:
+        >>> nn.Linear(4, 3)(np.ones((8, 4))).shape
+        (8, 3)
     """
 
     pure = True

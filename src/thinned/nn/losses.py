@@ -18,7 +18,15 @@ _MAX_CLASSES = 1 << 24  # class indices travel as float32
 
 
 class Loss(Configured):
-    """The base of the built-in losses. For a loss of your own, pass a function to `Model.compile`."""
+    """The base of the built-in losses. For a loss of your own, pass a function to `Model.compile`.
+
+    Call one as `loss(output, target, sample_weight=None)`.
+
+    Example:
+        >>> loss = nn.MSELoss()
+        >>> loss([1.0, 3.0], [0.0, 0.0], sample_weight=[3, 1]).item()
+        3.0
+    """
 
     kernel: ClassVar[Kernel]
     target_range: ClassVar[tuple[float, float]] = -np.inf, np.inf
@@ -58,7 +66,16 @@ class Loss(Configured):
     def __call__(
         self, output: Operand, target: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Variable:
-        """The loss of a batch, as a Variable with one number."""
+        """The loss of a batch, as a Variable with one number.
+
+        Args:
+            output: The network's, (rows,) or (rows, outputs).
+            target: (rows,) or (rows, k), as the kind of loss says.
+            sample_weight: (rows,). The weights count relative to their mean.
+
+        Raises:
+            ValueError: The shapes do not agree, or a target or a weight is out of range.
+        """
         z = as_columns(as_variable(output))
         targets = self.targets(target)
         if not len(z) or len(targets) != len(z):
@@ -83,7 +100,21 @@ def as_columns(output: Variable | tuple[Variable, ...]) -> Variable:
 
 
 class CrossEntropyLoss(Loss):
-    """Softmax and negative log-likelihood, on logits. Targets are class indices or rows of probabilities."""
+    """Softmax and negative log-likelihood, on logits. Targets are class indices or rows of probabilities.
+
+    Args:
+        label_smoothing: The share of each target that is spread evenly over all classes.
+
+    Shapes:
+        The output is (rows, classes), and the target (rows,) or (rows, classes).
+
+    Raises:
+        ValueError: A label is out of range, a row does not sum to 1, or there is only one output.
+
+    Example:
+        >>> round(nn.CrossEntropyLoss()([[0.0, 0.0]], [1]).item(), 3)
+        0.693
+    """
 
     kernel = losses.cross_entropy
     target_range = 0, 1
@@ -118,26 +149,73 @@ class CrossEntropyLoss(Loss):
 
 
 class BCEWithLogitsLoss(Loss):
-    """Sigmoid and binary cross-entropy, on logits. Targets lie from 0 to 1."""
+    """Sigmoid and binary cross-entropy, on logits. Targets lie from 0 to 1.
+
+    Shapes:
+        The output and the target are both (rows,) or (rows, k).
+
+    Raises:
+        ValueError: The shapes do not agree, or a target is outside [0, 1].
+
+    Example:
+        >>> round(nn.BCEWithLogitsLoss()([0.0], [1]).item(), 3)
+        0.693
+    """
 
     kernel = losses.elementwise(losses.logistic)
     target_range = 0, 1
 
 
 class MSELoss(Loss):
-    """The squared error."""
+    """The squared error.
+
+    Shapes:
+        The output and the target are both (rows,) or (rows, k).
+
+    Raises:
+        ValueError: The shapes do not agree, or a target is not finite.
+
+    Example:
+        >>> round(nn.MSELoss()([3.0], [1.0]).item(), 3)
+        4.0
+    """
 
     kernel = losses.elementwise(losses.squared)
 
 
 class MAELoss(Loss):
-    """The absolute error."""
+    """The absolute error.
+
+    Shapes:
+        The output and the target are both (rows,) or (rows, k).
+
+    Raises:
+        ValueError: The shapes do not agree, or a target is not finite.
+
+    Example:
+        >>> round(nn.MAELoss()([3.0], [1.0]).item(), 3)
+        2.0
+    """
 
     kernel = losses.elementwise(losses.absolute)
 
 
 class HuberLoss(Loss):
-    """Half the squared error up to `delta`, and linear beyond."""
+    """Half the squared error up to `delta`, and linear beyond.
+
+    Args:
+        delta: The error at which it turns linear, above 0.
+
+    Shapes:
+        The output and the target are both (rows,) or (rows, k).
+
+    Raises:
+        ValueError: The shapes do not agree, or a target is not finite.
+
+    Example:
+        >>> round(nn.HuberLoss(delta=1)([3.0], [1.0]).item(), 3)
+        1.5
+    """
 
     kernel = losses.elementwise(losses.huber)
 
@@ -150,14 +228,36 @@ class HuberLoss(Loss):
 
 
 class PoissonLoss(Loss):
-    """`exp(z) - y * z`, where the output z is the log of the rate."""
+    """`exp(z) - y * z`, where the output z is the log of the rate.
+
+    Shapes:
+        The output and the target are both (rows,) or (rows, k).
+
+    Raises:
+        ValueError: The shapes do not agree, or a target is negative.
+
+    Example:
+        >>> round(nn.PoissonLoss()([1.0], [2]).item(), 3)
+        0.718
+    """
 
     kernel = losses.elementwise(losses.poisson)
     target_range = 0, np.inf
 
 
 class GammaLoss(Loss):
-    """`z + y * exp(-z)`, for amounts above 0, where the output z is the log of the mean."""
+    """`z + y * exp(-z)`, for amounts above 0, where the output z is the log of the mean.
+
+    Shapes:
+        The output and the target are both (rows,) or (rows, k).
+
+    Raises:
+        ValueError: The shapes do not agree, or a target is negative.
+
+    Example:
+        >>> round(nn.GammaLoss()([0.0], [2.0]).item(), 3)
+        2.0
+    """
 
     kernel = losses.elementwise(losses.gamma)
     target_range = 0, np.inf
@@ -168,9 +268,20 @@ def _tweedie_power(power: float) -> float:
 
 
 class TweedieLoss(Loss):
-    """For amounts that are often 0, such as claims. The output is the log of the mean.
+    """For amounts that are often 0, such as insurance claims. The output is the log of the mean.
 
-    `power` lies between 1, which is Poisson's, and 2, which is gamma's.
+    Args:
+        power: Between 1, which is Poisson's, and 2, which is gamma's.
+
+    Shapes:
+        The output and the target are both (rows,) or (rows, k).
+
+    Raises:
+        ValueError: The shapes do not agree, or a target is negative.
+
+    Example:
+        >>> round(nn.TweedieLoss(1.5)([0.0], [0.0]).item(), 3)
+        2.0
     """
 
     kernel = losses.elementwise(losses.tweedie)
@@ -185,7 +296,18 @@ class TweedieLoss(Loss):
 
 
 class GaussianNLLLoss(Loss):
-    """The normal negative log-likelihood. For k targets the output has k means, then k log variances."""
+    """The normal negative log-likelihood. For k targets the output has k means, then k log variances.
+
+    Shapes:
+        The output is (rows, 2 * k), and the target (rows, k).
+
+    Raises:
+        ValueError: The shapes do not agree, or a target is not finite.
+
+    Example:
+        >>> round(nn.GaussianNLLLoss()([[1.0, 0.0]], [1.0]).item(), 3)
+        0.919
+    """
 
     kernel = losses.gaussian
     outputs_per_target = 2
@@ -194,9 +316,22 @@ class GaussianNLLLoss(Loss):
 class ErrorSizeLoss(Loss):
     """A regression loss that also learns how wrong each prediction tends to be.
 
-    For k targets the output has k predictions under `loss` ("mse", "mae", "huber", "poisson", "gamma" or
-    "tweedie" with its `power`), and then the logarithm of each one's mean absolute error. Only the first
-    half counts in the value.
+    For k targets the output has k predictions under `loss`, and then the logarithm of each one's mean
+    absolute error. Only the first half counts in the value.
+
+    Args:
+        loss: "mse", "mae", "huber", "poisson", "gamma" or "tweedie".
+        power: As for `TweedieLoss`.
+
+    Shapes:
+        The output is (rows, 2 * k), and the target (rows, k).
+
+    Raises:
+        ValueError: The loss is unknown, or the shapes do not agree.
+
+    Example:
+        >>> round(nn.ErrorSizeLoss("mae")([[3.0, 0.0]], [1.0]).item(), 3)
+        2.0
     """
 
     outputs_per_target = 2

@@ -77,6 +77,21 @@ class Module(Configured):
 
     A class may set `pure = True` if its `forward` depends only on its arguments and attributes, and
     changes nothing. A `Model` then need not call it at every step. Subclasses do not inherit that.
+
+    Raises:
+        TypeError: `forward` returns an array or None, and not a Variable.
+
+    Example:
+        >>> class Gain(nn.Module):
+        ...     def __init__(self):
+        ...         self.gain = autograd.create_leaf([2.0], requires_grad=True)
+        ...
+        ...     def forward(self, x):
+        ...         return x * self.gain
+        >>> Gain()([1.0, 2.0]).data
+        array([2., 4.], dtype=float32)
+        >>> list(Gain().state_dict())
+        ['gain']
     """
 
     pure: ClassVar[bool] = False

@@ -26,7 +26,22 @@ class _Normalisation(Module):
 
 
 class LayerNorm(_Normalisation):
-    """Brings each row to mean 0 and variance 1, then applies a learned gain and shift."""
+    """Brings each row to mean 0 and variance 1, then applies a learned gain and shift.
+
+    Args:
+        n: The number of units.
+        eps: Added to the variance.
+
+    Shapes:
+        (..., n) in and out. `weight` and `bias` are (n,).
+
+    Raises:
+        ValueError: The input has another width, or `eps` is not above 0.
+
+    Example:
+        >>> nn.LayerNorm(2)([[1.0, 3.0]]).data.round(2)
+        array([[-1.,  1.]], dtype=float32)
+    """
 
     pure = True
 
@@ -42,6 +57,21 @@ class BatchNorm1d(_Normalisation):
 
     Training uses the batch's statistics and keeps running ones for the other modes. A batch of one
     row has no variance, so it uses the running statistics and leaves them as they are.
+
+    Args:
+        n: The number of units.
+        eps: Added to the variance.
+        momentum: Each batch's share in the running statistics.
+
+    Shapes:
+        (rows, n) in and out. `weight`, `bias`, `running_mean` and `running_var` are (n,).
+
+    Raises:
+        ValueError: The input has another shape, or a setting is out of range.
+
+    Example:
+        >>> nn.BatchNorm1d(1)([[1.0], [3.0]]).data.round(2).tolist()
+        [[-1.0], [1.0]]
     """
 
     pure = True

@@ -15,10 +15,25 @@ from thinned.settings import choice
 
 
 class Residual(Stochastic):
-    """`x + block(x)`. In training the block is skipped with probability `p`, and else scaled by 1 / (1 - p).
+    """`x + block(x)`. In training the block may be skipped, and is else scaled by 1 / (1 - p).
 
-    It draws once for each "row", or once for the "batch". The block sees only the rows that keep it.
-    If none does, a built-in block gets a zero gradient, and a block of your own is not called.
+    The block sees only the rows that keep it. If none does, a built-in block gets a zero gradient, and
+    a block of your own is not called.
+
+    Args:
+        block: A module, or a list of layers.
+        p: The probability of skipping it.
+        per: Draw once for each "row", or once for the "batch".
+
+    Shapes:
+        Any shape in, and the same shape out.
+
+    Raises:
+        ValueError: The block changes its input's shape, `p` is outside [0, 1], or `per` is unknown.
+
+    Example:
+        >>> nn.Residual([nn.ReLU()], p=0.2).eval()([[-1.0, 2.0]]).data
+        array([[-1.,  4.]], dtype=float32)
     """
 
     pure = True

@@ -9,7 +9,20 @@ from thinned.nn.module import Ablation, Module, checked_depth
 
 
 class Sequential(Module):
-    """Applies its layers in turn. A layer that gives a tuple hands its items to the next as arguments."""
+    """Applies its layers in turn. A layer that gives a tuple hands its items to the next as arguments.
+
+    Args:
+        layers: The modules, in the order in which they run.
+
+    Raises:
+        TypeError: A layer is no instance of `Module`.
+        ValueError: Modules are nested too deeply.
+
+    Example:
+        >>> network = nn.Sequential([nn.Linear(4, 3), nn.ReLU()])
+        >>> network(np.ones((8, 4))).shape, network[1]
+        ((8, 3), ReLU())
+    """
 
     pure = True
 

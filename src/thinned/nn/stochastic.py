@@ -23,7 +23,19 @@ Pattern = Callable[[int, tuple[int, ...]], ArrayLike]  # the count of calls so f
 
 
 def parity(call: int, shape: tuple[int, ...]) -> Array:
-    """A pattern for `use_mask` that keeps the even and the odd units in turn. It suits p = 0.5."""
+    """A pattern for `use_mask` that keeps the even and the odd units in turn. It suits p = 0.5.
+
+    Args:
+        call: The number of calls so far.
+        shape: The mask's.
+
+    Returns:
+        Booleans of (shape[-1],), true for the kept units.
+
+    Example:
+        >>> nn.parity(1, (8, 4))
+        array([False,  True, False,  True])
+    """
     return (np.arange(shape[-1]) + call) % 2 == 0  # type: ignore[no-any-return]
 
 
@@ -64,7 +76,20 @@ def drops(network: Module) -> bool:
 
 
 class Stochastic(Module):
-    """The base of the layers that drop something. They drop in training and in sampling."""
+    """The base of the layers that drop something. They drop in training and in sampling.
+
+    Args:
+        p: The probability of dropping.
+
+    Raises:
+        ValueError: `p` is outside [0, 1], or is 1 for a kind that cannot drop everything.
+
+    Example:
+        >>> layer = nn.Dropout(0.5)
+        >>> with layer.use_mask([1, 0]):
+        ...     print(layer(np.ones((1, 2))).data, layer.last_mask)
+        [[2. 0.]] [[1. 0.]]
+    """
 
     can_drop_all: ClassVar[bool] = True  # whether p = 1 has a meaning
     binary: ClassVar[bool] = True  # whether masks hold only 0 and 1

@@ -49,13 +49,30 @@ def _leaves(given: Variable | Iterable[object]) -> list[Parameter]:
 class Optimizer(Configured):
     """The base of the optimisers. Their settings can be changed between steps.
 
-    `parameters` are leaves, or PyTorch's groups: dicts with the leaves under "params", and any settings that
-    differ for them. `param_groups` holds those dicts. `clip_norm` scales the gradients down when the joint
-    norm of all exceeds it. `max_norm` limits the length of each `Linear` unit's incoming weights.
+    Args:
+        parameters: Leaves, or PyTorch's groups: dicts with the leaves under "params", and any settings that
+            differ for them. `param_groups` holds those dicts.
+        lr: The learning rate.
+        weight_decay: The factor on the weights that is added to their gradient.
+        max_norm: A limit to the length of each `Linear` unit's incoming weights.
+        clip_norm: Gradients are scaled down when the joint norm of all exceeds it.
+        l1: After every step each weight moves towards 0 by `l1 * lr`, and stays there if it is nearer.
+        average: The decay, such as 0.99, of a running average of the weights. A `Model` shows the averages
+            after each epoch, and in your own loop `show_averages` does.
 
-    `l1` moves each weight towards 0 by `l1 * lr` after every step, and leaves it there if it is nearer.
-    `average`, such as 0.99, keeps a running average of the weights with that decay. A `Model` shows the
-    averages after each epoch, and in your own loop `show_averages` does.
+    Raises:
+        ValueError: A setting is out of range, or there are no parameters.
+        TypeError: A parameter is no leaf.
+
+    Example:
+        >>> w = autograd.create_leaf([1.0], requires_grad=True)
+        >>> optimizer = optim.SGD([w], lr=0.25)
+        >>> for _ in range(2):
+        ...     optimizer.zero_grad()
+        ...     (w * w).sum().backward()
+        ...     optimizer.step()
+        >>> w.item()
+        0.25
     """
 
     def __init__(

@@ -17,7 +17,25 @@ def _fraction(name: str, value: float) -> float:
 
 
 class SGD(Optimizer):
-    """Gradient descent, with momentum or Nesterov's momentum if asked."""
+    """Gradient descent, with momentum or Nesterov's momentum if asked.
+
+    Args:
+        parameters, lr, weight_decay, max_norm, clip_norm, l1, average: As for `Optimizer`.
+        momentum: The decay of the velocity, in [0, 1).
+        nesterov: Look ahead along the velocity. It needs a momentum.
+
+    Raises:
+        ValueError: A setting is out of range, or there are no parameters.
+        TypeError: A parameter is no leaf.
+
+    Example:
+        >>> w = autograd.create_leaf([1.0], requires_grad=True)
+        >>> optimizer = optim.SGD([w], lr=0.1)
+        >>> w.grad = [2.0]
+        >>> optimizer.step()
+        >>> round(w.item(), 3)
+        0.8
+    """
 
     def __init__(
         self,
@@ -44,7 +62,25 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """Adam. Its weight decay is added to the gradient."""
+    """Adam. Its weight decay is added to the gradient.
+
+    Args:
+        parameters, lr, weight_decay, max_norm, clip_norm, l1, average: As for `Optimizer`.
+        betas: The decays of the gradient's mean and of its mean square.
+        eps: Added to the root that divides the gradient.
+
+    Raises:
+        ValueError: A setting is out of range, or there are no parameters.
+        TypeError: A parameter is no leaf.
+
+    Example:
+        >>> w = autograd.create_leaf([1.0], requires_grad=True)
+        >>> optimizer = optim.Adam([w], lr=0.1)
+        >>> w.grad = [2.0]
+        >>> optimizer.step()
+        >>> round(w.item(), 3)
+        0.9
+    """
 
     def __init__(
         self,
@@ -69,7 +105,25 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam whose weight decay shrinks the weights directly."""
+    """Adam whose weight decay shrinks the weights directly.
+
+    Args:
+        parameters, lr, max_norm, clip_norm, l1, average: As for `Optimizer`.
+        weight_decay: Each step multiplies the weights by 1 - lr * weight_decay.
+        betas, eps: As for `Adam`.
+
+    Raises:
+        ValueError: A setting is out of range, or there are no parameters.
+        TypeError: A parameter is no leaf.
+
+    Example:
+        >>> w = autograd.create_leaf([1.0], requires_grad=True)
+        >>> optimizer = optim.AdamW([w], lr=0.1, weight_decay=0.5)
+        >>> w.grad = [2.0]
+        >>> optimizer.step()
+        >>> round(w.item(), 3)
+        0.85
+    """
 
     def __init__(
         self,
@@ -102,7 +156,26 @@ class AdamW(Adam):
 
 
 class RMSprop(Optimizer):
-    """Divides the gradient by the root of its running mean square."""
+    """Divides the gradient by the root of its running mean square.
+
+    Args:
+        parameters, lr, weight_decay, max_norm, clip_norm, l1, average: As for `Optimizer`.
+        alpha: The decay of the mean square.
+        eps: Added to the root that divides the gradient.
+        momentum: The decay of the velocity, in [0, 1).
+
+    Raises:
+        ValueError: A setting is out of range, or there are no parameters.
+        TypeError: A parameter is no leaf.
+
+    Example:
+        >>> w = autograd.create_leaf([1.0], requires_grad=True)
+        >>> optimizer = optim.RMSprop([w], lr=0.01)
+        >>> w.grad = [2.0]
+        >>> optimizer.step()
+        >>> round(w.item(), 3)
+        0.9
+    """
 
     def __init__(
         self,
@@ -131,7 +204,24 @@ class RMSprop(Optimizer):
 
 
 class Adagrad(Optimizer):
-    """Divides the gradient by the root of the sum of its squares so far."""
+    """Divides the gradient by the root of the sum of its squares so far.
+
+    Args:
+        parameters, lr, weight_decay, max_norm, clip_norm, l1, average: As for `Optimizer`.
+        eps: Added to the root that divides the gradient.
+
+    Raises:
+        ValueError: A setting is out of range, or there are no parameters.
+        TypeError: A parameter is no leaf.
+
+    Example:
+        >>> w = autograd.create_leaf([1.0], requires_grad=True)
+        >>> optimizer = optim.Adagrad([w], lr=0.1)
+        >>> w.grad = [2.0]
+        >>> optimizer.step()
+        >>> round(w.item(), 3)
+        0.9
+    """
 
     def __init__(
         self,
