@@ -4,6 +4,7 @@ import errno
 import os
 import pickle
 import stat
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -56,6 +57,29 @@ def test_plain_safetensors_opens_the_file(path):
     with safetensors.safe_open(path, "numpy") as file:
         assert (file.metadata()["format"], file.metadata()["format_version"]) == ("thinned", "2")
         np.testing.assert_array_equal(file.get_tensor("weight"), GRID)
+
+
+def test_tensors_are_laid_out_as_safetensors_would(path):
+    tensors = {
+        f"größe {code}": GRID[:3, :3].astype(code)
+        for code in ["?", "i1", "u1", "i2", "u2", "f2", "i4", "u4", "f4", "i8", "u8", "f8"]
+    }
+    storage.write(path, tensors, {})
+    with safetensors.safe_open(path, "numpy") as file:
+        for name, tensor in tensors.items():
+            np.testing.assert_array_equal(file.get_tensor(name), tensor, strict=True)
+        assert path.stat().st_size == len(safetensors.numpy.save(tensors, file.metadata()))
+
+
+def test_a_write_makes_one_copy(path):
+    tensors = {"transposed": np.ones((1000, 500), np.float32).T}
+    tracemalloc.start()
+    try:
+        storage.write(path, tensors, {})
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.1 * path.stat().st_size
 
 
 def test_every_cut_is_reported_as_a_cut(path):

@@ -14,7 +14,7 @@ _PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0) if sys.platform == "win32" else ()
 _STANDARD_STREAMS = (1, 2)
 
 
-def write(path: str | os.PathLike[str], content: bytes) -> None:
+def write(path: str | os.PathLike[str], content: bytes | memoryview) -> None:
     """Put `content` at `path` in one step, so that a reader sees the old file or the new one.
 
     A link is followed, and a file keeps its permissions. A pipe, a terminal or this process's own output
@@ -69,7 +69,7 @@ def _is_stream(path: str | os.PathLike[str]) -> bool:
     return Path(path).is_fifo() or Path(path).is_char_device()
 
 
-def _replace(target: Path, content: bytes) -> None:
+def _replace(target: Path, content: bytes | memoryview) -> None:
     # Beside the target, as a rename is atomic only within one file system. Not from `tempfile`,
     # whose files only their owner can read.
     temporary = target.with_name(f".thinned-{secrets.token_hex(8)}.tmp")

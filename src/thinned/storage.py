@@ -44,18 +44,55 @@ def write(
     What `read` would refuse raises ValueError.
     """
     text = description_text(tensors, description)
-    # safetensors takes an array's memory as it lies, which would scramble a view.
-    packed = {name: np.asarray(a, a.dtype.newbyteorder("<"), order="C") for name, a in tensors.items()}
+    atomic.write(path, _content(tensors, text))
+
+
+def _content(tensors: Mapping[str, NDArray[Any]], description: str) -> memoryview:
+    """The file's bytes, and the only copy of the tensors. safetensors' own writer would make three."""
+    # The widest types come first, so that every tensor is aligned.
+    names = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name))
+    entries = {}
+    data_bytes = 0
+    for name in names:
+        tensor = tensors[name]
+        offsets = [data_bytes, data_bytes + tensor.nbytes]
+        entries[name] = {"dtype": _type_name(tensor.dtype), "shape": tensor.shape, "data_offsets": offsets}
+        data_bytes += tensor.nbytes
     metadata = {
         "format": FORMAT,
         "format_version": str(FORMAT_VERSION),
-        "description": text,
-        "checksum": _checksum(text, packed),
+        "description": description,
+        "checksum": _checksum("", {}),  # as long as the true one
     }
-    content = safetensors.numpy.save(packed, metadata)
-    if _too_large(packed, len(content)):
+    header_end = len(_header(metadata, entries))
+    if _too_large(tensors, header_end + data_bytes):
         raise ValueError("A file cannot hold an empty tensor with more rows than the file has bytes.")
-    atomic.write(path, content)
+
+    content = np.empty(header_end + data_bytes, np.uint8)
+    copies: Tensors = {}
+    start = header_end
+    for name in names:
+        tensor = tensors[name]
+        place = content[start : start + tensor.nbytes]
+        copies[name] = place.view(tensor.dtype.newbyteorder("<")).reshape(tensor.shape)
+        copies[name][...] = tensor
+        start += tensor.nbytes
+    # Of the copies, so that it holds even if another thread changes a tensor meanwhile.
+    metadata["checksum"] = _checksum(description, copies)
+    content[:header_end] = np.frombuffer(_header(metadata, entries), np.uint8)
+    return content.data
+
+
+def _type_name(dtype: np.dtype[Any]) -> str:
+    """As safetensors spells it: BOOL, U8, I64, F32 and so on."""
+    return "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+
+
+def _header(metadata: Mapping[str, str], entries: Mapping[str, object]) -> bytes:
+    """With its length before it, and spaces after it that align the tensors."""
+    text = json.dumps({_METADATA: metadata, **entries}, separators=(",", ":"), ensure_ascii=False).encode()
+    spaces = b" " * (-len(text) % _LENGTH_BYTES)
+    return b"".join([(len(text) + len(spaces)).to_bytes(_LENGTH_BYTES, "little"), text, spaces])
 
 
 def description_text(tensors: Mapping[str, NDArray[Any]], description: Mapping[str, Any]) -> str:
@@ -70,7 +107,7 @@ def description_text(tensors: Mapping[str, NDArray[Any]], description: Mapping[s
             f"A file cannot describe more than {_MAX_DEPTH} levels. Nest the layers less deeply."
         )
     text = json.dumps(dict(description))
-    # Some releases of safetensors write a header that none can read, which would replace a good file.
+    # safetensors could not read a longer header, and such a file must not replace a good one.
     if len(json.dumps([text, *tensors])) + _MOST_ENTRY_BYTES * (len(tensors) + 2) > _MAX_HEADER_BYTES:
         raise ValueError(
             f"A file holds at most {_MAX_HEADER_BYTES:,} bytes of names, categories and settings. "
@@ -109,7 +146,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Tensors, dict[str, Any]]:
     return tensors, description
 
 
-def _too_large(tensors: Tensors, file_bytes: int) -> bool:
+def _too_large(tensors: Mapping[str, NDArray[Any]], file_bytes: int) -> bool:
     # An empty tensor needs no bytes, so it could declare any number of rows.
     return sum(math.prod(filter(None, x.shape)) for x in tensors.values()) > file_bytes
 

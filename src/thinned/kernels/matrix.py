@@ -29,15 +29,21 @@ def round_up(n: int, multiple: int) -> int:
     return ceil_div(n, multiple) * multiple
 
 
-def aligned_bytes(size: int) -> Array:
-    """Uninitialised memory that starts on a cache line."""
-    raw = np.empty(size + ALIGNMENT, np.uint8)
+def aligned_bytes(size: int, allocate: Callable[[int, DTypeLike], Array] = np.empty) -> Array:
+    """Memory that starts on a cache line. By default it is uninitialised."""
+    raw = allocate(size + ALIGNMENT, np.uint8)
     return raw[-raw.ctypes.data % ALIGNMENT :][:size]
 
 
 def aligned_zeros(shape: tuple[int, int], dtype: DTypeLike = np.float32) -> Array:
     memory = aligned_bytes(shape[0] * shape[1] * np.dtype(dtype).itemsize)
     memory[:] = 0
+    return memory.view(dtype).reshape(shape)
+
+
+def _untouched_zeros(shape: tuple[int, int], dtype: DTypeLike) -> Array:
+    """Zeros to which the system gives memory only once they are written."""
+    memory = aligned_bytes(shape[0] * shape[1] * np.dtype(dtype).itemsize, np.zeros)
     return memory.view(dtype).reshape(shape)
 
 
@@ -110,7 +116,11 @@ class Matrix:
     @staticmethod
     def copy_of(values: Array, padding: Padding = Padding.TILES) -> Matrix:
         """A padded float32 matrix with the values of a 2-D array."""
-        copy = Matrix.zeros(Layout(values.shape[0], values.shape[1], "float32", padding))
+        layout = Layout(values.shape[0], values.shape[1], "float32", padding)
+        # One zero, broadcast, stands for the weights of a network that `save` builds only to check it.
+        if not any(values.strides) and not any(values[:1, :1].tobytes()):
+            return Matrix.zeros(layout, _untouched_zeros)
+        copy = Matrix.zeros(layout)
         copy.values[:] = values
         return copy
 
