@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-interop test-install test-install-wheel test-install-git lint
+.PHONY: demo test test-interop test-install test-install-wheel test-install-git test-oldest lint
 
 demo: .venv/.installed
 	$(BIN)/thinned demo
@@ -16,21 +16,31 @@ test-interop: .venv/.installed-dev
 	$(BIN)/pip install --quiet --disable-pip-version-check torch==2.13.0
 	$(BIN)/pytest tests/interop
 
-# Installs the last commit as a stranger would, outside the checkout, and runs the demo and a few tests there.
-# PYTHON chooses the interpreter, and OLDEST=1 takes the lowest version of each dependency that we declare.
-FLOORS = $(shell sed -n '/^dependencies/,/^]/s/>=\(.*\),/==\1/p' pyproject.toml)
-SLICE = test_encoding.py test_storage.py test_reading.py test_commands.py
+# These install the last commit as a stranger would, outside the checkout, and run the commands there.
+# PYTHON chooses the interpreter.
 test-install: test-install-wheel test-install-git
 
-test-install-wheel: SOURCE = "$$(env/bin/pip wheel --quiet --no-deps ./clone >&2 && ls *.whl)"
+# The same with the lowest version of each dependency and extra that we declare, and then a slice of the tests.
+FLOORS = $(shell sed -n '/^dependencies/,/^]/s/>=\(.*\),/==\1/p' pyproject.toml)
+EXTRA_FLOORS = $(shell sed -nE 's/^(onnx|dask) = \[(.*)>=(.*)\]$$/\2==\3/p' pyproject.toml)
+SLICE ?= test_storage.py test_fixtures.py test_commands.py test_export.py tabular/test_reading_files.py
+test-oldest: PINS = $(FLOORS)
+test-oldest: TESTS = \
+	env/bin/pip install --quiet --no-compile $(FLOORS) $(EXTRA_FLOORS) \
+		pytest hypothesis onnxruntime pyarrow xlsxwriter xlwt; \
+	env/bin/pytest $(addprefix clone/tests/,$(SLICE))
+
+test-install-wheel test-oldest: SOURCE = "$$(env/bin/pip wheel --quiet --no-deps ./clone >&2 && ls *.whl)"
 test-install-git: SOURCE = "git+file://$(CURDIR)"
-test-install-wheel test-install-git:
+test-install-wheel test-install-git test-oldest:
 	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; cd "$$folder"; \
 	git clone --quiet "$(CURDIR)" clone; $(PYTHON) -m venv env; \
-	env/bin/pip install --quiet --no-compile $(SOURCE) $(if $(OLDEST),$(FLOORS)); \
+	env/bin/pip install --quiet --no-compile $(SOURCE) $(PINS); \
+	env/bin/python -c "from sklearn.datasets import load_wine; load_wine(as_frame=True).frame.to_csv('wine.csv', index=False)"; \
+	env/bin/thinned fit wine.csv --target target --effort quick --out wine.safetensors --report wine.html; \
+	env/bin/thinned predict wine.safetensors wine.csv > predictions.csv; \
 	env/bin/thinned demo; \
-	env/bin/pip install --quiet --no-compile pytest hypothesis; \
-	env/bin/pytest $(addprefix clone/tests/,$(SLICE))
+	$(TESTS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -330,7 +330,7 @@ def test_refusals_name_their_cause_and_leave_the_file(path, monkeypatch):
     with plain.ablate(0, units=[1]), pytest.raises(ValueError, match="ablated"):
         export_onnx(plain, path)
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(ImportError, match=r"pip install 'thinned\[onnx\]'"):
+    with pytest.raises(ImportError, match="pip install onnx"):
         export_onnx(plain, path)
     assert path.read_bytes() == b"before"
 

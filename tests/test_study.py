@@ -375,7 +375,7 @@ def test_a_scheduler_that_is_not_there(monkeypatch):
         with pytest.raises(ConnectionError, match="No Dask scheduler answers"):
             thinned.study(X, LABEL, scheduler=address, **QUICK)
         monkeypatch.setitem(sys.modules, "distributed", None)
-        with pytest.raises(ImportError, match=r"pip install 'thinned\[dask\]'"):
+        with pytest.raises(ImportError, match=r"pip install 'dask\[distributed\]'"):
             thinned.study(X, LABEL, scheduler=address, **QUICK)
 
 

@@ -22,7 +22,7 @@ def export_onnx(
     """
     samples = count("samples", samples, 0)
     if importlib.util.find_spec("onnx") is None:
-        raise ImportError("Export to ONNX needs the onnx package. Install it: pip install 'thinned[onnx]'")
+        raise ImportError("Export to ONNX needs the onnx package. Install it: pip install onnx")
     if isinstance(model, Model):
         if coverage is not None:
             raise ValueError(

@@ -22,7 +22,7 @@ def _cluster(address: str) -> Iterator[None]:
     try:
         from distributed import Client
     except ImportError:
-        raise ImportError("A scheduler needs Dask. Install it with: pip install 'thinned[dask]'") from None
+        raise ImportError("A scheduler needs Dask. Install it: pip install 'dask[distributed]'") from None
     try:
         client = Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
