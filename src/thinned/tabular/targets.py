@@ -86,7 +86,7 @@ def _numbers(spec: ColumnSpec, cells: Cells, task: str | None, choices: Choices)
     numbers = spec.values(cells, spec.style, choices, " or --task classification" * (task is None))
     markers = [] if spec.name in choices.keep else learning.markers_of(numbers)
     # A mistake here costs whole rows, so only the plainest markers are taken unasked.
-    if doubtful := [x for x in markers if x > -99 or not learning.is_nines(x)]:
+    if doubtful := [x for x in markers if x > -99 or not learning.is_made_up(x)]:
         raise ValueError(
             f"In the target {spec.name!r}, {doubtful[0]:g} repeats far from all other values. Pass "
             f"--missing {doubtful[0]:g} if it marks a missing value, or else --keep {spec.name!r}."
