@@ -324,3 +324,15 @@ def test_intervals_hold_for_later_rows():
     y = Y + 4 * (weeks >= 78)
     fitted = DropoutRegressor(**SMALL).fit(rows[:2160], y[:2160], times=weeks[:2160])
     assert inside(fitted.predict_interval(rows[2160:]), y[2160:]).mean() > 0.85
+
+
+def test_a_common_value_at_the_edge_of_the_tail_is_familiar():
+    # The profile of all rows reads every other one. Those put 72 in the tail, and the folds' rows do not.
+    random = np.random.default_rng(0)
+    months = random.integers(0, 72, 6000).astype(float)
+    months[0:280:2] = 72
+    months[1:500:2] = 72
+    X = np.c_[months, random.integers(0, 2, 6000)]
+    model = DropoutRegressor(4, max_iter=1, random_state=0).fit(X, random.normal(size=6000))
+    assert np.mean(model.predict_familiarity(X) < 0.01) <= 0.01
+    assert model.predict_familiarity([[150, 0]]) == 0

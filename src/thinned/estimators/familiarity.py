@@ -146,13 +146,18 @@ class Familiarity(NamedTuple):
         are_learned[known] = True
         numbers = _as_numbers(values, words, are_learned)
         step = sum(len(fold.held_out) for fold in folds) // _size(numbers) + 1
-        scores = np.concatenate(
-            [_profile(specs, numbers, fold.train).scores(numbers[fold.held_out[::step]]) for fold in folds]
-        )
-        median, high = np.quantile(scores, [0.5, 0.99], axis=0)
-        usual = np.array([median, np.maximum(high - median, 0.5)])
+        tested = [fold.held_out[::step] for fold in folds]
+        by_folds = [
+            _profile(specs, numbers, fold.train).scores(numbers[rows])
+            for fold, rows in zip(folds, tested, strict=True)
+        ]
         profile = _profile(specs, numbers, np.arange(len(numbers))[known])
-        return Familiarity(profile, usual, np.sort(((scores - usual[0]) / usual[1]).max(axis=1)), words)
+        # A common value may lie in this profile's tail and in no fold's. So its own scores are a floor.
+        scores = np.stack([np.concatenate(by_folds), profile.scores(numbers[np.concatenate(tested)])])
+        median, high = np.quantile(scores, [0.5, 0.99], axis=1).max(axis=1)  # scores: (2, rows, 3)
+        usual = np.array([median, np.maximum(high - median, 0.5)])
+        largest = np.sort(((scores - usual[0]) / usual[1]).max(axis=2), axis=1)
+        return Familiarity(profile, usual, largest.max(axis=0), words)
 
     def of(self, values: Values) -> Array:
         """For each row, the share of held-out rows that are at least as unusual."""
