@@ -398,3 +398,11 @@ def test_the_command(tmp_path, monkeypatch):
     assert CliRunner().invoke(app, "predict m.safetensors t.csv").stdout.count("\n") == 241
     refused = CliRunner().invoke(app, command + "--report t.csv")
     assert refused.exit_code == 1 and "would replace" in refused.stderr and refused.stderr.count("\n") == 1
+
+
+def test_groups_that_share_copies_are_tested_together():
+    random = np.random.default_rng(0)
+    X = np.tile(random.normal(size=(100, 3)), (2, 1))
+    table = splits.Table(*Schema.learn(X), X[:, 0], groups=np.arange(200) // 5)
+    for fold in splits.places(table, "regression", 5, 0):
+        assert not set(fold.test % 100) & set(fold.seen % 100)

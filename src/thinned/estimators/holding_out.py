@@ -46,7 +46,7 @@ def checksum_of(rows: Rows, splits: list[Fold]) -> str:
     return str(joblib.hash(([joblib.hash(np.ascontiguousarray(array)) for array in arrays], texts)))
 
 
-def _with_copies(groups: Array, rows: Rows, wanted: int) -> Array:
+def with_copies(groups: Array, rows: Rows, wanted: int) -> Array:
     """The groups, with those joined that share copies of a row, if enough are left for so many folds."""
     copied = folds.copies(rows.values, rows.targets)
     if copied is None:
@@ -102,7 +102,7 @@ def folds_for(
         if is_count and units is not None:  # plain folds would part the copies
             return folds.dealt(strata, count("cv", estimator.cv, 2), seed, units), False
     if units is not None and (estimator.cv is None or is_count) and groups is not None:
-        whole = _with_copies(units, rows, count("cv", estimator.cv, 2) if is_count else networks)
+        whole = with_copies(units, rows, count("cv", estimator.cv, 2) if is_count else networks)
         if is_count and whole is not units:
             return folds.dealt(strata, estimator.cv, seed, whole), False
         units = whole

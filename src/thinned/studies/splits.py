@@ -8,6 +8,7 @@ from scipy import sparse
 
 from thinned.estimators import DropoutClassifier, folds, tasks, wild
 from thinned.estimators.folds import Fold
+from thinned.estimators.holding_out import with_copies
 from thinned.estimators.tasks import Task
 from thinned.estimators.training import Rows
 from thinned.kernels.matrix import Array
@@ -78,7 +79,10 @@ def _in_time_order(times: Array, count: int) -> list[Places]:
 
 def _dealt(table: Table, task: Task, count: int, seed: int, is_rare: Array) -> list[Places]:
     targets = task.targets(table.y)
-    together = folds.copies(table.values, targets) if table.groups is None else table.groups
+    if table.groups is None:
+        together = folds.copies(table.values, targets)
+    else:
+        together = with_copies(table.groups, Rows(table.values, targets), count)
     units = np.arange(len(targets)) if together is None else pd.factorize(together, use_na_sentinel=False)[0]
     strata = task.strata(targets)
     # A class too small to train, stop and test is never tested, unless that would tear a group apart.
