@@ -37,7 +37,7 @@ def fitted(
 
         estimator.set_params(verbose=tell)
         estimator.fit(table, training.y, groups=training.groups, times=training.times)
-        estimator.set_params(verbose=False)
+        estimator.set_params(verbose=None)
         show("Comparing with a linear model", 1, 1)
         outcomes = scores.outcomes_of(estimator, table, training.y, None, training.groups, training.times)
         leaks = leaks_in(table, training.y, are_classes, training.groups)

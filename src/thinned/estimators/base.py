@@ -27,7 +27,7 @@ from thinned.estimators import (
     values,
 )
 from thinned.estimators.continuing import carried_on
-from thinned.estimators.crew import Crew, thread_count, using_threads
+from thinned.estimators.crew import Crew, progress_for, thread_count, using_threads
 from thinned.estimators.ensemble import Ensemble, Member, Team
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.folds import Fold
@@ -117,7 +117,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         return Rows(table, task.targets(data.y), self._training_weights(task, data, table))
 
     def _trainer(self, start: Fitted, task: Task, rows: Rows, folds: list[Fold]) -> Trainer:
-        progress = self.verbose if callable(self.verbose) else None
+        progress = progress_for(self.verbose)
         crew = Crew(thread_count(self.n_jobs), bool(self.verbose) and not progress, progress)
         return Trainer(task, start.schema.columns if start.schema else None, rows, folds, start.seed, crew)
 

@@ -66,7 +66,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
         random_state: Any = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
-        verbose: int | Callable[[float], None] = False,
+        verbose: int | Callable[[float], None] | None = None,
     ) -> None:
         self._keep(locals())
 

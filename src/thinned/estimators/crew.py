@@ -1,9 +1,11 @@
 """Trains networks side by side. Whole networks are cheaper to spread over cores than the parts of a step."""
 
 import contextlib
+import multiprocessing
 import queue
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -12,6 +14,8 @@ from thinned.model import Callback, History, Model
 from thinned.settings import count
 
 Progress = Callable[[float], None]  # is told the share of a fit that is done
+_QUIET_SECONDS = 2.0  # a shorter fit draws no bar
+_BAR_WIDTH = 20
 _Result = TypeVar("_Result")
 
 
@@ -32,6 +36,33 @@ def using_threads(n_jobs: int | None) -> Iterator[None]:
         yield
     finally:
         SHARE.threads = before
+
+
+class Bar:
+    """A `Progress` that draws one line on standard error, once the fit has turned out to be long."""
+
+    def __init__(self) -> None:
+        self._start = time.monotonic()
+        self._line = ""
+
+    def __call__(self, share: float) -> None:
+        line = f"Training [{'#' * int(share * _BAR_WIDTH):<{_BAR_WIDTH}}] {share:4.0%}"
+        if line != self._line and time.monotonic() - self._start >= _QUIET_SECONDS:
+            self._line = line
+            print("\r" + line, end="", file=sys.stderr, flush=True)
+
+    def erase(self) -> None:
+        if self._line:
+            print("\r" + " " * len(self._line), end="\r", file=sys.stderr, flush=True)
+            self._line = ""
+
+
+def progress_for(verbose: int | Progress | None) -> Progress | None:
+    """None asks for a bar on a terminal. Workers draw none, or theirs would overwrite each other."""
+    if callable(verbose):
+        return verbose
+    is_main = threading.current_thread() is threading.main_thread() and not multiprocessing.parent_process()
+    return Bar() if verbose is None and is_main and sys.stderr and sys.stderr.isatty() else None
 
 
 class _StoppedError(Exception):
@@ -111,7 +142,11 @@ class Crew:
             finally:
                 SHARE.threads = before
 
-        self._in_threads(work, min(self.threads, len(jobs)))
+        try:
+            self._in_threads(work, min(self.threads, len(jobs)))
+        finally:
+            if isinstance(self._progress, Bar):
+                self._progress.erase()
         if errors:
             raise errors[0]
         return [results[k] for k in range(len(jobs))]

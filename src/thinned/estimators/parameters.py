@@ -39,6 +39,7 @@ PARAMETERS = """
         The metric that stopping watches: "loss", or a scikit-learn scorer.
     n_jobs : int or None
         Threads. None takes `thinned.get_num_threads()`. Results do not depend on it.
-    verbose : bool or callable
-        True prints each epoch. A function is told the share of the fit that is done.
+    verbose : None, bool or callable
+        None draws a bar on a terminal during a long fit. False is silent, and True prints each epoch.
+        A function is told the share of the fit that is done.
 """

@@ -75,7 +75,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         random_state: Any = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
-        verbose: int | Callable[[float], None] = False,
+        verbose: int | Callable[[float], None] | None = None,
     ) -> None:
         self._keep(locals())
 
