@@ -88,7 +88,7 @@ def test_every_route_gives_the_same_specs_and_values(seed, tmp_path):
     assert schema == training.table.schema
     assert [spec.kind for spec in schema.columns] == ["number", "date", "category", "number", "number"]
     assert_array_equal(training.table.values.numbers, expected)
-    (again,) = read_like(schema, training.source, path, Options())
+    ((again, _),) = read_like(schema, training.source, path, Options()).chunks
     assert_array_equal(again.numbers, expected)
     for X in frames_of(text):
         own, values = Schema.learn(X)

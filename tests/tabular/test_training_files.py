@@ -89,7 +89,7 @@ def decoded(schema, values):
 
 
 def read_like(source, path, options):
-    return (decoded(source[0], values) for values in matching.read_like(*source, path, options))
+    return (decoded(source[0], values) for values, _ in matching.read_like(*source, path, options).chunks)
 
 
 @pytest.fixture
@@ -399,7 +399,7 @@ def test_prediction_remembers_the_sheet(train, write):
 def test_a_model_of_an_array_reads_a_file_by_position_without_its_unused_column(write):
     schema, _ = Schema.learn(np.array([[1, 5, 0], [2, 7, 0]]))
     for text in ("a,b,c\n3,4,0\n", "0,1,2\n3,4,0\n"):
-        (values,) = matching.read_like(schema, None, write(text), Options())
+        ((values, _),) = matching.read_like(schema, None, write(text), Options()).chunks
         assert values.numbers.tolist() == [[3, 4, 0]]
 
 
@@ -413,7 +413,7 @@ def test_a_later_file_tells_of_the_rows_that_it_skips(train, write):
     source = train("x,z,y\n" + "".join(f"{k}.5,{k * k}.5,{k % 2}\n" for k in range(9))).source
     remarks = []
     later = write("x,z\n(kg),(m)\n1.5,2\n2.5,3\n4.5,4\n\nSource: a survey\n")
-    (values,) = matching.read_like(*source, later, Options(), remarks.append)
+    ((values, _),) = matching.read_like(*source, later, Options(), remarks.append).chunks
     assert values.rows == 3
     assert [re.search(r"\d+", remark)[0] for remark in remarks] == ["2", "7"]
 
@@ -432,3 +432,23 @@ def test_order_numbers_are_left_out_of_a_file_and_a_frame_alike(train):
     frame = pd.DataFrame({"Order number": np.arange(40) // 2 * 7 + 100, "x": np.arange(40) / 8})
     schema, _ = train(frame.assign(y=[0, 1] * 20).to_csv(index=False)).source
     assert schema.used == Schema.learn(frame)[0].used == [1]
+
+
+@pytest.mark.parametrize("chunk_rows", [1000, 50, 40, 30])
+def test_a_later_file_loses_its_total_wherever_the_chunks_end(tmp_path, monkeypatch, chunk_rows):
+    monkeypatch.setattr(files, "CHUNK_ROWS", chunk_rows)
+    sales = np.random.default_rng(0).integers(10, 99, 200)
+    lines = ["code,sales,y", *(f"{k:04},{x},{'ab'[k % 2]}" for k, x in enumerate(sales))]
+    path = tmp_path / "sales.csv"
+    path.write_text("\n".join(lines))
+    training = read_training(path, "y", Options(), drop=["code"])
+    for total, is_data in ((sales.sum(), False), (sales.sum() + 500, True)):
+        path.write_text("\n".join([*lines, f"Total,{total},"]))
+        remarks = []
+        names, chunks = matching.read_like(
+            training.table.schema, training.source, path, Options(), remarks.append, ["code"]
+        )
+        codes = pd.concat(chunk.copied for chunk in chunks).code.tolist()
+        assert names == ["code"]
+        assert codes == [f"{k:04}" for k in range(200)] + ["Total"] * is_data
+        assert remarks == ["Row 202 holds totals, and is left out."] * (not is_data)

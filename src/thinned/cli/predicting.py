@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from thinned.cli.answers import ClassAnswers, answers_of
-from thinned.cli.copying import copied_columns
+from thinned.cli.copying import as_text, as_written
 from thinned.cli.options import Asked
 from thinned.cli.terminal import emit, say
 from thinned.estimators import Estimator
@@ -117,22 +117,17 @@ def write_predictions(estimator: Estimator | Model, file: Path, options: Options
         )
     job = _Job(estimator, asked)
     source = getattr(estimator, "source_", {})
-    chunks = read_like(job.schema, source, file, options, say)
+    copied_names, chunks = read_like(job.schema, source, file, options, say, asked.copy or ())
     names = job.names()
     width = len(names) * (estimator.n_features_in_ if asked.reasons else 1)
     size = max(1, _MOST_CELLS // width)
-    copies = None
-    if asked.copy:
-        copied_names, copies = copied_columns(asked.copy, job.schema, source, file, options)
-        names = [f"input_{name}" if name in names else name for name in copied_names] + names
+    names = [f"input_{name}" if name in names else name for name in map(as_text, copied_names)] + names
 
     def parts() -> Iterator[_Part]:
-        for chunk in chunks:
-            copied = pd.DataFrame(index=range(chunk.rows)) if copies is None else next(copies, pd.DataFrame())
-            if len(copied) != chunk.rows:
-                raise ValueError(f"{file} changed while it was being read. Run the command again.")
-            for start in range(0, chunk.rows, size):
-                yield job.part(chunk.take(slice(start, start + size)), copied.iloc[start : start + size])
+        for values, cells in chunks:
+            copied = as_written(cells)
+            for start in range(0, values.rows, size):
+                yield job.part(values.take(slice(start, start + size)), copied.iloc[start : start + size])
 
     # The header goes out with the first rows, so that an early mistake leaves the output empty.
     header = _csv(pd.DataFrame([names], dtype=object))

@@ -174,3 +174,14 @@ class Cells:
         """The first row that has one of those words, and the word."""
         code = np.flatnonzero(self.given)[among_words.argmax()]
         return self.row_numbers[int((self.codes == code).argmax())], self.texts[code][:60]
+
+
+def amounts(column: "pd.Series[Any]") -> Array:
+    """A column's numbers in whichever style reads most of them, and NaN for its words."""
+    cells = Cells("", column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array)
+    if cells.typed or cells.plain:
+        return cells.plain[0] if cells.plain else np.where(cells.typed == "number", cells.numbers, np.nan)
+    readings = cells.readings("number", spellings.units_of(cells.words)).values()
+    distinct = np.full(len(cells.texts), np.nan)
+    distinct[cells.given] = min(readings, key=lambda numbers: int(np.isnan(numbers).sum()))
+    return distinct[cells.codes]

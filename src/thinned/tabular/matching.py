@@ -2,19 +2,45 @@
 
 import dataclasses
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from thinned.tabular.cells import Cells
+from thinned.tabular.cells import Cells, amounts
 from thinned.tabular.choices import Choices
 from thinned.tabular.frames import Frame, frame_of_chunk, numbered
-from thinned.tabular.reading import Options, Table, open_table, tidy
+from thinned.tabular.reading import Options, Table, open_table, tidy, without_totals
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import UNSEEN, Values
+
+
+class Chunk(NamedTuple):
+    """Some rows of a file."""
+
+    values: Values
+    copied: pd.DataFrame  # the cells that were asked for, as they were written, under their columns' names
+
+
+class Matched(NamedTuple):
+    copied_names: list[str]
+    chunks: Iterator[Chunk]
+
+
+def _copied_place(table: Table, name: str) -> int:
+    places = table.places(name)
+    if len(places) > 1:
+        raise ValueError(f"Several columns are named {name!r}. Give --copy the position of one, from 1.")
+    if places:
+        return places[0]
+    if name.casefold() == "last":
+        return len(table.names) - 1
+    if name.isdecimal() and 1 <= int(name) <= len(table.names):
+        return int(name) - 1
+    raise table.lacks(name)
 
 
 def _by_position(table: Table, schema: Schema, source: Mapping[str, Any], used: list[str]) -> list[int]:
@@ -84,16 +110,18 @@ def read_like(
     path: Path,
     options: Options,
     remark: Callable[[str], object] = lambda _: None,
-) -> Iterator[Values]:
-    """The file's rows in chunks. A file that lacks a column is refused before the first.
+    copy: Sequence[str] = (),
+) -> Matched:
+    """The file's rows in chunks, but for totals at its foot. A lacking column is refused at once.
 
     `source` is the estimator's `source_`, or None if it was fitted in Python. After the last chunk,
-    `remark` is told of the rows that were skipped.
+    `remark` is told of the rows that were skipped. The columns to `copy` are given by name, by position
+    from 1, or as "last".
     """
     source = source or {}
     used = [schema.names[k] for k in schema.used]
     had_header = source.get("has_header", True)
-    as_text = [spec.name for spec in schema.columns if spec.kind in ("category", "text")]
+    as_text = [spec.name for spec in schema.columns if spec.kind in ("category", "text")] + list(copy)
     table = open_table(
         path, options, used, not had_header, source.get("sheet"), as_text, source.get("encoding")
     )
@@ -107,16 +135,38 @@ def read_like(
             [dataclasses.replace(c, style=None) if c.kind == "number" else c for c in schema.columns]
         )
     choices = Choices.of_file(options, table)
+    copied = list(dict.fromkeys(_copied_place(table, name) for name in copy))
+    copied_names = [table.names[k] for k in copied]
+    styles: dict[int, str | None] = {}
+    warned: set[int] = set()
 
-    def chunks() -> Iterator[Values]:
-        styles: dict[int, str | None] = {}
-        warned: set[int] = set()
-        for chunk in table.chunks:
-            frame = frame_of_chunk(chunk, used, places)
-            values = schema.read(frame, choices, styles)
-            _check(schema, frame, values, warned)
-            yield values
-        for line in table.remarks:
+    def read(rows: pd.DataFrame) -> Chunk:
+        frame = frame_of_chunk(rows, used, places)
+        values = schema.read(frame, choices, styles)
+        _check(schema, frame, values, warned)
+        return Chunk(values, rows[copied].set_axis(copied_names, axis=1))
+
+    def chunks() -> Iterator[Chunk]:
+        waiting: deque[pd.DataFrame] = deque()  # two chunks, since the last may be too short to show a total
+        sums = np.zeros(len(table.names))  # of the rows before those
+        numeric = {
+            at: k for at, k in zip(places, schema.used, strict=True) if schema.columns[k].kind == "number"
+        }
+        for rows in table.chunks:
+            waiting.append(rows)
+            if len(waiting) > 2:
+                chunk = read(waiting.popleft())
+                with np.errstate(over="ignore", invalid="ignore"):
+                    sums[list(numeric)] += np.nansum(chunk.values.numbers, axis=0)[list(numeric.values())]
+                yield chunk
+        totals: list[str] = []
+        if waiting:
+            end = pd.concat(waiting)
+            kept, totals = without_totals(end, amounts, np.where(abs(sums) < 1e100, sums, 0)[end.columns])
+            for rows in waiting:
+                if (is_kept := rows.index.isin(kept.index)).any():
+                    yield read(rows[is_kept] if totals else rows)
+        for line in (*table.remarks, *totals):
             remark(line)
 
-    return chunks()
+    return Matched(copied_names, chunks())

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinned.tabular import learning, spellings
-from thinned.tabular.cells import Cells
+from thinned.tabular import learning
+from thinned.tabular.cells import Cells, amounts
 from thinned.tabular.choices import Choices
 from thinned.tabular.frames import Frame, frame_of_chunk
 from thinned.tabular.reading import Options, Table, open_table, without_totals
@@ -63,17 +63,6 @@ def _whole(table: Table) -> pd.DataFrame:
     # Chunks with different categories lose their type when they are joined.
     categories = dict.fromkeys(chunks[0].select_dtypes("category"), "category")
     return frame.astype(categories) if categories else frame
-
-
-def _amounts(column: "pd.Series[Any]") -> Array:
-    """A column's numbers in whichever style reads most of them, and NaN for its words."""
-    cells = Cells("", column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array)
-    if cells.typed or cells.plain:
-        return cells.plain[0] if cells.plain else np.where(cells.typed == "number", cells.numbers, np.nan)
-    readings = cells.readings("number", spellings.units_of(cells.words)).values()
-    distinct = np.full(len(cells.texts), np.nan)
-    distinct[cells.given] = min(readings, key=lambda numbers: int(np.isnan(numbers).sum()))
-    return distinct[cells.codes]
 
 
 def _groups(column: Frame, choices: Choices) -> Array:
@@ -140,7 +129,7 @@ def read_training(
         )
     drop += (group,) if group else ()
     keep += (time,) if time else ()  # though it may count the rows
-    whole, totals = without_totals(whole, _amounts)
+    whole, totals = without_totals(whole, amounts)
     choices = Choices.of_file(options, table)._replace(drop=drop, category=category, keep=keep)
     aim = read_target(frame_of_chunk(whole, names, range(last + 1)), goal, task and str(task), choices)
 

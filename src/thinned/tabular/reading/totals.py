@@ -18,9 +18,9 @@ def _step(values: Floats) -> Floats:
     return step
 
 
-def _is_total(row: Floats, above: Floats, stands_out: bool) -> bool:
+def _is_total(row: Floats, above: Floats, earlier: Floats | float, stands_out: bool) -> bool:
     """`row` is (columns,) and `above` (rows, columns), both with 0 for no number."""
-    sums = above.sum(0)
+    sums = above.sum(0) + earlier
     terms = np.count_nonzero(above, 0)
     largest = np.abs(above).max(0)
     # Published figures are rounded one by one. A series that doubles must not pass on that allowance.
@@ -46,11 +46,12 @@ def _is_summary(row: Floats, above: Floats) -> bool:
 
 
 def without_totals(
-    frame: pd.DataFrame, as_numbers: Callable[[pd.Series], ArrayLike]
+    frame: pd.DataFrame, as_numbers: Callable[[pd.Series], ArrayLike], earlier: Floats | float = 0.0
 ) -> tuple[pd.DataFrame, list[str]]:
     """A whole table but the totals at its foot and any averages beside them, and a remark for each such row.
 
     `as_numbers` gives the floats of a column or a part of one, with NaN where a cell is no number.
+    If the frame is only the end of a table, `earlier` has each column's sum over the rows before it.
     """
 
     def numbers(rows: pd.DataFrame) -> Floats:
@@ -80,7 +81,7 @@ def without_totals(
         for end in (k, k - 1):  # a row of averages may stand between
             if not (np.abs(known[k]) > np.abs(known[max(0, end - 1000) : end]).max(0)).any():
                 continue
-            if _is_total(known[k], known[:end], stands_out) and (
+            if _is_total(known[k], known[:end], earlier, stands_out) and (
                 end == k or _is_summary(values[end], values[:end])
             ):
                 out = [
