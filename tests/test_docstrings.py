@@ -18,9 +18,6 @@ PUBLIC = {
     for name in package.__all__
     if not inspect.ismodule(getattr(package, name))
 }
-# These take seconds to show, so the manual has their examples, and test_docs.py runs those.
-SHOWN_IN_THE_MANUAL = {"DropoutClassifier", "DropoutRegressor", "export_onnx", "study"}
-ARGUMENTS_IN_THE_MANUAL = {"export_onnx", "study"}
 NEEDS_TORCH = {"from_torch"}  # tests/interop runs its example
 METHODS = {
     f"Model.{name}": getattr(thinned.Model, name)
@@ -35,7 +32,7 @@ def arguments(value):
     return set(inspect.signature(function).parameters) - {"self"}
 
 
-@pytest.mark.parametrize("name", sorted((PUBLIC | METHODS).keys() - ARGUMENTS_IN_THE_MANUAL))
+@pytest.mark.parametrize("name", sorted(PUBLIC | METHODS))
 def test_a_docstring_names_every_argument(name):
     value = (PUBLIC | METHODS)[name]
     assert value.__doc__
@@ -43,7 +40,7 @@ def test_a_docstring_names_every_argument(name):
     assert arguments(value) - set(re.findall(r"\w+", prose)) == set()
 
 
-@pytest.mark.parametrize("name", sorted(PUBLIC.keys() - SHOWN_IN_THE_MANUAL - NEEDS_TORCH))
+@pytest.mark.parametrize("name", sorted(PUBLIC.keys() - NEEDS_TORCH))
 def test_a_docstring_has_an_example_that_runs(name, tmp_path, monkeypatch):
     text = PUBLIC[name].__doc__
     monkeypatch.chdir(tmp_path)

@@ -1,6 +1,6 @@
 """The work of `thinned show`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from thinned.model import Model
@@ -8,7 +8,7 @@ from thinned.model import Model
 _MOST_LISTED = 30
 
 
-def _listed(items: list[Any]) -> str:
+def _listed(items: Sequence[object]) -> str:
     more = f" and {len(items) - _MOST_LISTED:,} more" * (len(items) > _MOST_LISTED)
     return ", ".join(map(str, items[:_MOST_LISTED])) + more
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
 from thinned.estimators import inputs, tasks
@@ -27,6 +28,18 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
     label_smoothing : float
         The share of each target that is spread over all classes. Not for multilabel targets.
     class_weight : dict, "balanced" or None
+
+    Notes
+    -----
+    X is (rows, columns), and y is (rows,) or (rows, labels). Bad data or parameters raise ValueError
+    in `fit`, and a prediction before it raises NotFittedError.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(100, 3))
+    >>> model = thinned.DropoutClassifier(16, max_iter=5, random_state=0).fit(X, X[:, 0] > 0)
+    >>> model.predict_proba(X[:5]).shape
+    (5, 2)
     """
 
     def __init__(
@@ -44,7 +57,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
         reading: Mapping[str, Any] | None = None,
         loss: str = "log_loss",
         label_smoothing: float = 0.0,
-        class_weight: Any = None,
+        class_weight: Mapping[Any, float] | str | None = None,
         solver: str = "adam",
         alpha: float = 0.0,
         weight_decay: float | None = None,
@@ -103,7 +116,9 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
         """Whether a row may have any number of the labels."""
         return isinstance(self._fitted.classes, tasks.Labels)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """One epoch on these rows, at a constant rate. The first call fixes the `classes`."""
         if isinstance(self.class_weight, str):
             raise ValueError(

@@ -6,6 +6,7 @@ from typing import Any
 import joblib
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, check_cv
@@ -20,13 +21,13 @@ from thinned.settings import count, number
 from thinned.tabular.schema import ReadTable
 
 
-def for_each_row(name: str, given: Any, rows: int) -> Array:
+def for_each_row(name: str, given: ArrayLike, rows: int) -> Array:
     if np.shape(given) != (rows,):
         raise ValueError(f"{name} needs one entry for each of the {rows} rows, not shape {np.shape(given)}.")
     return np.asarray(given)
 
 
-def checked_times(times: Any, rows: int) -> Array:
+def checked_times(times: ArrayLike, rows: int) -> Array:
     moments = for_each_row("times", times, rows)
     if pd.isna(moments).any() or isinstance(moments[0], str):
         raise ValueError("times must be numbers or dates, with none missing. For text use pd.to_datetime.")
@@ -65,7 +66,7 @@ def with_copies(groups: Array, rows: Rows, wanted: int) -> Array:
     return groups
 
 
-def _from_splitter(estimator: Any, data: Labelled, groups: Any) -> list[Fold]:
+def _from_splitter(estimator: Any, data: Labelled, groups: ArrayLike | None) -> list[Fold]:
     places = np.full(len(data.y), -1)
     places[data.counted()] = np.arange(len(data.counted()))
     cv = estimator.cv
@@ -83,7 +84,13 @@ def _from_splitter(estimator: Any, data: Labelled, groups: Any) -> list[Fold]:
 
 
 def folds_for(
-    estimator: Any, data: Labelled, task: Task, rows: Rows, seed: int, groups: Any, times: Any
+    estimator: Any,
+    data: Labelled,
+    task: Task,
+    rows: Rows,
+    seed: int,
+    groups: ArrayLike | None,
+    times: ArrayLike | None,
 ) -> tuple[list[Fold], bool]:
     """Places among the rows that have weight, and whether they are in time order."""
     units = None if groups is None else for_each_row("groups", groups, len(data.y))[data.counted()]

@@ -37,6 +37,18 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         The last three are for counts, amounts above 0, and amounts that are often 0.
     tweedie_power : float
         Between 1, which is Poisson's, and 2, which is gamma's.
+
+    Notes
+    -----
+    X is (rows, columns), and y is (rows,) or (rows, targets). Bad data or parameters raise ValueError
+    in `fit`, and a prediction before it raises NotFittedError.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(100, 3))
+    >>> model = thinned.DropoutRegressor(16, max_iter=5, random_state=0).fit(X, X[:, 0])
+    >>> model.predict(X[:5]).shape, model.predict_interval(X[:5]).shape
+    ((5,), (5, 2))
     """
 
     def __init__(
@@ -107,7 +119,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         assert isinstance(task, Numbers)
         return task.shaped(task.in_units(task.means(predictions)))
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """One epoch on these rows, at a constant rate. The first call fixes the scales of X and y."""
         return self._partial_fit(X, y, sample_weight)
 

@@ -14,11 +14,16 @@ __all__ = ["export_onnx"]
 def export_onnx(
     model: Any, path: str | os.PathLike[str], samples: int = 0, coverage: float | None = None
 ) -> None:
-    """Write a `Model`, or a fitted estimator with its preprocessing, as an ONNX graph for any number of rows.
+    """Write `model`, a `Model` or an estimator with its preprocessing, as ONNX for any number of rows.
 
     With `samples=n` the graph carries n fixed sub-networks of each network, and gives the mean and the
     spread. With a `coverage`, a regressor's graph also gives `lower` and `upper`, as `predict_interval` does.
-    docs/files.md lists the inputs and outputs. What cannot be exported raises ValueError.
+    docs/files.md lists the inputs and outputs. What cannot be exported raises ValueError, and any file at
+    `path` stays as it is. Without the onnx package it raises ImportError.
+
+    Example:
+        >>> model = thinned.Model([nn.Linear(4, 3)])
+        >>> thinned.export_onnx(model, "model.onnx")
     """
     samples = count("samples", samples, 0)
     if importlib.util.find_spec("onnx") is None:

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
 ROWS = "rows"  # the free dimension
 Shape = Sequence[int | str | None]
-_IR_VERSION, _OPSETS = 9, {"": 20, "ai.onnx.ml": 2}  # fixed, or a new onnx would shut older runtimes out
+# Both are fixed, or a new onnx would shut older runtimes out.
+_IR_VERSION = 9
+_OPSETS = {"": 20, "ai.onnx.ml": 2}
 _MOST_BYTES = 2_000_000_000  # protobuf stops at 2 GiB
 
 
@@ -32,15 +34,17 @@ class Value:
     name: str
     dtype: DTypeLike
 
-    def op(self, kind: str, *others: Any, dtype: DTypeLike | None = None, **attributes: Any) -> Value:
+    def op(
+        self, kind: str, *others: Value | ArrayLike, dtype: DTypeLike | None = None, **attributes: Any
+    ) -> Value:
         inputs = [x if isinstance(x, Value) else self.graph.constant(x, self.dtype) for x in others]
         return self.graph.node(kind, [self, *inputs], dtype or self.dtype, **attributes)
 
-    def indexed(self, kind: str, *indices: Any, **attributes: Any) -> Value:
+    def indexed(self, kind: str, *indices: ArrayLike, **attributes: Any) -> Value:
         """An operator whose further inputs are axes, places or sizes."""
         return self.op(kind, *(self.graph.constant(x, np.int64) for x in indices), **attributes)
 
-    def __add__(self, other: Any) -> Value:
+    def __add__(self, other: Value | ArrayLike) -> Value:
         # Not Add, which onnxruntime removes if its float64 constant would round to 0 in float32.
         return (
             self.op("Sum", other)
@@ -48,26 +52,26 @@ class Value:
             else self.op("Add", other)
         )
 
-    def __sub__(self, other: Any) -> Value:
+    def __sub__(self, other: Value | ArrayLike) -> Value:
         return self.op("Sub", other) if isinstance(other, Value) else self + np.negative(other)
 
-    def __mul__(self, other: Any) -> Value:
+    def __mul__(self, other: Value | ArrayLike) -> Value:
         return self.op("Mul", other)
 
-    def __truediv__(self, other: Any) -> Value:
+    def __truediv__(self, other: Value | ArrayLike) -> Value:
         return self.op("Div", other)
 
     def cast(self, dtype: DTypeLike) -> Value:
         to = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         return self if dtype is self.dtype else self.op("Cast", dtype=dtype, to=to)
 
-    def take(self, places: Any, axis: int = -1) -> Value:
+    def take(self, places: ArrayLike, axis: int = -1) -> Value:
         return self.indexed("Gather", places, axis=axis)
 
     def unsqueezed(self, axis: int) -> Value:
         return self.indexed("Unsqueeze", [axis])
 
-    def where(self, condition: Value, otherwise: Any = 0) -> Value:
+    def where(self, condition: Value, otherwise: Value | ArrayLike = 0) -> Value:
         other = otherwise if isinstance(otherwise, Value) else self.graph.constant(otherwise, self.dtype)
         return self.graph.node("Where", [condition, self, other], self.dtype)
 
@@ -114,7 +118,7 @@ class Graph:
         self.nodes.append(helper.make_node("Identity", [value.name], [name := self._free(name)]))
         self.outputs.append(_declared(name, value.dtype, shape))
 
-    def constant(self, values: Any, dtype: DTypeLike) -> Value:
+    def constant(self, values: ArrayLike, dtype: DTypeLike) -> Value:
         """Equal arrays, such as tied weights, are stored once."""
         array = np.array(values, dtype, order="C")
         key = (

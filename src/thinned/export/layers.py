@@ -119,7 +119,8 @@ def apply(layer: nn.Module, x: Value, row: Row, masks: Masks | None = None) -> t
 
 
 def _linear(layer: nn.Linear, x: Value, row: Row, masks: Masks | None) -> Value:
-    weight, factor = x.graph.constant(layer.weight.data, np.float32), 1.0
+    weight = x.graph.constant(layer.weight.data, np.float32)
+    factor = 1.0
     if masks and isinstance(layer, nn.DropConnect) and layer.p:
         weight = weight.where(masks.of(layer, (layer.n_in,), layer.weight.shape))
         factor = 1 / (1 - min(layer.p, 1 - 1 / layer.n_in))

@@ -33,7 +33,8 @@ class Masks:
     def of(self, layer: nn.Stochastic, row: tuple[int, ...], shape: tuple[int, ...]) -> Value:
         """The layer's mask in the current sub-network: booleans, unless its noise is smooth."""
         self._uses.append(_Use(copy.deepcopy(layer).sampling(), row, shape, self._gates))
-        body, size = self._body, math.prod(shape)
+        body = self._body
+        size = math.prod(shape)
         if not layer.binary:
             return body.input(body.new_name("mask"), np.float32, shape)
         packed = body.input(body.new_name("mask"), np.uint8, [ceil_div(size, 8)])
@@ -43,7 +44,8 @@ class Masks:
     @contextlib.contextmanager
     def under_last(self) -> Iterator[None]:
         """Layers in this block draw nothing where the last mask skips them, as in `Model.sample`."""
-        before, self._gates = self._gates, (*self._gates, len(self._uses) - 1)
+        before = self._gates
+        self._gates = (*self._gates, len(self._uses) - 1)
         yield
         self._gates = before
 

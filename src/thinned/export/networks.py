@@ -19,7 +19,8 @@ def whole(model: Model, x: Value, width: int) -> Value:
 
 def sub_networks(model: Model, x: Value, width: int, samples: int, seed: int) -> Value:
     """What `Model.sample` gives, or the whole network as the only sample if nothing drops."""
-    flat, graph = model.network.flat(), x.graph
+    flat = model.network.flat()
+    graph = x.graph
     first = next((k for k, layer in enumerate(flat) if drops(layer)), len(flat))
     x, row = layers.apply(nn.Sequential(flat[:first]), x, (width,))
     # A loop, so that neither the weights nor the hidden values exist once for each sample.

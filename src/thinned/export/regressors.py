@@ -84,7 +84,9 @@ class Regressor:
                 "with rows that it has not seen."
             )
         scores = self.calibration.at_anchors(level)
-        anchors, bounds, floors = self.calibration.anchors, self.calibration.bounds, self.calibration.floors
+        anchors = self.calibration.anchors
+        bounds = self.calibration.bounds
+        floors = self.calibration.floors
         usual, total = self.deviations(SAMPLES)
         if anchors is None or bounds is None or floors is None:
             end = self.mean + usual * scores[:, 0]

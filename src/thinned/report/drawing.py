@@ -29,7 +29,8 @@ _NOTES = {"GaussianDropout": "; scales units, drops none", "DropConnect": "; dro
 
 def effect(study: Study) -> Figure:
     figure, (axes,) = plots.panels(height=1.7)
-    gains, (low, high) = np.subtract(study.without_dropout.losses, study.with_dropout.losses), study.interval
+    gains = np.subtract(study.without_dropout.losses, study.with_dropout.losses)
+    low, high = study.interval
     colour = {"helps": BLUE, "hurts": ORANGE, "unclear": INK}[study.verdict]
     axes.axvspan(-study.margin_of_loss, study.margin_of_loss, color=GREY, **_BAND)
     axes.axvline(0, color=INK, linewidth=1)
@@ -67,7 +68,8 @@ def curves(
 ) -> Figure:
     """`beside` is another figure's curves, whose scale this one shares. `bands` are low and high."""
     figure, (axes,) = plots.panels()
-    epochs, best = np.arange(1, len(shown.training) + 1), int(np.argmin(shown.validation))
+    epochs = np.arange(1, len(shown.training) + 1)
+    best = int(np.argmin(shown.validation))
     styles = (GREY, ":"), (GREY, "-"), (colour, "-")
     lines = [axes.plot(epochs, y, s, color=c)[0] for y, (c, s) in zip(shown, styles, strict=True)]
     if bands:
@@ -127,7 +129,8 @@ def drops(layers: list[Layer]) -> Figure:
     for layer, columns, rows, height, head in zip(layers, across, down, heights, heads, strict=True):
         top -= head + height
         axes = figure.add_axes((0.05 / WIDTH, top / total, 1 - 0.1 / WIDTH, height / total))
-        width, (kept, zero, dropped, dead) = len(layer.states), layer.shares
+        width = len(layer.states)
+        kept, zero, dropped, dead = layer.shares
         cells = np.ma.masked_less(np.pad(layer.states, (0, rows * columns - width), constant_values=-1), 0)
         options: Any = {
             "cmap": ListedColormap(_STATE_COLOURS),
@@ -160,10 +163,12 @@ def correlation(named: Mapping[str, list[Layer]]) -> Figure:
         raise ValueError("This model has no hidden layer, so there are no units to compare.")
     figure, panels = plots.panels(depth, 2.1)
     for k, axes in enumerate(panels):
-        lines, names = [], []
+        lines = []
+        names = []
         for n, (name, layers) in enumerate(hidden.items()):
             if k < len(layers):
-                colour, mean = SERIES[n % len(SERIES)], layers[k].correlation
+                colour = SERIES[n % len(SERIES)]
+                mean = layers[k].correlation
                 axes.stairs(layers[k].correlations, BINS, color=colour, fill=True, alpha=0.12)
                 lines.append(axes.stairs(layers[k].correlations, BINS, color=colour, linewidth=1.6))
                 names.append(f"{name}: " + ("no living pair" if mean is None else f"mean {mean:.2f}"))

@@ -23,7 +23,9 @@ def _in_words(settings: Settings) -> str:
 
 def html(study: Study, name: str | None = None) -> str:
     """The page. `name` says what the data is."""
-    with_, without, metric = study.with_dropout, study.without_dropout, study.metric
+    with_ = study.with_dropout
+    without = study.without_dropout
+    metric = study.metric
     arms = {"With dropout": with_, "Without dropout": without}
     figures = {
         "effect": drawing.effect(study),

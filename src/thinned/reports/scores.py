@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
 
 from thinned.estimators import DropoutClassifier, Estimator, baselines, inputs
@@ -59,7 +60,12 @@ def positive_class(classes: Array, label: object = None) -> int | None:
 
 
 def _linear(
-    estimator: Estimator, table: ReadTable, y: Array, weights: Any, groups: Any, times: Any
+    estimator: Estimator,
+    table: ReadTable,
+    y: Array,
+    weights: ArrayLike | None,
+    groups: ArrayLike | None,
+    times: ArrayLike | None,
 ) -> tuple[Array, Array]:
     """The rows that the estimator's folds hold out, and a linear model's predictions for them."""
     fitted = estimator.fitted_
@@ -80,9 +86,9 @@ def outcomes_of(
     estimator: Estimator,
     table: ReadTable,
     y: Array,
-    weights: Any = None,
-    groups: Any = None,
-    times: Any = None,
+    weights: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    times: ArrayLike | None = None,
 ) -> Outcomes:
     """For an estimator that was just fitted with these arguments. A linear model gets the same folds."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # the fit has warned of its folds

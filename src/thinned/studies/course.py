@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from thinned.estimators import DropoutClassifier, inputs
 from thinned.estimators.holding_out import checked_times, for_each_row
@@ -31,8 +32,8 @@ def study(
     y: Any,
     *,
     task: str = "auto",
-    groups: Any = None,
-    times: Any = None,
+    groups: ArrayLike | None = None,
+    times: ArrayLike | None = None,
     reading: Mapping[str, Any] | None = None,
     trials: int | None = None,
     seconds: float | None = None,
@@ -57,7 +58,18 @@ def study(
     A difference of less than `margin`, as a share of the loss without dropout, is too small to matter.
     Trials run in `n_jobs` processes (threads, outside a program's main thread), or on the Dask cluster
     at `scheduler`. Without `seconds`, neither changes the result. `progress(stage, done, total)` is
-    called after each trial.
+    called after each trial. `folds` is 5 unless given, and `seed` decides the folds and the search.
+
+    X is (rows, columns), and y (rows,) or (rows, targets). Returns a `Study`, with its `verdict` and its
+    `conclusion`. Raises ValueError for under 40 rows, too few groups or times, or a setting out of range.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(60, 3))
+        >>> small = {"hidden_layer_sizes": 8, "max_iter": 3}
+        >>> arms = {"with_dropout": small, "without_dropout": small}
+        >>> result = thinned.study(X, X[:, 0], trials=1, folds=3, n_jobs=1, **arms)
+        >>> result.task, result.rows
+        ('regression', 60)
     """
     start = time.monotonic()
     seed = count("seed", seed, 0)
@@ -123,7 +135,9 @@ def study(
     )
 
 
-def _table(X: Any, y: Any, groups: Any, times: Any, reading: Mapping[str, Any] | None) -> splits.Table:
+def _table(
+    X: Any, y: Any, groups: ArrayLike | None, times: ArrayLike | None, reading: Mapping[str, Any] | None
+) -> splits.Table:
     if groups is not None and times is not None:
         raise ValueError("times chooses the held-out rows, so groups would do nothing. Leave them out.")
     data = inputs.labelled(DropoutClassifier(), X, y, reset=True)
@@ -135,7 +149,7 @@ def _table(X: Any, y: Any, groups: Any, times: Any, reading: Mapping[str, Any] |
     )
 
 
-def _task(given: Any, y: Array) -> str:
+def _task(given: object, y: Array) -> str:
     """Text, booleans and categories are classes, and so are a few whole numbers."""
     values = pd.Series(y.ravel()).infer_objects()
     if values.dtype.kind not in "iufmM" or isinstance(getattr(given, "dtype", None), pd.CategoricalDtype):

@@ -48,7 +48,8 @@ class Search:
         ranked = [k for k, _ in earlier]
         if round_ == len(self.lengths) - 1 and len(earlier) > 1:
             # Strong regularisation loses short rounds and can win the long one, so it has a place there.
-            ranked, places = list(dict.fromkeys([*ranked[:places], 0, *ranked])), places + 1
+            ranked = list(dict.fromkeys([*ranked[:places], 0, *ranked]))
+            places = places + 1
         return [(k, self.lengths[round_]) for k in ranked[:places]]
 
     @property

@@ -13,7 +13,8 @@ from thinned.model import Model
 from thinned.nn.dropout import UnitNoise
 
 STATES = ("kept", "kept, but 0 for this row", "dropped", "dead")
-_MOST_ROWS, _MOST_CORRELATED = 1000, 512
+_MOST_ROWS = 1000
+_MOST_CORRELATED = 512
 BINS = np.linspace(0, 1, 21)
 
 
@@ -40,7 +41,8 @@ class Layer:
 
 
 def _layer(name: str, values: Array, noise: nn.Stochastic | None) -> Layer:
-    states, dead = (values == 0).astype(np.int8), np.ptp(values, axis=0) == 0
+    states = (values == 0).astype(np.int8)
+    dead = np.ptp(values, axis=0) == 0
     if isinstance(noise, UnitNoise) and noise.p and not isinstance(noise, nn.GaussianDropout):
         with override(mode=Mode.TRAINING, wants_gradients=False):
             noise(values)
@@ -69,7 +71,8 @@ def layers_of(model: Model, X: Any, seed: int = 0) -> list[Layer]:
             f"Telling dead units from living ones takes 2 or more rows, and X has shape {X.shape}."
         )
     X = X[:: ceil_div(X.shape[0], _MOST_ROWS)]
-    network, calls = copy.deepcopy(model.network), []
+    network = copy.deepcopy(model.network)
+    calls = []
 
     def listen(module: Any) -> None:
         # On the module itself, so that it is heard inside a Residual or a user's layer too.
@@ -85,7 +88,9 @@ def layers_of(model: Model, X: Any, seed: int = 0) -> list[Layer]:
     with override(mode=Mode.EVALUATION, wants_gradients=False):
         network(X.toarray() if hasattr(X, "toarray") else X)
 
-    found, noise, depth = [], None, 0
+    found = []
+    noise = None
+    depth = 0
     with prng.using(prng.PCG32(seed)):
         for module, values in list(calls):
             if isinstance(module, nn.Stochastic) and module.p:
@@ -93,5 +98,6 @@ def layers_of(model: Model, X: Any, seed: int = 0) -> list[Layer]:
             if isinstance(module, nn.Linear):
                 if depth or noise:
                     found.append(_layer(f"Hidden layer {depth}" if depth else "Input", values, noise))
-                noise, depth = None, depth + 1
+                noise = None
+                depth = depth + 1
     return found

@@ -105,7 +105,8 @@ def markers_of(numbers: Array) -> list[float]:
     values, counts = np.unique(known, return_counts=True)
     # Below zero, several markers may lie together, as -999 and -888 do.
     for size in (3, 2, 1):
-        low, rest = values[:size], values[size:]
+        low = values[:size]
+        rest = values[size:]
         if len(rest) < 2 or counts[:size].min() < 2 or low[-1] > -9:
             continue
         nines = list(map(is_made_up, low))

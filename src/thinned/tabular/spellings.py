@@ -66,7 +66,8 @@ _TIME = re.compile(
     re.IGNORECASE,
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?", re.ASCII)
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+_EPOCH = datetime(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
 _NO_DATE = np.iinfo(np.int64).min  # NaT
 
 
@@ -206,7 +207,9 @@ def _in_each_order(text: str) -> tuple[int, int, int]:
     if not parts or "month" in parts:
         only = _microseconds(parts, parts.get("day", "1"), parts["month"]) if parts else _from_iso(text)
         return only, only, only
-    either, other, last = parts["either"], parts["other"], parts["year"]
+    either = parts["either"]
+    other = parts["other"]
+    last = parts["year"]
     year_first = _microseconds(parts | {"year": either}, last, other) if len(either + last) == 4 else _NO_DATE
     return _microseconds(parts, either, other), _microseconds(parts, other, either), year_first
 
