@@ -23,7 +23,7 @@ test-install: test-install-wheel test-install-git
 # The same with the lowest version of each dependency and extra that we declare, and then a slice of the tests.
 FLOORS = $(shell sed -n '/^dependencies/,/^]/s/>=\(.*\),/==\1/p' pyproject.toml)
 EXTRA_FLOORS = $(shell sed -nE 's/^(onnx|dask) = \[(.*)>=(.*)\]$$/\2==\3/p' pyproject.toml)
-SLICE ?= test_storage.py test_fixtures.py test_commands.py test_export.py tabular/test_reading_files.py
+SLICE ?= test_storage.py test_fixtures.py cli/test_commands.py export/test_export.py tabular/test_reading_files.py
 test-oldest: PINS = $(FLOORS)
 test-oldest: TESTS = \
 	env/bin/pip install --quiet --no-compile $(FLOORS) $(EXTRA_FLOORS) \

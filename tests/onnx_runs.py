@@ -8,6 +8,9 @@ from onnx.reference import ReferenceEvaluator
 
 from helpers import assert_close
 
+# Earlier evaluators overflow in Softplus, and hide outer values from a Scan. Then only onnxruntime runs.
+_HAS_SOUND_EVALUATOR = np.lib.NumpyVersion(onnx.__version__) >= "1.24.0"
+
 
 def _given(column, kind):
     if kind == "tensor(string)":
@@ -33,6 +36,8 @@ def runner(path):
         if isinstance(data, pd.DataFrame):
             feed = {name: _given(data[name], kind) for name, kind in run.inputs.items()}
         outputs = dict(zip(reference.output_names, session.run(None, feed), strict=True))
+        if not _HAS_SOUND_EVALUATOR:
+            return outputs
         with np.errstate(all="ignore"):
             others = reference.run(None, feed)
         for (name, output), other in zip(outputs.items(), others, strict=True):
