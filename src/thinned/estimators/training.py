@@ -85,6 +85,7 @@ class Trainer:
     crew: Crew
     known: Array | slice = field(default_factory=lambda: slice(None))
     scorer: Scorer | None = None  # what stopping watches, in place of the loss
+    after_epoch: Callable[[Member], None] | None = None  # only looks on, where a fold holds rows out
     given_up: list[dict[str, Any]] = field(default_factory=list)  # the records of teams that lost a race
     _predictions: dict[Model, Array] = field(default_factory=dict)  # of each network that it has trained
     _encoders: dict[Style | None, Encoder | SparseEncoder] = field(default_factory=dict)
@@ -151,6 +152,8 @@ class Trainer:
             member.validation_loss_curve.append(loss)
             score = self.scorer(alone, rows) if self.scorer else -loss
             member.scores.append(score)
+            if self.after_epoch:
+                self.after_epoch(member)
             return -score
 
         return monitor

@@ -8,7 +8,7 @@ import numpy as np
 from thinned.estimators import baselines, efforts, estimator_for, fitting
 from thinned.estimators.base import seed_of
 from thinned.estimators.crew import Crew, using_threads
-from thinned.estimators.ensemble import Ensemble, Team
+from thinned.estimators.ensemble import Ensemble, Member, Team
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.folds import Fold
 from thinned.estimators.recipes import Recipe
@@ -145,14 +145,12 @@ def _watch(trainer: Trainer, team: Team) -> list[list[float]]:
     """Lists that training will fill with each network's loss on its training rows, with dropout off."""
     curves: list[list[float]] = [[] for _ in team.members]
 
-    def score(alone: Ensemble, held_out: Array) -> float:
-        [member] = alone.members
+    def note(member: Member) -> None:
         k = next(k for k, each in enumerate(team.members) if each is member)
         rows = trainer.folds[k].train
         curves[k].append(member.model.evaluate(trainer.features(team)[rows], trainer.rows.targets[rows]))
-        return -member.validation_loss_curve[-1]
 
-    trainer.scorer = score
+    trainer.after_epoch = note
     return curves
 
 
