@@ -10,7 +10,7 @@ from thinned.cli.copying import as_text
 from thinned.cli.options import Asked
 from thinned.estimators import DropoutClassifier, DropoutRegressor, Estimator
 from thinned.estimators.explaining import Explanation
-from thinned.reports.scores import positive_class
+from thinned.report.scores import positive_class
 from thinned.tabular.values import Array, Values
 
 Columns = dict[str, Array]

@@ -58,7 +58,7 @@ def fit(
         for line in score_lines(estimator.source_):
             say(line)
         if report:
-            from thinned.reports import fit, page
+            from thinned.report import fit, page
 
             page.write(report, fit.html(estimator, training.table.used(), outcomes, estimator.source_))
             say(f"Wrote {report}.")

@@ -7,8 +7,8 @@ import numpy as np
 
 from thinned.cli.terminal import is_watched, progress
 from thinned.estimators import Estimator, estimator_for, values
-from thinned.reports import scores
-from thinned.reports.leaks import leaks_in
+from thinned.report import scores
+from thinned.report.leaks import leaks_in
 from thinned.tabular.training import Training, notes_of
 
 _MOST_LEAKS = 5  # that are named

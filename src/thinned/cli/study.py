@@ -66,7 +66,7 @@ def study(
         if json:
             atomic.write(json, result.to_json().encode())
         if report:
-            from thinned.report import write
+            from thinned.report.study import write
 
             write(result, report, file.name)
         if out:

@@ -11,8 +11,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
 
 from thinned import nn
-from thinned.reports import plots
-from thinned.reports.plots import BLUE, GREY, INK, ORANGE, RED, SERIES, WIDTH
+from thinned.report import figures
+from thinned.report.figures import BLUE, GREY, INK, ORANGE, RED, SERIES, WIDTH
 from thinned.studies import Study
 from thinned.studies.measures import Calibration, Curves
 from thinned.studies.units import BINS, STATES, Layer
@@ -28,7 +28,7 @@ _NOTES = {"GaussianDropout": "; scales units, drops none", "DropConnect": "; dro
 
 
 def effect(study: Study) -> Figure:
-    figure, (axes,) = plots.panels(height=1.7)
+    figure, (axes,) = figures.panels(height=1.7)
     gains = np.subtract(study.without_dropout.losses, study.with_dropout.losses)
     low, high = study.interval
     colour = {"helps": BLUE, "hurts": ORANGE, "unclear": INK}[study.verdict]
@@ -49,12 +49,12 @@ def effect(study: Study) -> Figure:
 def rates(
     losses: Mapping[float, float], metric: str, bands: Mapping[float, tuple[float, float]] | None = None
 ) -> Figure:
-    figure, (axes,) = plots.panels()
+    figure, (axes,) = figures.panels()
     axes.plot(list(losses), list(losses.values()), "o-", color=BLUE)
     if bands:
         axes.fill_between(list(bands), *np.transpose(list(bands.values())), color=BLUE, **_BAND)
     if 0 in losses:
-        plots.legend(axes, [axes.axhline(losses[0], color=ORANGE, linestyle="--")], ["no dropout"])
+        figures.legend(axes, [axes.axhline(losses[0], color=ORANGE, linestyle="--")], ["no dropout"])
     axes.set(xlabel="dropout rate", ylabel=metric)
     return figure
 
@@ -67,7 +67,7 @@ def curves(
     bands: tuple[Curves, Curves] | None = None,
 ) -> Figure:
     """`beside` is another figure's curves, whose scale this one shares. `bands` are low and high."""
-    figure, (axes,) = plots.panels()
+    figure, (axes,) = figures.panels()
     epochs = np.arange(1, len(shown.training) + 1)
     best = int(np.argmin(shown.validation))
     styles = (GREY, ":"), (GREY, "-"), (colour, "-")
@@ -79,7 +79,7 @@ def curves(
         )
         axes.fill_between(epochs, lowest.validation, highest.validation, color=colour, **_BAND)
     lines += axes.plot(best + 1, shown.validation[best], "o", color=colour)
-    plots.legend(
+    figures.legend(
         axes, lines, ["training, during the epoch", "training, dropout off", "validation", "best epoch"]
     )
     values = np.concatenate([*shown, *(beside or [])])
@@ -96,7 +96,7 @@ def curves(
 
 
 def calibration(named: Mapping[str, Calibration]) -> Figure:
-    figure, (axes,) = plots.panels()
+    figure, (axes,) = figures.panels()
     if len(kinds := {one.kind for one in named.values()}) != 1:
         raise ValueError("These models' losses claim different things. Plot each by itself.")
     axes.set_prop_cycle(color=SERIES)
@@ -105,7 +105,7 @@ def calibration(named: Mapping[str, Calibration]) -> Figure:
         axes.fill_between(one.claimed, *np.transpose(one.bands), color=line.get_color(), **_BAND)
     ends = [f(f(one.claimed) for one in named.values()) for f in (min, max)]
     lines += axes.plot(ends, ends, "--", color=GREY, zorder=1)
-    plots.legend(axes, lines, [*map(str, named), "perfect"])
+    figures.legend(axes, lines, [*map(str, named), "perfect"])
     xlabel, ylabel = _CLAIMS[kind := kinds.pop()]
     axes.set(xlabel=xlabel, ylabel=ylabel)
     for axis in (axes.xaxis, axes.yaxis) if kind != "mean" else ():
@@ -161,7 +161,7 @@ def correlation(named: Mapping[str, list[Layer]]) -> Figure:
     hidden = {name: _hidden(layers) for name, layers in named.items()}
     if not (depth := max(map(len, hidden.values()))):
         raise ValueError("This model has no hidden layer, so there are no units to compare.")
-    figure, panels = plots.panels(depth, 2.1)
+    figure, panels = figures.panels(depth, 2.1)
     for k, axes in enumerate(panels):
         lines = []
         names = []
@@ -172,7 +172,7 @@ def correlation(named: Mapping[str, list[Layer]]) -> Figure:
                 axes.stairs(layers[k].correlations, BINS, color=colour, fill=True, alpha=0.12)
                 lines.append(axes.stairs(layers[k].correlations, BINS, color=colour, linewidth=1.6))
                 names.append(f"{name}: " + ("no living pair" if mean is None else f"mean {mean:.2f}"))
-        plots.legend(axes, lines, names)
+        figures.legend(axes, lines, names)
         axes.set_title(f"Hidden layer {k + 1}", loc="left", fontsize=9, weight="bold")
         axes.set(xlim=(0, 1), ylim=(0, axes.get_ylim()[1] * 1.35), ylabel="share of pairs")
         axes.yaxis.set_major_formatter(PercentFormatter(1, 0))

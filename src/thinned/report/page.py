@@ -1,50 +1,26 @@
-"""A study as one HTML file, with everything inside it."""
+"""A template as one HTML file, with everything inside it."""
 
 import os
+from collections.abc import Callable, Mapping
 
-import numpy as np
+import jinja2
 
-from thinned.report import drawing
-from thinned.reports import page, plots
-from thinned.studies import Study
-from thinned.studies.space import Settings
-
-
-def _in_words(settings: Settings) -> str:
-    words = ["-".join(map(str, np.ravel(settings["hidden_layer_sizes"]))) + " units"]
-    if np.any(settings["dropout"]):
-        words.append(f"{settings.get('dropout_kind', 'standard')} dropout at {settings['dropout']}")
-    if settings["input_dropout"]:
-        words.append(f"{settings['input_dropout']} on the input")
-    words.append(f"weight decay {settings['weight_decay']}")
-    words.append(f"learning rate {settings['learning_rate_init']}")
-    return ", ".join([*words, f"{settings['max_iter']} epochs"])
+from thinned import atomic
+from thinned.report import figures
 
 
-def html(study: Study, name: str | None = None) -> str:
-    """The page. `name` says what the data is."""
-    with_ = study.with_dropout
-    without = study.without_dropout
-    metric = study.metric
-    arms = {"With dropout": with_, "Without dropout": without}
-    figures = {
-        "effect": drawing.effect(study),
-        "rates": drawing.rates(study.loss_by_rate, metric, study.rate_bands),
-        "curves_with": drawing.curves(with_.curves, metric, without.curves, plots.BLUE, with_.curve_bands),
-        "curves_without": drawing.curves(
-            without.curves, metric, with_.curves, plots.ORANGE, without.curve_bands
-        ),
-        "calibration": drawing.calibration({k.lower(): arm.calibration for k, arm in arms.items()}),
-    }
-    if with_.layers and without.layers:  # a user can fix an arm to have no hidden layer
-        figures["drops_with"], figures["drops_without"] = (drawing.drops(a.layers) for a in arms.values())
-        figures["correlation"] = drawing.correlation({k.lower(): arm.layers for k, arm in arms.items()})
-    filters = {"in_words": _in_words, "loss": "{:#.3g}".format}
-    return page.render(
-        "thinned.report", "page.html", filters, study=study, name=name, arms=arms, figures=figures
+def render(template: str, filters: Mapping[str, Callable[..., str]] | None = None, **values: object) -> str:
+    """Fill a template, which extends `base.html` and may import from `parts.html`.
+
+    All values are escaped. The filter `address` turns a figure into the source of an image.
+    """
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("thinned.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
+    environment.filters |= {"count": "{:,}".format, "address": figures.address, **(filters or {})}
+    return environment.get_template(template).render(values)
 
 
-def write(study: Study, path: str | os.PathLike[str], name: str | None = None) -> None:
-    """Write the page to a file, which needs no network and no other file. A failure keeps the old one."""
-    page.write(path, html(study, name))
+def write(path: str | os.PathLike[str], page: str) -> None:
+    """A failure keeps the old file."""
+    atomic.write(path, page.encode(errors="replace"))

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from thinned.kernels.matrix import Array
-from thinned.reports import plots
+from thinned.report import figures
 
 _THRESHOLDS = 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
 _LOW_THRESHOLDS = 0.001, 0.002, 0.005, 0.01, 0.02, 0.05  # for a rare class
@@ -40,13 +40,13 @@ def calibration(predicted: Array, observed: Array) -> Figure:
     x, y = ([each[group].mean() for group in groups] for each in (predicted, observed))
     are_shares = observed.dtype == bool
     labels = ("predicted probability", "share that came true") if are_shares else ("predicted", "actual")
-    return plots.against_diagonal(np.array(x), np.array(y), *labels, are_shares=are_shares, joined=True)
+    return figures.against_diagonal(np.array(x), np.array(y), *labels, are_shares=are_shares, joined=True)
 
 
 def errors(predicted: Array, truth: Array) -> Figure:
     """A point for each row, or for each of a sample."""
     rows = np.random.default_rng(0).permutation(len(truth))[:_MOST_POINTS]
-    return plots.against_diagonal(predicted[rows], truth[rows], "predicted", "actual")
+    return figures.against_diagonal(predicted[rows], truth[rows], "predicted", "actual")
 
 
 def error_sizes(predicted: Array, truth: Array) -> dict[float, float]:

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from thinned.estimators import DropoutClassifier, Estimator
-from thinned.reports import decisions, page
-from thinned.reports.effects import Effect, effects_of
-from thinned.reports.leaks import leaks_in
-from thinned.reports.scores import Outcomes, amount, outcomes_of, positive_class, scores_of
+from thinned.report import decisions, page
+from thinned.report.effects import Effect, effects_of
+from thinned.report.leaks import leaks_in
+from thinned.report.scores import Outcomes, amount, outcomes_of, positive_class, scores_of
 from thinned.tabular.schema import ReadTable
 from thinned.tabular.training import notes_of
 
@@ -71,7 +71,6 @@ def html(
     effects = _effects(estimator, table, outcomes, ranked[:_MOST_EFFECTS], 0 if classes is None else positive)
     notes = source.get("notes") or notes_of(table.schema, None)
     return page.render(
-        "thinned.reports",
         "fit.html",
         {"amount": amount, "share": "{:.1%}".format},
         file=source.get("file"),

@@ -18,8 +18,8 @@ from typer.testing import CliRunner
 
 import thinned
 from thinned.cli import app
-from thinned.reports import decisions, effects, scores
-from thinned.reports.leaks import leaks_in
+from thinned.report import decisions, effects, scores
+from thinned.report.leaks import leaks_in
 from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.reading import files
 from thinned.tabular.schema import ReadTable, Schema

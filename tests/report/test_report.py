@@ -12,7 +12,7 @@ import pytest
 import thinned
 from thinned import Model, nn, prng, report
 from thinned.report import drawing
-from thinned.reports.plots import address
+from thinned.report.figures import address
 from thinned.studies import measures
 from thinned.studies.units import layers_of
 

@@ -258,7 +258,7 @@ def test_a_marker_is_missing(path, form):
 
 
 def test_a_file_of_format_1_keeps_its_calibration(path):
-    regressor = load(Path(__file__).parent / "fixtures" / "v1" / "cli-comma.safetensors")
+    regressor = load(Path(__file__).parents[1] / "fixtures" / "v1" / "cli-comma.safetensors")
     specs = regressor.schema_.columns
     rows = {s.name: np.resize(s.levels, 9) if s.levels else np.arange(9.0) for s in specs if s.kind != "date"}
     rows |= {s.name: pd.date_range("2024-01-01", periods=9) for s in specs if s.kind == "date"}
