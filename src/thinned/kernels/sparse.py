@@ -8,20 +8,17 @@ while it runs down a list, and each survivor adds its multiple of one row of the
 import functools
 from typing import Annotated
 
-from thinned.kernels.compiler import Kernel, kernel, subroutine
-from thinned.kernels.elementwise import rectified, scaled
+from thinned.kernels.compiler import Kernel, kernel
+from thinned.kernels.elementwise import rectified
 from thinned.kernels.host import LANES, LINE, PANEL, WORD
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
 from thinned.kernels.lang.system import invoke_bound
 from thinned.kernels.lang.values import Index, MatrixRef, Value
 from thinned.kernels.lang.vectors import (
-    bit_range,
     count_bits,
     fma,
     following,
-    lane_sum,
     load,
-    lowest_bit,
     maximum,
     minimum,
     prefetch,
@@ -32,6 +29,7 @@ from thinned.kernels.lang.vectors import (
 )
 from thinned.kernels.matrix import ceil_div, round_up
 from thinned.kernels.signature import OPTIONAL, TILED, Scratch
+from thinned.kernels.survivors import list_by_row, list_by_unit, summed_lanes, unlist_by_unit
 
 BLOCK_ROWS = 128  # rows that are listed at a time
 DEPTH = 8192 // PANEL  # inputs that the forward product lists at a time: a packed block is 32 kB
@@ -88,7 +86,7 @@ def choose(
     dense[0] = 1 - sparse[0]
 
 
-_LISTS = Scratch(lambda rows, row_tasks, inputs: (1, ceil_div(rows, row_tasks) * min(inputs, DEPTH)))
+_LISTS = Scratch(lambda rows, row_tasks, inputs: (1, ceil_div(rows, row_tasks) * min(inputs, DEPTH) + LANES))
 
 
 @kernel
@@ -112,19 +110,7 @@ def forward(
     left, right = share(task // row_tasks, column_tasks, z.width, PANEL)
     for k in range(0, maximum(x.width, 1), DEPTH):
         k_end = minimum(k + DEPTH, x.width)
-        listed = 0
-        for i in range(first, last):
-            prefetch(x, i + 4, k, DEPTH)
-            for start in range(k, k_end, WORD):
-                word = marks[i, start // WORD]
-                while word:
-                    unit = start + lowest_bit(word)
-                    value = x[i, unit]
-                    places[listed] = (unit - k) * PANEL
-                    values[listed] = value
-                    listed += 1
-                    word &= word - 1
-            ends[i - first] = listed
+        listed = list_by_row(x, marks, first, last, k, k_end, PANEL, places, values, ends)
 
         # A panel of w is rows far apart, which the caches and the address translation serve badly.
         packs = listed >= _USES_THAT_REPAY_PACKING * (k_end - k)
@@ -155,64 +141,24 @@ def forward(
                 _store_panel(z, i, j, rectified(sums) if rectify and k_end == x.width else sums)
 
 
-@subroutine
-def _list_by_unit(
-    x: Floats,
-    marks: Longs,
-    top: int,
-    bottom: int,
-    first: int,
-    last: int,
-    width: int,
-    places: Ints,
-    values: Floats,
-    ends: Ints,
-) -> None:
-    """The survivors of x[top:bottom, first:last], unit after unit. A place is a row times the width."""
-    room = places.width // ends.width
-    for u in range(last - first):
-        ends[u] = u * room
-    for start in range(first - first % WORD, last, WORD):
-        low, high = maximum(start, first), minimum(start + WORD, last)
-        for i in range(top, bottom):
-            prefetch(x, i + 4, low, WORD)
-            word = bit_range(marks[i, start // WORD], low - start, high - low)
-            while word:
-                u = low - first + lowest_bit(word)
-                n = ends[u]
-                value = x[i, first + u]
-                places[n] = (i - top) * width
-                values[n] = value
-                ends[u] = n + 1
-                word &= word - 1
-    listed = 0
-    for u in range(last - first):  # with the gaps closed, the lists are read as one stream
-        n = 0
-        count = ends[u] - u * room
-        while n < count:
-            store(places, 0, listed + n, load(places, 0, u * room + n))
-            store(values, 0, listed + n, load(values, 0, u * room + n))
-            n = following(n, LANES)
-        listed += count
-        ends[u] = listed
-
-
 def _task_units(inputs: int, unit_tasks: int) -> int:
     return ceil_div(ceil_div(inputs, LINE), unit_tasks) * LINE
 
 
 def _lists_by_unit(rows: int, inputs: int, unit_tasks: int) -> tuple[int, int]:
-    room = round_up(min(rows, BLOCK_ROWS), 2 * LINE) + LINE  # an odd number of lines for each unit
-    return 1, _task_units(inputs, unit_tasks) * room
+    return 1, _task_units(inputs, unit_tasks) * min(rows, BLOCK_ROWS) + LANES
+
+
+def _ends_and_marks(inputs: int, unit_tasks: int) -> tuple[int, int]:
+    return 1 + BLOCK_ROWS // LANES, _task_units(inputs, unit_tasks)
 
 
 @functools.cache
 def backward(wants_dx: bool) -> Kernel:
     width = PANEL // 2 if wants_dx else PANEL  # the weights need as many registers as the sums
-    shift = width.bit_length() - 1
 
     def dot_products(rows: int, inputs: int, unit_tasks: int) -> tuple[int, int]:
-        return 1, _task_units(inputs, unit_tasks) * min(rows, BLOCK_ROWS) * LANES * wants_dx
+        return 1, _lists_by_unit(rows, inputs, unit_tasks)[1] * LANES * wants_dx
 
     def backward(
         task: int,
@@ -228,12 +174,12 @@ def backward(wants_dx: bool) -> Kernel:
         piece: int,  # columns that the rule gets at a time, in whole panels; all, for over a block of rows
         places: Annotated[Ints, Scratch(_lists_by_unit)],
         values: Annotated[Floats, Scratch(_lists_by_unit)],
-        ends: Annotated[Ints, Scratch(lambda inputs, unit_tasks: (1, _task_units(inputs, unit_tasks)))],
+        ends: Annotated[Ints, Scratch(_ends_and_marks)],
         gradient: Annotated[
             Floats, Scratch(lambda inputs, unit_tasks, piece: (_task_units(inputs, unit_tasks), piece + LINE))
         ],
         dots: Annotated[Floats, Scratch(dot_products)],
-        packed: Annotated[Floats, Scratch(lambda rows: (1, min(rows, BLOCK_ROWS) * PANEL))],
+        packed: Annotated[Floats, Scratch(lambda rows: (1, round_up(min(rows, BLOCK_ROWS), LANES) * PANEL))],
     ) -> None:
         """Hand x.T @ dz to an update rule and, if it is wanted, set dx = (dz @ w.T) * slopes.
 
@@ -246,7 +192,7 @@ def backward(wants_dx: bool) -> Kernel:
         units = last - first
         for top in range(0, maximum(x.rows, 1) if units else 0, BLOCK_ROWS):
             bottom = minimum(top + BLOCK_ROWS, x.rows)
-            _list_by_unit(x, marks, top, bottom, first, last, width, places, values, ends)
+            list_by_unit(x, marks, top, bottom, first, last, width, places, values, ends, packed)
             if wants_dx:
                 for n in range(ends[units - 1]):
                     store(dots, 0, n * LANES, splat(0.0))
@@ -276,17 +222,8 @@ def backward(wants_dx: bool) -> Kernel:
                     invoke_bound(update, gradient, 0, 0, first, last, start, end)
 
             if wants_dx:
-                for i in range(top, bottom):
-                    for unit in range(first, last, LINE):
-                        prefetch_for_write(dx, i, unit)
-                n = 0
-                for u in range(units):
-                    while n < ends[u]:
-                        dx[top + (places[n] >> shift), first + u] = lane_sum(load(dots, 0, n * LANES))
-                        n = following(n)
-                for i in range(top, bottom):  # zero slopes also clear what was not written
-                    for unit in range(first, last, LANES):
-                        prefetch(slopes, i + 8, unit)
-                        store(dx, i, unit, scaled(load(dx, i, unit), load(slopes, i, unit)))
+                for n in range(0, ends[units - 1], LANES):
+                    store(values, 0, n, summed_lanes(dots, n))
+                unlist_by_unit(values, ends, slopes, dx, top, bottom, first, last, packed)
 
     return Kernel(backward, wants_dx)

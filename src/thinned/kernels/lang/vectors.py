@@ -176,22 +176,35 @@ def bit_range(word: Value, first: Index, count: Index) -> Value:
     return (word >> first) & (scalar(-1) >> (64 - count))
 
 
+def _swapped(a: Value, b: Value, block: int) -> tuple[Value, Value]:
+    """With every other block of a's lanes exchanged for the block before it in b."""
+    n = a.lanes
+    low = [n + k - block if k & block else k for k in range(n)]
+    high = [n + k if k & block else k + block for k in range(n)]
+    return shuffle(a, b, low), shuffle(a, b, high)
+
+
 @inline
 def transposed(*rows: Value) -> tuple[Value, ...]:
     """The columns of a square of vectors, by swapping ever larger blocks across the diagonal."""
     square = list(rows)
-    n = len(rows)
     block = 1
-    while block < n:
-        low = [n + k - block if k & block else k for k in range(n)]
-        high = [n + k if k & block else k + block for k in range(n)]
-        for i in (i for i in range(n) if not i & block):
-            a = square[i]
-            b = square[i + block]
-            square[i] = shuffle(a, b, low)
-            square[i + block] = shuffle(a, b, high)
+    while block < len(rows):
+        for i in (i for i in range(len(rows)) if not i & block):
+            square[i], square[i + block] = _swapped(square[i], square[i + block], block)
         block *= 2
     return tuple(square)
+
+
+@inline
+def lane_sums(*rows: Value) -> Value:
+    """Lane k is the sum of the lanes of row k, added in an order that is the same for every k."""
+    sums = list(rows)
+    block = 1
+    while len(sums) > 1:
+        sums = [Value.__add__(*_swapped(a, b, block)) for a, b in zip(sums[::2], sums[1::2], strict=True)]
+        block *= 2
+    return sums[0]
 
 
 @inline
