@@ -1,4 +1,4 @@
-"""Training with the tile sizes of other CPUs. LLVM splits a vector that is too wide for this one."""
+"""Training with the tile sizes of narrower CPUs. AVX-512 has instructions of its own, so it needs that CPU."""
 
 from pathlib import Path
 
@@ -29,7 +29,7 @@ test_masks.test_a_replayed_take_clears_what_a_wider_one_left()
 
 
 @rig.native_only
-@pytest.mark.parametrize("sizes", ["16 128 64", "4 32 16"], ids=["avx512", "arm"])
+@pytest.mark.parametrize("sizes", ["8 64 16", "4 32 16"], ids=["avx2", "arm"])
 def test_training_matches_the_twin(sizes, cache, monkeypatch):
     # Cached kernels are filed by CPU and not by tile size, so these must stay apart from the real ones.
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(cache.mkdir("tiles-" + sizes.replace(" ", "-"))))
