@@ -11,7 +11,7 @@ from benchmarks.report import machine
 from benchmarks.sections import SECTIONS
 from benchmarks.workloads import WORKLOADS
 
-SPEED = ["train", "graphs", "dropout", "nodes", "sweep", "predict", "scaling", "startup", "growth"]
+SPEED = ["train", "graphs", "dropout", "nodes", "sweep", "predict", "frames", "scaling", "startup", "growth"]
 ACCURACY = [
     "suite",
     "kinds",
@@ -76,6 +76,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--contenders", nargs="+", choices=suite.CONTENDERS, default=suite.CONTENDERS)
     add("--effort", nargs="+", choices=suite.EFFORTS, default=suite.EFFORTS)
     add("--index-losses", action="store_true", help="only time the peers, and take index.csv's losses")
+    usual = ", ".join(import_module("benchmarks.frames").TABLES)
+    commands["frames"].add_argument("tables", nargs="*", help=f"names in the suite (default: {usual})")
     for name in ["train", "predict"]:
         choices = f"any of {', '.join(WORKLOADS)} (default: all)"
         commands[name].add_argument("workloads", nargs="*", type=workload_name, help=choices)

@@ -120,6 +120,25 @@ def predict(records: Records) -> list[str]:
     return [markdown_table(["Workload", *header], rows), provenance(records, "numba", "torch", "onnxruntime")]
 
 
+def frames(records: Records) -> list[str]:
+    header = [
+        "Table",
+        "Rows",
+        "CatBoost, ms",
+        "thinned",
+        "thinned, quick",
+        "Intervals or sets over `predict`",
+    ]
+    rows = []
+    for name, record in records.items():
+        for size, ms in record["ms"].items():
+            ratios = ms["standard"] / ms["catboost"], ms["quick"] / ms["catboost"]
+            rows.append(
+                [name, size, ms["catboost"], *map(_times, [*ratios, ms["intervals"] / ms["standard"]])]
+            )
+    return [markdown_table(header, rows), provenance(records, "numba", "catboost")]
+
+
 def _suite_summary(records: Records, contenders: list[str]) -> str:
     tables = figures.by_table(records)
     rows = []
@@ -257,6 +276,7 @@ SECTIONS: dict[str, Callable[[Records], list[str]]] = {
     "graphs": graphs,
     "sweep": sweep,
     "predict": predict,
+    "frames": frames,
     "suite": suite,
     "suite-headline": suite_headline,
     "text": text,

@@ -51,7 +51,7 @@ def test_a_rows_held_out_prediction_is_the_weighed_one_of_the_networks_that_held
     teams = [trainer.new_team(recipe, place) for place, recipe in enumerate(recipes)]
     held_out = trainer.held_out(trainer.trials(teams))
     assert teams[1].weight > 0.8 and teams[1].held_out_loss < teams[0].held_out_loss / 2
-    each = sum(team.weight * task.predictions(team.outputs(team.encoder.encode(values))) for team in teams)
+    each = sum(team.weight * task.predictions(team.outputs(values)) for team in teams)
     for k, fold in enumerate(dealt):
         assert_allclose(held_out.predictions[fold.held_out], each[fold.held_out, k], atol=1e-5)
 

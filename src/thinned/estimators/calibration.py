@@ -205,9 +205,11 @@ class Quantiles(NamedTuple):
         size = threshold(self.scores, coverage) if coverage else np.zeros(len(self.weights))
         if self.shapes is None:
             return np.asarray(math.copysign(1, level - 0.5) * size[:, None])
-        inner = float(np.clip(level, LEVELS[0], LEVELS[-1]))
+        inner = min(max(level, float(LEVELS[0])), float(LEVELS[-1]))
         tail = _quantile(self.scores, level) - _quantile(self.scores, inner)
-        inside = np.array([[np.interp(inner, LEVELS, shape) for shape in own] for own in self.shapes])
+        below, share = divmod(float(np.interp(inner, LEVELS, np.arange(len(LEVELS)))), 1)
+        low = self.shapes[..., int(below)]
+        inside = low + share * (self.shapes[..., math.ceil(below + share)] - low)
         return np.asarray(inside + tail[:, None])
 
     def at(self, level: float, means: Array, deviations: Array) -> Array:

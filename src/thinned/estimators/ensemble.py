@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from thinned import autograd, nn, prng
-from thinned.autograd import Variable
+from thinned import nn, prng
+from thinned.autograd.context import context
+from thinned.autograd.sparse import SparseRows
 from thinned.estimators.recipes import Recipe
+from thinned.estimators.side_by_side import Predictor, SideBySide, Streamlined, can_be_linked
 from thinned.estimators.tasks import Task
 from thinned.kernels.matrix import Array
 from thinned.model import Model
@@ -21,6 +23,7 @@ from thinned.tabular.encoding import Encoder, Features, SparseEncoder
 from thinned.tabular.values import Values
 
 SAMPLES = 16  # sub-networks of each member, where their spread is asked for
+_MOST_LINKED_INPUTS = 8192  # each call looks at all the links
 
 
 @dataclass
@@ -56,19 +59,10 @@ class Member:
         return np.asarray(self.model.sample(features, n_samples, self.sampling_seed))
 
 
-class _SideBySide(nn.Module):
-    """Several networks on one input, so that one pass reads it and marks its zeros for all."""
-
-    pure = True
-
-    def __init__(self, networks: list[nn.Sequential]) -> None:
-        self.networks = networks
-
-    def children(self) -> list[nn.Sequential]:
-        return self.networks
-
-    def forward(self, x: Variable) -> Variable:
-        return autograd.concatenate([network(x) for network in self.networks])
+def _features(encoder: Encoder | SparseEncoder, values: Values, known: dict[int, Features]) -> Features:
+    if id(encoder) not in known:
+        known[id(encoder)] = encoder.encode(values)
+    return known[id(encoder)]
 
 
 @dataclass
@@ -81,12 +75,23 @@ class Team:
     weight: float = 1.0
     held_out_loss: float = math.nan
 
+    @property
+    def _networks(self) -> list[nn.Sequential]:
+        return [member.model.network for member in self.members]
+
     @functools.cached_property
-    def _together(self) -> Model:
-        return Model(_SideBySide([member.model.network for member in self.members]))
+    def _streamlined(self) -> tuple[Encoder | SparseEncoder, Predictor, Predictor | None]:
+        """The encoder for predictions, and the networks for its arrays and for its sparse rows if linked."""
+        encoder = self.encoder
+        plain = Predictor(Streamlined(self._networks, None))
+        is_narrow = isinstance(encoder, Encoder) and encoder.blocks and encoder.width <= _MOST_LINKED_INPUTS
+        if not (isinstance(encoder, Encoder) and is_narrow and all(map(can_be_linked, self._networks))):
+            return encoder, plain, None
+        abridged, links = encoder.abridged
+        return abridged, plain, Predictor(Streamlined(self._networks, links))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_together"}
+        return {name: value for name, value in vars(self).items() if name != "_streamlined"}
 
     def sift_like(self, other: Team) -> None:
         """Under a recipe that sifts, each network leaves out the inputs that its counterpart does."""
@@ -105,9 +110,18 @@ class Team:
             "folds": len(self.members),
         }
 
-    def outputs(self, features: Features) -> Array:
-        """(rows, members, outputs)"""
-        joined: Array = self._together.predict(features)
+    def outputs(self, values: Values, encoded: dict[int, Features] | None = None) -> Array:
+        """(rows, members, outputs). Teams that share an encoder can share its features through `encoded`."""
+        encoder, plain, linked = self._streamlined
+        if context.ablations:
+            encoder = self.encoder
+            plain = Predictor(SideBySide(self._networks))
+            linked = None
+        features = _features(encoder, values, {} if encoded is None else encoded)
+        if linked is not None and isinstance(features, SparseRows):
+            joined = linked.predict(SparseRows(*features[:4], is_sparse=True))
+        else:
+            joined = plain.predict(features)
         return joined.reshape(len(joined), len(self.members), -1)
 
 
@@ -131,13 +145,12 @@ class Ensemble:
         """Each team with its inputs. Teams that share an encoder share those too."""
         features: dict[int, Features] = {}
         for team in self.teams:
-            if id(team.encoder) not in features:
-                features[id(team.encoder)] = team.encoder.encode(values)
-            yield team, features[id(team.encoder)]
+            yield team, _features(team.encoder, values, features)
 
     def each(self, values: Values) -> Array:
         """Every member's predictions, as (rows, members, outputs)."""
-        outputs = [team.outputs(features) for team, features in self.encoded(values)]
+        encoded: dict[int, Features] = {}
+        outputs = [team.outputs(values, encoded) for team in self.teams]
         return self.task.predictions(outputs[0] if len(outputs) == 1 else np.concatenate(outputs, axis=1))
 
     def average(self, each: Array) -> Array:

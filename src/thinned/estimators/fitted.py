@@ -18,6 +18,7 @@ from thinned.estimators.novelty import Novelty
 from thinned.estimators.recent import Recent
 from thinned.estimators.tasks import Classes, Numbers
 from thinned.kernels.matrix import Array
+from thinned.model.responder import BLOCK_ROWS
 from thinned.tabular.choices import Reading
 from thinned.tabular.schema import ReadTable, Schema
 from thinned.tabular.values import Values
@@ -73,7 +74,8 @@ class Fitted:
         """So many rows at a time take little memory, and stay in the cache."""
         width = len(self.ensemble.members) * self.ensemble.task.outputs
         cells = max(width, self.columns if self.schema else 1)
-        return int(np.clip(_BLOCK_CELLS // cells, *_BLOCK_ROWS))
+        rows = int(np.clip(_BLOCK_CELLS // cells, *_BLOCK_ROWS))
+        return rows - rows % BLOCK_ROWS or rows
 
     def in_blocks(self, answer: Callable[[Values], Array], values: Values) -> Array:
         size = self.block_rows

@@ -19,6 +19,7 @@ from thinned.settings import choice, number
 MAX_CLASSES = 10_000
 LOG_LIMIT = 30.0
 _TARGET_LIMIT = 1e12  # standardised; its square must stay within float32
+_FEW_CLASSES = 7
 _TINY = 1e-15  # of a probability or a rate, so that its logarithm is finite
 LOSSES = {
     "squared_error": "mse",
@@ -113,6 +114,16 @@ def classification(y: Array, classes: Array | None = None, smoothing: float = 0.
     return task
 
 
+def _across_classes(operation: np.ufunc, scores: Array) -> Array:
+    """Reduce the last axis to a length of 1. NumPy is slow at that where the axis is short."""
+    if scores.shape[-1] > _FEW_CLASSES:
+        return np.asarray(operation.reduce(scores, axis=-1, keepdims=True))
+    result = scores[..., :1].copy()
+    for k in range(1, scores.shape[-1]):
+        operation(result, scores[..., k : k + 1], out=result)
+    return result
+
+
 @dataclass(frozen=True, eq=False)
 class Classes(Task):
     """One class for each row. Targets are places among the classes, and predictions are probabilities."""
@@ -165,9 +176,9 @@ class Classes(Task):
 
     def predictions(self, outputs: Array) -> Array:
         grown = outputs.astype(np.float64)
-        grown -= grown.max(axis=-1, keepdims=True)
+        grown -= _across_classes(np.maximum, grown)
         np.exp(grown, out=grown)
-        grown /= grown.sum(axis=-1, keepdims=True)
+        grown /= _across_classes(np.add, grown)
         return grown
 
     def truths(self, targets: Array) -> Array:

@@ -26,7 +26,6 @@ from thinned.optim.schedules import Schedule
 from thinned.settings import count
 
 Inputs = ArrayLike | SparseRows | tuple[ArrayLike, ...]
-_MAX_RESPONDERS = 16  # shapes
 _Choice = TypeVar("_Choice")
 
 
@@ -92,7 +91,7 @@ class Model(ModelState):
         """Set what belongs to this process, and so is left out of a pickle."""
         self._turns = {}
         self._run: TrainingRun | None = None
-        self._responders: dict[responder.Shape, list[responder.Responder]] = {}  # that no thread is using
+        self._responders = responder.Responders()
 
     def __getstate__(self) -> dict[str, object]:
         return {
@@ -342,17 +341,9 @@ class Model(ModelState):
             ValueError: X has another width than the first layer, or holds NaN or infinity.
         """
         given = data.inputs(X)
-        shape = responder.shape_of(given[0]) if len(given) == 1 and len(given[0].shape) == 2 else None
-        if shape:
-            idle = self._responders.get(shape)
-            try:
-                own = idle.pop() if idle else responder.Responder(self.network, shape)
-            except IndexError:  # another thread was quicker
-                own = responder.Responder(self.network, shape)
-            if (outputs := own.predict(given[0])) is not None:
-                if idle is None and len(self._responders) >= _MAX_RESPONDERS:
-                    self._responders.clear()
-                self._responders.setdefault(shape, []).append(own)
+        if len(given) == 1 and len(given[0].shape) == 2:
+            outputs = self._responders.predict(self.network, given[0], responder.shape_of(given[0]))
+            if outputs is not None:
                 return outputs
         return Prediction(self.network, Data(given)).predict()
 

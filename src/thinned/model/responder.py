@@ -6,12 +6,16 @@ import numpy as np
 
 from thinned.autograd.sparse import SparseRows, room_for
 from thinned.kernels.batches import END, TOTAL
+from thinned.kernels.matrix import Array
 from thinned.model.data import Data, Input
 from thinned.model.passes import Outputs, Prediction
 from thinned.nn.module import Module
 
 _CAPACITIES = 1, 8, 64  # rows
 _MAX_CELLS = 1 << 16
+BLOCK_ROWS = 512  # for those who predict a long input block by block
+_MAX_BLOCK_CELLS = 1 << 19
+_MAX_SHAPES = 16
 Shape = tuple[object, ...]
 
 
@@ -28,6 +32,26 @@ def shape_of(X: Input) -> Shape | None:
             else None
         )
     return (capacity, columns, X.dtype) if capacity * columns <= _MAX_CELLS else None
+
+
+def block_shape_of(X: Input) -> Shape | None:
+    """The same for the blocks of a longer X. Sparse rows must be of one length, so that any block fits."""
+    rows, columns = X.shape
+    if not isinstance(X, SparseRows):
+        return (BLOCK_ROWS, columns, X.dtype) if BLOCK_ROWS * columns <= _MAX_BLOCK_CELLS else None
+    slots = X.entries // max(rows, 1)
+    if BLOCK_ROWS * slots > _MAX_BLOCK_CELLS or (np.diff(X.starts) != slots).any():
+        return None
+    return BLOCK_ROWS, columns, room_for(BLOCK_ROWS * slots), X.stays_sparse
+
+
+def _block(X: Input, first: int) -> Input:
+    if not isinstance(X, SparseRows):
+        return X[first : first + BLOCK_ROWS]
+    starts = X.starts[first : first + BLOCK_ROWS + 1]
+    entries = slice(starts[0], starts[-1])
+    shape = len(starts) - 1, X.shape[1]
+    return SparseRows(starts - starts[0], X.columns[entries], X.values[entries], shape)
 
 
 class Responder:
@@ -68,3 +92,36 @@ class Responder:
         self._cursor[END] = 0
         self._cursor[TOTAL] = rows
         return prediction.replay(rows)
+
+
+class Responders:
+    """Those of one network that no thread is using."""
+
+    def __init__(self) -> None:
+        self._idle: dict[Shape, list[Responder]] = {}
+
+    def predict(self, network: Module, X: Input, shape: Shape | None) -> Outputs | None:
+        """None without a shape, or if the network cannot be recorded."""
+        if shape is None:
+            return None
+        idle = self._idle.get(shape)
+        try:
+            own = idle.pop() if idle else Responder(network, shape)
+        except IndexError:  # another thread was quicker
+            own = Responder(network, shape)
+        outputs = own.predict(X)
+        if outputs is not None:
+            if idle is None and len(self._idle) >= _MAX_SHAPES:
+                self._idle.clear()
+            self._idle.setdefault(shape, []).append(own)
+        return outputs
+
+    def predict_any(self, network: Module, X: Input) -> Array:
+        """Any number of rows, for a network of one output, whose buffers for a block are worth keeping."""
+        if (outputs := self.predict(network, X, shape_of(X))) is not None:
+            return np.asarray(outputs)
+        shape = block_shape_of(X)
+        blocks = [self.predict(network, _block(X, k), shape) for k in range(0, X.shape[0], BLOCK_ROWS)]
+        if not blocks or any(block is None for block in blocks):
+            return np.asarray(Prediction(network, Data((X,))).predict())
+        return np.concatenate([np.asarray(block) for block in blocks])

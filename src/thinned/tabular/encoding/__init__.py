@@ -1,6 +1,6 @@
 """Columns as the inputs of a network: a list of blocks, with one class for each kind of column."""
 
-from thinned.tabular.encoding.block import Block, Style
+from thinned.tabular.encoding.block import Block, Links, Style
 from thinned.tabular.encoding.categories import CategoryBlock, DateBlock
 from thinned.tabular.encoding.encoder import Encoder, Features
 from thinned.tabular.encoding.numbers import NumberBlock
@@ -13,6 +13,7 @@ __all__ = [
     "DateBlock",
     "Encoder",
     "Features",
+    "Links",
     "NumberBlock",
     "SparseEncoder",
     "Style",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from thinned.kernels.rowwise import NO_PARENT
 from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.values import Array, Values
 
@@ -64,6 +65,31 @@ def side_by_side(parts: Sequence[Entries], offsets: Sequence[int]) -> Entries:
     return Entries(places, values, starts)
 
 
+class Links(NamedTuple):
+    """How the weights of abridged inputs follow from those of the full ones, in the order of their making.
+
+    An input's weights are those of its parent, if it has one, plus a factor times those of a full input.
+    A later link may add to an input, by naming it as its own parent.
+    """
+
+    inputs: Array
+    parents: Array
+    sources: Array  # the full inputs
+    factors: Array
+
+    @staticmethod
+    def same(inputs: Array, sources: Array) -> Links:
+        return Links(inputs, np.full(len(inputs), NO_PARENT), sources, np.ones(len(inputs)))
+
+    @staticmethod
+    def joined(parts: Sequence[Links]) -> Links:
+        return Links(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def moved(self, first_input: int, first_source: int) -> Links:
+        parents = np.where(self.parents == NO_PARENT, NO_PARENT, self.parents + first_input)
+        return Links(self.inputs + first_input, parents, self.sources + first_source, self.factors)
+
+
 @dataclasses.dataclass(eq=False)
 class Block:
     """The inputs that come from the columns of one kind. Defining a subclass puts it to use.
@@ -96,6 +122,11 @@ class Block:
     def exported(self, columns: Callable[[Sequence[int]], Tensor]) -> Tensor:
         """Its inputs in an ONNX graph, as float32. `columns` gives some columns of `Values.numbers` there."""
         raise NotImplementedError
+
+    def abridged(self) -> tuple[Block, Links]:
+        """A block with as few non-zeros as can be, and the weights that give it the same products."""
+        inputs = np.arange(len(self.sources))
+        return self, Links.same(inputs, inputs)
 
     def grown(self, specs: Mapping[int, ColumnSpec], values: Values) -> tuple[Self, Array] | None:
         """A block for specs that a later batch has extended, and each input's old place or -1; or None."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from thinned.autograd.sparse import SparseRows
 from thinned.tabular.columns import ColumnSpec
-from thinned.tabular.encoding.block import Block, Style, side_by_side
+from thinned.tabular.encoding.block import Block, Links, Style, side_by_side
 from thinned.tabular.values import Array, Values
 
 Features = Array | SparseRows
@@ -50,6 +50,19 @@ class Encoder:
     @property
     def width(self) -> int:
         return len(self.sources)
+
+    @functools.cached_property
+    def abridged(self) -> tuple[Encoder, Links]:
+        """As `Block.abridged`. It must have a block."""
+        blocks: list[Block] = []
+        parts = []
+        first_source = 0
+        for block in self.blocks:
+            shorter, links = block.abridged()
+            parts.append(links.moved(sum(len(each.sources) for each in blocks), first_source))
+            blocks.append(shorter)
+            first_source += len(block.sources)
+        return Encoder(blocks), Links.joined(parts)
 
     def encode(self, values: Values) -> Features:
         """A float32 array if every input has a slot, and else sparse rows, which may list zeros."""

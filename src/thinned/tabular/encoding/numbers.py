@@ -9,15 +9,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from thinned.kernels import curves
 from thinned.kernels.matrix import EMPTY, Matrix
+from thinned.kernels.rowwise import NO_PARENT
 from thinned.tabular.columns import ColumnSpec
-from thinned.tabular.encoding.block import Block, Entries, Style
+from thinned.tabular.encoding.block import Block, Entries, Links, Style
 from thinned.tabular.values import Array, Values
 
 if TYPE_CHECKING:
@@ -52,6 +53,19 @@ def _knots(known: Array, wanted: int) -> tuple[Array, Array]:
     mass = np.cumsum(np.minimum(counts, max(1, len(known) // wanted)))
     chosen = np.unique(np.searchsorted(mass, np.linspace(mass[0], mass[-1], wanted)).clip(max=len(mass) - 1))
     return values[chosen], ranks[chosen]
+
+
+def _running_sums(knots: int, middle: int) -> Links:
+    """For one curve: a hat's weights are the sum of those of the steps from the middle knot to its own."""
+    above = np.arange(middle + 1, knots)
+    below = np.arange(middle)[::-1]
+    height = 2 / np.sqrt(knots - 1) / curves.HAT_HEIGHT
+    return Links(
+        np.concatenate([[middle], above, below]),
+        np.concatenate([[NO_PARENT], above - 1, below + 1]),
+        np.concatenate([[0], above - 1, below]),
+        np.repeat([0, height, -height], [1, len(above), len(below)]),
+    )
 
 
 @dataclass(eq=False)
@@ -167,6 +181,24 @@ class NumberBlock(Block):
             0, numbers.address, *constants, int(self.steps), places.address, result.address
         )
         return Entries(places.memory if len(self.curved) else None, result.memory)
+
+    def abridged(self) -> tuple[Block, Links]:
+        """Two hats stand for all of a number's steps, and for its rank too, whose own input stays at 0."""
+        plain = np.arange(len(self.columns) + len(self.flagged))
+        parts = [Links.same(plain, plain)]
+        rank = len(plain)  # its place among the abridged inputs,
+        source = len(plain)  # and among the full ones
+        for _, start, end, middle, _ in self._curves.tolist():
+            knots = np.arange(end - start)
+            code = _running_sums(len(knots), middle) if self.steps else Links.same(knots, knots)
+            hats = rank + 1 + knots
+            parts.append(Links.same(np.array([rank]), np.array([source])))
+            parts.append(code.moved(rank + 1, source + 1))
+            ranks = self.ranks[start:end] / curves.HAT_HEIGHT
+            parts.append(Links(hats, hats, np.full(len(hats), source), ranks))
+            rank += 1 + len(knots)
+            source += len(knots) + (not self.steps)
+        return replace(self, steps=False, ranks=np.zeros_like(self.ranks)), Links.joined(parts)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.SAVED}
