@@ -19,6 +19,7 @@ from scipy import sparse
 
 from thinned import nn
 from thinned.autograd import Variable
+from thinned.estimators import blas
 from thinned.estimators.ensemble import Ensemble, Member
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.references import as_sparse, merged
@@ -221,7 +222,8 @@ def explain(fitted: Fitted, references: Sequence[Array], table: Values, names: A
             f"The explanation would have {size:,} numbers, over the limit of {MAX_SPARSE_VALUES:,}. "
             "Explain fewer rows at a time."
         )
-    base, values = contributions(fitted.ensemble, references, table)
+    with blas.one_thread():
+        base, values = contributions(fitted.ensemble, references, table)
     if isinstance(task, Numbers):
         base = task.in_units(base)
         values *= task.scale
