@@ -32,6 +32,7 @@ class Effort:
 
 PLAIN = Recipe("hats")  # the one recipe of a user who gives a shape
 
+# Widths are multiples of 128, to which the sparse products round up on AVX-512.
 # Thresholds and noisy tables: a thermometer code, of which the soft threshold keeps the steps that matter.
 _STEPS = Recipe(
     "steps",
@@ -56,8 +57,8 @@ _SMOOTH = replace(
     epochs=(36, 600),
     l1=0.0,
     largest_batch=128,
-    hidden_layer_sizes=(192, 192),
-    dropout=0.12,
+    hidden_layer_sizes=(256, 128),
+    dropout=0.1,
     learning_rate_init=5e-3,
     column_decay=10,
 )
@@ -71,9 +72,8 @@ _HATS = replace(
     epochs=(16, 400),
     l1=0.05,
     largest_batch=128,
-    hidden_layer_sizes=(192, 192),
-    dropout=0.1,
-    learning_rate_init=2e-3,
+    dropout=0.08,
+    learning_rate_init=2.5e-3,
     column_decay=10,
 )
 # Many columns that each say a little.
@@ -84,14 +84,14 @@ _SIFTED = replace(_STEPS, name="sifted", sifts=True, largest_batch=128, dropout=
 
 
 def _larger(recipe: Recipe) -> Recipe:
-    sizes = tuple(size * 3 // 2 for size in recipe.hidden_sizes)
-    return replace(recipe, name=f"{recipe.name}, larger", hidden_layer_sizes=sizes, length=1.5)
+    sizes = tuple(2 * size for size in recipe.hidden_sizes)
+    return replace(recipe, name=f"{recipe.name}, larger", hidden_layer_sizes=sizes)
 
 
 _ALL = [_STEPS, _SMOOTH, _HATS, _GUARDED, _FINE, _SIFTED]
 EFFORTS = {
     "quick": Effort(
-        [replace(_STEPS, largest_batch=128, dropout=0.1, length=0.7), replace(_SMOOTH, length=0.7)], 1
+        [replace(_STEPS, largest_batch=128, dropout=0.08, length=0.8), replace(_SMOOTH, length=0.7)], 1
     ),
     "standard": Effort([_STEPS, _SMOOTH, _HATS, _SIFTED], 3, [_GUARDED], [_FINE], lengthens=True),
     "thorough": Effort([*_ALL, *map(_larger, _ALL[:-1])], 8, lengthens=True),

@@ -31,7 +31,8 @@ def _looked_up(name: str, picks: list[list[int]], x: Value, bits: Value) -> Valu
         table.global_constant = True
         table.linkage = "internal"
     place = Site.builder.gep(module.globals[name], [I32(0), (bits & len(picks) - 1).ir])
-    return permuted(x, Value(Site.builder.load(place)).to(I32))
+    moved: Value = permuted(x, Value(Site.builder.load(place)).to(I32))
+    return moved
 
 
 @inline
