@@ -1,4 +1,4 @@
-"""Training with the tile sizes of narrower CPUs. AVX-512 has instructions of its own, so it needs that CPU."""
+"""Training with the tile sizes of narrower CPUs. The instructions of AVX-512 need that CPU itself."""
 
 from pathlib import Path
 
