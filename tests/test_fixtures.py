@@ -97,7 +97,7 @@ def test_training_goes_on_as_if_it_had_never_been_saved(path):
     training = KEPT[path]["training"]
     model = load(path, resume=training["method"] == "train")
     returned = recorded.train_on(model, training)
-    if training["method"] == "fit":
+    if training["method"] == "fit" and path.parent.name == "v1":
         check_refitted(model, KEPT[path], training["results"])
     else:
         check(model, KEPT[path], training["results"], AFTER_TRAINING)
