@@ -56,6 +56,8 @@ class Masks:
             if all(drawn[gate].any() for gate in gates):
                 layer(np.zeros((1, *row), np.float32))
                 mask[...] = layer.last_mask
+            if layer.binary and not np.isin(mask, (0, 1)).all():
+                raise ValueError(f"The masks of {layer!r} are not 0 and 1. Set binary = False in its class.")
             drawn.append(np.packbits(mask != 0) if layer.binary else mask)
         return drawn
 

@@ -104,7 +104,11 @@ class Block:
     BY_NAME: ClassVar[dict[str, type[Block]]] = {}
 
     def __init_subclass__(cls) -> None:
-        Block.BY_NAME[cls.NAME] = cls
+        name = vars(cls).get("NAME")
+        # Files find a block by its name. A notebook may define a class again, but none may replace another.
+        if not name or Block.BY_NAME.get(name, cls).__qualname__ != cls.__qualname__:
+            raise TypeError(f"{cls.__name__} needs a NAME of its own. Taken are {sorted(Block.BY_NAME)}.")
+        Block.BY_NAME[name] = cls
 
     @classmethod
     def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:
