@@ -105,12 +105,12 @@ class ClassAnswers(Answers):
     def ranking(self, predictions: Array) -> Array:
         return predictions[:, self.positive]
 
-    def _chosen(self, chances: Array) -> Array:
+    def _chosen(self, probabilities: Array) -> Array:
         if self.asked.threshold is not None:
-            chances = chances.copy()
-            reaches = chances[:, self.positive] >= self.asked.threshold
-            chances[:, self.positive] = np.where(reaches, np.inf, -np.inf)
-        return np.asarray(chances.argmax(axis=1))
+            probabilities = probabilities.copy()
+            reaches = probabilities[:, self.positive] >= self.asked.threshold
+            probabilities[:, self.positive] = np.where(reaches, np.inf, -np.inf)
+        return np.asarray(probabilities.argmax(axis=1))
 
     @functools.cached_property
     def _labels(self) -> Array:

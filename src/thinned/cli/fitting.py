@@ -11,7 +11,7 @@ from thinned.report import scores
 from thinned.report.leaks import leaks_in
 from thinned.tabular.training import Training, notes_of
 
-_MOST_LEAKS = 5  # that are named
+_MAX_LEAKS = 5  # that are named
 
 
 def fitted(
@@ -50,8 +50,8 @@ def score_lines(source: Mapping[str, Any]) -> Iterator[str]:
     """The scores, and any reason to doubt them."""
     yield from scores.lines([scores.Score(*score) for score in source.get("scores", ())])
     if leaks := source.get("leaks"):
-        names = ", ".join(map(repr, leaks[:_MOST_LEAKS]))
-        names += f" and {len(leaks) - _MOST_LEAKS:,} more" * (len(leaks) > _MOST_LEAKS)
+        names = ", ".join(map(repr, leaks[:_MAX_LEAKS]))
+        names += f" and {len(leaks) - _MAX_LEAKS:,} more" * (len(leaks) > _MAX_LEAKS)
         yield (
             f"Warning: {names} {'each predict' if leaks[1:] else 'alone predicts'} the target "
             "almost perfectly, which is usually a leak. "

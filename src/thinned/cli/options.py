@@ -124,8 +124,8 @@ def check_coverage(coverage: float | None) -> None:
         raise ValueError(f"--coverage is a share between 0 and 1, such as 0.9, not {coverage:g}.")
 
 
-def _answer(name: str, text: str, metavar: str | None = None, least: int | None = None) -> Any:
-    return typer.Option(name, help=text, metavar=metavar, min=least, rich_help_panel="What to write")
+def _answer(name: str, text: str, metavar: str | None = None, minimum: int | None = None) -> Any:
+    return typer.Option(name, help=text, metavar=metavar, min=minimum, rich_help_panel="What to write")
 
 
 @dataclasses.dataclass

@@ -22,7 +22,7 @@ from thinned.tabular.schema import Schema
 from thinned.tabular.values import Array, Values
 
 UNFAMILIAR = 0.01
-_MOST_CELLS = 2_000_000  # of output or of contributions at a time, which counts where there are many classes
+_MAX_CELLS = 2_000_000  # of output or of contributions at a time, which counts where there are many classes
 
 
 class _Part(NamedTuple):
@@ -120,7 +120,7 @@ def write_predictions(estimator: Estimator | Model, file: Path, options: Options
     copied_names, chunks = read_like(job.schema, source, file, options, say, asked.copy or ())
     names = job.names()
     width = len(names) * (estimator.n_features_in_ if asked.reasons else 1)
-    size = max(1, _MOST_CELLS // width)
+    size = max(1, _MAX_CELLS // width)
     names = [f"input_{name}" if name in names else name for name in map(as_text, copied_names)] + names
 
     def parts() -> Iterator[_Part]:

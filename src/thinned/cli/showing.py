@@ -5,12 +5,12 @@ from typing import Any
 
 from thinned.model import Model
 
-_MOST_LISTED = 30
+_MAX_LISTED = 30
 
 
 def _listed(items: Sequence[object]) -> str:
-    more = f" and {len(items) - _MOST_LISTED:,} more" * (len(items) > _MOST_LISTED)
-    return ", ".join(map(str, items[:_MOST_LISTED])) + more
+    more = f" and {len(items) - _MAX_LISTED:,} more" * (len(items) > _MAX_LISTED)
+    return ", ".join(map(str, items[:_MAX_LISTED])) + more
 
 
 def description(model: Any) -> Iterator[str]:

@@ -21,11 +21,11 @@ from thinned.kernels.matrix import Array
 
 _PLAIN = Recipe("linear", numbers="plain", terms="words")  # for its encoding alone
 _PENALTIES = 1000.0, 100.0, 10.0, 1.0, 0.1
-_MOST_WORK = 20_000_000  # cells that are not 0, times outputs, of the rows that one linear model learns from
-_FEWEST_ROWS = 2000  # to which that may cut them down
+_MAX_WORK = 20_000_000  # cells that are not 0, times outputs, of the rows that one linear model learns from
+_MIN_ROWS = 2000  # to which that may cut them down
 _ITERATIONS = 100
 _SMALLEST = 1e-12  # of an expected error, so that its logarithm is finite
-_LEAST_RATE = 0.01  # of the mean. A line may go below 0, where a loss with a log link has no value.
+_MIN_RATE = 0.01  # of the mean. A line may go below 0, where a loss with a log link has no value.
 
 
 def _weights(trainer: Trainer, rows: Array) -> Array:
@@ -77,21 +77,21 @@ def _linear(trainer: Trainer, features: Array, train: Array, penalty: float) -> 
         if len(seen) > 1:
             model.fit(X, labels, weights)
 
-        def chances(rows: Array) -> Array:
+        def probabilities(rows: Array) -> Array:
             found = np.full((len(rows), classes), 0.5 / len(train))  # for a class that it never saw
             found[:, seen] = model.predict_proba(features[rows]) if len(seen) > 1 else 1
             return np.asarray(found / found.sum(axis=1, keepdims=True))
 
-        return chances
+        return probabilities
 
     if isinstance(task, Labels):
         labels = [logistic(column.astype(int), 2) for column in targets.T]
-        return lambda rows: np.column_stack([chances(rows)[:, 1] for chances in labels])
+        return lambda rows: np.column_stack([probabilities(rows)[:, 1] for probabilities in labels])
     if not isinstance(task, Numbers):
         return logistic(targets, task.outputs)
     ridge = Ridge(penalty, solver="lsqr", max_iter=_ITERATIONS).fit(X, targets, weights)
     errors = ridge.predict(X).reshape(targets.shape) - targets
-    floor = _LEAST_RATE if task.log_link else -np.inf
+    floor = _MIN_RATE if task.log_link else -np.inf
     return lambda rows: _with_sizes(
         np.maximum(ridge.predict(features[rows]).reshape(len(rows), -1), floor), errors, weights
     )
@@ -120,7 +120,7 @@ def linear(trainer: Trainer) -> Array:
         return constant(trainer)
     features = trainer.features(Team(_PLAIN, encoder, []))
     cells = features.nnz if sparse.issparse(features) else features.size
-    most_rows = max(_FEWEST_ROWS, _MOST_WORK * features.shape[0] // max(cells * trainer.task.outputs, 1))
+    max_rows = max(_MIN_ROWS, _MAX_WORK * features.shape[0] // max(cells * trainer.task.outputs, 1))
     random = np.random.default_rng(trainer.seed)
     predictions = []
     # On one thread the sums are the same on any machine, and such small products are no slower.
@@ -128,7 +128,7 @@ def linear(trainer: Trainer) -> Array:
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
         for fold in trainer.folds:
-            train = random.permutation(fold.train)[:most_rows]
+            train = random.permutation(fold.train)[:max_rows]
             model = _linear(trainer, features, train, _best_penalty(trainer, features, train))
             predictions.append(model(fold.held_out))
     return np.concatenate(predictions)

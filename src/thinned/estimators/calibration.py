@@ -11,12 +11,12 @@ from scipy import optimize
 from thinned.kernels.matrix import Array
 from thinned.settings import number
 
-MOST_SCORES = 20_000  # that are kept for one target or class
+MAX_SCORES = 20_000  # that are kept for one target or class
 LEVELS = np.linspace(0.01, 0.99, 99)  # at which the shape of the errors may depend on the prediction
 UNCALIBRATED = np.array([np.pi / 2, 1.0, 1e-12])  # pi / 2 turns a mean absolute error into a variance
 _FITTED_LEVELS = np.array([0.02, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98])  # the others lie between them
 _ROWS_FOR_ANCHOR = 50
-_MOST_ANCHORS = 16
+_MAX_ANCHORS = 16
 _STIFFNESS = 10.0  # the penalty on a step from one anchor to the next, beside the summed pinball loss
 _SHRINKAGE = 0.3  # that on an anchor's distance from the quantile of all rows
 _ROUNDING = 0.3  # half the width of the pinball loss's corner, in deviations
@@ -73,7 +73,7 @@ def threshold(sorted_scores: Array, coverage: float) -> Array:
 
 def _sorted(scores: Array) -> Array:
     """Along the first axis, and thinned evenly to a number that a file can afford."""
-    kept = np.linspace(0, len(scores) - 1, min(len(scores), MOST_SCORES)).round().astype(int)
+    kept = np.linspace(0, len(scores) - 1, min(len(scores), MAX_SCORES)).round().astype(int)
     return np.asarray(np.sort(scores, axis=0)[kept])
 
 
@@ -125,7 +125,7 @@ def _quantile_offsets(basis: Array, scores: Array, weights: Array, level: float)
 
 def _shape_by_prediction(means: Array, scores: Array, deviations: Array) -> tuple[Array, Array]:
     """Predictions at even ranks, and at each the quantiles of the scores at LEVELS."""
-    count = int(np.clip(len(means) // _ROWS_FOR_ANCHOR, 1, _MOST_ANCHORS))
+    count = int(np.clip(len(means) // _ROWS_FOR_ANCHOR, 1, _MAX_ANCHORS))
     anchors = np.quantile(means, np.linspace(0.02, 0.98, count))
     basis = np.stack([np.interp(means, anchors, hat) for hat in np.eye(count)], axis=1)
     weights = deviations / deviations.mean()  # so that the loss is in the units of y
@@ -188,7 +188,7 @@ class Quantiles(NamedTuple):
         steps = errors / deviations
         room = _room(spread.mean, deviations, floors)
         scores = np.where(steps < 0, room * np.log1p(np.maximum(steps / room, 1e-9 - 1)), steps)
-        some = slice(None, None, math.ceil(len(scores) / MOST_SCORES))
+        some = slice(None, None, math.ceil(len(scores) / MAX_SCORES))
         by_target = zip(spread.mean[some].T, scores[some].T, deviations[some].T, strict=True)
         anchors, shapes = map(np.array, zip(*(_shape_by_prediction(*own) for own in by_target), strict=True))
         return Quantiles(weights * kept[:, None], _sorted(scores), anchors, shapes, _bounds(targets), floors)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from thinned.estimators import importances
-from thinned.estimators.calibration import MOST_SCORES, Quantiles, Sets, Spread
+from thinned.estimators.calibration import MAX_SCORES, Quantiles, Sets, Spread
 from thinned.estimators.ensemble import Ensemble, Team
 from thinned.estimators.familiarity import Familiarity
 from thinned.estimators.fitted import Fitted, spread_of
@@ -44,7 +44,7 @@ def calibrated(fitted: Fitted, rows: Rows) -> Quantiles | Sets:
     task = fitted.ensemble.task
     if isinstance(task, Classes):
         return Sets.learn(fitted.in_blocks(fitted.ensemble.predict, rows.values), task.truths(rows.targets))
-    places = np.random.default_rng(fitted.seed).permutation(len(rows.targets))[:MOST_SCORES]
+    places = np.random.default_rng(fitted.seed).permutation(len(rows.targets))[:MAX_SCORES]
     samples = len(fitted.ensemble.members) == 1  # then only its sub-networks can disagree
     parts = fitted.in_blocks(
         lambda values: np.stack(spread_of(fitted.ensemble, values, samples), axis=1), rows.values.take(places)

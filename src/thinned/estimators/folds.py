@@ -14,8 +14,8 @@ from thinned.tabular.values import Values
 # Equal rows are copies if they are so much commoner than independent columns would make them,
 _TIMES_CHANCE = 20
 _NEAR_MISSES = 0.25  # and if for each such pair there are at most so many that differ in just one column
-_MOST_LEVELS = 20  # of a small column
-_FEWEST_DIFFERENT = 10  # rows, below which too little is left to deal
+_MAX_LEVELS = 20  # of a small column
+_MIN_DIFFERENT = 10  # rows, below which too little is left to deal
 _BANDS = 8  # of a sparse matrix's columns, which each stand for one column
 
 
@@ -107,16 +107,16 @@ def _repeat_by_chance(columns: list[Array], may_be_one_hot: bool) -> bool:
     rows = _row_hashes(columns)
     pairs = _equal_pairs(rows)
     every_pair = len(rows) * (len(rows) - 1) / 2
-    by_chance = every_pair
+    expected = every_pair
     near_misses = 0.0
     neighbour = np.zeros_like(rows)
     for place, column in enumerate(columns):
         cells = _hashes(column, place)
-        by_chance *= _equal_pairs(cells) / every_pair
+        expected *= _equal_pairs(cells) / every_pair
         near_misses = max(near_misses, _equal_pairs(rows - cells - neighbour) - pairs)
         if may_be_one_hot:
             neighbour = cells
-    return pairs <= _TIMES_CHANCE * by_chance or near_misses > _NEAR_MISSES * pairs
+    return pairs <= _TIMES_CHANCE * expected or near_misses > _NEAR_MISSES * pairs
 
 
 def copies(values: Values, targets: Array) -> Array | None:
@@ -133,9 +133,9 @@ def copies(values: Values, targets: Array) -> Array | None:
     columns = [*features, *targets.reshape(len(targets), -1).T]
     rows = _row_hashes(columns)
     pairs = _equal_pairs(rows)
-    if not pairs or len(np.unique(rows)) < _FEWEST_DIFFERENT:
+    if not pairs or len(np.unique(rows)) < _MIN_DIFFERENT:
         return None
     # A target that small columns settle is no further sign of copying, and would hide their near misses.
-    are_small = all(len(pd.unique(column)) <= _MOST_LEVELS for column in features)
+    are_small = all(len(pd.unique(column)) <= _MAX_LEVELS for column in features)
     is_lookup = are_small and _equal_pairs(_row_hashes(features)) == pairs
     return None if _repeat_by_chance(features if is_lookup else columns, is_lookup) else rows

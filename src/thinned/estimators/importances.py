@@ -17,7 +17,7 @@ from thinned.model import Model
 
 _CELLS = 60_000  # that are shuffled, in all folds
 _ROWS = 100, 2000  # the fewest and the most, at a first look
-_MOST_ROWS = 6000
+_MAX_ROWS = 6000
 _LEADING = 40  # columns of a wide table, that are measured again
 _BLOCK = 256  # rows of sums, which stay in the cache
 _STANDARD_ERRORS = 3.0  # chance gives so large a rise to under one column of noise in 100
@@ -69,7 +69,7 @@ def measured(trainer: Trainer, teams: Sequence[Team]) -> Importances:
         again = np.sort(np.argsort(changes.sum(axis=1), kind="stable")[-_LEADING:])
     else:
         again = np.flatnonzero((rises > errors) & (rises <= _STANDARD_ERRORS * errors))
-    more = min(_CELLS // (len(again) + 1), _MOST_ROWS, sum(len(fold.held_out) for fold in trainer.folds))
+    more = min(_CELLS // (len(again) + 1), _MAX_ROWS, sum(len(fold.held_out) for fold in trainer.folds))
     if len(again) and more > 1.5 * rows:
         rises[again], errors[again], changes[again] = _on_rows(trainer, teams, listed[again], more)
     return Importances(np.where(rises > _STANDARD_ERRORS * errors, rises, 0), changes)

@@ -14,7 +14,7 @@ from thinned.kernels.matrix import Array
 from thinned.tabular.frames import frame_of
 
 _SMALL_BATCH = 32  # rows, from which a batch speaks for itself
-_MOST_ROWS = 128
+_MAX_ROWS = 128
 
 
 def _copy(X: Any) -> Any:
@@ -77,6 +77,6 @@ class Recent(NamedTuple):
         rows = len(self.data.y)
         if len(batch.y) >= _SMALL_BATCH:
             return None
-        if rows < _MOST_ROWS:
+        if rows < _MAX_ROWS:
             return self
-        return Recent(self.data.take(np.arange(rows - _MOST_ROWS, rows)), [], self.classes)
+        return Recent(self.data.take(np.arange(rows - _MAX_ROWS, rows)), [], self.classes)

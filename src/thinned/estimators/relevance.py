@@ -14,7 +14,7 @@ from thinned.kernels.matrix import Array
 from thinned.model import Callback, History, Model
 
 _STRONGEST = 3
-_MOST_POWER = 0.3  # in one epoch, from which the next must be able to recover
+_MAX_POWER = 0.3  # in one epoch, from which the next must be able to recover
 
 
 class ColumnSizes:
@@ -47,7 +47,7 @@ class ColumnDecay(Callback):
         if model.progress.epochs >= model.progress.goal:  # no epoch follows, in which to recover
             return
         pace = model.schedule(model.progress.epochs) if model.schedule else 0.5
-        power = min(self.strength / model.epochs, _MOST_POWER) * pace
+        power = min(self.strength / model.epochs, _MAX_POWER) * pace
         factors = self.sizes.relative(model) ** power
         _first_weights(model)[...] *= factors[self.sizes.groups].astype(np.float32)
 

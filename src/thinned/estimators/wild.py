@@ -8,15 +8,15 @@ from scipy import sparse
 from thinned.kernels.matrix import Array
 from thinned.tabular.values import Values
 
-_FEWEST_ROWS = 30
-_MOST_SHARE = 0.02  # of the rows, on each side
+_MIN_ROWS = 30
+_MAX_SHARE = 0.02  # of the rows, on each side
 _GAP = 8  # times as far from the median as the next target. The tail of a log-normal rarely has such a gap.
-_FEWEST_TO_EXPLAIN = 4
+_MIN_TO_EXPLAIN = 4
 
 
 def _beyond_a_gap(distances: Array) -> Array:
     """The rows with the largest distances, down to the lowest gap."""
-    order = np.argsort(-distances)[: max(3, int(_MOST_SHARE * len(distances))) + 1]
+    order = np.argsort(-distances)[: max(3, int(_MAX_SHARE * len(distances))) + 1]
     ranked = distances[order]
     # What is left must have a spread of its own, or the rare values are all that there is to learn.
     gaps = np.flatnonzero(
@@ -27,19 +27,19 @@ def _beyond_a_gap(distances: Array) -> Array:
 
 def _are_explained(rows: Array, values: Values) -> bool:
     """Whether, in some column, few other rows lie within the range of those."""
-    if len(rows) < _FEWEST_TO_EXPLAIN or sparse.issparse(values.numbers):
+    if len(rows) < _MIN_TO_EXPLAIN or sparse.issparse(values.numbers):
         return False
     own = values.numbers[rows]
     inside = (own.min(axis=0) <= values.numbers) & (values.numbers <= own.max(axis=0))
     counts = inside.sum(axis=0)
-    by_chance = (counts / values.rows) ** (len(rows) - 1) * len(rows) * len(counts)
-    return bool(((counts > 0) & (by_chance < 1e-3)).any())
+    expected = (counts / values.rows) ** (len(rows) - 1) * len(rows) * len(counts)
+    return bool(((counts > 0) & (expected < 1e-3)).any())
 
 
 def wild_rows(columns: Array, values: Values) -> Array:
     """Booleans for the rows in which one of the targets, given as (rows, targets), is wild."""
     is_wild = np.zeros(len(columns), bool)
-    for y in columns.T if len(columns) >= _FEWEST_ROWS else ():
+    for y in columns.T if len(columns) >= _MIN_ROWS else ():
         distances = y / 2 - np.median(y / 2)  # halved, since the differences themselves could overflow
         for side in (distances, -distances):
             rows = _beyond_a_gap(side)

@@ -23,7 +23,7 @@ from thinned.tabular.targets import task_of
 TRIALS = 9
 FOLDS = 5
 MARGIN = 0.02
-_MOST_TIMED_TRIALS = 1000
+_MAX_TIMED_TRIALS = 1000
 _FOLDS_OF_THE_SWEEP = 2
 
 
@@ -77,18 +77,16 @@ def study(
         raise ValueError(f"seed must be below 2**32, got {seed}.")
     seconds = None if seconds is None else positive("seconds", seconds)
     margin = number("margin, a share of the loss,", margin, 0, 1, exclude=[0, 1])
-    folds = FOLDS if folds is None else count("folds", folds, splits.FEWEST_FOLDS)
-    budget = (_MOST_TIMED_TRIALS if seconds else TRIALS) if trials is None else count("trials", trials)
+    folds = FOLDS if folds is None else count("folds", folds, splits.MIN_FOLDS)
+    budget = (_MAX_TIMED_TRIALS if seconds else TRIALS) if trials is None else count("trials", trials)
     fixed = list(map(space.checked, space.ARMS, (with_dropout, without_dropout)))
     table = _table(X, y, groups, times, reading)
     if choice("task", task, ("auto", "classification", "regression")) == "auto":
         task = _task(y, table.y)
-    if (given := len(table.y)) < splits.FEWEST_ROWS:
-        raise ValueError(f"A study needs at least {splits.FEWEST_ROWS} rows, and there are {given}.")
+    if (given := len(table.y)) < splits.MIN_ROWS:
+        raise ValueError(f"A study needs at least {splits.MIN_ROWS} rows, and there are {given}.")
     limit = (
-        splits.row_limit(table.values)
-        if max_rows is None
-        else count("max_rows", max_rows, splits.FEWEST_ROWS)
+        splits.row_limit(table.values) if max_rows is None else count("max_rows", max_rows, splits.MIN_ROWS)
     )
     if given > limit:
         table = table.take(np.sort(np.random.default_rng(seed).choice(given, limit, replace=False)))
@@ -160,7 +158,7 @@ def _task(given: object, y: Array) -> str:
 
 
 def _arm(plan: list[Search], typical: Search, tested: list[Tested]) -> Arm:
-    claimed, came_true = map(np.concatenate, zip(*(one.claims for one in tested), strict=True))
+    claimed, came_true = map(np.concatenate, zip(*(one.confidence for one in tested), strict=True))
     portrait = next(one.portrait for one in tested if one.portrait)
     classes = typical.task == "classification"
     return Arm(

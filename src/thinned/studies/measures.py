@@ -32,11 +32,13 @@ class Calibration(NamedTuple):
     bands: list[tuple[float, float]]  # the 95% interval of each observed value
 
 
-def confidence(chances: Array, targets: Array, multilabel: bool) -> tuple[Array, Array]:
+def confidence(probabilities: Array, targets: Array, multilabel: bool) -> tuple[Array, Array]:
     """The chance given to each prediction, and whether it was right."""
     if multilabel:
-        return np.maximum(chances, 1 - chances).ravel(), ((chances > 0.5) == (targets > 0.5)).ravel()
-    return chances.max(axis=1), chances.argmax(axis=1) == targets
+        return np.maximum(probabilities, 1 - probabilities).ravel(), (
+            (probabilities > 0.5) == (targets > 0.5)
+        ).ravel()
+    return probabilities.max(axis=1), probabilities.argmax(axis=1) == targets
 
 
 def _band(kind: str, observed: Array) -> tuple[float, float]:

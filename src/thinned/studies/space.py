@@ -60,24 +60,24 @@ def checked(arm: str, fixed: Mapping[str, Any] | None) -> Settings:
     return given
 
 
-def _drawn(chance: np.random.Generator) -> _Point:
-    rate = round(chance.uniform(0.05, 0.6), 2)
+def _drawn(random: np.random.Generator) -> _Point:
+    rate = round(random.uniform(0.05, 0.6), 2)
     return _Point(
-        width=int(chance.choice([32, 64, 128, 192, 256, 384, 512])),
-        weight_decay=float(f"{10 ** chance.uniform(-2.5, 0.7):.2g}"),
-        learning_rate=float(f"{10 ** chance.uniform(-3, -2):.2g}"),
-        kind=str(chance.choice(_KINDS)),
+        width=int(random.choice([32, 64, 128, 192, 256, 384, 512])),
+        weight_decay=float(f"{10 ** random.uniform(-2.5, 0.7):.2g}"),
+        learning_rate=float(f"{10 ** random.uniform(-3, -2):.2g}"),
+        kind=str(random.choice(_KINDS)),
         rate=rate,
-        input_rate=rate / 2 * int(chance.integers(3)),
+        input_rate=rate / 2 * int(random.integers(3)),
     )
 
 
 def candidates(arm: str, trials: int, fixed: Settings, seed: int) -> list[Settings]:
     """At most `trials` different settings, of which only the dropout depends on the arm."""
-    chance = np.random.default_rng(seed)
+    random = np.random.default_rng(seed)
     found = {}
     for k in range(trials):
-        point = _FIRST[k] if k < len(_FIRST) else _drawn(chance)
+        point = _FIRST[k] if k < len(_FIRST) else _drawn(random)
         settings: Settings = {
             "hidden_layer_sizes": (point.width, point.width),
             "weight_decay": point.weight_decay,

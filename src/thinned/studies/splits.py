@@ -15,10 +15,10 @@ from thinned.kernels.matrix import Array
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import Values
 
-FEWEST_ROWS = 40
-FEWEST_FOLDS = 3
-_MOST_ROWS = 20_000
-_MOST_CELLS = 4_000_000
+MIN_ROWS = 40
+MIN_FOLDS = 3
+_MAX_ROWS = 20_000
+_MAX_CELLS = 4_000_000
 _STRETCHES = 4  # of a fold's test rows under time order. Rows of one stretch are not taken as independent.
 
 
@@ -61,7 +61,7 @@ def row_limit(values: Values) -> int:
     """The rows that a default study takes: fewer of a wide table, so that its cost is bounded."""
     numbers = values.numbers
     columns = sparse.csr_array(numbers).nnz / values.rows if sparse.issparse(numbers) else numbers.shape[1]
-    return int(np.clip(_MOST_CELLS / max(columns, 1), 2_000, _MOST_ROWS))
+    return int(np.clip(_MAX_CELLS / max(columns, 1), 2_000, _MAX_ROWS))
 
 
 def _networks() -> int:
@@ -107,15 +107,15 @@ def places(table: Table, kind: str, count: int, seed: int) -> list[Places]:
             f"Only {others} rows can be held out, which is too few for {count} folds. Use fewer folds, "
             "or if nearly every row has a class of its own, make the task regression."
         )
-    if table.groups is not None and len(pd.unique(table.groups)) < FEWEST_FOLDS:
-        raise ValueError(f"A study needs at least {FEWEST_FOLDS} groups, since each fold tests on its own.")
+    if table.groups is not None and len(pd.unique(table.groups)) < MIN_FOLDS:
+        raise ValueError(f"A study needs at least {MIN_FOLDS} groups, since each fold tests on its own.")
     if table.times is None:
         task = tasks.classification(table.y) if kind == "classification" else tasks.regression(table.y)
         return _dealt(table, task, count, seed, is_rare)
     stretches = folds.in_time_order(table.times, count)
-    if len(stretches) < FEWEST_FOLDS or len(np.unique(table.times[stretches[0].train])) < 2:
+    if len(stretches) < MIN_FOLDS or len(np.unique(table.times[stretches[0].train])) < 2:
         raise ValueError(
-            f"A study needs at least {FEWEST_FOLDS} different times in the later half of the rows, and 2 "
+            f"A study needs at least {MIN_FOLDS} different times in the later half of the rows, and 2 "
             "before them. Give finer times, or give them as groups."
         )
     return _in_time_order(table.times, count)

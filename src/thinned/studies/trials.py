@@ -69,7 +69,7 @@ class Portrait(NamedTuple):
 
 class Tested(NamedTuple):
     row_losses: Array
-    claims: tuple[Array, Array]  # chances that it gave, and whether each came true
+    confidence: tuple[Array, Array]  # probabilities that it gave, and whether each came true
     portrait: Portrait | None
 
 
@@ -138,7 +138,7 @@ def examine(trial: Trial, ready: Encoded, test: Rows, portray: bool) -> Tested:
         undropped = _watch(trainer, team) if portray else []
         fitted = fitting.fit(_around(seen, [], trainer.seed), trainer, [team], seen.in_time_order, True)
         portrait = _portrait(team, undropped, ready.features) if portray else None
-        return Tested(_row_losses(fitted, test), _claims(fitted, seen, test), portrait)
+        return Tested(_row_losses(fitted, test), _confidence(fitted, seen, test), portrait)
 
 
 def _watch(trainer: Trainer, team: Team) -> list[list[float]]:
@@ -167,12 +167,12 @@ def _portrait(team: Team, undropped: list[list[float]], features: Any) -> Portra
     return Portrait(Curves(*padded.mean(axis=0).tolist()), bands, layers_of(team.members[0].model, features))
 
 
-def _claims(fitted: Fitted, seen: Seen, test: Rows) -> tuple[Array, Array]:
+def _confidence(fitted: Fitted, seen: Seen, test: Rows) -> tuple[Array, Array]:
     task = fitted.ensemble.task
     values, targets, _ = test
     if not isinstance(task, Numbers):
-        chances = fitted.in_blocks(fitted.ensemble.predict, values)
-        return measures.confidence(chances, targets, isinstance(task, Labels))
+        probabilities = fitted.in_blocks(fitted.ensemble.predict, values)
+        return measures.confidence(probabilities, targets, isinstance(task, Labels))
     # Calibration on n rows supports no coverage above n / (n + 1).
     rows = sum(len(fold.held_out) for fold in seen.folds)
     coverages = measures.COVERAGES[rows / (rows + 1) >= measures.COVERAGES]
