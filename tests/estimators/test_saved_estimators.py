@@ -90,7 +90,7 @@ def test_odd_column_names_and_categories(path, names):
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 def test_labels_past_the_limit_are_refused_before_training(monkeypatch, no_training, method):
-    monkeypatch.setattr(values, "_MOST_LABEL_CHARACTERS", 29)
+    monkeypatch.setattr(values, "_MAX_LABEL_CHARACTERS", 29)
     labels = np.array(["a", "b", "c" * 10])
     options = {"classes": labels} if method == "partial_fit" else {}
     with pytest.raises(ValueError, match=r"take 30 characters, over the limit of 29. Shorten"):
@@ -98,7 +98,7 @@ def test_labels_past_the_limit_are_refused_before_training(monkeypatch, no_train
 
 
 def test_labels_at_the_limit_and_the_cure_for_longer_ones(path, monkeypatch):
-    monkeypatch.setattr(values, "_MOST_LABEL_CHARACTERS", 30)
+    monkeypatch.setattr(values, "_MAX_LABEL_CHARACTERS", 30)
     for labels in (np.array(["a", "b", "c" * 10]), np.array(["a", "b", "c" * 99], object)):
         reopened(DropoutClassifier(**TINY).fit(X, labels[y]), path)
 
@@ -131,7 +131,7 @@ def relabel(estimator, classes):
     ids=["long", "classes", "names", "no networks", "wider", "own"],
 )
 def test_a_changed_estimator_that_would_not_open_replaces_nothing(path, monkeypatch, change, words):
-    monkeypatch.setattr(values, "_MOST_LABEL_CHARACTERS", 30)
+    monkeypatch.setattr(values, "_MAX_LABEL_CHARACTERS", 30)
     estimator = DropoutClassifier(**TINY).fit(X, y)
     estimator.save(path)
     before = path.read_bytes()

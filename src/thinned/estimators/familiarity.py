@@ -22,7 +22,7 @@ from thinned.tabular.values import Values
 _CELLS = 400_000  # that a profile is learned from, and likewise that are held out
 _ROWS = 100, 5000
 _COMPONENTS = 24
-_LEAST_VARIANCE = 0.02  # of any direction, or one that is nearly constant would count for everything
+_MIN_VARIANCE = 0.02  # of any direction, or one that is nearly constant would count for everything
 _TAIL = 0.05  # of the rows on each side, beyond which a number's rarity is measured
 _NEVER_SEEN = 30.0  # the surprise, in nats, at a kind of cell that no training row had
 
@@ -126,7 +126,7 @@ def _with_components(profile: _Profile, z: Array) -> _Profile:
     _, singular, components = randomized_svd(centred, count, n_iter=2, random_state=0)
     along = singular**2 / len(z)
     across = (centred.var(axis=0).sum() - along.sum()) / max(z.shape[1] - count, 1)
-    variances = np.append(along, max(across, 0)) + _LEAST_VARIANCE
+    variances = np.append(along, max(across, 0)) + _MIN_VARIANCE
     return profile._replace(mean=z.mean(axis=0), components=components, variances=variances)
 
 

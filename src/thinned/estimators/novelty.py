@@ -12,12 +12,12 @@ from thinned.kernels.matrix import Array
 from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.values import UNSEEN, Values
 
-_FEWEST_EXAMPLES = 10  # of gaps or rare categories, from which the networks and the calibration know them
+_MIN_EXAMPLES = 10  # of gaps or rare categories, from which the networks and the calibration know them
 UNKNOWN_SHARE = 0.85  # of a column's worth, that is lost with its value. A shuffle adds the variance twice.
 # A row's reach is a column's worth times the standard deviations by which the row lies beyond its range.
 RANGE_SHARE = 0.25  # of the reach, that is added to the deviation
 EDGE_SHARE = 0.5  # of the geometric mean of reach and deviation: errors grow fastest just past the edge
-MOST_DISTANCE = 1e6
+MAX_DISTANCE = 1e6
 
 
 def _with_gaps(values: Values, columns: Array) -> Array:
@@ -53,7 +53,7 @@ class Novelty(NamedTuple):
             spread = np.nanstd(np.clip(numbers, first, last) / unit, axis=0) * unit
             spread = np.where(spread > 0, spread, high - low)
         spread = np.where(is_category | ~(spread > 0), np.inf, spread)
-        knows_blanks = blanks >= _FEWEST_EXAMPLES
+        knows_blanks = blanks >= _MIN_EXAMPLES
         return Novelty(
             columns,
             is_category,
@@ -75,6 +75,6 @@ class Novelty(NamedTuple):
         # Column by column, so that a row's sums are the same in any batch.
         for k in np.flatnonzero(is_unknown.any(axis=0) | beyond.any(axis=0)):
             variance += is_unknown[:, k, None] * (UNKNOWN_SHARE * self.worth[k]) ** 2
-            squares += (np.minimum(beyond[:, k, None], MOST_DISTANCE) * self.worth[k]) ** 2
+            squares += (np.minimum(beyond[:, k, None], MAX_DISTANCE) * self.worth[k]) ** 2
         reach = np.sqrt(squares)
         return np.asarray(np.sqrt(variance) + RANGE_SHARE * reach + EDGE_SHARE * np.sqrt(reach * deviation))

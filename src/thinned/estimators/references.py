@@ -39,8 +39,8 @@ def _halved(points: Array, rows: Array, groups: int) -> list[Array]:
     return [group for half in halves for group in _halved(points, half, groups // 2)]
 
 
-def _power_of_2(at_most: int) -> int:
-    return 1 << max(at_most, 1).bit_length() - 1
+def _power_of_2(limit: int) -> int:
+    return 1 << max(limit, 1).bit_length() - 1
 
 
 def of_rows(ensemble: Ensemble, table: Values, smallest_group: int = 1) -> list[Array]:
@@ -77,7 +77,7 @@ def suit(references: Sequence[Array], teams: Sequence[Team]) -> bool:
     return [own.shape for own in references] == shapes and all(own.dtype == np.float32 for own in references)
 
 
-def merged(references: Array, at_most: int) -> Array:
+def merged(references: Array, limit: int) -> Array:
     """Fewer references, each the mean of neighbours. At least one is left."""
-    groups = _power_of_2(min(at_most, len(references)))
+    groups = _power_of_2(min(limit, len(references)))
     return np.asarray(references.reshape(groups, -1, references.shape[1]).mean(axis=1))

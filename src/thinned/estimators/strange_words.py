@@ -10,7 +10,7 @@ from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import terms
 from thinned.tabular.values import Values
 
-_MOST_WORDS = 5000  # of a column
+_MAX_WORDS = 5000  # of a column
 _SPARE_WORDS = 3  # added to each text's count, so that one strange word alone says little
 
 
@@ -23,7 +23,7 @@ class CommonWords(NamedTuple):
         keys = [np.array([-1])]  # so that there is always one
         are_borderline = [np.zeros(1, bool)]
         for column, cells in sorted(values.texts.items()):
-            hashes, counts = terms.commonest(terms.sample(cells), "words", _MOST_WORDS)
+            hashes, counts = terms.commonest(terms.sample(cells), "words", _MAX_WORDS)
             keys.append((column << terms.HASH_BITS) | hashes)
             are_borderline.append(counts == counts.min(initial=len(cells)))
         return CommonWords(np.concatenate(keys), np.concatenate(are_borderline))

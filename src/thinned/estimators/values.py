@@ -10,7 +10,7 @@ import pandas as pd
 from thinned import storage
 from thinned.storage import Tensors
 
-_MOST_LABEL_CHARACTERS = 1 << 26  # NumPy pads each text of an array to the longest
+_MAX_LABEL_CHARACTERS = 1 << 26  # NumPy pads each text of an array to the longest
 
 
 def plain(value: Any, tensors: Tensors) -> Any:
@@ -89,10 +89,10 @@ def check_arrays(description: dict[str, Any], tensors: Tensors) -> None:
                 raise ValueError(f"{dtype!r} is not a type of time")
         inside = value.values() if isinstance(value, dict) else value
         pending += [item for item in inside if isinstance(item, (dict, list)) and item]
-    if characters > _MOST_LABEL_CHARACTERS:
+    if characters > _MAX_LABEL_CHARACTERS:
         raise ValueError(
             f"its labels are too long: each padded to the longest, they take {characters:,} characters, over "
-            f"the limit of {_MOST_LABEL_CHARACTERS:,}. Shorten the longest, or pass y.astype(object)."
+            f"the limit of {_MAX_LABEL_CHARACTERS:,}. Shorten the longest, or pass y.astype(object)."
         )
 
 

@@ -11,7 +11,7 @@ from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.encoding import NumberBlock, SparseEncoder
 from thinned.tabular.values import UNSEEN
 
-_MOST_BLUR = 2e-4  # of the finest step that an encoder tells apart
+_MAX_BLUR = 2e-4  # of the finest step that an encoder tells apart
 _SECONDS_A_DAY = 86_400.0
 
 
@@ -65,7 +65,7 @@ def _is_sharp(fitted: Fitted) -> bool:
                 pairs += [(np.abs(knots[1:]), np.diff(knots)) for knots in curves]
     with np.errstate(all="ignore"):
         return all(
-            (np.spacing(sizes.astype(np.float32)) <= steps * _MOST_BLUR).all() for sizes, steps in pairs
+            (np.spacing(sizes.astype(np.float32)) <= steps * _MAX_BLUR).all() for sizes, steps in pairs
         )
 
 

@@ -8,7 +8,7 @@ from scipy import special
 from thinned.estimators.calibration import ROOM, UNCALIBRATED, Quantiles
 from thinned.estimators.ensemble import SAMPLES
 from thinned.estimators.fitted import Fitted
-from thinned.estimators.novelty import EDGE_SHARE, MOST_DISTANCE, RANGE_SHARE, UNKNOWN_SHARE, Novelty
+from thinned.estimators.novelty import EDGE_SHARE, MAX_DISTANCE, RANGE_SHARE, UNKNOWN_SHARE, Novelty
 from thinned.estimators.tasks import LOG_LIMIT
 from thinned.export.ensembles import Networks, stacked
 from thinned.export.graph import ROWS, Value, joined
@@ -27,7 +27,7 @@ def _widened(novelty: Novelty, deviation: Value, table: Table) -> Value:
     lost = (UNKNOWN_SHARE * novelty.worth) ** 2 * ~novelty.knows_blanks[:, None]
     variance = deviation * deviation + is_blank.cast(np.float64).op("MatMul", lost)
     outside = ((x - novelty.low) * -1.0).op("Max", x - novelty.high) / novelty.spread
-    beyond = outside.where(outside.is_known()).op("Clip", 0, MOST_DISTANCE)
+    beyond = outside.where(outside.is_known()).op("Clip", 0, MAX_DISTANCE)
     reach = (beyond * beyond).op("MatMul", novelty.worth**2).op("Sqrt")
     return variance.op("Sqrt") + reach * RANGE_SHARE + (reach * deviation).op("Sqrt") * EDGE_SHARE
 

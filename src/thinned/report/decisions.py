@@ -13,7 +13,7 @@ _LOW_THRESHOLDS = 0.001, 0.002, 0.005, 0.01, 0.02, 0.05  # for a rare class
 _HIGH_THRESHOLDS = 0.95, 0.99
 _BINS = 10
 _ROWS_IN_BIN = 25  # at least
-_MOST_POINTS = 1500
+_MAX_POINTS = 1500
 
 
 class Threshold(NamedTuple):
@@ -23,12 +23,12 @@ class Threshold(NamedTuple):
     recall: float  # the share of hits that reach it
 
 
-def thresholds(chances: Array, hits: Array) -> list[Threshold]:
+def thresholds(probabilities: Array, hits: Array) -> list[Threshold]:
     """Round thresholds that some rows reach. Of several that choose the same rows, only the highest."""
     low = [value for value in _LOW_THRESHOLDS if value >= hits.mean() / 4]
     found = {}
     for value in (*low, *_THRESHOLDS, *_HIGH_THRESHOLDS):
-        if (chosen := chances >= value).any():
+        if (chosen := probabilities >= value).any():
             recall = hits[chosen].sum() / max(hits.sum(), 1)
             found[chosen.sum()] = Threshold(value, chosen.mean(), hits[chosen].mean(), recall)
     return list(found.values())
@@ -45,7 +45,7 @@ def calibration(predicted: Array, observed: Array) -> Figure:
 
 def errors(predicted: Array, truth: Array) -> Figure:
     """A point for each row, or for each of a sample."""
-    rows = np.random.default_rng(0).permutation(len(truth))[:_MOST_POINTS]
+    rows = np.random.default_rng(0).permutation(len(truth))[:_MAX_POINTS]
     return figures.against_diagonal(predicted[rows], truth[rows], "predicted", "actual")
 
 

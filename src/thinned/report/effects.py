@@ -12,9 +12,9 @@ from thinned.tabular.columns import MISSING, ColumnSpec
 from thinned.tabular.values import Values
 
 _RANGES = 6
-_MOST_LEVELS = 8
+_MAX_LEVELS = 8
 _WORDS = 300  # the commonest, among which the strongest are shown
-_FEWEST_WITH_WORD = 10
+_MIN_ROWS_WITH_WORD = 10
 
 
 class Effect(NamedTuple):
@@ -46,7 +46,7 @@ def _labels(spec: ColumnSpec, numbers: Array) -> dict[float, str]:
 def _ranges(spec: ColumnSpec, numbers: Array) -> dict[str, Array]:
     known = numbers[~np.isnan(numbers)]
     starts = np.unique(known)
-    if len(starts) > _MOST_LEVELS:
+    if len(starts) > _MAX_LEVELS:
         cuts = np.quantile(known, np.arange(_RANGES) / _RANGES, method="lower")
         # A value that fills several ranges, as 0 often does, gets one of its own.
         after = np.searchsorted(starts, cuts[1:][np.diff(cuts) == 0], "right").clip(max=len(starts) - 1)
@@ -59,7 +59,7 @@ def _ranges(spec: ColumnSpec, numbers: Array) -> dict[str, Array]:
 
 
 def _levels(spec: ColumnSpec, codes: Array) -> dict[str, Array]:
-    levels = spec.levels[:_MOST_LEVELS]
+    levels = spec.levels[:_MAX_LEVELS]
     masks = {"(missing)" if level == MISSING else level: codes == k for k, level in enumerate(levels)}
     return {**masks, "(all others)": (codes < 0) | (codes >= len(levels))}
 
@@ -67,7 +67,9 @@ def _levels(spec: ColumnSpec, codes: Array) -> dict[str, Array]:
 def _words(texts: Array) -> dict[str, Array]:
     rows = [dict.fromkeys(re.findall(r"\w{2,30}", text.casefold())) for text in texts]
     common = Counter(word for words in rows for word in words).most_common(_WORDS)
-    masks = {f"“{w}”": np.array([w in words for words in rows]) for w, n in common if n >= _FEWEST_WITH_WORD}
+    masks = {
+        f"“{w}”": np.array([w in words for words in rows]) for w, n in common if n >= _MIN_ROWS_WITH_WORD
+    }
     return {**masks, "(missing)": texts == ""}
 
 
@@ -95,7 +97,7 @@ def effects_of(
             means = (float(each[mask, k].mean()) for each in (contributions, predicted, observed))
             effects.append(Effect(label, int(mask.sum()), k, *means))
     if spec.kind == "text":
-        effects = sorted(effects, key=lambda effect: -abs(effect.contribution))[:_MOST_LEVELS]
+        effects = sorted(effects, key=lambda effect: -abs(effect.contribution))[:_MAX_LEVELS]
     if spec.kind in ("text", "category"):
         effects.sort(key=lambda effect: -effect.contribution)
     return effects

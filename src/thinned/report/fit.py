@@ -15,9 +15,9 @@ from thinned.report.scores import Outcomes, amount, outcomes_of, positive_class,
 from thinned.tabular.schema import ReadTable
 from thinned.tabular.training import notes_of
 
-_MOST_IMPORTANCES = 15
-_MOST_EFFECTS = 6
-_MOST_NOTES = 500
+_MAX_IMPORTANCES = 15
+_MAX_EFFECTS = 6
+_MAX_NOTES = 500
 _EXPLAINED_ROWS = 3000
 _EXPLAINED_CELLS = 10_000_000
 
@@ -51,10 +51,10 @@ def _decisions(outcomes: Outcomes, positive: int | None) -> dict[str, object]:
             "error_sizes": decisions.error_sizes(predictions, truth),
         }
     about = predictions.argmax(axis=1) if positive is None else positive
-    chances = predictions[np.arange(len(truth)), about]
+    probabilities = predictions[np.arange(len(truth)), about]
     return {
-        "calibration": decisions.calibration(chances, truth == about),
-        "thresholds": decisions.thresholds(chances, truth == about),
+        "calibration": decisions.calibration(probabilities, truth == about),
+        "thresholds": decisions.thresholds(probabilities, truth == about),
     }
 
 
@@ -67,8 +67,8 @@ def html(
     positive = None if classes is None else positive_class(classes, source.get("positive"))
     importances = estimator.feature_importances_
     ranked = [k for k in np.argsort(-importances, kind="stable") if importances[k] > 0]
-    shares = {table.schema.names[k]: importances[k] / importances.sum() for k in ranked[:_MOST_IMPORTANCES]}
-    effects = _effects(estimator, table, outcomes, ranked[:_MOST_EFFECTS], 0 if classes is None else positive)
+    shares = {table.schema.names[k]: importances[k] / importances.sum() for k in ranked[:_MAX_IMPORTANCES]}
+    effects = _effects(estimator, table, outcomes, ranked[:_MAX_EFFECTS], 0 if classes is None else positive)
     notes = source.get("notes") or notes_of(table.schema, None)
     return page.render(
         "fit.html",
@@ -85,8 +85,8 @@ def html(
         other_columns=len(table.schema.used) - len(shares),
         effects={name: rows for name, rows in effects.items() if rows},
         reach=max((abs(effect.contribution) for rows in effects.values() for effect in rows), default=0),
-        notes=notes[:_MOST_NOTES],
-        other_notes=len(notes[_MOST_NOTES:]),
+        notes=notes[:_MAX_NOTES],
+        other_notes=len(notes[_MAX_NOTES:]),
         **_decisions(outcomes, positive),
     )
 

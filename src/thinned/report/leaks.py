@@ -12,8 +12,8 @@ from thinned.estimators import folds
 from thinned.kernels.matrix import Array
 from thinned.tabular.schema import ReadTable
 
-_MOST_ROWS = 50_000
-_LEAST_EVIDENCE = 10  # neighbours whose targets would differ by chance
+_MAX_ROWS = 50_000
+_MIN_EVIDENCE = 10  # neighbours whose targets would differ by chance
 # Of the variance that a column accounts for. Two even classes reach the first at 97.4% accuracy.
 _SHARE_OF_CLASSES = 0.9
 _SHARE_OF_RANKS = 0.98
@@ -21,20 +21,20 @@ _SHARE_OF_RANKS = 0.98
 
 def leaks_in(table: ReadTable, y: Array, are_classes: bool, groups: Array | None = None) -> list[str]:
     """Their names. Copies of a row, and the rows of one of the `groups`, do not vouch for each other."""
-    rows = np.random.default_rng(0).permutation(len(y))[:_MOST_ROWS]  # which also breaks ties at random
+    rows = np.random.default_rng(0).permutation(len(y))[:_MAX_ROWS]  # which also breaks ties at random
     values = table.values.take(rows)
     # By ranks, a few huge targets do not decide it.
     targets = pd.factorize(y[rows])[0] if are_classes else stats.rankdata(y[rows])
     units = folds.copies(values, targets) if groups is None else pd.factorize(groups[rows])[0]
     shares = np.unique(targets, return_counts=True)[1] / len(rows)
-    chance_to_differ = 1 - np.sum(shares**2)
-    by_chance = chance_to_differ if are_classes else 2 * targets.var()
+    p_differ = 1 - np.sum(shares**2)
+    null_distance = p_differ if are_classes else 2 * targets.var()
 
     def distances(order: Array) -> Array:
         steps = np.diff(targets[order])
         return np.asarray(steps != 0 if are_classes else steps**2)
 
-    least = distances(np.argsort(targets)).sum()  # which even the target itself has
+    min_distance = distances(np.argsort(targets)).sum()  # which even the target itself has
     share = _SHARE_OF_CLASSES if are_classes else _SHARE_OF_RANKS
     found = []
     for k in table.schema.used:
@@ -42,7 +42,7 @@ def leaks_in(table: ReadTable, y: Array, are_classes: bool, groups: Array | None
         steps = distances(order)
         if units is not None:
             steps = steps[units[order[1:]] != units[order[:-1]]]
-        is_close = steps.sum() - least < (1 - share) * (len(steps) * by_chance - least)
-        if is_close and len(steps) * chance_to_differ - least * are_classes >= _LEAST_EVIDENCE:
+        is_close = steps.sum() - min_distance < (1 - share) * (len(steps) * null_distance - min_distance)
+        if is_close and len(steps) * p_differ - min_distance * are_classes >= _MIN_EVIDENCE:
             found.append(table.schema.names[k])
     return found

@@ -105,11 +105,11 @@ def outcomes_of(
     return Outcomes(rows, truth, predictions[rows], linear)
 
 
-def _auc(chances: Array, truth: Array) -> float:
+def _auc(probabilities: Array, truth: Array) -> float:
     """The mean over the classes, each against the rest, by Mann and Whitney's sum of ranks."""
     areas = []
     for k in np.unique(truth):
-        ranks = stats.rankdata(chances[:, k])[truth == k]
+        ranks = stats.rankdata(probabilities[:, k])[truth == k]
         areas.append((ranks.mean() - (len(ranks) + 1) / 2) / (len(truth) - len(ranks)))
     return float(np.mean(areas))
 
@@ -117,9 +117,11 @@ def _auc(chances: Array, truth: Array) -> float:
 def _class_scores(truth: Array, own: Array, linear: Array) -> list[Score]:
     shares = np.broadcast_to(np.bincount(truth, minlength=own.shape[1]) / len(truth), own.shape)
     measures: dict[str, Callable[[Array], float]] = {
-        "accuracy": lambda chances: np.mean(chances.argmax(axis=1) == truth),
-        "AUC": lambda chances: _auc(chances, truth),
-        "log loss": lambda chances: -np.log(chances[np.arange(len(truth)), truth].clip(1e-15)).mean(),
+        "accuracy": lambda probabilities: np.mean(probabilities.argmax(axis=1) == truth),
+        "AUC": lambda probabilities: _auc(probabilities, truth),
+        "log loss": lambda probabilities: (
+            -np.log(probabilities[np.arange(len(truth)), truth].clip(1e-15)).mean()
+        ),
     }
     if not np.ptp(truth):
         del measures["AUC"]

@@ -18,7 +18,7 @@ from thinned.tabular.values import Array
 CONSTANT = "left out: constant"
 EMPTY = "left out: empty"
 _MANY = 20  # distinct values; fewer do as well as categories
-_MOST_STRAYS = 3
+_MAX_STRAYS = 3
 _ID_NAME = re.compile(r"(^|[\W_])(id|uuid|guid|number)$", re.IGNORECASE)
 _INDEX_NAME = re.compile(r"(unnamed: 0(\.\d+)?|index|idx|level_0|row[ _.]?(names?|no|num)?|#)", re.IGNORECASE)
 _WORD_IN_ID = re.compile(r"(pa|ac|gr|b|lip|flu|qu|sol|val|hum|rap|hybr|o)id$", re.IGNORECASE)  # not userid
@@ -32,8 +32,8 @@ _GREATEST = {2**bits - 1 for bits in (15, 16, 31, 32)}
 
 def _mostly(cells: Cells, fitting: Array) -> bool:
     """Most rows fit, or many values do beside a few words, however common those are."""
-    is_most = 2 * cells.counts[fitting].sum() > cells.counts.sum()
-    return bool(is_most or (fitting.sum() >= 10 and (~fitting).sum() <= _MOST_STRAYS))
+    is_majority = 2 * cells.counts[fitting].sum() > cells.counts.sum()
+    return bool(is_majority or (fitting.sum() >= 10 and (~fitting).sum() <= _MAX_STRAYS))
 
 
 def _are_codes(cells: Cells, fitting: Array, choices: Choices) -> bool:
@@ -52,7 +52,7 @@ def _are_codes(cells: Cells, fitting: Array, choices: Choices) -> bool:
             return True
     is_amount = len("".join(spellings.units_of(codes))) > 1  # 3 lb among kilograms is no code
     are_common = stray_rows.min() > 2 or 5 * stray_rows.sum() >= cells.counts.sum()
-    return bool(codes) and not is_amount and (len(codes) > _MOST_STRAYS or bool(are_common))
+    return bool(codes) and not is_amount and (len(codes) > _MAX_STRAYS or bool(are_common))
 
 
 def kind_of(cells: Cells, choices: Choices) -> ColumnSpec:
@@ -84,7 +84,7 @@ def stray_words(spec: ColumnSpec, cells: Cells) -> list[str]:
         return []
     fitting = cells.fits(spec.kind, spec.units)
     strays = [word for word, fits in zip(cells.words, fitting, strict=True) if not fits]
-    if not strays or len(strays) > _MOST_STRAYS or re.search("[1-9]", "".join(strays)):  # <5 is not missing
+    if not strays or len(strays) > _MAX_STRAYS or re.search("[1-9]", "".join(strays)):  # <5 is not missing
         return []
     warnings.warn(
         f"Column {spec.name!r} is read as {spec.kind}s, with {strays} taken as missing.", stacklevel=2

@@ -13,8 +13,8 @@ from thinned.tabular.columns import MISSING, ColumnSpec, settled_styles
 from thinned.tabular.frames import Frame
 from thinned.tabular.values import Array
 
-FEWEST_ROWS = 5
-MOST_NUMBERED_CLASSES = 20
+MIN_ROWS = 5
+MAX_NUMBERED_CLASSES = 20
 
 
 class Target(NamedTuple):
@@ -29,7 +29,7 @@ class Target(NamedTuple):
 def task_of(numbers: Array) -> str:
     """For a target of numbers: a few whole ones that repeat are classes."""
     distinct = np.unique(numbers)
-    is_few = len(distinct) <= min(MOST_NUMBERED_CLASSES, len(numbers) / 3)
+    is_few = len(distinct) <= min(MAX_NUMBERED_CLASSES, len(numbers) / 3)
     is_whole = (distinct == distinct.round()).all()
     return "classification" if (is_few and is_whole) or len(distinct) == 2 else "regression"
 
@@ -113,8 +113,8 @@ def read_target(frame: Frame, place: int, task: str | None, choices: Choices) ->
         has = values != MISSING
     if not has.all():
         remarks.append(f"{(~has).sum():,} of {len(has):,} rows have no target, and are left out.")
-    if has.sum() < FEWEST_ROWS:
-        raise ValueError(f"Only {has.sum()} rows have a {name!r}. Training needs {FEWEST_ROWS} or more.")
+    if has.sum() < MIN_ROWS:
+        raise ValueError(f"Only {has.sum()} rows have a {name!r}. Training needs {MIN_ROWS} or more.")
     y = values[has]
     style = spec.style if len(spec.possible_styles(cells)) == 1 else None
     task = task or (task_of(y) if spec.kind == "number" else "classification")
@@ -123,7 +123,7 @@ def read_target(frame: Frame, place: int, task: str | None, choices: Choices) ->
         raise ValueError(f"The target {name!r} is the same in every row. Choose another --target.")
     if task == "regression":
         return Target(y, has, task, style, ", in ".join(["the target: regression", *spec.units]), remarks)
-    if len(distinct) > max(MOST_NUMBERED_CLASSES, len(y) / 2):
+    if len(distinct) > max(MAX_NUMBERED_CLASSES, len(y) / 2):
         raise ValueError(
             f"The target {name!r} has {len(distinct):,} classes in {len(y):,} rows, too many to learn. "
             "Choose another --target, or for numbers --task regression."

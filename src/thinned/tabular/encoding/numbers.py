@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from thinned.tabular.encoding.block import Tensor
 
 BEND = 4.0  # scales from the centre, beyond which a number grows only as its logarithm
-_FEWEST_KNOTS = 8
-_MOST_KNOTS_IN_ALL = 4000  # a wide table gets fewer for each column, and one as wide as an image none
+_MIN_KNOTS = 8
+_MAX_KNOTS_IN_ALL = 4000  # a wide table gets fewer for each column, and one as wide as an image none
 _FENCE = 12  # typical distances from the centre, beyond which a value does not widen the scale further
 
 
@@ -110,9 +110,9 @@ class NumberBlock(Block):
     @classmethod
     def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:
         afforded = np.sqrt(values.rows) * max(1 / 2, style.knots / 128)  # so that each has rows to learn from
-        wanted = min(style.knots, max(_FEWEST_KNOTS, int(afforded)))
-        share = _MOST_KNOTS_IN_ALL // max(len(specs), 1)
-        wanted = 0 if style.numbers == "plain" or share < _FEWEST_KNOTS else min(wanted, share)
+        wanted = min(style.knots, max(_MIN_KNOTS, int(afforded)))
+        share = _MAX_KNOTS_IN_ALL // max(len(specs), 1)
+        wanted = 0 if style.numbers == "plain" or share < _MIN_KNOTS else min(wanted, share)
         scalings: dict[int, tuple[float, float]] = {}
         flagged = []
         curved: dict[int, tuple[Array, Array]] = {}
@@ -124,7 +124,7 @@ class NumberBlock(Block):
             scalings[column] = centre_and_scale(known)
             if len(known) < len(numbers):
                 flagged.append(column)
-            if wanted >= _FEWEST_KNOTS // 2 and len((curve := _knots(known, wanted))[0]) > 2:
+            if wanted >= _MIN_KNOTS // 2 and len((curve := _knots(known, wanted))[0]) > 2:
                 curved[column] = curve
         centres, scales = np.reshape(list(scalings.values()), (-1, 2)).T
         return cls(
@@ -170,9 +170,9 @@ class NumberBlock(Block):
         return [Matrix(array) for array in arrays], slots, int(self.sources.max(initial=-1)) + 1
 
     def entries(self, values: Values) -> Entries:
-        tables, slots, fewest_columns = self._tables
+        tables, slots, min_columns = self._tables
         numbers = Matrix(np.ascontiguousarray(values.numbers, np.float64))
-        if numbers.shape[1] < fewest_columns:
+        if numbers.shape[1] < min_columns:
             raise ValueError("its encoder does not have its columns")
         places = Matrix(np.empty((values.rows, slots), np.int32)) if len(self.curved) else EMPTY
         result = Matrix(np.empty((values.rows, slots), np.float32))

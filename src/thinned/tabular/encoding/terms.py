@@ -112,14 +112,14 @@ def sample(cells: Array) -> Array:
     return different[:: _sizes(different).sum() // _CHARACTERS_TO_LEARN_FROM + 1]
 
 
-def commonest(texts: Array, terms: str, most: int) -> tuple[Array, Array]:
+def commonest(texts: Array, terms: str, max_terms: int) -> tuple[Array, Array]:
     """The rising hashes of the commonest terms, and how many of the different `texts` have each.
 
     A term of a single text is left out: it teaches nothing but that row, and may be private.
     """
     every = np.concatenate([found.hashes.astype(np.uint32) for _, found in counted(texts, terms)])
     hashes, counts = np.unique(every, return_counts=True)
-    kept = np.sort(np.argsort(-counts, kind="stable")[: min(most, (counts > 1).sum())])
+    kept = np.sort(np.argsort(-counts, kind="stable")[: min(max_terms, (counts > 1).sum())])
     return hashes[kept].astype(np.int64), counts[kept]
 
 

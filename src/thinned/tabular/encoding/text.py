@@ -21,13 +21,13 @@ def _rarity(counts: Array, texts: int) -> Array:
     return np.asarray(1 + np.log((1 + texts) / (1 + counts)), np.float32)
 
 
-def _vocabulary(columns: list[int], values: Values, kind: str, most: int) -> tuple[Array, Array]:
-    """The keys and rarities of up to `most` terms for each column."""
+def _vocabulary(columns: list[int], values: Values, kind: str, max_terms: int) -> tuple[Array, Array]:
+    """The keys and rarities of up to `max_terms` terms for each column."""
     keys = []
     rarities = []
     for column in columns:
         texts = terms.sample(values.texts[column])
-        hashes, counts = terms.commonest(texts, kind, most)
+        hashes, counts = terms.commonest(texts, kind, max_terms)
         keys.append((column << terms.HASH_BITS) | hashes)
         rarities.append(_rarity(counts, len(texts)))
     return np.concatenate(keys), np.concatenate(rarities)

@@ -23,7 +23,7 @@ class Layout(NamedTuple):
     names: list[str]
     header: list[str]  # as written; empty where there is none
     start: int  # the number of the first row that may be data
-    least: int  # the fewest cells that a whole row has
+    min_cells: int  # of a whole row
     sample: list[Record]  # the first rows of data
     titles: int
     header_is_like_data: bool
@@ -204,7 +204,9 @@ def _without_notes(
             is_apart = number > last + 1 and not has_gaps
             if last and width > 1 and len(held) < HEAD and not _VALUE.fullmatch(first):
                 is_prose = not has_prose and bool(_NOTE.search(first))
-                is_slight = len(_filled(cells)) == 1 or (is_text and not layout.least <= len(cells) <= width)
+                is_slight = len(_filled(cells)) == 1 or (
+                    is_text and not layout.min_cells <= len(cells) <= width
+                )
                 is_phrase = len(_filled(cells)) == 2 and not any(map(_VALUE.fullmatch, cells[2:]))
                 if (is_slight and (held or is_apart or is_prose)) or (
                     is_phrase and is_prose and (held or is_apart)
@@ -222,7 +224,7 @@ def _without_notes(
 
 
 def frames_of(
-    pieces: Iterable[Record | pd.DataFrame], layout: Layout, is_text: bool, most_rows: int
+    pieces: Iterable[Record | pd.DataFrame], layout: Layout, is_text: bool, max_rows: int
 ) -> Iterator[pd.DataFrame]:
     """The rows of data in frames. `pieces` start at `layout.start`, and any frames in them are all data."""
     width = len(layout.names)
@@ -239,7 +241,7 @@ def frames_of(
     for piece in _without_notes(pieces, layout, is_text):
         if not isinstance(piece, tuple):
             yield from gathered()
-            yield from (piece.iloc[k : k + most_rows] for k in range(0, len(piece), most_rows))
+            yield from (piece.iloc[k : k + max_rows] for k in range(0, len(piece), max_rows))
             continue
         number, cells = piece
         text = "".join(cells)
@@ -253,7 +255,7 @@ def frames_of(
         if cells == layout.header:  # joined files repeat it
             continue
         if len(cells) != width:
-            if (is_text and len(cells) < layout.least) or _extent(cells) > width:
+            if (is_text and len(cells) < layout.min_cells) or _extent(cells) > width:
                 raise ValueError(
                     f"Row {number} has {len(cells)} cell{'s' * (len(cells) > 1)} for {width} columns. "
                     f"Correct the row that starts {cells[0][:40]!r} or the header, or give the --separator."
@@ -261,6 +263,6 @@ def frames_of(
             cells = (cells + [""] * width)[:width]
         size = size * bool(block) + len(text)
         block[number] = cells
-        if len(block) >= most_rows or size > 30_000_000:
+        if len(block) >= max_rows or size > 30_000_000:
             yield from gathered()
     yield from gathered()
