@@ -237,13 +237,46 @@ def test_single_rows_teach_a_category_that_comes_late():
     assert fitted.score(words, labels) == 1
 
 
-@pytest.mark.parametrize("cv", [None, 2])
-def test_copies_in_different_groups_are_held_out_together(cv, monkeypatch):
-    dealt = []
+@pytest.mark.parametrize("batch", [1, 70])
+def test_a_file_saved_after_one_row_carries_on_as_a_new_estimator_would(batch, tmp_path):
+    y = 300 * Y + 5000
+    with pytest.warns(UserWarning, match="only 1 row"):
+        regressor(n_networks=1).partial_fit(X[-1:], y[-1:]).save(tmp_path / "m")
+    loaded = thinned.load(tmp_path / "m")
+    new = regressor(n_networks=1)
+    for start in range(0, 40, batch):
+        for each in (loaded, new):
+            each.partial_fit(X[start : start + batch], y[start : start + batch])
+    assert_array_equal(loaded.predict(X), new.predict(X))
+    loaded.save(tmp_path / "m")
+    for each in (loaded := thinned.load(tmp_path / "m"), new):  # now it has its scales, and keeps them
+        each.partial_fit(X[100:101], y[100:101])
+    assert_array_equal(loaded.predict(X), new.predict(X))
+
+
+@pytest.fixture
+def dealt(monkeypatch):
+    """The folds of every fit."""
+    found = []
     trials = Trainer.trials
     monkeypatch.setattr(
-        Trainer, "trials", lambda self, teams: dealt.extend(self.folds) or trials(self, teams)
+        Trainer, "trials", lambda self, teams: found.extend(self.folds) or trials(self, teams)
     )
+    return found
+
+
+@pytest.mark.parametrize("cv", [None, 2])
+def test_copies_that_link_every_group_are_held_out_with_their_originals(cv, dealt):
+    originals = np.append(np.arange(200), np.arange(0, 200, 5))
+    groups = np.append(np.arange(200) // 20, np.arange(40) % 10)
+    regressor(max_iter=1, cv=cv).fit(X[originals], Y[originals], groups=groups)
+    assert len(dealt) == 2
+    for train, held_out in dealt:
+        assert not set(originals[train] // 20) & set(originals[held_out] // 20)
+
+
+@pytest.mark.parametrize("cv", [None, 2])
+def test_copies_in_different_groups_are_held_out_together(cv, dealt):
     originals = np.tile(np.arange(120), 2)
     groups = np.arange(240) // 3
     regressor(max_iter=1, cv=cv).fit(X[originals], Y[originals], groups=groups)
@@ -251,8 +284,9 @@ def test_copies_in_different_groups_are_held_out_together(cv, monkeypatch):
     for train, held_out in dealt:
         assert not set(originals[train]) & set(originals[held_out])
         assert not set(groups[train]) & set(groups[held_out])
-    with pytest.warns(UserWarning, match="Copies of rows link"):
+    with pytest.warns(UserWarning, match="groups repeat each other's rows"):
         regressor(max_iter=1, cv=cv).fit(X[originals], Y[originals], groups=np.arange(240) // 120)
+    assert not any(set(originals[train]) & set(originals[held_out]) for train, held_out in dealt)
 
 
 def test_a_warm_start_in_time_order_is_calibrated_and_learns_the_latest_rows():

@@ -33,7 +33,7 @@ from thinned.estimators.fitted import Fitted
 from thinned.estimators.folds import Fold
 from thinned.estimators.holding_out import checksum_of, folds_for
 from thinned.estimators.inputs import Labelled
-from thinned.estimators.recent import Recent
+from thinned.estimators.recent import Recent, if_few
 from thinned.estimators.recipes import is_auto
 from thinned.estimators.tasks import Task
 from thinned.estimators.training import Rows, Scorer, Trainer
@@ -243,19 +243,23 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         if is_first and is_auto(self.dropout):
             raise ValueError('dropout="auto" needs held-out rows, which partial_fit has not. Give a rate.')
         before = None if is_first else self.fitted_.recent
-        recent = before.followed_by(data) if before else Recent.of(data, classes, is_first)
+        few_rows = 0 if is_first else self.fitted_.few_rows
+        # A file holds no rows, so one that was saved before it had scales takes them from the next rows.
+        needs_scales = is_first or few_rows > 0
+        recent = before.followed_by(data) if before else Recent.of(data, classes, needs_scales)
         if recent and recent.calls_for_new_start:
             fitted = work._after_batches(
                 *work._start(recent.data, recent.classes), recent.data, recent.batches
             )
-        elif is_first:
+        elif is_first or (needs_scales and not recent):
             fitted = work._after_batches(*work._start(data, classes), data, [np.arange(len(data.y))])
         else:
             shown = recent.data if recent else data
             start = self.fitted_.extended(shown.X, self.reading)
             latest = np.arange(len(shown.y) - len(data.y), len(shown.y))
             fitted = work._after_batches(start, work._read(start, shown.X), shown, [latest])
-        work.fitted_ = dataclasses.replace(fitted, recent=recent and recent.kept(data))
+        few_rows = if_few(few_rows + len(data.y)) if needs_scales else 0
+        work.fitted_ = dataclasses.replace(fitted, recent=recent and recent.kept(data), few_rows=few_rows)
         self.__dict__ = work.__dict__
         return self
 

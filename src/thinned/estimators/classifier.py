@@ -128,7 +128,9 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
             shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
             if classes is None and shape[1:] in ((), (1,)):
                 raise ValueError("classes must be passed on the first call to partial_fit.")
-        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+        elif classes is None:
+            classes = self.classes_  # it may yet start again
+        elif not np.array_equal(np.unique(classes), self.classes_):
             raise ValueError(f"classes={classes!r} is not the same as on the first call, {self.classes_!r}.")
         return self._partial_fit(
             X, y, sample_weight, None if classes is None else inputs.plain(np.asarray(classes))

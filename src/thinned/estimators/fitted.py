@@ -54,6 +54,7 @@ class Fitted:
     held_out: Array | None = None  # predictions for each training row. No file holds them.
     folds_checksum: str = ""  # of the rows and folds that it trained on, or "" if it has seen others since
     recent: Recent | None = None  # the rows of `partial_fit`'s latest small batches. No file holds them.
+    few_rows: int = 0  # all that `partial_fit` has had, while they are too few to give scales; then 0
 
     def with_rows(self, places: Array, rows: int) -> Fitted:
         """With its held-out predictions at those places among so many rows, and NaN for the others."""

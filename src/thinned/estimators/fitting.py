@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thinned.estimators import importances
+from thinned.estimators import importances, shrinking
 from thinned.estimators.calibration import MAX_SCORES, Quantiles, Sets, Spread
 from thinned.estimators.ensemble import Ensemble, Team
 from thinned.estimators.familiarity import Familiarity
@@ -114,6 +114,9 @@ def fit(
     trials = trainer.trials(teams)
     kept = [team for team in teams if team.weight]
     held_out = trainer.held_out(trials)
+    # Under time order other networks will predict, and a warm start keeps its weights.
+    if shrinking.aims_at_held_out_loss(trainer, kept) and not in_time_order and not start.ensemble.teams:
+        held_out = shrinking.towards_constant(trainer, trials, held_out)
     shift = None
     if isinstance(task, Numbers) and task.estimates_mean and are_unseen and not in_time_order:
         shift = _bias(task, held_out, trainer.rows)

@@ -46,10 +46,16 @@ def dealt(
     return [Fold(np.flatnonzero(~is_held), np.flatnonzero(is_held)) for is_held in held]
 
 
+def of_originals(groups: Array, copied: Array) -> Array:
+    """For each row, the number of the group in which the first of its copies lies."""
+    own, shared = (pd.factorize(labels, use_na_sentinel=False)[0] for labels in (groups, copied))
+    return np.asarray(own[np.unique(shared, return_index=True)[1]][shared])
+
+
 def joined(groups: Array, copied: Array) -> Array:
     """A number for each row, which is the same across all groups that copies link."""
-    own, shared = (pd.factorize(labels, use_na_sentinel=False)[0] for labels in (groups, copied))
-    originals = own[np.unique(shared, return_index=True)[1]][shared]
+    own = pd.factorize(groups, use_na_sentinel=False)[0]
+    originals = of_originals(groups, copied)
     links = sparse.coo_array((np.ones(len(own)), (own, originals)), shape=(own.max() + 1,) * 2)
     return np.asarray(csgraph.connected_components(links, directed=False)[1][own])
 

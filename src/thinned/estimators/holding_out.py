@@ -20,6 +20,8 @@ from thinned.kernels.matrix import Array
 from thinned.settings import count, number
 from thinned.tabular.schema import ReadTable
 
+_MIN_GROUPS = 3  # for a study to train, stop and test
+
 
 def for_each_row(name: str, given: ArrayLike, rows: int) -> Array:
     if np.shape(given) != (rows,):
@@ -48,22 +50,27 @@ def checksum_of(rows: Rows, splits: list[Fold]) -> str:
 
 
 def with_copies(groups: Array, rows: Rows, wanted: int) -> Array:
-    """The groups, with those joined that share copies of a row, if enough are left for so many folds."""
+    """The groups, changed so that no two of them share copies of a row. `wanted` is the number of folds."""
     copied = folds.copies(rows.values, rows.targets)
     if copied is None:
         return groups
+    given = len(pd.unique(groups))
     units = folds.joined(groups, copied)
     sizes = np.bincount(units)
-    if len(sizes) == len(pd.unique(groups)):
+    if len(sizes) == given:
         return groups
     if len(sizes) >= wanted and 2 * sizes.max() <= len(units):
         return units
+    # Joining would leave too little to deal. This holds out what removing the later copies would.
+    units = folds.of_originals(groups, copied)
+    if len(np.unique(units)) >= min(given, _MIN_GROUPS):
+        return units
     warnings.warn(
-        "Copies of rows link so many groups that they cannot be held out together, so scores and intervals "
-        "may be too good. Remove the copies, or leave the groups out.",
+        "The groups repeat each other's rows, so too few are left to hold out whole. Scores and intervals "
+        "are those of new rows of the same groups. Check the groups.",
         stacklevel=4,
     )
-    return groups
+    return copied
 
 
 def _from_splitter(estimator: Any, data: Labelled, groups: ArrayLike | None) -> list[Fold]:

@@ -40,6 +40,11 @@ def _stacked(earlier: Any, later: Any) -> Any:
     return None
 
 
+def if_few(rows: int) -> int:
+    """That count if it is too small to give scales, and else 0."""
+    return rows if rows < _SMALL_BATCH else 0
+
+
 class Recent(NamedTuple):
     """`batches` are places among the rows. They are listed only while those are all the rows it ever had."""
 

@@ -75,6 +75,7 @@ def _state(fitted: Fitted) -> dict[str, Any]:
         "references": list(fitted.references),
         "tried": list(fitted.tried),
         "folds_checksum": fitted.folds_checksum,
+        "few_rows": fitted.few_rows,
     }
 
 
@@ -82,6 +83,12 @@ def pack(estimator: Any, fitted: Fitted, weights_only: bool) -> tuple[Tensors, d
     """The result has passed the checks of `unpack`. Those of each network are `saving.pack`'s."""
     tensors: Tensors = {}
     kind, parameters = _parameters(estimator, tensors)
+    if fitted.few_rows and not weights_only:
+        warnings.warn(
+            f"partial_fit has had only {fitted.few_rows} row(s), too few to give the columns' scales, and a "
+            "file holds no rows. Save after more rows, or pickle the estimator to carry on from these.",
+            stacklevel=3,
+        )
     state = _state(fitted)
     state["feature_names"] = getattr(estimator, "feature_names_in_", None)
     state["source"] = getattr(estimator, "source_", None)
@@ -177,6 +184,7 @@ def _fitted(state: Mapping[str, Any], members: list[Member]) -> Fitted:
         references=state["references"],
         tried=state["tried"],
         folds_checksum=state["folds_checksum"],
+        few_rows=int(state.get("few_rows", 0)),
     )
 
 
