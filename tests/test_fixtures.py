@@ -32,7 +32,8 @@ def files_with(key):
 
 
 def load(path, **options):
-    return thinned.load(path, into=recorded.own_model() if path.stem == "checkpoint-own" else None, **options)
+    build = recorded.BUILDERS.get(path.stem)
+    return thinned.load(path, into=build and build(), **options)
 
 
 def assert_same(actual, expected, tolerance, name):
