@@ -1,11 +1,17 @@
 """`thinned.load`."""
 
 import os
+import warnings
 from typing import Any
 
 from thinned import prng, storage
 from thinned.model import Model, saving
-from thinned.model.saving import UnsuitedError
+from thinned.model.descriptions import OPTIMIZERS, Description, UnsuitedError, missing
+
+_TO_RESUME = (
+    "To train on, define or import the class before loading; or compile a model with it, and call "
+    "thinned.load(path, resume=True, into=model)."
+)
 
 
 def load(path: str | os.PathLike[str], resume: bool = False, *, into: Model | None = None) -> Any:
@@ -15,7 +21,7 @@ def load(path: str | os.PathLike[str], resume: bool = False, *, into: Model | No
         path: The file.
         resume: Also restore this thread's generator, so that `train` goes on as if it had never stopped.
         into: No file holds code. For a model with a Module, loss or schedule of your own, build and compile
-            it, and pass it here.
+            it, and pass it here. An optimiser or a kind of dropout of your own need only be defined.
 
     Raises:
         ValueError: The file is damaged or foreign, or does not suit `resume` or `into`.
@@ -49,12 +55,13 @@ def load(path: str | os.PathLike[str], resume: bool = False, *, into: Model | No
         raise ValueError(f"{os.fspath(path)} {fault}: {cause[:4000]}") from None
 
 
-def _model(
-    tensors: storage.Tensors, description: saving.Description, resume: bool, into: Model | None
-) -> Model:
+def _model(tensors: storage.Tensors, description: Description, resume: bool, into: Model | None) -> Model:
     if resume and not description["progress"]:
         raise UnsuitedError("This file was saved with weights_only=True. Load it without resume.")
     model = into or saving.rebuild(Model, tensors, description)
+    lacking = None if into else missing(description["optimizer"], OPTIMIZERS)
+    if lacking and resume:
+        raise UnsuitedError(f"Its optimiser is {lacking}, and no file holds code. {_TO_RESUME}")
     if resume and description["optimizer"] and not saving.can_resume(model, description):
         raise UnsuitedError(
             "To resume this run, build and compile the model as before, with the same kind of optimiser and "
@@ -64,4 +71,10 @@ def _model(
     saving.restore(model, tensors, description)
     if state:
         prng.set_state(state)
+    if lacking:
+        warnings.warn(
+            f"This file's optimiser is {lacking}, so the model predicts but has no optimiser. The state of "
+            f"training stays in the file. {_TO_RESUME}",
+            stacklevel=3,
+        )
     return model

@@ -38,16 +38,26 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
     return value
 
 
+def arguments_of(kind: type) -> dict[str, inspect.Parameter]:
+    """Those of its constructor. One that takes `**options` is taken to pass them on to its base."""
+    found: dict[str, inspect.Parameter] = {}
+    for constructor in (vars(base)["__init__"] for base in kind.__mro__ if "__init__" in vars(base)):
+        own = list(inspect.signature(constructor).parameters.values())[1:]
+        found |= {x.name: x for x in own if x.kind is not x.VAR_KEYWORD and x.name not in found}
+        if all(x.kind is not x.VAR_KEYWORD for x in own):
+            break
+    return found
+
+
 class Configured:
     """An object that keeps each argument of its constructor in an attribute of the same name."""
 
     def settings(self) -> dict[str, Any]:
         """The arguments that would build it again."""
-        names = inspect.signature(type(self).__init__).parameters
-        return {name: getattr(self, name) for name in names if hasattr(self, name)}
+        return {name: getattr(self, name) for name in arguments_of(type(self)) if hasattr(self, name)}
 
     def __repr__(self) -> str:
-        defaults = inspect.signature(type(self).__init__).parameters
+        defaults = arguments_of(type(self))
         shown = [
             f"{name}={value!r}"
             for name, value in self.settings().items()
@@ -57,3 +67,7 @@ class Configured:
 
 
 _SHOWN = numbers.Number, str, tuple, Configured  # not arrays or functions
+
+
+def is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith("thinned.")

@@ -9,7 +9,7 @@ import reference
 from helpers import assert_close, leaf, normal
 from kernels import rig
 from thinned import Model, nn
-from thinned.nn.losses import BY_NAME
+from thinned.nn.named_losses import BY_NAME
 
 
 @pytest.mark.parametrize("kind", ["BatchNorm1d", "LayerNorm", "Softmax"])

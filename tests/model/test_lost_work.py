@@ -317,6 +317,32 @@ def test_divergence_from_the_first_epoch_restores_the_first_weights(lr):
     assert bits(model) == before
 
 
+@pytest.mark.parametrize("lr", [8.0, 1e30])
+def test_divergence_without_patience_restores_the_first_weights(lr):
+    model = compiled(optimizer="sgd", loss="mse", lr=lr, momentum=0.9)
+    before = bits(model)
+    with pytest.raises(thinned.DivergenceError, match="before this call"):
+        model.train(X, X[:, :3], epochs=50)
+    assert bits(model) == before
+
+
+@pytest.mark.parametrize("sparse_rows", [False, True])
+def test_late_divergence_without_patience_goes_back_to_a_sound_epoch(sparse_rows):
+    def start():
+        spec = [("Embedding", 500, 2), ("Flatten",)] * sparse_rows + [("Linear", 7 + 7 * sparse_rows, 3)]
+        return compiled(spec, optimizer="sgd", loss="mse", lr=0.01, momentum=0.5)
+
+    rows = (np.abs(X) * 100).astype(int) if sparse_rows else X
+    explode = At(80, lambda model: setattr(model.optimizer, "lr", 30.0))  # after epoch 16
+    with pytest.raises(thinned.DivergenceError, match="after epoch 14 are restored"):
+        (model := start()).train(rows, X[:, :3], epochs=99, callbacks=[explode])
+    (twin := start()).train(rows, X[:, :3], epochs=14)
+    assert bits(model) == bits(twin)
+    model.optimizer.lr = 0.01
+    model.train(rows, X[:, :3])
+    assert model.evaluate(rows, X[:, :3]) < twin.evaluate(rows, X[:, :3])
+
+
 def test_no_epochs_leave_a_good_checkpoint_when_the_weights_are_ruined(path):
     model = interrupted(checkpoint=path)
     model.load_state_dict({name: x * np.nan for name, x in model.state_dict().items()})

@@ -18,7 +18,8 @@ from thinned.estimators.novelty import Novelty
 from thinned.estimators.recipes import Recipe
 from thinned.estimators.tasks import Numbers, Task
 from thinned.model import Model, saving
-from thinned.model.saving import Tensors, prefixed, require, section
+from thinned.model.descriptions import require
+from thinned.model.saving import Tensors, prefixed, section
 from thinned.tabular.encoding import Encoder, SparseEncoder
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import Values

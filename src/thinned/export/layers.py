@@ -3,7 +3,6 @@
 None becomes ONNX's Dropout, which runtimes remove. A sub-network's masks are data.
 """
 
-import copy
 import functools
 import math
 from collections.abc import Callable
@@ -11,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from thinned import nn, prng
+from thinned import nn
 from thinned.autograd.context import context
-from thinned.autograd.variable import as_variable
+from thinned.export import noise
 from thinned.export.graph import Value
 from thinned.export.masks import Masks
-from thinned.nn.dropout import UnitNoise
+from thinned.nn.stochastic import UnitNoise
 
 Row = tuple[int, ...]  # the shape of one row
 _ACTIVATIONS: dict[type, Callable[[Any, Value], Value]] = {
@@ -41,15 +40,13 @@ _OTHERS = (
     nn.MixedActivation,
     nn.Residual,
     nn.Sequential,
-    UnitNoise,
 )
 
 
 def refuse_unknown(network: nn.Module) -> None:
     for prefix, layer in network.named_modules():
-        known = isinstance(layer, (*_ACTIVATIONS, *_OTHERS)) and type(layer) is getattr(
-            nn, type(layer).__name__, None
-        )
+        is_listed = type(layer) is getattr(nn, type(layer).__name__, None)
+        known = (is_listed and isinstance(layer, (*_ACTIVATIONS, *_OTHERS))) or noise.is_described(layer)
         if not known or "forward" in vars(layer) or layer in context.ablations:
             raise ValueError(
                 f"Layer {prefix.rstrip('.')} ({type(layer).__name__}) cannot be exported to ONNX: it runs "
@@ -105,7 +102,7 @@ def apply(layer: nn.Module, x: Value, row: Row, masks: Masks | None = None) -> t
         case nn.Residual():
             x = _residual(layer, x, row, masks)
         case UnitNoise():
-            x = _noise(layer, x, row, masks)
+            x = noise.apply(layer, x, row, masks)
         case nn.BatchNorm1d():
             gain = layer.weight.data / np.sqrt(layer.running_var.data + layer.eps)
             x = (x - layer.running_mean.data) * gain + layer.bias.data
@@ -138,18 +135,6 @@ def _residual(layer: nn.Residual, x: Value, row: Row, masks: Masks | None) -> Va
     kept = masks.of(nn.Residual(nn.Identity(), layer.p), (1,), (1,))
     with masks.under_last():
         return x + (apply(layer.block, x, row, masks)[0] * (1 / (1 - layer.p))).where(kept)
-
-
-def _noise(layer: UnitNoise, x: Value, row: Row, masks: Masks | None) -> Value:
-    if not layer.binary:
-        return x * masks.of(layer, row, row) if masks and layer.p else x
-    twin = copy.deepcopy(layer)
-    with prng.using(prng.PCG32(0)):  # the layer knows its scale and shifts; this mask is not used
-        noise = (twin.sampling() if masks else twin.eval()).noise(as_variable(np.ones((1, *row))))
-    x = x if noise.factor == 1 else x * noise.factor
-    x = x + noise.kept_shift if noise.kept_shift else x
-    x = x.where(masks.of(layer, row, row)) if masks and layer.p else x
-    return x + noise.shift if noise.shift else x
 
 
 def _mixed(layer: nn.MixedActivation, x: Value) -> Value:

@@ -10,6 +10,7 @@ from thinned.export.graph import ROWS, Graph, Value
 from thinned.export.masks import Masks
 from thinned.model import Model
 from thinned.nn.stochastic import drops
+from thinned.settings import is_built_in
 
 
 def whole(model: Model, x: Value, width: int) -> Value:
@@ -31,6 +32,10 @@ def sub_networks(model: Model, x: Value, width: int, samples: int, seed: int) ->
     return graph.scan(body, y, masks.stored(graph, samples, seed))
 
 
+def _may_scale_by_width(layer: nn.Module) -> bool:
+    return bool(getattr(layer, "min_keep", 0)) or not is_built_in(type(layer))
+
+
 def model_graph(model: Model, samples: int) -> Graph:
     layers.refuse_unknown(model.network)
     graph = Graph()
@@ -43,7 +48,7 @@ def model_graph(model: Model, samples: int) -> Graph:
     )
     if samples and not drops(model.network):
         raise ValueError("This model has no dropout, so its spread would be 0. Add some, or use samples=0.")
-    if not width and (samples or any(getattr(layer, "min_keep", 0) for layer in model.network.modules())):
+    if not width and (samples or any(map(_may_scale_by_width, model.network.modules()))):
         raise ValueError("No layer of this model fixes its width, which its dropout needs. Add a Linear.")
     x = graph.input("X", np.int64 if takes_indices else np.float32, [ROWS, width or "columns"])
     # The prediction also refuses layers whose widths do not match.

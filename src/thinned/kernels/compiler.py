@@ -6,16 +6,18 @@ import hashlib
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
 from numba.core import ccallback, config, event, registry
 
 from thinned.kernels import host
 from thinned.kernels.cache import cache_for
 from thinned.kernels.lang.bridge import MatrixType
+from thinned.kernels.lang.values import Site, Value
 from thinned.kernels.signature import declared
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
@@ -53,15 +55,47 @@ class _Notice(event.Listener):  # type: ignore[misc]
         pass
 
 
+class Pasted:
+    """A formula that a kernel pastes in. It may be defined anywhere, so it is known by what it emits.
+
+    That covers its helpers and the constants that it reads, as its name or its source would not.
+    `call` runs it on a `Value` of each of the LLVM types, and gives its results.
+    """
+
+    def __init__(
+        self, formula: Callable[..., Any], call: Callable[..., Sequence[Value]], types: Sequence[ir.Type]
+    ) -> None:
+        self.formula = formula
+        self._name: str = getattr(formula, "__name__", "formula")
+        self._call = call
+        self._types = types
+
+    def __str__(self) -> str:
+        return self._name
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Numba's cache key pickles the closure. A formula's pickle may fail, or differ in each process."""
+        return str, (self._name,)
+
+    def instructions(self) -> str:
+        """Only under the compiler's lock, since there is one `Site`."""
+        function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), self._types), "formula")
+        Site.context = None
+        Site.builder = ir.IRBuilder(function.append_basic_block())
+        results = self._call(*map(Value, function.args))
+        return repr([str(function), *(result.ir.get_reference() for result in results)])
+
+
 class Kernel:
     """A function of integers and matrices, which declares their shapes as `signature` describes.
 
-    `variant` names what a closure was built from.
+    `variant` names what a closure was built from. A formula that may lie outside this package is `Pasted`.
     """
 
     def __init__(self, function: Callable[..., None], *variant: object, **dtypes: str) -> None:
         self.name = "_".join(map(str, (function.__name__, *variant, *dtypes.values())))
         self._function = function
+        self._pasted = [each for each in variant if isinstance(each, Pasted)]
         self._compiled: ccallback.CFunc | None = None
         self.parameters = {
             name: declared(annotation, dtypes.get(name))
@@ -84,7 +118,8 @@ class Kernel:
     def _compile(self) -> ccallback.CFunc:
         # Numba files a function under its name, so each variant and each release gets its own file.
         function = self._function
-        function.__qualname__ = f"{self.name}_{_fingerprint()}"
+        sources = _fingerprint() + "".join(each.instructions() for each in self._pasted)
+        function.__qualname__ = f"{self.name}_{hashlib.sha256(sources.encode()).hexdigest()[:16]}"
         parameters = [MatrixType(p.dtype) if p.dtype else numba.int64 for p in self.parameters.values()]
         # What `numba.cfunc` does, but with a cache that notices damage.
         options = {"error_model": "numpy", "_nrt": False}

@@ -1,18 +1,22 @@
 """Masks as matrices, for the kinds of dropout that do not draw inside `activate`.
 
-Element k of a mask, in row-major order, is a formula of draw k from `start` and of the settings.
+Element k of a mask, in row-major order, is a formula of draw k from `start` and of a setting. The formulas
+here serve several kinds of dropout. Any other stands in its class.
 """
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated
 
+from llvmlite import ir
+
 from thinned.kernels import pcg
-from thinned.kernels.compiler import Kernel, kernel
+from thinned.kernels.compiler import Kernel, Pasted, kernel
 from thinned.kernels.host import LANES
 from thinned.kernels.lang import maths
 from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
-from thinned.kernels.lang.values import F32, I64, MatrixRef, Value
+from thinned.kernels.lang.values import F32, F64, I32, I64, MatrixRef, Value
 from thinned.kernels.lang.vectors import (
     fma,
     lane_sum,
@@ -20,56 +24,74 @@ from thinned.kernels.lang.vectors import (
     minimum,
     share,
     splat,
-    sqrt,
     store,
     trimmed,
     where,
 )
 from thinned.kernels.signature import OPTIONAL
 
-Formula = Callable[[Value, MatrixRef, MatrixRef], Value]  # draws, settings, a learned logit
+
+@dataclass(frozen=True)
+class Draw:
+    """What a formula can read, for one vector of a mask."""
+
+    bits: Value  # 32 random ones
+    _settings: MatrixRef
+    _logit: MatrixRef
+
+    @property
+    def uniform(self) -> Value:
+        """Strictly between 0 and 1."""
+        return ((self.bits >> 9).to(F32) + 0.5) * 2.0**-23
+
+    @property
+    def setting(self) -> Value:
+        return splat(self._settings[0])  # type: ignore[no-any-return]
+
+    @property
+    def whole_setting(self) -> Value:
+        """One int64, since float32 would round it."""
+        return self._settings[0].to(I64)  # type: ignore[no-any-return]
+
+    @property
+    def logit(self) -> Value:
+        """Of a learned rate. Only a layer that passes one to `fill` may read it."""
+        return splat(self._logit[0])  # type: ignore[no-any-return]
 
 
-def _uniform(draws: Value) -> Value:
-    """Strictly between 0 and 1."""
-    return ((draws >> 9).to(F32) + 0.5) * 2.0**-23
+Formula = Callable[[Draw], Value]
 
 
-def bernoulli(draws: Value, settings: MatrixRef, logit: MatrixRef) -> Value:
-    """1 for draws up to settings[0], and else 0."""
-    return where(pcg.at_most(draws, settings[0].to(I64)) & (settings[0] >= 0.0), 1.0, 0.0)  # type: ignore[no-any-return]
+def bernoulli(draw: Draw) -> Value:
+    """1 for draws up to the setting, and else 0."""
+    limit = draw.whole_setting
+    return where(pcg.at_most(draw.bits, limit) & (limit >= 0), 1.0, 0.0)  # type: ignore[no-any-return]
 
 
-def ranked(draws: Value, settings: MatrixRef, logit: MatrixRef) -> Value:
+def ranked(draw: Draw) -> Value:
     """`bernoulli` for `top_up`: in place of 0, a negative number that is higher for a lower draw."""
-    return where(bernoulli(draws, settings, logit) > 0.0, 1.0, -_uniform(draws))  # type: ignore[no-any-return]
+    return where(bernoulli(draw) > 0.0, 1.0, -draw.uniform)  # type: ignore[no-any-return]
 
 
-def pick(draws: Value, settings: MatrixRef, logit: MatrixRef) -> Value:
-    """A whole number below settings[0]."""
-    return ((draws.to(I64, signed=False) * settings[0].to(I64)) >> 32).to(F32)  # type: ignore[no-any-return]
+def pick(draw: Draw) -> Value:
+    """A whole number below the setting."""
+    return ((draw.bits.to(I64, signed=False) * draw.whole_setting) >> 32).to(F32)
 
 
-def gaussian(draws: Value, settings: MatrixRef, logit: MatrixRef) -> Value:
-    """1 + settings[0] times the normal quantile, by formula 26.2.23 of Abramowitz and Stegun."""
-    u = _uniform(draws)
-    t = sqrt(maths.log(minimum(u, 1.0 - u)) * -2.0)
-    above = fma(fma(t, 0.010328, 0.802853), t, 2.515517)
-    below = fma(fma(fma(t, 0.001308, 0.189269), t, 1.432788), t, 1.0)
-    return fma(where(u < 0.5, above / below - t, t - above / below), settings[0], 1.0)  # type: ignore[no-any-return]
+def _pasted(formula: Formula) -> Pasted:
+    def call(bits: Value, settings: Value, logit: Value) -> list[Value]:
+        return [splat(formula(Draw(bits, MatrixRef(settings.ir, F64), MatrixRef(logit.ir, F32))))]
 
-
-def concrete(draws: Value, settings: MatrixRef, logit: MatrixRef) -> Value:
-    """A smooth Bernoulli mask at the temperature settings[0], over the keep probability."""
-    u = _uniform(draws)
-    level = splat(logit[0])
-    kept = maths.sigmoid((maths.log((1.0 - u) / u) - level) / settings[0])
-    return kept / maths.sigmoid(-level)
+    return Pasted(formula, call, [ir.VectorType(I32, LANES), I64.as_pointer(), I64.as_pointer()])
 
 
 @functools.cache
 def draw(formula: Formula) -> Kernel:
-    function = inline(formula)
+    pasted = _pasted(formula)
+
+    @inline
+    def function(bits: Value, settings: MatrixRef, logit: MatrixRef) -> Value:
+        return splat(pasted.formula(Draw(bits, settings, logit)))  # type: ignore[no-any-return]
 
     def draw(
         task: int,
@@ -90,7 +112,7 @@ def draw(formula: Formula) -> Kernel:
                 store(mask, i, j, trimmed(function(pcg.draws(states), settings, logit), j, mask.width))
                 states = pcg.all_stepped(states, next_vector)
 
-    return Kernel(draw, formula.__name__)
+    return Kernel(draw, pasted)
 
 
 @kernel

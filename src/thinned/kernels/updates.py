@@ -1,14 +1,18 @@
 """Update rules: what becomes of a block of gradient. They follow PyTorch's formulas.
 
-A rule is a kernel of its own, which the products call by address. Each formula maps the weights,
-their gradient and two vectors of state to the new weights and as much state as it keeps.
+A rule is a kernel of its own, which the products call by address. It is built around an optimiser's formula,
+which maps the weights, their gradient and its vectors of state to the new weights and the new state.
+The formulas here are those whose idle steps `kernels.idle` can sum up. Any other stands in its class.
 """
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Annotated, NamedTuple, cast
 
-from thinned.kernels.compiler import Kernel, kernel
+from llvmlite import ir
+
+from thinned.kernels.compiler import Kernel, Pasted, kernel
 from thinned.kernels.host import LANES, STRIP
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
 from thinned.kernels.lang.system import invoke_bound
@@ -27,6 +31,7 @@ from thinned.kernels.lang.vectors import (
     splat,
     sqrt,
     store,
+    trimmed,
     where,
 )
 from thinned.kernels.signature import OPTIONAL
@@ -63,22 +68,23 @@ class Coefficients(NamedTuple):
     average_share: Value  # of this step in the average
 
 
-Formula = Callable[[Coefficients, Value, Value, Value, Value], tuple[Value, ...]]
+Formula = Callable[..., tuple[Value, ...]]  # of Coefficients, weights, their gradient and each state
+MAX_STATES = 2
 
 
-def keep_gradient(c: Coefficients, w: Value, g: Value, first: Value, second: Value) -> tuple[Value, ...]:
+def keep_gradient(c: Coefficients, w: Value, g: Value) -> tuple[Value, ...]:
     return (g,)
 
 
-def add_gradient(c: Coefficients, w: Value, g: Value, first: Value, second: Value) -> tuple[Value, ...]:
+def add_gradient(c: Coefficients, w: Value, g: Value) -> tuple[Value, ...]:
     return (w + g,)
 
 
-def sgd(c: Coefficients, w: Value, g: Value, first: Value, second: Value) -> tuple[Value, ...]:
+def sgd(c: Coefficients, w: Value, g: Value) -> tuple[Value, ...]:
     return (fma(-c.lr, g, w),)
 
 
-def sgd_momentum(c: Coefficients, w: Value, g: Value, velocity: Value, second: Value) -> tuple[Value, ...]:
+def sgd_momentum(c: Coefficients, w: Value, g: Value, velocity: Value) -> tuple[Value, ...]:
     velocity = fma(c.beta1, velocity, g)
     return fma(-c.lr, where(c.nesterov != 0.0, fma(c.beta1, velocity, g), velocity), w), velocity
 
@@ -89,7 +95,7 @@ def adam(c: Coefficients, w: Value, g: Value, mean: Value, square: Value) -> tup
     return fma(w, c.shrink, -c.step_size * mean / fma(sqrt(square), c.correction, c.eps)), mean, square
 
 
-def rmsprop(c: Coefficients, w: Value, g: Value, square: Value, second: Value) -> tuple[Value, ...]:
+def rmsprop(c: Coefficients, w: Value, g: Value, square: Value) -> tuple[Value, ...]:
     square = fma(c.beta2, square, c.rest2 * g * g)
     return fma(-c.lr, g / (sqrt(square) + c.eps), w), square
 
@@ -102,21 +108,39 @@ def rmsprop_momentum(
     return fma(-c.lr, velocity, w), square, velocity
 
 
-def adagrad(c: Coefficients, w: Value, g: Value, square: Value, second: Value) -> tuple[Value, ...]:
+def adagrad(c: Coefficients, w: Value, g: Value, square: Value) -> tuple[Value, ...]:
     square = fma(g, g, square)
     return fma(-c.lr, g / (sqrt(square) + c.eps), w), square
 
 
-STATES: dict[Formula, int] = {
-    keep_gradient: 0,
-    add_gradient: 0,
-    sgd: 0,
-    sgd_momentum: 1,
-    adam: 2,
-    rmsprop: 1,
-    rmsprop_momentum: 2,
-    adagrad: 1,
-}
+class _States(dict[Formula, int]):
+    """How many vectors of state any formula keeps: as many as it takes after the gradient."""
+
+    def __missing__(self, formula: Formula) -> int:
+        return len(inspect.signature(formula).parameters) - 3
+
+
+STATES = _States()
+
+
+def _stepped(formula: Formula, c: Coefficients, w: Value, g: Value, *states: Value) -> tuple[Value, ...]:
+    results = formula(c, w, g, *states)
+    is_whole = isinstance(results, tuple) and len(results) == 1 + len(states)
+    if not (is_whole and all(isinstance(x, Value) and x.ir.type == w.ir.type for x in results)):
+        raise TypeError(
+            f"{getattr(formula, '__qualname__', formula)} must return a tuple of vectors: the new weights, "
+            f"and then the {len(states)} state(s) that it takes."
+        )
+    return results
+
+
+def _pasted(formula: Formula) -> Pasted:
+    fields = len(Coefficients._fields)
+
+    def call(*vectors: Value) -> tuple[Value, ...]:
+        return _stepped(formula, Coefficients(*vectors[:fields]), *vectors[fields:])
+
+    return Pasted(formula, call, [ir.VectorType(F32, LANES)] * (fields + 2 + STATES[formula]))
 
 
 @inline
@@ -152,6 +176,10 @@ def rule(formula: Formula, by_columns: bool = False, finishes: bool = False) -> 
 
     One that `finishes` then moves each weight towards 0 by a threshold, and adds it to any average.
     """
+    pasted = _pasted(formula)
+    states = STATES[formula]
+    stores = formula in (keep_gradient, add_gradient)
+    trims = formula.__module__ != __name__  # only those above are known to leave the padding at zero
 
     @inline
     def update(
@@ -164,11 +192,13 @@ def rule(formula: Formula, by_columns: bool = False, finishes: bool = False) -> 
         *matrices: MatrixRef,
     ) -> Value:
         c = Coefficients(*coefficients)
-        matrices = matrices[: 1 + STATES[formula]]
-        w, first, second, *_ = [load(m, i, j) for m in matrices] + [g, g]
-        if formula not in (keep_gradient, add_gradient):
+        matrices = matrices[: 1 + states]
+        w, *moments = [load(m, i, j) for m in matrices]
+        if not stores:
             g = fma(c.decay, w, g * c.gradient_scale)
-        w, *moments = formula(c, w, g, first, second)
+        w, *moments = _stepped(pasted.formula, c, w, g, *moments)
+        if trims:
+            w, *moments = [trimmed(x, j, matrices[0].width) for x in (w, *moments)]
         if finishes:
             w = w - minimum(maximum(w, -c.threshold), c.threshold)
         for m, new in zip(matrices, (w, *moments), strict=True):
@@ -221,7 +251,7 @@ def rule(formula: Formula, by_columns: bool = False, finishes: bool = False) -> 
                 if finishes and average.rows:
                     add_to(coefficients, w, kept, i, j, average)
 
-    return Kernel(rule, formula.__name__, by_columns, finishes)
+    return Kernel(rule, pasted, by_columns, finishes)
 
 
 @kernel

@@ -2,37 +2,30 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from thinned import nn, prng, storage
 from thinned.autograd.sparse import SparseRows
 from thinned.autograd.variable import Variable
-from thinned.model import data, responder, saving
+from thinned.model import choices, data, responder, saving
 from thinned.model.data import Data
+from thinned.model.descriptions import Description
 from thinned.model.passes import Learning, Prediction, Scoring, check_all
-from thinned.model.progress import History, Progress, RunArguments
+from thinned.model.progress import History, Progress
 from thinned.model.sampling import Sampling
 from thinned.model.state import ModelState
-from thinned.model.training import Hooks, TrainingRun, is_finite, with_checksums
-from thinned.nn import losses
+from thinned.model.training import Hooks, TrainingRun, begin_run, is_finite
 from thinned.nn.control import Address
 from thinned.nn.module import Units
-from thinned.optim import Optimizer, rules
+from thinned.optim import Optimizer
 from thinned.optim.schedules import Schedule
 from thinned.settings import count
 
 Inputs = ArrayLike | SparseRows | tuple[ArrayLike, ...]
-_Choice = TypeVar("_Choice")
-
-
-def _named(what: str, name: str, choices: Mapping[str, _Choice]) -> _Choice:
-    if name.lower() not in choices:
-        raise ValueError(f"Unknown {what} {name!r}. Choose from {', '.join(choices)}.")
-    return choices[name.lower()]
 
 
 class Callback:
@@ -116,7 +109,8 @@ class Model(ModelState):
         """Choose how to train. It keeps the weights, and starts the count of epochs again.
 
         Args:
-            optimizer: "sgd", "adam", "adamw", "rmsprop" or "adagrad", or an instance.
+            optimizer: "sgd", "adam", "adamw", "rmsprop" or "adagrad"; the name of your own subclass of
+                `Optimizer`; or an instance.
             loss: "cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "poisson", "gamma",
                 "tweedie" or "gaussian"; an instance; or your `function(output, target)`, which gives a
                 Variable with a loss for each row.
@@ -134,52 +128,18 @@ class Model(ModelState):
         """
         epochs = count("epochs", epochs, 0)
         batch_size = count("batch_size", batch_size)
-        loss = _named("loss", loss, losses.BY_NAME)() if isinstance(loss, str) else loss
-        if (
-            isinstance(loss, type)
-            or not callable(loss)
-            or not all(s is None or callable(s) for s in (schedule, dropout_schedule))
-        ):
-            raise TypeError(
-                "loss must be a name, an instance or a function, and schedule an instance or a function."
-            )
-        self._check_last_layer(loss)
+        if not all(each is None or callable(each) for each in (schedule, dropout_schedule)):
+            raise TypeError("A schedule must be an instance, such as optim.Cosine(10), or a function.")
+        chosen_loss = choices.loss_for(self.network, loss)
         options = optimizer_options if lr is None else {"lr": lr, **optimizer_options}
-        trains_all = isinstance(optimizer, str)
-        if isinstance(optimizer, str):
-            optimizer = _named("optimizer", optimizer, rules.BY_NAME)(self.network.leaves(), **options)
-        elif not isinstance(optimizer, Optimizer):
-            raise TypeError(f"optimizer must be a name or an instance of optim.Optimizer, got {optimizer!r}.")
-        elif type(optimizer).step is not Optimizer.step:
-            raise TypeError(
-                "Model does not call an optimiser's own step(). Use a Callback, or your own loop."
-            )
-        elif options:
-            raise ValueError(
-                f"Give {', '.join(options)} to the optimiser itself, or choose the optimiser by name."
-            )
-        elif set(optimizer.leaves).isdisjoint(self.network.leaves()):
-            raise ValueError(
-                "The optimiser has none of this model's parameters. Build it from model.parameters()."
-            )
-        self.optimizer = optimizer
-        self.trains_all = trains_all
-        ours = isinstance(loss, nn.Loss) and type(loss).__call__ is nn.Loss.__call__
-        self.loss = loss if ours else losses.FunctionLoss(loss)  # type: ignore[assignment]
+        self.optimizer = choices.optimizer_for(self.network, optimizer, options)
+        self.trains_all = isinstance(optimizer, str)
+        self.loss = chosen_loss
         self.epochs = epochs
         self.batch_size = batch_size
         self.schedule = schedule
         self.dropout_schedule = dropout_schedule
         self.progress = Progress()
-
-    def _check_last_layer(self, loss: object) -> None:
-        last = [self.network, *(x for x in self.network.flat() if type(x) is not nn.Identity)][-1]
-        for kind, squash in ((nn.CrossEntropyLoss, nn.Softmax), (nn.BCEWithLogitsLoss, nn.Sigmoid)):
-            if isinstance(loss, kind) and isinstance(last, squash):
-                raise ValueError(
-                    f"{kind.__name__} takes logits and applies {squash.__name__} itself. "
-                    f"Remove the last {squash.__name__} layer."
-                )
 
     def _compiled(self) -> tuple[nn.Loss, Optimizer]:
         if self.loss is None or self.optimizer is None:
@@ -251,7 +211,8 @@ class Model(ModelState):
             if learning.record() and validation and learning.outputs:
                 loss.check(validation.targets[0], learning.outputs)
             with turns.take():
-                arguments = self._begin(training, validation, epochs, shuffle, patience, monitor is not None)
+                is_monitored = monitor is not None
+                arguments = begin_run(self, training, validation, epochs, shuffle, patience, is_monitored)
                 if arguments:  # before another thread can save, which needs the run's generator and data
                     hooks = self._hooks(callbacks, monitor, checkpoint)
                     self._run = TrainingRun(self, learning, validation, arguments, hooks)
@@ -278,37 +239,6 @@ class Model(ModelState):
             monitor=None if monitor is None else functools.partial(monitor, self),
             save=None if checkpoint is None else functools.partial(self.save, checkpoint),
         )
-
-    def _begin(
-        self,
-        training: Data,
-        validation: Data | None,
-        epochs: int | None,
-        shuffle: bool | None,
-        patience: int | None,
-        is_monitored: bool,
-    ) -> RunArguments | None:
-        """Take up the unfinished run or start a new one, and give its arguments. No epochs make no run."""
-        progress = self.progress
-        resuming = epochs is None and progress.unfinished
-        usual = (resuming and progress.arguments) or RunArguments(
-            shuffle=True, patience=None, validated=False
-        )
-        arguments = RunArguments(
-            shuffle=usual.shuffle if shuffle is None else bool(shuffle),
-            patience=usual.patience if patience is None else count("patience", patience),
-            validated=validation is not None or is_monitored,
-        )
-        if resuming:
-            progress.resume(training.rows, with_checksums(arguments, training, validation))
-            return progress.arguments
-        epochs = count("epochs", self.epochs if epochs is None else epochs, 0)
-        if not epochs:
-            return None
-        if progress.position:  # only the same data may take over the epoch under way
-            arguments = with_checksums(arguments, training, validation)
-        progress.begin(training.rows, epochs, arguments)
-        return arguments
 
     def evaluate(self, X: Inputs, y: Inputs, sample_weight: ArrayLike | None = None) -> float:
         """The mean loss, with dropout off.
@@ -402,7 +332,7 @@ class Model(ModelState):
             storage.write(path, tensors, description)
             self.note_file(path, description)
 
-    def note_file(self, path: str | os.PathLike[str], description: saving.Description) -> None:
+    def note_file(self, path: str | os.PathLike[str], description: Description) -> None:
         """The file holds a state of this very model, so a checkpoint may replace it."""
         self._known_files[os.path.realpath(path)] = saving.place_in_run(description)
 

@@ -6,11 +6,9 @@ import copy
 import dataclasses
 import errno
 import json
-import numbers
 import os
 from collections.abc import Collection
-from types import ModuleType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,96 +17,33 @@ from thinned.autograd.lag import Lag
 from thinned.autograd.parameter import Parameter
 from thinned.kernels import updates
 from thinned.kernels.matrix import Array, Matrix
+from thinned.model import descriptions
+from thinned.model.descriptions import (
+    CUSTOM,
+    LARGEST,
+    Description,
+    UnsuitedError,
+    build,
+    described,
+    missing,
+    require,
+)
 from thinned.model.progress import History, Progress, RunArguments
 from thinned.model.state import ModelState
 from thinned.optim.averaging import Average
 from thinned.optim.optimizer import Group
-from thinned.settings import Configured, count
+from thinned.settings import count
 
 Tensors = dict[str, Array]
-Description = dict[str, Any]  # a JSON object, which may hold anything until it is checked
 _Model = TypeVar("_Model", bound=ModelState)
-_CHOICES = ("loss", "optimizer", "schedule", "dropout_schedule")
+_CHOICES = {
+    "loss": descriptions.LOSSES,
+    "optimizer": descriptions.OPTIMIZERS,
+    "schedule": descriptions.SCHEDULES,
+    "dropout_schedule": descriptions.SCHEDULES,
+}
 _COUNTERS = ("epochs", "steps", "goal", "rows", "position")
 _SECTIONS = ("optimizer/", "lag/", "average/", "losses/", "best/")  # all other tensors are the state_dict
-_CUSTOM = {"class": "custom"}  # stands for the user's own code, which no file holds
-_LARGEST = 2**63 - 1  # kernels count in int64
-
-
-def _classes(package: ModuleType, *bases: type) -> dict[str, type]:
-    kinds = (getattr(package, name) for name in package.__all__)
-    abstract = nn.Module, nn.Stochastic, nn.Loss, optim.Optimizer
-    return {
-        k.__name__: k for k in kinds if isinstance(k, type) and issubclass(k, bases) and k not in abstract
-    }
-
-
-# A file can name only these, so loading it imports and runs nothing else.
-_LAYERS = _classes(nn, nn.Module)
-_LOSSES = _classes(nn, nn.Loss)
-_OPTIMIZERS = _classes(optim, optim.Optimizer)
-_SCHEDULES = {name: kind for name, kind in _classes(optim, Configured).items() if name not in _OPTIMIZERS}
-_CLASSES = _LAYERS | _LOSSES | _OPTIMIZERS | _SCHEDULES
-
-
-class UnsuitedError(ValueError):
-    """The file may be sound, but it does not suit the call."""
-
-
-class _CustomError(Exception):
-    pass
-
-
-def _describe(value: object) -> object:
-    if isinstance(value, list | tuple):
-        return [_describe(item) for item in value]
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if value is None or isinstance(value, int | float | str):
-        return value
-    if isinstance(value, numbers.Real):
-        return float(value)
-    is_built_in = _CLASSES.get(type(value).__name__) is type(value)
-    if not (is_built_in and isinstance(value, Configured)) or "forward" in vars(value):
-        raise _CustomError
-    return {"class": type(value).__name__, **{name: _describe(x) for name, x in value.settings().items()}}
-
-
-def _described(value: object) -> Any:
-    try:
-        return _describe(value)
-    except _CustomError:
-        return _CUSTOM
-
-
-def require(holds: object, fault: str) -> None:
-    """`thinned.load` puts the file's name before the fault."""
-    if not holds:
-        raise ValueError(fault)
-
-
-def _zeros(n_in: int, n_out: int) -> Array:
-    return np.broadcast_to(np.float32(0), (n_out, n_in))
-
-
-def _build(description: Description, classes: dict[str, type], *first: object) -> Any:
-    """An object of one of the classes. Any object among its settings is of one of them too."""
-
-    def setting(value: object) -> object:
-        if isinstance(value, list):
-            return [setting(item) for item in value]
-        require(not isinstance(value, int) or abs(value) <= _LARGEST, "a setting is too large")
-        return _build(value, classes) if isinstance(value, dict) else value
-
-    name = description["class"]
-    require(name in classes, f"it names the class {name!r:.80}, where this release knows no such class")
-    settings = {key: setting(value) for key, value in description.items() if key != "class"}
-    if issubclass(classes[name], nn.Linear | nn.Embedding):
-        settings["init"] = _zeros  # the file's weights follow, so drawing any would be wasted
-    built = classes[name](*first, **settings)
-    if isinstance(built, optim.Warmup):
-        require(built.then is None or callable(built.then), "its Warmup is not followed by a schedule")
-    return built
 
 
 def _declared_size(description: object) -> int:
@@ -160,7 +95,7 @@ def pack(model: ModelState, weights_only: bool = False) -> tuple[Tensors, Descri
 def _check(tensors: Tensors, description: Description) -> None:
     # Layers of the user's own are not built, but the optimiser is.
     groups = [{**group, "params": [Parameter([0.0])]} for group in description["groups"] or [{}]]
-    if description["layers"] != _CUSTOM:
+    if description["layers"] != CUSTOM:
         network = _network(tensors, description)
         network.check_state(_weights(tensors))
         groups = _groups(network, description)
@@ -169,7 +104,7 @@ def _check(tensors: Tensors, description: Description) -> None:
 
 
 def _group(group: Group, names: dict[Parameter, str]) -> Description:
-    own = {name: _described(value) for name, value in group.items() if name != "params"}
+    own = {name: described(value) for name, value in group.items() if name != "params"}
     return {**own, "params": [names[leaf] for leaf in group["params"] if leaf in names]}
 
 
@@ -185,18 +120,18 @@ def _state(model: ModelState, weights_only: bool) -> tuple[Tensors, Description]
         optimizer = None
     description = {
         "kind": "Model",
-        "layers": _described(model.layers),
+        "layers": described(model.layers),
         "tied": {
             name: names[leaf] for name, _, _, leaf in _named_leaves(model.network) if names[leaf] != name
         },
         "frozen": sorted(name for leaf, name in names.items() if not leaf.requires_grad),
-        **{name: _described(getattr(model, name)) for name in ("loss", "schedule", "dropout_schedule")},
-        "optimizer": _described(optimizer),
+        **{name: described(getattr(model, name)) for name in ("loss", "schedule", "dropout_schedule")},
+        "optimizer": described(optimizer),
         "groups": None
         if model.trains_all or not optimizer
         else [_group(g, names) for g in optimizer.param_groups],
-        "epochs": _described(model.epochs),
-        "batch_size": _described(model.batch_size),
+        "epochs": described(model.epochs),
+        "batch_size": described(model.batch_size),
         "progress": None,
     }
     if weights_only:
@@ -230,14 +165,19 @@ def _state(model: ModelState, weights_only: bool) -> tuple[Tensors, Description]
 
 
 def _network(tensors: Tensors, description: Description) -> nn.Sequential:
-    if description["layers"] == _CUSTOM:
+    if description["layers"] == CUSTOM:
         raise UnsuitedError(
             "This file has the weights of a model with a Module of its own. Build that model, and pass it "
             "as thinned.load(path, into=model)."
         )
+    if lacking := missing(description["layers"], descriptions.LAYERS):
+        raise UnsuitedError(
+            f"This file needs {lacking}, and no file holds code. Import or define it first, or build the "
+            "model and pass it as thinned.load(path, into=model)."
+        )
     held = sum(x.size for x in tensors.values())
     require(_declared_size(description["layers"]) <= held, "its layers are larger than its weights")
-    network = nn.Sequential(_build(layer, _LAYERS) for layer in description["layers"])
+    network = nn.Sequential(build(layer, descriptions.LAYERS) for layer in description["layers"])
     leaves = {name: leaf for name, _, _, leaf in _named_leaves(network)}
     frozen = set(description["frozen"])
     for name, module, attribute, leaf in _named_leaves(network):
@@ -267,16 +207,17 @@ def _groups(network: nn.Module, description: Description) -> list[Description]:
 
 
 def _choices(description: Description, groups: list[Description]) -> Description:
-    """The attributes of a model that `compile` sets. The user's own code becomes None."""
+    """The attributes of a model that `compile` sets. Code that this program lacks becomes None."""
 
-    def built(name: str, classes: dict[str, type], *first: object) -> object:
-        return None if description[name] in (None, _CUSTOM) else _build(description[name], classes, *first)
+    def built(name: str, *first: object) -> object:
+        is_there = description[name] is not None and not missing(description[name], _CHOICES[name])
+        return build(description[name], _CHOICES[name], *first) if is_there else None
 
     return {
-        "loss": built("loss", _LOSSES),
-        "optimizer": built("optimizer", _OPTIMIZERS, groups),
-        "schedule": built("schedule", _SCHEDULES),
-        "dropout_schedule": built("dropout_schedule", _SCHEDULES),
+        "loss": built("loss"),
+        "optimizer": built("optimizer", groups),
+        "schedule": built("schedule"),
+        "dropout_schedule": built("dropout_schedule"),
         "epochs": count("epochs", description["epochs"], 0),
         "batch_size": count("batch_size", description["batch_size"]),
         "trains_all": _saved_groups(description) is None,
@@ -288,7 +229,7 @@ def rebuild(model_class: type[_Model], tensors: Tensors, description: Descriptio
     network = _network(tensors, description)
     model = model_class(network)
     vars(model).update(_choices(description, _groups(network, description)))
-    if any(description[name] == _CUSTOM for name in _CHOICES):
+    if any(missing(description[name], family) for name, family in _CHOICES.items()):
         model.optimizer = None  # it must not go on training in another way than before
     return model
 
@@ -324,7 +265,7 @@ def _progress(saved: Description, tensors: Tensors, weights: Tensors) -> Progres
         len(val_loss) <= len(loss) <= progress.epochs <= min(progress.goal, progress.steps)
         and progress.position <= (progress.rows if progress.unfinished else 0)
         and (best < len(val_loss) if best is not None else not progress.best_weights)
-        and max(progress.steps, progress.rows) <= _LARGEST,
+        and max(progress.steps, progress.rows) <= LARGEST,
         "its counts of epochs, steps and rows contradict each other",
     )
     require(progress.best_weights_fit(weights), "its best weights do not fit")
@@ -391,7 +332,7 @@ def check_replaceable(path: str | os.PathLike[str], own_places: Collection[str])
 def can_resume(model: ModelState, description: Description) -> bool:
     """Whether the model has the kind of optimiser whose state the file holds."""
     saved = description["optimizer"]
-    return bool(saved and model.optimizer and _described(model.optimizer)["class"] == saved["class"])
+    return bool(saved and model.optimizer and descriptions.is_kind_of(model.optimizer, saved))
 
 
 def restore(model: ModelState, tensors: Tensors, description: Description) -> None:
@@ -421,7 +362,7 @@ def restore(model: ModelState, tensors: Tensors, description: Description) -> No
 def _restore_state(optimizer: optim.Optimizer, leaf: Parameter, saved: Tensors, lag: Tensors) -> None:
     leaf.settle()
     rule = optimizer.rule_for(leaf)
-    kept = max(min(len(saved) - 1, 2), updates.STATES[rule.formula] if rule else 0)
+    kept = max(min(len(saved) - 1, updates.MAX_STATES), updates.STATES[rule.formula] if rule else 0)
     settings, *moments = state = optimizer.state(leaf, kept)
     settings.memory[0, updates.POWERS] = saved["powers"]
     for k, moment in enumerate(moments):

@@ -18,6 +18,7 @@ from thinned.kernels.batches import STEP
 from thinned.kernels.matrix import Array, Matrix
 from thinned.model.data import Data, checksum
 from thinned.model.display import showing
+from thinned.model.fallback import Fallback
 from thinned.model.interruptions import HeldSignals
 from thinned.model.passes import Learning, Scoring
 from thinned.model.progress import History, RunArguments
@@ -73,6 +74,36 @@ def with_checksums(arguments: RunArguments, training: Data, validation: Data | N
     )
 
 
+def begin_run(
+    model: ModelState,
+    training: Data,
+    validation: Data | None,
+    epochs: int | None,
+    shuffle: bool | None,
+    patience: int | None,
+    is_monitored: bool,
+) -> RunArguments | None:
+    """Take up the unfinished run or start a new one, and give its arguments. No epochs make no run."""
+    progress = model.progress
+    resuming = epochs is None and progress.unfinished
+    usual = (resuming and progress.arguments) or RunArguments(shuffle=True, patience=None, validated=False)
+    arguments = RunArguments(
+        shuffle=usual.shuffle if shuffle is None else bool(shuffle),
+        patience=usual.patience if patience is None else count("patience", patience),
+        validated=validation is not None or is_monitored,
+    )
+    if resuming:
+        progress.resume(training.rows, with_checksums(arguments, training, validation))
+        return progress.arguments
+    epochs = count("epochs", model.epochs if epochs is None else epochs, 0)
+    if not epochs:
+        return None
+    if progress.position:  # only the same data may take over the epoch under way
+        arguments = with_checksums(arguments, training, validation)
+    progress.begin(training.rows, epochs, arguments)
+    return arguments
+
+
 @dataclass
 class TrainingRun:
     """One call of `Model.train`."""
@@ -94,6 +125,12 @@ class TrainingRun:
         self._first_weights = (
             self.model.state_dict() if self.arguments.patience and not self.hooks.monitor else {}
         )
+        self._fallback = None if self.arguments.patience else self._new_fallback()
+
+    def _new_fallback(self) -> Fallback:
+        progress = self.progress
+        steps_ahead = (progress.goal - progress.epochs) * math.ceil(progress.rows / self.model.batch_size)
+        return Fallback(self.model.network, progress.steps, steps_ahead)
 
     def to_the_end(self, verbose: bool | None) -> History:
         progress = self.progress
@@ -236,6 +273,8 @@ class TrainingRun:
             progress.history.loss.append(progress.loss_sum / progress.rows)
             progress.epochs += 1
             progress.leave_epoch()
+            if self._fallback:
+                self._fallback.note_epoch(progress.epochs, progress.history.loss[-1], progress.steps)
             if self.arguments.validated:  # a run that is finished without its validation rows has gaps
                 self._note_validation(math.nan if val_loss is None else val_loss)
         self.display.end_epoch(progress.history.loss[-1], val_loss)
@@ -267,7 +306,9 @@ class TrainingRun:
         return bool(self.progress.best_weights)
 
     def _recover(self) -> str:
-        """Go back to the best epoch or to the first weights, whichever validates better, and say which."""
+        """Go back to sound weights, and say which. With `patience` they are those that validate best."""
+        if self._fallback:
+            return self._fallback.restore()
         history = self.progress.history
         if self._scoring and self._first_weights:
             with contextlib.suppress(ValueError):  # a callback has replaced a layer
@@ -280,8 +321,8 @@ class TrainingRun:
 
     def _divergence(self, what: str) -> DivergenceError:
         progress = self.progress
-        kept = self._recover()
         self.learning.optimizer.reset()  # exploded moments would throw any weights off again
+        kept = self._recover()
         progress.end_run()
         if not progress.steps and self.learning.batches.words[STEP] == 1:
             return DivergenceError(

@@ -27,20 +27,20 @@ from thinned.nn.dropout import (
 from thinned.nn.embedding import Embedding, Flatten
 from thinned.nn.init import kaiming_normal, kaiming_uniform, xavier_normal, xavier_uniform
 from thinned.nn.linear import Linear
-from thinned.nn.losses import (
+from thinned.nn.losses import Loss
+from thinned.nn.module import Module
+from thinned.nn.named_losses import (
     BCEWithLogitsLoss,
     CrossEntropyLoss,
     ErrorSizeLoss,
     GammaLoss,
     GaussianNLLLoss,
     HuberLoss,
-    Loss,
     MAELoss,
     MSELoss,
     PoissonLoss,
     TweedieLoss,
 )
-from thinned.nn.module import Module
 from thinned.nn.normalisation import BatchNorm1d, LayerNorm
 from thinned.nn.residual import Residual
 from thinned.nn.sequential import Sequential

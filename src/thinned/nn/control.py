@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 
 from thinned.autograd.context import context, override
 from thinned.kernels.matrix import Array
-from thinned.nn.dropout import ConcreteDropout, UnitNoise
+from thinned.nn.dropout import ConcreteDropout
 from thinned.nn.linear import Linear
 from thinned.nn.module import Ablation, Module, Units
 from thinned.nn.sequential import Sequential
+from thinned.nn.stochastic import UnitNoise
 from thinned.settings import count, number
 
 Address = int | str | Module

@@ -10,8 +10,11 @@ import numpy as np
 from thinned.autograd.context import Mode, context
 from thinned.autograd.parameter import Parameter
 from thinned.autograd.variable import Variable, record
-from thinned.kernels import masks as formulas
 from thinned.kernels.activations import SELU_ALPHA, SELU_SCALE
+from thinned.kernels.lang import maths
+from thinned.kernels.lang.values import Value
+from thinned.kernels.lang.vectors import fma, minimum, sqrt, where
+from thinned.kernels.masks import Draw
 from thinned.kernels.matrix import Array
 from thinned.nn.module import check_width, one_each
 from thinned.nn.noise import (
@@ -26,39 +29,12 @@ from thinned.nn.noise import (
     reserve,
     size_of,
 )
-from thinned.nn.stochastic import Stochastic
+from thinned.nn.stochastic import UnitNoise
 from thinned.planner import activations, masks
 from thinned.planner.values import Dims
 from thinned.settings import count, number, positive
 
 _MIN_ROWS_TO_THIN = 64  # in sampling, fewer do not repay copying the kept weights
-
-
-class UnitNoise(Stochastic):
-    """A mask on the elements of the input. A kind says what its mask holds and how it is applied."""
-
-    keeps_units = True
-    min_keep = 0
-
-    def _takes_draws(self) -> bool:
-        return not (self.can_drop_all and self.rate == 1 and not self.min_keep)
-
-    def _shared(self, ndim: int) -> set[int]:
-        """The axes along which the mask is the same. A sample is one sub-network for all rows."""
-        return {0} if self.mode is Mode.SAMPLING and ndim > 1 else set()
-
-    def _mask_for(self, x: Variable) -> Variable:
-        shared = self._shared(x.ndim)
-        dims = tuple(1 if axis in shared else n for axis, n in enumerate(x.dims))
-        return self._mask(x, dims, size_of(dims, follows_rows=x.ndim == 2 and 0 not in shared))
-
-    def noise(self, x: Variable) -> Noise:
-        """What this call does to x: its mask from `_mask_for`, a factor and shifts, or `NO_NOISE`."""
-        raise NotImplementedError
-
-    def forward(self, x: Variable) -> Variable:
-        noise = self.noise(x)
-        return x if noise is NO_NOISE else noise.on(x)
 
 
 class Dropout(UnitNoise):
@@ -250,16 +226,24 @@ class GaussianDropout(UnitNoise):
     """
 
     pure = True
-    can_drop_all = binary = False
+    can_drop_all = False
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p)
 
-    def _fill(self, draws: Draws) -> Variable:
-        return fill(draws, formulas.gaussian, math.sqrt(self.rate / (1 - self.rate)))
+    @property
+    def setting(self) -> float:
+        return math.sqrt(self.rate / (1 - self.rate))
 
-    def noise(self, x: Variable) -> Noise:
-        return Noise(mask=self._mask_for(x)) if self.rate else NO_NOISE
+    @staticmethod
+    def formula(draw: Draw) -> Value:
+        """1 + the setting times the normal quantile, by formula 26.2.23 of Abramowitz and Stegun."""
+        u = draw.uniform
+        t = sqrt(maths.log(minimum(u, 1.0 - u)) * -2.0)
+        above = fma(fma(t, 0.010328, 0.802853), t, 2.515517)
+        below = fma(fma(fma(t, 0.001308, 0.189269), t, 1.432788), t, 1.0)
+        quantile = where(u < 0.5, above / below - t, t - above / below)
+        return fma(quantile, draw.setting, 1.0)  # type: ignore[no-any-return]
 
 
 class AlphaDropout(UnitNoise):
@@ -319,7 +303,7 @@ class ConcreteDropout(UnitNoise):
     """
 
     pure = True
-    can_drop_all = binary = False
+    can_drop_all = False
 
     def __init__(self, p: float = 0.1, temperature: float = 0.1, entropy_weight: float | None = None) -> None:
         self.logit = Parameter([0.0])
@@ -343,8 +327,19 @@ class ConcreteDropout(UnitNoise):
         odds = (-abs(self.logit)).exp()  # of the rarer outcome, so that no rate rounds to 1
         return ((1 + odds).log() + abs(self.logit) * odds / (1 + odds)).sum() * (-width * weight)
 
+    @staticmethod
+    def formula(draw: Draw) -> Value:
+        """A smooth Bernoulli mask at the temperature, over the keep probability."""
+        u = draw.uniform
+        logit = draw.logit
+        kept = maths.sigmoid((maths.log((1.0 - u) / u) - logit) / draw.setting)
+        return kept / maths.sigmoid(-logit)
+
     def _fill(self, draws: Draws) -> Variable:
-        return fill(draws, formulas.concrete, self.temperature, one_each(self, self.logit, 1))
+        return fill(draws, self.formula, self.temperature, one_each(self, self.logit, 1))
+
+    def dropped(self, mask: Array) -> Array:
+        return mask < 0.5
 
     def forward(self, x: Variable) -> Variable:
         if self.mode is Mode.EVALUATION:

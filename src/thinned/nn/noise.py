@@ -94,6 +94,8 @@ class Noise(NamedTuple):
     thins: int = activations.NEVER
 
     def on(self, x: Variable) -> Variable:
+        if self.mask is None and (self.shift or self.kept_shift):
+            raise ValueError("A Noise has shifts only with a mask. Give it one, or leave the shifts out.")
         numbers = self.factor, self.shift, self.kept_shift, keep_limit(self.rate)
         return record(activations.noise, (x, self.start, self.mask), x.dims, (self.thins,), numbers)
 

@@ -1,6 +1,7 @@
 """What every kind of dropout shares: its rate, its modes, its draws and the user's control of its mask."""
 
 import contextlib
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -12,10 +13,11 @@ from thinned.autograd.context import Mode, context, override
 from thinned.autograd.recording import once_computed
 from thinned.autograd.traced import float_array
 from thinned.autograd.variable import Variable
+from thinned.kernels.masks import Formula
 from thinned.kernels.matrix import Array
 from thinned.nn import noise
 from thinned.nn.module import Module
-from thinned.nn.noise import Draws
+from thinned.nn.noise import NO_NOISE, Draws, Noise, fill, size_of
 from thinned.planner.values import Dims
 from thinned.settings import number
 
@@ -200,3 +202,61 @@ class Stochastic(Module):
     def _fill(self, draws: Draws) -> Variable:
         """Turn draws into this kind's mask."""
         return noise.bernoulli(draws, self.rate)
+
+
+class UnitNoise(Stochastic):
+    """A mask on the elements of the input. A kind says what its mask holds and how it is applied."""
+
+    # Every subclass so far, by its module and its name.
+    KINDS: ClassVar[dict[tuple[str, str], type["UnitNoise"]]] = {}
+    keeps_units = True
+    min_keep = 0
+    # A static method from a `Draw` to elements of the mask. Without one they are 0 at the rate, and else 1.
+    formula: Formula | None = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "formula" in vars(cls):
+            base = next(base for base in cls.__mro__ if "_fill" in vars(base))
+            if "formula" not in vars(base):
+                raise TypeError(f"{base.__name__} would ignore {cls.__name__}.formula. Subclass UnitNoise.")
+            cls.binary = vars(cls).get("binary", False)
+        UnitNoise.KINDS[cls.__module__, cls.__name__] = cls
+
+    @property
+    def setting(self) -> float:
+        """What the formula reads as `draw.setting` in this call."""
+        return self.rate
+
+    def _takes_draws(self) -> bool:
+        return bool(self.formula) or not (self.can_drop_all and self.rate == 1 and not self.min_keep)
+
+    def _fill(self, draws: Draws) -> Variable:
+        if self.formula is None:
+            return super()._fill(draws)
+        if not inspect.isfunction(self.formula):
+            raise TypeError(
+                f"{type(self).__name__}.formula must be a static method. Pass it a number through `setting`."
+            )
+        return fill(draws, self.formula, self.setting)
+
+    def _shared(self, ndim: int) -> set[int]:
+        """The axes along which the mask is the same. A sample is one sub-network for all rows."""
+        return {0} if self.mode is Mode.SAMPLING and ndim > 1 else set()
+
+    def _mask_for(self, x: Variable) -> Variable:
+        shared = self._shared(x.ndim)
+        dims = tuple(1 if axis in shared else n for axis, n in enumerate(x.dims))
+        return self._mask(x, dims, size_of(dims, follows_rows=x.ndim == 2 and 0 not in shared))
+
+    def noise(self, x: Variable) -> Noise:
+        """What this call does to x: its mask from `_mask_for`, a factor and shifts, or `NO_NOISE`."""
+        return Noise(mask=self._mask_for(x)) if self.rate else NO_NOISE
+
+    def dropped(self, mask: Array) -> Array:
+        """True where one of its masks counts as dropping the element."""
+        return mask == 0  # type: ignore[no-any-return]
+
+    def forward(self, x: Variable) -> Variable:
+        applied = self.noise(x)
+        return x if applied is NO_NOISE else applied.on(x)

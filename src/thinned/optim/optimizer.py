@@ -1,8 +1,9 @@
 """What all optimisers share: their groups of parameters, their state, and the step."""
 
 import copy
+import inspect
 from collections.abc import Iterable, Mapping
-from typing import Any, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
@@ -22,6 +23,17 @@ from thinned.planner.values import RowGradient
 from thinned.settings import Configured, number, positive
 
 Parameters = Iterable[Parameter] | Iterable[Mapping[str, Any]]
+_SHARED_NAMES = "lr", "weight_decay", "max_norm", "clip_norm", "l1", "average"
+
+
+class Constants(NamedTuple):
+    """An optimiser's own settings, as its formula finds them in `Coefficients`."""
+
+    beta1: float = 0.0
+    beta2: float = 0.0
+    eps: float = 0.0
+    nesterov: bool = False
+    decoupled: bool = False  # weight decay is not added to the gradient: the formula multiplies by `shrink`
 
 
 class Group(dict[str, Any]):
@@ -49,6 +61,8 @@ def _leaves(given: Variable | Iterable[object]) -> list[Parameter]:
 class Optimizer(Configured):
     """The base of the optimisers. Their settings can be changed between steps.
 
+    A subclass gives its `formula` and its `constants`. It is then known to `compile` by its name, and saved.
+
     Args:
         parameters: Leaves, or PyTorch's groups: dicts with the leaves under "params", and any settings that
             differ for them. `param_groups` holds those dicts.
@@ -75,13 +89,22 @@ class Optimizer(Configured):
         0.25
     """
 
+    # Every subclass so far, by its module and its name.
+    KINDS: ClassVar[dict[tuple[str, str], type["Optimizer"]]] = {}
+    # A static method (coefficients, weights, gradient, *states) that gives (weights, *states).
+    formula: updates.Formula
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        Optimizer.KINDS[cls.__module__, cls.__name__] = cls
+
     def __init__(
         self,
         parameters: Parameters,
-        lr: float,
-        weight_decay: float,
-        max_norm: float | None,
-        clip_norm: float | None,
+        lr: float = 1e-3,
+        weight_decay: float = 0.0,
+        max_norm: float | None = None,
+        clip_norm: float | None = None,
         l1: float = 0.0,
         average: float | None = None,
     ) -> None:
@@ -96,7 +119,7 @@ class Optimizer(Configured):
         self.states: dict[Parameter, list[Matrix]] = {}
         self.passes: dict[object, BackwardPass] = {}
         self.param_groups: list[Group] = []
-        self._setting_names = list(self.settings())
+        self._setting_names = list(dict.fromkeys([*self.settings(), *_SHARED_NAMES]))
         self._refreshed_for: list[object] = []
         given: list[Any] = [parameters] if isinstance(parameters, Variable | Mapping) else list(parameters)
         for group in (
@@ -148,9 +171,34 @@ class Optimizer(Configured):
             del self.states[leaf]
             self.averages.pop(leaf, None)
 
-    def _rule(self) -> tuple[updates.Formula, dict[int, float]]:
-        """The formula, and its checked settings by their place in `kernels.updates`."""
-        raise NotImplementedError
+    def constants(self) -> Constants:
+        """Its own settings, checked. It is asked again whenever one has changed."""
+        return Constants()
+
+    def _checked_formula(self) -> updates.Formula:
+        formula: updates.Formula | None = getattr(self, "formula", None)
+        if not inspect.isfunction(formula) or not 0 <= updates.STATES[formula] <= updates.MAX_STATES:
+            raise TypeError(
+                f"{type(self).__name__} needs a static method formula(c, w, g), with an argument more for "
+                f"each state that it keeps, and at most {updates.MAX_STATES} of those."
+            )
+        return formula
+
+    def _kernel_settings(self) -> dict[int, float]:
+        """Checked, and by their place in `kernels.updates`."""
+        constants = self.constants()
+        decay = updates.DECOUPLED_DECAY if constants.decoupled else updates.DECAY
+        return {
+            updates.BETA1: number("beta1", constants.beta1, 0, 1),
+            updates.BETA2: number("beta2", constants.beta2, 0, 1),
+            updates.EPS: number("eps", constants.eps),
+            updates.NESTEROV: constants.nesterov,
+            decay: number("weight_decay", self.weight_decay, 0),
+            updates.LR: number("lr", self.lr, 0),
+            updates.MAX_NORM: 0 if self.max_norm is None else positive("max_norm", self.max_norm),
+            updates.L1: number("l1", self.l1, 0),
+            updates.AVERAGE: number("average", self.average or 0, 0, 1, exclude=[1]),
+        }
 
     def refresh(self) -> None:
         """Check the settings and pass them to the kernels, if any has changed."""
@@ -171,15 +219,11 @@ class Optimizer(Configured):
         self._refreshed_for = settings
 
     def _group_rules(self, group: Group) -> dict[Parameter, tuple[Rule, Matrix]]:
-        group.defaults = self.settings()
+        group.defaults = {name: getattr(self, name) for name in self._setting_names}
         own = copy.copy(self)
         vars(own).update(group)
-        formula, settings = own._rule()
-        settings.setdefault(updates.DECAY, number("weight_decay", own.weight_decay, 0))
-        settings[updates.LR] = number("lr", own.lr, 0)
-        settings[updates.MAX_NORM] = 0 if own.max_norm is None else positive("max_norm", own.max_norm)
-        settings[updates.L1] = number("l1", own.l1, 0)
-        settings[updates.AVERAGE] = number("average", own.average or 0, 0, 1, exclude=[1])
+        settings = own._kernel_settings()
+        formula = own._checked_formula()
         group.shared.memory[0] = [settings.get(place, 0) for place in range(updates.SHARED_SETTINGS)]
         rules = {}
         for leaf in _leaves(group["params"]):
@@ -317,7 +361,7 @@ def _can_lag(formula: updates.Formula, settings: Mapping[int, float]) -> bool:
     if formula in (updates.sgd, updates.sgd_momentum):
         return True
     converges = formula is not updates.adam or settings[updates.BETA1] < settings[updates.BETA2]
-    return converges and not settings[updates.DECAY]
+    return converges and not settings.get(updates.DECAY)
 
 
 def _gradient(leaf: Parameter) -> Matrix | tuple[SparseRows, Array]:

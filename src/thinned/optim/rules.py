@@ -1,11 +1,8 @@
 """The optimisers. Their formulas and defaults are PyTorch's."""
 
 from thinned.kernels import updates
-from thinned.kernels.updates import BETA1, BETA2, DECAY, DECOUPLED_DECAY, EPS, NESTEROV, Formula
-from thinned.optim.optimizer import Optimizer, Parameters
+from thinned.optim.optimizer import Constants, Optimizer, Parameters
 from thinned.settings import number
-
-FormulaAndSettings = tuple[Formula, dict[int, float]]
 
 
 def _eps(value: float) -> float:
@@ -54,11 +51,14 @@ class SGD(Optimizer):
         self.nesterov = nesterov
         super().__init__(parameters, lr, weight_decay, max_norm, clip_norm, l1, average)
 
-    def _rule(self) -> FormulaAndSettings:
+    def constants(self) -> Constants:
         if self.nesterov and not self.momentum:
             raise ValueError("nesterov=True needs a momentum above 0, such as momentum=0.9.")
-        settings = {BETA1: _fraction("momentum", self.momentum), NESTEROV: bool(self.nesterov)}
-        return updates.sgd_momentum if self.momentum else updates.sgd, settings
+        return Constants(beta1=_fraction("momentum", self.momentum), nesterov=bool(self.nesterov))
+
+    @property
+    def formula(self) -> updates.Formula:  # type: ignore[override]
+        return updates.sgd_momentum if self.momentum else updates.sgd
 
 
 class Adam(Optimizer):
@@ -99,9 +99,11 @@ class Adam(Optimizer):
         self.eps = eps
         super().__init__(parameters, lr, weight_decay, max_norm, clip_norm, l1, average)
 
-    def _rule(self) -> FormulaAndSettings:
+    def constants(self) -> Constants:
         beta1, beta2 = (_fraction("Each of betas", beta) for beta in self.betas)
-        return updates.adam, {BETA1: beta1, BETA2: beta2, EPS: _eps(self.eps)}
+        return Constants(beta1, beta2, _eps(self.eps))
+
+    formula = staticmethod(updates.adam)
 
 
 class AdamW(Adam):
@@ -150,9 +152,8 @@ class AdamW(Adam):
             average=average,
         )
 
-    def _rule(self) -> FormulaAndSettings:
-        formula, settings = super()._rule()
-        return formula, {**settings, DECAY: 0.0, DECOUPLED_DECAY: self.weight_decay}
+    def constants(self) -> Constants:
+        return super().constants()._replace(decoupled=True)
 
 
 class RMSprop(Optimizer):
@@ -196,11 +197,14 @@ class RMSprop(Optimizer):
         self.momentum = momentum
         super().__init__(parameters, lr, weight_decay, max_norm, clip_norm, l1, average)
 
-    def _rule(self) -> FormulaAndSettings:
+    def constants(self) -> Constants:
         momentum = _fraction("momentum", self.momentum)
         alpha = _fraction("alpha", self.alpha)
-        settings = {BETA1: momentum, BETA2: alpha, EPS: _eps(self.eps)}
-        return updates.rmsprop_momentum if momentum else updates.rmsprop, settings
+        return Constants(momentum, alpha, _eps(self.eps))
+
+    @property
+    def formula(self) -> updates.Formula:  # type: ignore[override]
+        return updates.rmsprop_momentum if self.momentum else updates.rmsprop
 
 
 class Adagrad(Optimizer):
@@ -238,10 +242,7 @@ class Adagrad(Optimizer):
         self.eps = eps
         super().__init__(parameters, lr, weight_decay, max_norm, clip_norm, l1, average)
 
-    def _rule(self) -> FormulaAndSettings:
-        return updates.adagrad, {EPS: _eps(self.eps), BETA2: 1.0}  # its squares never decay
+    def constants(self) -> Constants:
+        return Constants(beta2=1.0, eps=_eps(self.eps))  # its squares never decay
 
-
-BY_NAME: dict[str, type[Optimizer]] = {
-    kind.__name__.lower(): kind for kind in (SGD, Adam, AdamW, RMSprop, Adagrad)
-}
+    formula = staticmethod(updates.adagrad)

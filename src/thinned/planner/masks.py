@@ -76,7 +76,7 @@ def anchor(forward: Forward, node: Node) -> Value:
 
 
 def concrete(forward: Forward, node: Node) -> Value:
-    """x times a mask from `masks.concrete`, with a gradient for the logit that made the mask."""
+    """x times a mask of `ConcreteDropout`, with a gradient for the logit that made the mask."""
     x, mask, logit = node.operands
     mask = broadcast(forward, mask, node.dims)
     masked = activated(forward, x, mask=mask.buffer)

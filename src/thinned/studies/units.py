@@ -10,7 +10,7 @@ from thinned import nn, prng
 from thinned.autograd.context import Mode, override
 from thinned.kernels.matrix import Array, ceil_div
 from thinned.model import Model
-from thinned.nn.dropout import UnitNoise
+from thinned.nn.stochastic import UnitNoise
 
 STATES = ("kept", "kept, but 0 for this row", "dropped", "dead")
 _MOST_ROWS = 1000
@@ -43,10 +43,11 @@ class Layer:
 def _layer(name: str, values: Array, noise: nn.Stochastic | None) -> Layer:
     states = (values == 0).astype(np.int8)
     dead = np.ptp(values, axis=0) == 0
-    if isinstance(noise, UnitNoise) and noise.p and not isinstance(noise, nn.GaussianDropout):
+    if isinstance(noise, UnitNoise) and noise.p:
         with override(mode=Mode.TRAINING, wants_gradients=False):
             noise(values)
-        states[np.broadcast_to(np.asarray(noise.last_mask) < 0.5, values.shape)] = 2
+        if (mask := noise.last_mask) is not None:
+            states[np.broadcast_to(noise.dropped(mask), values.shape)] = 2
     states[:, dead] = 3
     living = values[:, ~dead][:, :_MOST_CORRELATED].astype(float)
     pairs = np.empty(0)

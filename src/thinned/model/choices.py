@@ -1,0 +1,65 @@
+"""From the arguments of `compile` to a loss and an optimiser that suit the network."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from thinned import nn
+from thinned.autograd.variable import Variable
+from thinned.nn import named_losses
+from thinned.nn.losses import FunctionLoss
+from thinned.optim import Optimizer
+from thinned.settings import is_built_in
+
+_Choice = TypeVar("_Choice")
+
+
+def _named(what: str, name: str, choices: Mapping[str, _Choice]) -> _Choice:
+    if name.lower() not in choices:
+        raise ValueError(f"Unknown {what} {name!r}. Choose from {', '.join(choices)}.")
+    return choices[name.lower()]
+
+
+def loss_for(network: nn.Sequential, loss: str | nn.Loss | Callable[[Any, Any], Variable]) -> nn.Loss:
+    loss = _named("loss", loss, named_losses.BY_NAME)() if isinstance(loss, str) else loss
+    if isinstance(loss, type) or not callable(loss):
+        raise TypeError(f"loss must be a name, an instance or a function, got {loss!r}.")
+    last = [network, *(x for x in network.flat() if type(x) is not nn.Identity)][-1]
+    for kind, squash in ((nn.CrossEntropyLoss, nn.Softmax), (nn.BCEWithLogitsLoss, nn.Sigmoid)):
+        if isinstance(loss, kind) and isinstance(last, squash):
+            raise ValueError(
+                f"{kind.__name__} takes logits and applies {squash.__name__} itself. "
+                f"Remove the last {squash.__name__} layer."
+            )
+    if isinstance(loss, nn.Loss) and type(loss).__call__ is nn.Loss.__call__:
+        return loss
+    return FunctionLoss(loss)
+
+
+def _optimizer_class(name: str) -> type[Optimizer]:
+    """A built-in one keeps its name, whatever else is defined."""
+    kinds = list(Optimizer.KINDS.values())
+    by_name = {kind.__name__.lower(): kind for kind in [*kinds, *filter(is_built_in, kinds)]}
+    chosen = _named("optimizer", name, by_name)
+    namesakes = [kind for kind in kinds if kind.__name__.lower() == name.lower()]
+    if len(namesakes) > 1 and not is_built_in(chosen):
+        modules = " and ".join(kind.__module__ for kind in namesakes)
+        raise ValueError(f"{modules} each define an optimiser {name!r}. Pass an instance of one.")
+    return chosen
+
+
+def optimizer_for(network: nn.Module, optimizer: str | Optimizer, options: Mapping[str, Any]) -> Optimizer:
+    if isinstance(optimizer, str):
+        optimizer = _optimizer_class(optimizer)(network.leaves(), **options)
+    elif not isinstance(optimizer, Optimizer):
+        raise TypeError(f"optimizer must be a name or an instance of optim.Optimizer, got {optimizer!r}.")
+    elif options:
+        raise ValueError(
+            f"Give {', '.join(options)} to the optimiser itself, or choose the optimiser by name."
+        )
+    if type(optimizer).step is not Optimizer.step:
+        raise TypeError("Model does not call an optimiser's own step(). Use a Callback, or your own loop.")
+    if set(optimizer.leaves).isdisjoint(network.leaves()):
+        raise ValueError(
+            "The optimiser has none of this model's parameters. Build it from model.parameters()."
+        )
+    return optimizer

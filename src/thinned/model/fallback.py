@@ -1,0 +1,53 @@
+"""Weights to go back to if training diverges. The last finite ones will not do: they may be 1e30."""
+
+import math
+
+import numpy as np
+
+from thinned import nn
+from thinned.kernels.matrix import Array
+
+# A copy costs less than one step, except for tables with idle rows, of which a step touches little.
+_STEPS_PER_COPY = 32
+_IDLE_WEIGHTS_PER_STEP = 1000
+
+
+class Fallback:
+    """One copy of the weights: from before the call, and later from an epoch that lowered the loss."""
+
+    def __init__(self, network: nn.Module, steps: int, steps_ahead: int) -> None:
+        self._network = network
+        self._weights: dict[str, Array] = {}
+        self._origin = ""
+        self._copied_at = steps
+        self._lowest: float | None = None
+        if steps_ahead >= self._steps_for_tables():
+            self._copy("from before this call")
+
+    def _steps_for_tables(self) -> int:
+        return sum(leaf.size for leaf in self._network.leaves() if leaf.lag) // _IDLE_WEIGHTS_PER_STEP
+
+    def _copy(self, origin: str) -> None:
+        self._weights = {}  # so that there are never two copies
+        # np.copy keeps the order in memory, where `state_dict` takes time to transpose.
+        self._weights = {name: np.copy(x) for name, x in self._network.tensors().items()}
+        self._origin = origin
+
+    def note_epoch(self, epoch: int, loss: float, steps: int) -> None:
+        """The call's first epoch has no loss to be compared with, and may itself have exploded."""
+        is_lower = self._lowest is not None and loss < self._lowest
+        self._lowest = min(loss, math.inf if self._lowest is None else self._lowest)
+        waited = steps - self._copied_at - _STEPS_PER_COPY
+        if not is_lower or waited < 0 or waited < self._steps_for_tables():
+            return
+        if all(leaf.is_finite() for leaf in self._network.leaves()):
+            self._copy(f"after epoch {epoch}")
+            self._copied_at = steps
+
+    def restore(self) -> str:
+        """Put them back, and say so."""
+        try:
+            self._network.load_state_dict(self._weights)
+        except ValueError:  # there is no copy, or a callback has replaced a layer
+            return ""
+        return f" The weights {self._origin} are restored."
