@@ -21,6 +21,7 @@ from thinned.cli import app
 from thinned.report import decisions, effects, scores
 from thinned.report.leaks import leaks_in
 from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.kinds import Text
 from thinned.tabular.reading import files
 from thinned.tabular.schema import ReadTable, Schema
 from thinned.tabular.values import Values
@@ -304,7 +305,9 @@ def test_thresholds_are_those_of_scikit_learn():
 )
 def test_each_row_falls_in_one_range_of_its_own_name(kind, numbers, labels):
     column = np.array(numbers, float)[:, None]
-    found = effects.effects_of(ColumnSpec("a", kind), 0, Values(column), *[np.ones_like(column)] * 3, 0)
+    found = effects.effects_of(
+        ColumnSpec.BY_KIND[kind]("a"), 0, Values(column), *[np.ones_like(column)] * 3, 0
+    )
     assert [effect.label for effect in found] == labels
     assert sum(effect.rows for effect in found) == len(numbers)
 
@@ -312,7 +315,7 @@ def test_each_row_falls_in_one_range_of_its_own_name(kind, numbers, labels):
 def test_the_effect_of_a_text_is_that_of_its_words():
     texts = np.array(["Late parcel", "good parcel"] * 10, object)
     sizes = np.array([[1.0], [-1.0]] * 10)
-    found = effects.effects_of(ColumnSpec("a", "text"), 0, Values(sizes, {0: texts}), sizes, sizes, sizes, 0)
+    found = effects.effects_of(Text("a"), 0, Values(sizes, {0: texts}), sizes, sizes, sizes, 0)
     assert [(each.label, each.contribution) for each in found] == [
         ("“late”", 1),
         ("“parcel”", 0),

@@ -10,14 +10,14 @@ from thinned.estimators import efforts, folds, tasks, weighing
 from thinned.estimators.crew import Crew
 from thinned.estimators.recipes import Recipe
 from thinned.estimators.training import Rows, Trainer
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.kinds import Number
 from thinned.tabular.schema import Schema
 
 
 @pytest.mark.parametrize("kind", [DropoutClassifier, DropoutRegressor])
 @pytest.mark.parametrize("effort", list(efforts.EFFORTS))
 def test_what_the_user_sets_holds_for_every_recipe_and_the_rest_is_the_recipes(kind, effort):
-    columns = [ColumnSpec(f"x{k}", "number") for k in range(20)]
+    columns = [Number(f"x{k}") for k in range(20)]
     task = tasks.regression(np.arange(5.0))
     plan = efforts.effort_for(kind(effort=effort, dropout=0.0, max_iter=7).get_params(), columns, task)
     recipes = [*plan.recipes, *plan.if_overfitted, *plan.if_underfitted]

@@ -1,7 +1,5 @@
 """Quantiles, sets, novelty and familiarity: each alone, and in estimators on data whose noise is known."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +12,7 @@ from thinned.estimators import folds
 from thinned.estimators.calibration import Quantiles, Sets, Spread, variance_weights
 from thinned.estimators.familiarity import Familiarity
 from thinned.estimators.novelty import UNKNOWN_SHARE, Novelty
+from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.values import UNSEEN, Values
 
 SMALL = {"hidden_layer_sizes": (32, 32), "n_networks": 3, "max_iter": 20, "n_jobs": 1, "random_state": 0}
@@ -192,7 +191,7 @@ def test_each_class_has_its_own_threshold():
 
 
 def specs(*kinds):
-    return [SimpleNamespace(kind=kind) for kind in kinds]
+    return [ColumnSpec.BY_KIND[kind]("x") for kind in kinds]
 
 
 def test_novelty_counts_only_what_training_did_not_show():

@@ -19,6 +19,7 @@ from thinned.estimators import efforts
 from thinned.estimators.ensemble import SAMPLES, Ensemble
 from thinned.estimators.recipes import Recipe
 from thinned.tabular.encoding import Block, CategoryBlock
+from thinned.tabular.kinds import Text
 
 X, y = dataset()
 TINY = {"hidden_layer_sizes": (9,), "n_networks": 2, "max_iter": 3, "dropout": 0.3, "random_state": 0}
@@ -280,7 +281,7 @@ def test_intervals_and_blocks_that_cannot_be_exported(path, monkeypatch):
     monkeypatch.setattr(CategoryBlock, "exported", Block.exported)
     with pytest.raises(ValueError, match=r"\['colour', 'grade'\] are encoded as 'categories'"):
         export_onnx(regressor, path)
-    regressor.schema_.columns[2].kind = "text"
+    regressor.schema_.columns[2] = Text("colour")
     with pytest.raises(ValueError, match=r"text columns \['colour'\]"):
         export_onnx(regressor, path)
     assert not path.exists()

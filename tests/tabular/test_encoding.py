@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from thinned.kernels.curves import LIMIT
-from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.encoding import DateBlock, Encoder, NumberBlock, SparseEncoder, Style
+from thinned.tabular.kinds import Date, Number
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import Values
 
@@ -74,7 +74,7 @@ def test_numbers_against_a_naive_twin(style):
     train = np.stack([random.normal(size=400), random.lognormal(size=400), np.arange(400) % 5], axis=1)
     train[::9, 1] = np.nan
     later = np.vstack([train[:30], random.normal(size=(30, 3)) * 20, [[np.nan] * 3, [1e300, -1e300, 0]]])
-    encoder = Encoder.learn([ColumnSpec(name, "number") for name in "abc"], Values(train), Style(style))
+    encoder = Encoder.learn([Number(name) for name in "abc"], Values(train), Style(style))
     (block,) = encoder.blocks
     assert (block.flagged.tolist(), len(block.curved)) == ([1], 0 if style == "plain" else 3)
     expected = [naive_numbers(block, row) for row in later]
@@ -92,7 +92,7 @@ def test_the_parts_of_dates_against_the_calendar():
 
     days = np.append(np.random.default_rng(0).integers(-(10**7), 10**7, 600) / 24, [np.nan] * 2)
     values = Values(days[:, None])
-    block = DateBlock.learn({0: ColumnSpec("x", "date")}, values, Style())
+    block = DateBlock.learn({0: Date("x")}, values, Style())
     assert_array_equal(dense(Encoder([block]).encode(values)), list(map(flags, days)))
 
 
@@ -100,7 +100,7 @@ def test_the_parts_of_dates_against_the_calendar():
 def test_a_sentinel_does_not_stretch_the_scale(width):
     train = np.random.default_rng(0).normal(size=(200, width))
     train[:3] = 999_999
-    block = NumberBlock.learn({k: ColumnSpec(str(k), "number") for k in range(width)}, Values(train), Style())
+    block = NumberBlock.learn({k: Number(str(k)) for k in range(width)}, Values(train), Style())
     assert (dense(Encoder([block]).encode(Values(train)))[3:, :width].std(axis=0) > 0.35).all()
 
 
@@ -192,7 +192,7 @@ def test_a_stray_word_is_missing_with_a_warning_and_a_new_one_is_refused(plain, 
 
 def test_a_date_depends_on_neither_its_neighbour_nor_the_clock_nor_its_distance():
     def days(cells):
-        return Schema([ColumnSpec("x", "date")]).read(pd.DataFrame({"x": cells})).numbers[:, 0].tolist()
+        return Schema([Date("x")]).read(pd.DataFrame({"x": cells})).numbers[:, 0].tolist()
 
     assert days(["1970-01-02T00:00+06:00", "1970-01-02 00:00"]) == [0.75, 1]
     assert days(np.array(["9999-12-31"], "datetime64[s]")) == [2_932_896]

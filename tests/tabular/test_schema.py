@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from thinned.estimators import format_1
 from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.matching import read_like
 from thinned.tabular.reading import Options
@@ -318,14 +319,20 @@ def test_format_1_keeps_its_blanks_aliases_and_letter_case():
         {"name": "k", "kind": "category", "blanks": [], "aliases": {"": "None", "oak": "Elm"}},
         {"name": "same", "kind": "number", "blanks": [], "aliases": {}},
     ]
-    schema = Schema.of_format_1(columns, {1: ["None", "Elm"]}, {0, 1}, None)
+    schema = format_1.schema_of(columns, {1: ["None", "Elm"]}, {0, 1}, None)
     X = pd.DataFrame({"x": ["1.234", "none", -999, 2], "k": [None, "oak", "elm", "Elm"], "same": 1})
     assert_allclose(schema.read(X).numbers.T, [[1.234, np.nan, np.nan, 2], [0, 1, UNSEEN, 1], [0] * 4])
 
 
 @pytest.mark.parametrize(
     "fault",
-    [{"kind": "other"}, {"levels": "ab"}, {"levels": ["a", "a"]}, {"style": "x"}, {"missing_numbers": ["1"]}],
+    [
+        {"kind": ["number"]},
+        {"levels": "ab"},
+        {"levels": ["a", "a"]},
+        {"style": "x"},
+        {"missing_numbers": ["1"]},
+    ],
 )
 def test_a_damaged_spec_is_refused(fault):
     with pytest.raises(ValueError, match="not sound"):

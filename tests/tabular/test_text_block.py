@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.encoding import Encoder, Style, terms
+from thinned.tabular.kinds import Text
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import Values
 
 WORDS = [a + b for a in "abcdefgh" for b in ("at", "et", "it", "ot", "ut")]
-SPECS = [ColumnSpec("note", "text")]
+SPECS = [Text("note")]
 
 
 def sentences(rows, seed=0, words=WORDS):

@@ -14,8 +14,8 @@ from thinned.cli.options import Asked
 from thinned.cli.terminal import emit, say
 from thinned.estimators import Estimator
 from thinned.model import Model
-from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.frames import numbered
+from thinned.tabular.kinds import Number
 from thinned.tabular.matching import read_like
 from thinned.tabular.reading import Options
 from thinned.tabular.schema import Schema
@@ -63,16 +63,11 @@ class _Job:
         self.rows = 0
         self.unfamiliar = 0
         # A sparse matrix has no schema, and only numbers.
-        self.schema = estimator.schema_ or Schema(
-            [ColumnSpec(k, "number") for k in numbered(estimator.n_features_in_)]
-        )
+        self.schema = estimator.schema_ or Schema([Number(k) for k in numbered(estimator.n_features_in_)])
 
     def names(self) -> list[str]:
         """Of the answers. Answering a blank row finds them, and any option that the model cannot serve."""
-        texts = {
-            k: np.array([""], object) for k, spec in enumerate(self.schema.columns) if spec.kind == "text"
-        }
-        blank = Values(np.zeros((1, len(self.schema.columns))), texts)
+        blank = self.schema.blank_row()
         names = list(self.answers.columns(blank, self.answers.predictions(blank)))
         return names + ["familiarity"] * self.asked.familiarity
 

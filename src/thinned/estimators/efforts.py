@@ -113,7 +113,7 @@ def effort_for(parameters: Mapping[str, Any], columns: Sequence[ColumnSpec], tas
     elif text_recipes.has_text(columns):
         recipes = text_recipes.suited(text_recipes.TEXT_EFFORTS[parameters["effort"]], columns, task)
         effort = Effort(recipes, len(recipes), races=False)
-    used = sum(spec.kind != "unused" for spec in columns)
+    used = sum(spec.is_used for spec in columns)
     may_sift = used >= sifting.FEWEST_COLUMNS and parameters["column_decay"] != 0
     return effort.changed(lambda recipes: [r.under(parameters) for r in recipes if may_sift or not r.sifts])
 

@@ -25,9 +25,8 @@ from thinned.estimators.fitted import Fitted
 from thinned.estimators.references import as_sparse, merged
 from thinned.estimators.tasks import LOG_LIMIT, Classes, Numbers, Task
 from thinned.kernels.matrix import Array
-from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.encoding import Features
-from thinned.tabular.values import UNSEEN, Values
+from thinned.tabular.values import Values
 
 MAX_SPARSE_VALUES = 250_000_000  # in the explanation of a sparse matrix, which is dense; they take 2 GB
 _PASSES = 16  # backward through a network for each row: references times scores
@@ -195,23 +194,10 @@ def _settle(values: Array, totals: Array) -> None:
         own += sizes / sizes.sum(axis=1, keepdims=True).clip(1e-300) * left[:, None]
 
 
-def _cells(spec: ColumnSpec, place: int, table: Values) -> Array:
-    """A column as it was read."""
-    numbers = table.numbers[:, place]
-    if place in table.texts:
-        return np.asarray(table.texts[place])
-    if spec.kind == "category":
-        places = np.where(numbers == UNSEEN, len(spec.levels), numbers).astype(int)
-        return np.asarray(np.array([*spec.levels, None], object)[places])
-    if spec.kind == "date":
-        return np.asarray(np.datetime_as_string((numbers * 86400).round().astype("M8[s]"), "auto"), object)
-    return numbers if spec.kind == "number" else np.full(table.rows, np.nan)
-
-
 def _data(fitted: Fitted, table: Values) -> Array:
     if fitted.schema is None:
         return np.asarray(sparse.csr_array(table.numbers).toarray())
-    return np.stack([_cells(spec, k, table) for k, spec in enumerate(fitted.schema.columns)], axis=1)
+    return np.stack([spec.shown(table.column(k)) for k, spec in enumerate(fitted.schema.columns)], axis=1)
 
 
 def explain(fitted: Fitted, references: Sequence[Array], table: Values, names: Array | None) -> Explanation:

@@ -17,6 +17,7 @@ from thinned.estimators.folds import Fold
 from thinned.estimators.strange_words import CommonWords
 from thinned.kernels.matrix import Array
 from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.kinds import Number
 from thinned.tabular.values import Values
 
 _CELLS = 400_000  # that a profile is learned from, and likewise that are held out
@@ -89,9 +90,9 @@ def _size(numbers: Array) -> int:
 
 
 def _profile(specs: Sequence[ColumnSpec] | None, numbers: Array, rows: Array) -> _Profile:
-    kinds = np.array(["number"] * 2 if specs is None else [spec.kind for spec in specs])
-    numeric = np.flatnonzero(np.isin(kinds, ("number", "date", "text")))
-    categorical = np.flatnonzero(kinds == "category")
+    specs = specs or [Number("non-zeros"), Number("size")]
+    numeric = np.flatnonzero([spec.is_ordered or spec.is_text for spec in specs])
+    categorical = np.flatnonzero([spec.is_categorical for spec in specs])
     counts = [np.bincount(numbers[rows, k].astype(int) + 1) for k in categorical]
     some = numbers[rows[:: len(rows) // _size(numbers) + 1]]
     x = np.sort(some[:, numeric], axis=0)  # gaps go last

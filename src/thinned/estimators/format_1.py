@@ -1,13 +1,19 @@
 """The state of an estimator in a file of format 1, as today's. Its networks stay as they are."""
 
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from thinned.estimators.recipes import Recipe
 from thinned.kernels.curves import LIMIT
+from thinned.tabular.choices import Choices
+from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.encoding.categories import NO_DATE
+from thinned.tabular.kinds import Category, Number, Unused
 from thinned.tabular.schema import Schema
+from thinned.tabular.values import UNSEEN
 
 # Its networks have kept to one set of folds, but its checksum is of inputs in a form that no longer exists.
 UNKNOWN_FOLDS = "unknown"
@@ -48,13 +54,57 @@ def _level_block(levels: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _spec(
+    column: Mapping[str, Any], field: Mapping[str, Any] | None, levels: Sequence[str], missing: Sequence[str]
+) -> ColumnSpec:
+    """`field` is how the command read the column, if it did."""
+    spec = ColumnSpec.restored({"name": column["name"], "kind": column["kind"]})
+    spec.missing_words = list(dict.fromkeys([*column.get("blanks", ()), *missing]))
+    if isinstance(spec, Number):
+        spec.missing_numbers = spec.markers(Choices(missing=tuple(spec.missing_words)))
+        spec.style = "point"
+    if field:
+        spec.style = field["style"]
+        spec.units = [field["unit"]] if field["unit"] else []
+    if not isinstance(spec, Category):
+        return spec
+    spec.levels = list(levels)
+    spec.exact = not field or field["exact"]
+    # A value that was rare must stay apart from any level that it resembles.
+    synonyms = {text: text for text in ["", *(field["levels"] if field else ())]} | column.get("aliases", {})
+    codes = {level: code for code, level in enumerate(levels)}
+    needed = [[text, to] for text, to in synonyms.items() if spec.code_of(text) != codes.get(to, UNSEEN)]
+    return dataclasses.replace(spec, synonyms=needed)
+
+
+def schema_of(
+    columns: Sequence[Mapping[str, Any]],
+    levels: Mapping[int, Sequence[str]],
+    used: Collection[int],
+    source: Mapping[str, Any] | None,
+) -> Schema:
+    """From format 1's column records, its levels by place, the places it used, and its `source_`."""
+    source = source or {}
+    fields = {each["name"]: each for each in source.get("fields", ())}
+    notes = dict(source.get("notes", ()))
+    specs = []
+    for k, column in enumerate(columns):
+        name = column["name"]
+        spec: ColumnSpec = Unused(name, note="left out: it told nothing in training")
+        if k in used:
+            spec = _spec(column, fields.get(name), levels.get(k, ()), source.get("missing", ()))
+            spec.note = notes.get(name, spec.kind)
+        specs.append(spec)
+    return Schema.restored(Schema(specs).saved())
+
+
 def _table(encoder: dict[str, Any], source: dict[str, Any] | None) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its schema and its encoder."""
     names = {levels["column"]: levels["names"] for levels in encoder["levels"] if levels["part"] is None}
     used = {*encoder["numbers"], *(levels["column"] for levels in encoder["levels"])}
     blocks = [_number_block(encoder)] if encoder["numbers"] else []
     blocks += map(_level_block, encoder["levels"])
-    return Schema.of_format_1(encoder["columns"], names, used, source).saved(), {"blocks": blocks}
+    return schema_of(encoder["columns"], names, used, source).saved(), {"blocks": blocks}
 
 
 def _task(parameters: dict[str, Any], state: dict[str, Any]) -> dict[str, Any]:

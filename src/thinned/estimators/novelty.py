@@ -41,9 +41,8 @@ class Novelty(NamedTuple):
 
     @staticmethod
     def learn(specs: Sequence[ColumnSpec], values: Values, worth: Array) -> Novelty:
-        kinds = np.array([spec.kind for spec in specs])
-        columns = np.flatnonzero(np.isin(kinds, ("number", "date", "category", "text")) & worth.any(axis=1))
-        is_category = kinds[columns] == "category"
+        columns = np.flatnonzero(np.array([spec.is_used for spec in specs], bool) & worth.any(axis=1))
+        is_category = np.array([spec.is_categorical for spec in specs], bool)[columns]
         numbers = _with_gaps(values, columns)
         blanks = np.where(is_category, numbers == UNSEEN, np.isnan(numbers)).sum(axis=0)
         with warnings.catch_warnings(action="ignore"):  # of a column that is empty in these rows

@@ -195,11 +195,7 @@ def _settings(member: Member, layer: int) -> dict[str, Any]:
 
 def _try_out(fitted: Fitted) -> None:
     """Answer for one blank row, which tries every size and index that it holds."""
-    if fitted.schema:
-        texts = {k: np.array([""], object) for k, s in enumerate(fitted.schema.columns) if s.kind == "text"}
-        row = Values(np.zeros((1, fitted.columns)), texts)
-    else:
-        row = Values(sparse.csr_array((1, fitted.columns)))
+    row = fitted.schema.blank_row() if fitted.schema else Values(sparse.csr_array((1, fitted.columns)))
     if fitted.calibration:
         arrays = [array for array in fitted.calibration if array is not None]
         require(all(array.dtype.kind in "fi" for array in arrays), "it has no sound calibration")

@@ -63,12 +63,12 @@ TEXT_EFFORTS = {
 
 
 def has_text(columns: Sequence[ColumnSpec]) -> bool:
-    return any(spec.kind == "text" for spec in columns)
+    return any(spec.is_text for spec in columns)
 
 
 def suited(recipes: Sequence[Recipe], columns: Sequence[ColumnSpec], task: Task) -> list[Recipe]:
     """Those that the table has a use for, each with about a unit in its first layer for every output."""
-    if all(spec.kind in ("text", "unused") for spec in columns):
+    if all(spec.is_text or not spec.is_used for spec in columns):
         recipes = [recipe for recipe in recipes if recipe.name != _COLUMNS.name]
         if isinstance(task, Classes):  # there pairs add little to characters, for twice the memory
             recipes = [recipe for recipe in recipes if recipe is not _PAIRS] or recipes

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from thinned.kernels.matrix import Array
-from thinned.tabular.columns import MISSING, ColumnSpec
+from thinned.tabular.cells import MISSING
+from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.values import Values
 
 _RANGES = 6
@@ -26,23 +27,6 @@ class Effect(NamedTuple):
     observed: float
 
 
-def _labels(spec: ColumnSpec, numbers: Array) -> dict[float, str]:
-    """With the fewest digits that tell them apart."""
-    numbers = np.unique(numbers)
-    if spec.kind == "date":
-        moments = (numbers * 86400).round().astype("M8[s]")
-        forms = (np.datetime_as_string(moments, unit).tolist() for unit in ("D", "s"))
-    else:
-        forms = (
-            [f"{x:,.0f}" if 10**digits <= abs(x) < 1e15 else f"{x:z,.{digits}g}" for x in numbers]
-            for digits in range(3, 18)
-        )
-    for texts in forms:
-        if len(set(texts)) == len(texts):
-            break
-    return dict(zip(numbers.tolist(), texts, strict=True))
-
-
 def _ranges(spec: ColumnSpec, numbers: Array) -> dict[str, Array]:
     known = numbers[~np.isnan(numbers)]
     starts = np.unique(known)
@@ -53,7 +37,8 @@ def _ranges(spec: ColumnSpec, numbers: Array) -> dict[str, Array]:
         starts = np.union1d(cuts, starts[after])
     masks = [(low <= numbers) & (numbers < high) for low, high in itertools.pairwise([*starts, np.inf])]
     ends = [(numbers[mask].min(), numbers[mask].max()) for mask in masks]
-    labels = _labels(spec, np.ravel(ends))
+    distinct = np.unique(ends)
+    labels = dict(zip(distinct.tolist(), spec.spelled(distinct), strict=True))
     names = [labels[low] if low == high else f"{labels[low]} to {labels[high]}" for low, high in ends]
     return {**dict(zip(names, masks, strict=True)), "(missing)": np.isnan(numbers)}
 
@@ -86,18 +71,16 @@ def effects_of(
 
     If `output` is None, each effect is about the class that it favours most.
     """
-    if spec.kind == "text":
-        masks = _words(values.texts[place])
-    else:
-        masks = (_levels if spec.kind == "category" else _ranges)(spec, values.numbers[:, place])
+    column = values.column(place)
+    masks = _words(column) if spec.is_text else (_ranges if spec.is_ordered else _levels)(spec, column)
     effects = []
     for label, mask in masks.items():
         if mask.any():
             k = int(contributions[mask].mean(axis=0).argmax()) if output is None else output
             means = (float(each[mask, k].mean()) for each in (contributions, predicted, observed))
             effects.append(Effect(label, int(mask.sum()), k, *means))
-    if spec.kind == "text":
+    if spec.is_text:
         effects = sorted(effects, key=lambda effect: -abs(effect.contribution))[:_MAX_LEVELS]
-    if spec.kind in ("text", "category"):
+    if not spec.is_ordered:
         effects.sort(key=lambda effect: -effect.contribution)
     return effects

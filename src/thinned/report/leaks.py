@@ -38,7 +38,7 @@ def leaks_in(table: ReadTable, y: Array, are_classes: bool, groups: Array | None
     share = _SHARE_OF_CLASSES if are_classes else _SHARE_OF_RANKS
     found = []
     for k in table.schema.used:
-        order = np.argsort(values.texts.get(k, values.numbers[:, k]), kind="stable")
+        order = np.argsort(values.column(k), kind="stable")
         steps = distances(order)
         if units is not None:
             steps = steps[units[order[1:]] != units[order[:-1]]]

@@ -2,8 +2,9 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", 
 _IDLE_ZEROS = re.compile(r"(?<=\d)[.,](00?|0{4,})$")  # three may be thousands
 _SURELY_POINT = re.compile(r"-?(0\.\d+|\d{4,}\.\d+|\d+\.(\d\d?|\d{4,}))")
 _MICROSECONDS_A_DAY = 86_400e6
+MISSING = ""  # the text of a missing cell, and the level of a missing category
 FEW_ROWS = 32  # up to which a loop over cells beats finding the distinct ones
 
 
@@ -34,39 +36,51 @@ def word_key(text: str) -> str:
     return _IDLE_ZEROS.sub("", spellings.tidy(text)).casefold()
 
 
-def _days(times: Array) -> Array:
+def days_of(times: Array) -> Array:
     """Of datetime64 or timedelta64. Microseconds give the same bits whatever the unit was."""
     counts = times.astype(f"{times.dtype.kind}8[us]").view(np.int64)
     return np.where(np.isnat(times), np.nan, counts / _MICROSECONDS_A_DAY)
 
 
-def _typed(name: str, vector: Vector) -> tuple[str, Array] | None:
-    """The kind and the values of a column that is not text."""
+def _typed_days(vector: Vector) -> Array | None:
+    if isinstance(vector.dtype, pd.PeriodDtype):
+        return days_of(vector.to_timestamp().to_numpy())
+    return _days_in(vector) if vector.dtype.kind == "M" else None
+
+
+def _days_in(vector: Vector) -> Array:
+    is_numpy = isinstance(vector, np.ndarray)
+    return days_of(vector if is_numpy else vector.to_numpy(f"{vector.dtype.kind}8[{vector.unit}]"))
+
+
+def _typed_numbers(name: str, vector: Vector) -> Array | None:
     kind = vector.dtype.kind
     if isinstance(vector.dtype, pd.StringDtype | pd.CategoricalDtype) or kind in "UST":
         return None
     if kind == "c":
         raise ValueError(f"Complex data not supported, and column {name!r} is complex.")
-    if isinstance(vector.dtype, pd.PeriodDtype):
-        return "date", _days(vector.to_timestamp().to_numpy())
-    if kind in "mM":
-        times = vector if isinstance(vector, np.ndarray) else vector.to_numpy(f"{kind}8[{vector.unit}]")
-        return "date" if kind == "M" else "number", _days(times)
+    if kind == "m":
+        return _days_in(vector)
     if kind in "biuf" and isinstance(vector, np.ndarray):
-        return "number", vector.astype(np.float64, copy=False)
+        return vector.astype(np.float64, copy=False)
     held = "floating" if kind in "biuf" else types.infer_dtype(vector, skipna=True)
     if held.startswith("timedelta"):
-        return "number", _days(pd.to_timedelta(vector).to_numpy())
+        return days_of(pd.to_timedelta(vector).to_numpy())
     if held not in _NUMERIC:
         return None
     try:
-        return "number", pd.Series(vector, dtype=vector.dtype).to_numpy(np.float64, na_value=np.nan)
+        return np.asarray(pd.Series(vector, dtype=vector.dtype).to_numpy(np.float64, na_value=np.nan))
     except ArithmeticError:
         raise ValueError(f"Column {name!r} has a number that no float holds. Correct it.") from None
 
 
+class Plain(NamedTuple):
+    numbers: Array
+    has_point: bool
+
+
 class Cells:
-    """`typed` is "number" or "date" if the type says so, and `numbers` then has the values."""
+    """If its type says that it holds `numbers` or `days` since 1970, that attribute has them."""
 
     def __init__(
         self, name: str, vector: Vector, missing: Iterable[str] = (), row_numbers: Sequence[int] | None = None
@@ -78,19 +92,25 @@ class Cells:
         self.vector = vector
         self.missing = set(map(word_key, missing))
         self.row_numbers = range(len(vector)) if row_numbers is None else row_numbers
-        typed = _typed(name, vector)
-        self.typed = typed[0] if typed else None
-        self.numbers = typed[1] if typed else np.empty(0)
-        self._readings: dict[tuple[str, ...], dict[str, Array]] = {}
+        self.days = _typed_days(vector)
+        self.numbers = _typed_numbers(name, vector) if self.days is None else None
+        self.is_typed = self.days is not None or self.numbers is not None
+        self.readings: dict[tuple[str, ...], dict[str, Array]] = {}  # kept for `Ordered.readings`
+
+    @property
+    def is_written(self) -> bool:
+        """Whether only its `words` can tell what it holds."""
+        is_declared = self.is_typed or self.plain or isinstance(self.vector.dtype, pd.CategoricalDtype)
+        return not is_declared and bool(self.words)
 
     @functools.cached_property
-    def plain(self) -> tuple[Array, bool] | None:
-        """The numbers of a long column of text that Arrow can parse, and whether they show a point.
+    def plain(self) -> Plain | None:
+        """The numbers of a long column of text that Arrow can parse.
 
         It saves a Python step for each cell, and gives up wherever the full rules might differ.
         """
         if (
-            self.typed
+            self.is_typed
             or len(self.vector) < 1000
             or not isinstance(self.vector, pd.arrays.ArrowExtensionArray)
         ):
@@ -110,10 +130,10 @@ class Cells:
         if len(numbers) - np.isfinite(numbers).sum() != texts.null_count or texts.null_count == len(numbers):
             return None
         if any(map(_SURELY_POINT.fullmatch, head)):
-            return numbers, True
+            return Plain(numbers, True)
         in_doubt = compute.or_(compute.match_substring(texts, "."), compute.starts_with(texts, "00"))
         padded = compute.and_(compute.starts_with(texts, "0"), compute.not_equal(texts, "0"))
-        return None if compute.any(compute.or_(in_doubt, padded)).as_py() else (numbers, False)
+        return None if compute.any(compute.or_(in_doubt, padded)).as_py() else Plain(numbers, False)
 
     @functools.cached_property
     def _distinct(self) -> tuple[Array, list[Any]]:
@@ -153,35 +173,54 @@ class Cells:
         """The rows that have each of the `words`."""
         return np.bincount(self.codes, minlength=len(self.texts))[self.given]
 
-    def readings(self, kind: str, units: Sequence[str] = ()) -> dict[str, Array]:
-        """The `words` under each decimal mark, or each order of a date. NaN is what cannot be read so."""
-        key = (kind, *units)
-        if key not in self._readings and kind == "date":
-            self._readings[key] = dict(
-                zip(spellings.ORDERS, map(_days, spellings.dates(self.words)), strict=True)
-            )
-        elif key not in self._readings:
-            point, comma = (spellings.numbers(self.words, mark, units) for mark in spellings.MARKS)
-            is_float = np.array([isinstance(value, float) for value in self._distinct[1]], bool)[self.given]
-            self._readings[key] = {"point": point, "comma": np.where(is_float, point, comma)}
-        return self._readings[key]
+    @property
+    def were_floats(self) -> Array:
+        """Which of the `words` were floats among other objects."""
+        return np.array([isinstance(value, float) for value in self._distinct[1]], bool)[self.given]
 
-    def fits(self, kind: str, units: Sequence[str] = ()) -> Array:
-        """Which of the `words` can be read in some style."""
-        return np.asarray(~np.isnan(list(self.readings(kind, units).values())).all(axis=0))
+    def words_among(self, chosen: Array) -> list[str]:
+        return [word for word, is_chosen in zip(self.words, chosen, strict=True) if is_chosen]
+
+    def by_row(self, numbers: Array) -> Array:
+        """From a number for each of the `words`, with NaN for a missing cell."""
+        distinct = np.full(len(self.texts), np.nan)
+        distinct[self.given] = numbers
+        return distinct[self.codes]
 
     def where(self, among_words: Array) -> tuple[int, str]:
         """The first row that has one of those words, and the word."""
         code = np.flatnonzero(self.given)[among_words.argmax()]
         return self.row_numbers[int((self.codes == code).argmax())], self.texts[code][:60]
 
+    def categories(self, exact: bool) -> list[str]:
+        """For each of the `texts`, the commonest spelling of its category."""
+        return self.texts if exact else self._usual_spellings
 
-def amounts(column: "pd.Series[Any]") -> Array:
-    """A column's numbers in whichever style reads most of them, and NaN for its words."""
-    cells = Cells("", column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array)
-    if cells.typed or cells.plain:
-        return cells.plain[0] if cells.plain else np.where(cells.typed == "number", cells.numbers, np.nan)
-    readings = cells.readings("number", spellings.units_of(cells.words)).values()
-    distinct = np.full(len(cells.texts), np.nan)
-    distinct[cells.given] = min(readings, key=lambda numbers: int(np.isnan(numbers).sum()))
-    return distinct[cells.codes]
+    def category_counts(self, exact: bool) -> Counter[str]:
+        return self._counted(self.categories(exact))
+
+    def _counted(self, texts: list[str]) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for text, count in zip(texts, np.bincount(self.codes).tolist(), strict=True):
+            counts[text] += count
+        return counts
+
+    @functools.cached_property
+    def _usual_spellings(self) -> list[str]:
+        texts = [re.sub(r"^(-?\d+)\.0$", r"\1", spellings.tidy(text)) for text in self.texts]
+        if MISSING not in texts:  # beside blanks, NA may be a value
+            texts = [MISSING if text in spellings.WRITTEN_FOR_MISSING else text for text in texts]
+        counts = self._counted(texts)
+        forms: dict[str, list[str]] = {}
+        for text in sorted(counts, key=lambda text: (-counts[text], text)):
+            forms.setdefault(spellings.TRUTHS.get(text.casefold(), text.casefold()), []).append(text)
+        twins = [word for group in forms.values() if len(group) > 1 for word in group]
+        # In codes such as k and K, or AaBb and aabb, letter case has a meaning.
+        are_words = any(len(word) > 2 for word in counts) or set(forms) - {MISSING} in (
+            {"y", "n"},
+            {"m", "f"},
+        )
+        if not are_words or any(w not in (w.lower(), w.upper(), w.title(), w.capitalize()) for w in twins):
+            return texts
+        usual = {word: group[0] for group in forms.values() for word in group}
+        return [usual[text] for text in texts]

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinned.tabular.cells import Cells, amounts
+from thinned.tabular.cells import Cells
 from thinned.tabular.choices import Choices
 from thinned.tabular.frames import Frame, frame_of_chunk, numbered
+from thinned.tabular.kinds.number import amounts
 from thinned.tabular.reading import Options, Table, open_table, tidy, without_totals
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import UNSEEN, Values
@@ -28,19 +29,6 @@ class Chunk(NamedTuple):
 class Matched(NamedTuple):
     copied_names: list[str]
     chunks: Iterator[Chunk]
-
-
-def _copied_place(table: Table, name: str) -> int:
-    places = table.places(name)
-    if len(places) > 1:
-        raise ValueError(f"Several columns are named {name!r}. Give --copy the position of one, from 1.")
-    if places:
-        return places[0]
-    if name.casefold() == "last":
-        return len(table.names) - 1
-    if name.isdecimal() and 1 <= int(name) <= len(table.names):
-        return int(name) - 1
-    raise table.lacks(name)
 
 
 def _by_position(table: Table, schema: Schema, source: Mapping[str, Any], used: list[str]) -> list[int]:
@@ -90,7 +78,7 @@ def _check(schema: Schema, frame: Frame, values: Values, warned: set[int]) -> No
                 f"Column {spec.name!r} held percentages in training, and now has only numbers up to 1, which "
                 "may be shares. Write them with a % sign, in a CSV file."
             )
-        if spec.kind == "category" and k not in warned and (numbers == UNSEEN).any():
+        if spec.is_categorical and k not in warned and (numbers == UNSEEN).any():
             cells = Cells(spec.name, vector, row_numbers=frame.row_numbers)
             unseen = np.zeros(len(cells.texts), bool)
             unseen[cells.codes[numbers == UNSEEN]] = True
@@ -121,7 +109,7 @@ def read_like(
     source = source or {}
     used = [schema.names[k] for k in schema.used]
     had_header = source.get("has_header", True)
-    as_text = [spec.name for spec in schema.columns if spec.kind in ("category", "text")] + list(copy)
+    as_text = [spec.name for spec in schema.columns if spec.is_used and not spec.is_number] + list(copy)
     table = open_table(
         path, options, used, not had_header, source.get("sheet"), as_text, source.get("encoding")
     )
@@ -131,11 +119,9 @@ def read_like(
     else:
         places = _by_position(table, schema, source, used)
     if table.separator != source.get("separator"):  # another program wrote it, perhaps with another mark
-        schema = Schema(
-            [dataclasses.replace(c, style=None) if c.kind == "number" else c for c in schema.columns]
-        )
+        schema = Schema([dataclasses.replace(c, style=None) if c.is_number else c for c in schema.columns])
     choices = Choices.of_file(options, table)
-    copied = list(dict.fromkeys(_copied_place(table, name) for name in copy))
+    copied = list(dict.fromkeys(table.place(name, len(table.names) - 1) for name in copy))
     copied_names = [table.names[k] for k in copied]
     styles: dict[int, str | None] = {}
     warned: set[int] = set()
@@ -149,9 +135,7 @@ def read_like(
     def chunks() -> Iterator[Chunk]:
         waiting: deque[pd.DataFrame] = deque()  # two chunks, since the last may be too short to show a total
         sums = np.zeros(len(table.names))  # of the rows before those
-        numeric = {
-            at: k for at, k in zip(places, schema.used, strict=True) if schema.columns[k].kind == "number"
-        }
+        numeric = {at: k for at, k in zip(places, schema.used, strict=True) if schema.columns[k].is_number}
         for rows in table.chunks:
             waiting.append(rows)
             if len(waiting) > 2:

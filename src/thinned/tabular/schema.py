@@ -1,21 +1,23 @@
 """The columns of a table: learned once, saved with the model, and applied to every later table."""
 
-import dataclasses
 import difflib
 import functools
-from collections.abc import Collection, Mapping, Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from thinned.tabular import learning, spellings
+from thinned.tabular import spellings
 from thinned.tabular.cells import FEW_ROWS, Cells
 from thinned.tabular.choices import Choices, Reading, choices_of
-from thinned.tabular.columns import MAX_LEVELS, ColumnSpec, settled_styles
+from thinned.tabular.columns import ColumnSpec, settled_styles
 from thinned.tabular.frames import Frame, frame_of, listed, numbered
-from thinned.tabular.values import UNSEEN, Array, Values
+from thinned.tabular.kinds import Category, Unused
+from thinned.tabular.kinds.unused import CONSTANT, EMPTY
+from thinned.tabular.values import Array, Values
 
 MAX_COLUMNS = 100_000
 
@@ -33,28 +35,21 @@ class Schema:
         choices = choices_of(options)
         _check_training(frame, choices)
         dropped = set(choices.drop)
-        specs = [ColumnSpec(name, "unused", note="left out: on request") for name in frame.names]
+        specs: list[ColumnSpec] = [Unused(name, note="left out: on request") for name in frame.names]
         started = {
             k: _started(frame, k, choices) for k, name in enumerate(frame.names) if name not in dropped
         }
         numbers = np.zeros((frame.rows, len(specs)), order="F")
         texts = {}
+        is_alone = len(specs) - len(dropped) == 1
         for k, style in zip(list(started), settled_styles(list(started.values()), choices), strict=True):
             spec, cells = started.pop(k)
-            if spec.kind == "category":
-                spec = learning.finished_category(spec, cells, choices)
-                if spec.kind == "text":
-                    texts[k] = spec.values(cells, None, choices)
-                elif spec.kind == "category":
-                    numbers[:, k] = spec.values(cells, None, choices)
-            else:
-                spec.style = style
-                if spec.kind == "number":
-                    spec.missing_numbers = learning.told_numbers(choices.missing, style)
-                is_alone = len(specs) - len(dropped) == 1
-                spec, own = learning.finished_numbers(spec, cells, choices, is_alone)
-                numbers[:, k] = 0 if spec.kind == "unused" else own
-            specs[k] = spec
+            spec.style = style
+            specs[k], own = spec.learned(cells, choices, is_alone)
+            if specs[k].is_text:
+                texts[k] = own
+            elif specs[k].is_used:
+                numbers[:, k] = own
         return Schema(specs), Values(numbers, texts)
 
     @functools.cached_property
@@ -64,16 +59,16 @@ class Schema:
     @functools.cached_property
     def used(self) -> list[int]:
         """The places of the columns that a later table must have."""
-        return [k for k, spec in enumerate(self.columns) if spec.kind != "unused"]
+        return [k for k, spec in enumerate(self.columns) if spec.is_used]
 
     @functools.cached_property
     def _is_plain(self) -> Array:
         """For each column, whether typed numbers pass as they are."""
-        return np.array([spec.kind == "number" and not spec.missing_numbers for spec in self.columns], bool)
+        return np.array([spec.is_number and not spec.missing_numbers for spec in self.columns], bool)
 
     @functools.cached_property
     def _unused(self) -> Array:
-        return np.flatnonzero([spec.kind == "unused" for spec in self.columns])
+        return np.flatnonzero([not spec.is_used for spec in self.columns])
 
     @functools.cached_property
     def _special(self) -> list[int]:
@@ -134,9 +129,6 @@ class Schema:
         columns = []
         for k, vector in vectors.items():
             spec = self.columns[k]
-            if choices.missing and spec.kind == "number":
-                markers = spec.missing_numbers + learning.told_numbers(choices.missing, spec.style)
-                spec = dataclasses.replace(spec, missing_numbers=markers)
             columns.append(
                 (spec, Cells(spec.name, vector, (*spec.missing_words, *choices.missing), row_numbers))
             )
@@ -146,8 +138,8 @@ class Schema:
         )
         texts = {}
         for k, (spec, cells) in zip(vectors, columns, strict=True):
-            if spec.kind == "text":
-                texts[k] = spec.values(cells, None, choices)
+            if spec.is_text:
+                texts[k] = spec.values(cells, styles[k], choices)
             else:
                 numbers[:, k] = spec.values(cells, styles[k], choices)
         return Values(numbers, texts)
@@ -162,9 +154,9 @@ class Schema:
             vector = frame.columns[place]
             if is_quick and self._is_plain[k] and type(vector) is np.ndarray and vector.dtype.kind in "biuf":
                 numbers[:, k] = vector
-            elif has_few_rows and spec.kind == "category":
+            elif has_few_rows and (known := spec.known):
                 try:
-                    numbers[:, k] = [spec.known[cell] for cell in listed(vector)]
+                    numbers[:, k] = [known[cell] for cell in listed(vector)]
                 except (KeyError, TypeError):
                     rest[k] = vector
             else:
@@ -177,26 +169,26 @@ class Schema:
         frame = frame_of(X)
         choices = choices_of(options)
         columns = list(self.columns)
-        asleep = (learning.CONSTANT, learning.EMPTY)
+        asleep = (CONSTANT, EMPTY)
         has_all = len(frame.names) == len(columns) or set(self.names) <= set(frame.names)
-        wanted = [k for k, s in enumerate(columns) if s.kind != "unused" or (has_all and s.note in asleep)]
+        wanted = [k for k, s in enumerate(columns) if s.is_used or (has_all and s.note in asleep)]
         woken = {}
         for k, place in zip(wanted, self._places(frame, wanted), strict=True):
-            spec = columns[k]
-            if spec.kind == "unused":
+            if columns[k].is_used:
+                columns[k] = columns[k].extended(frame.columns[place])
+            else:
                 woken[k] = frame.columns[place]
-            elif spec.kind == "category":
-                cells = Cells(spec.name, frame.columns[place], spec.missing_words)
-                found = learning.repeated(learning.category_counts(cells, spec.exact))
-                new = [text for text in found if spec.code_of(text) == UNSEEN]
-                columns[k] = dataclasses.replace(spec, levels=(spec.levels + new)[:MAX_LEVELS])
         if woken:
             names = [self.names[k] for k in woken]
             schema, _ = Schema.learn(Frame(names, list(woken.values()), frame.rows), choices.among(names))
             for k, spec in zip(woken, schema.columns, strict=True):
-                if spec.kind != "unused":
+                if spec.is_used:
                     columns[k] = spec
         return Schema(columns)
+
+    def blank_row(self) -> Values:
+        texts = {k: np.array([""], object) for k, spec in enumerate(self.columns) if spec.is_text}
+        return Values(np.zeros((1, len(self.columns))), texts)
 
     def summary(self) -> pd.DataFrame:
         """A row for each column: its name, its kind, and how it was read or why it is left out."""
@@ -213,27 +205,6 @@ class Schema:
         if not isinstance(saved, Mapping) or not isinstance(saved.get("columns"), list):
             raise ValueError("it has no list of columns")
         return Schema([ColumnSpec.restored(column) for column in saved["columns"]])
-
-    @staticmethod
-    def of_format_1(
-        columns: Sequence[Mapping[str, Any]],
-        levels: Mapping[int, Sequence[str]],
-        used: Collection[int],
-        source: Mapping[str, Any] | None,
-    ) -> "Schema":
-        """From format 1's column records, its levels by place, the places it used, and its `source_`."""
-        source = source or {}
-        fields = {each["name"]: each for each in source.get("fields", ())}
-        notes = dict(source.get("notes", ()))
-        specs = []
-        for k, column in enumerate(columns):
-            name = column["name"]
-            spec = ColumnSpec(name, "unused", note="left out: it told nothing in training")
-            if k in used:
-                spec = _of_format_1(column, fields.get(name), levels.get(k, ()), source.get("missing", ()))
-                spec.note = notes.get(name, spec.kind)
-            specs.append(spec)
-        return Schema.restored(Schema(specs).saved())
 
 
 class ReadTable(NamedTuple):
@@ -267,36 +238,12 @@ def _started(frame: Frame, place: int, choices: Choices) -> tuple[ColumnSpec, Ce
     name = frame.names[place]
     missing = list(choices.missing)
     cells = Cells(name, frame.columns[place], missing, frame.row_numbers)
-    spec = (
-        ColumnSpec(name, "category", exact=True)
-        if name in choices.category
-        else learning.kind_of(cells, choices)
-    )
-    if not choices.is_command and (strays := learning.stray_words(spec, cells)):
+    spec = Category(name, exact=True) if name in choices.category else ColumnSpec.of(cells, choices)
+    if not choices.is_command and (strays := spec.stray_words(cells)):
+        warnings.warn(
+            f"Column {name!r} is read as {spec.plural}, with {strays} taken as missing.", stacklevel=1
+        )
         missing += strays
         cells = Cells(name, frame.columns[place], missing, frame.row_numbers)
     spec.missing_words = missing
     return spec, cells
-
-
-def _of_format_1(
-    column: Mapping[str, Any], field: Mapping[str, Any] | None, levels: Sequence[str], missing: Sequence[str]
-) -> ColumnSpec:
-    """`field` is how the command read the column, if it did."""
-    spec = ColumnSpec(column["name"], column["kind"])
-    spec.missing_words = list(dict.fromkeys([*column.get("blanks", ()), *missing]))
-    if spec.kind == "number":
-        spec.missing_numbers = learning.told_numbers(spec.missing_words)
-        spec.style = "point"
-    if field:
-        spec.style = field["style"]
-        spec.units = [field["unit"]] if field["unit"] else []
-    if spec.kind != "category":
-        return spec
-    spec.levels = list(levels)
-    spec.exact = not field or field["exact"]
-    # A value that was rare must stay apart from any level that it resembles.
-    synonyms = {text: text for text in ["", *(field["levels"] if field else ())]} | column.get("aliases", {})
-    codes = {level: code for code, level in enumerate(levels)}
-    needed = {text: to for text, to in synonyms.items() if spec.code_of(text) != codes.get(to, UNSEEN)}
-    return dataclasses.replace(spec, synonyms=needed)

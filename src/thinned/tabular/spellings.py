@@ -17,6 +17,7 @@ from thinned.tabular.reading import tidy as tidy
 
 MARKS = ("point", "comma")
 ORDERS = ("day-first", "month-first", "year-first")
+STYLE_NOTES = {"point": "", "comma": "decimal comma"}  # where a note does not just name the style
 TRUTHS = {"true": "1", "false": "0"}
 WRITTEN_FOR_MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 MISSING_TO_PANDAS = (*WRITTEN_FOR_MISSING, "None")

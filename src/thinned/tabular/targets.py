@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinned.tabular import learning, spellings
-from thinned.tabular.cells import Cells
+from thinned.tabular import spellings
+from thinned.tabular.cells import MISSING, Cells
 from thinned.tabular.choices import Choices
-from thinned.tabular.columns import MISSING, ColumnSpec, settled_styles
+from thinned.tabular.columns import ColumnSpec, settled_styles
 from thinned.tabular.frames import Frame
+from thinned.tabular.kinds import Category, Number
+from thinned.tabular.kinds.number import is_made_up, markers_of
+from thinned.tabular.kinds.ordered import without
 from thinned.tabular.values import Array
 
 MIN_ROWS = 5
@@ -34,30 +37,32 @@ def task_of(numbers: Array) -> str:
     return "classification" if (is_few and is_whole) or len(distinct) == 2 else "regression"
 
 
-def _spec(cells: Cells, task: str | None, choices: Choices) -> ColumnSpec:
+def _spec(cells: Cells, task: str | None, choices: Choices) -> Number | Category:
     name = cells.name
     if name in choices.category and task == "classification":
-        return ColumnSpec(name, "category", exact=True)
-    spec = learning.kind_of(cells, choices)
-    if spec.kind == "date" and task is None:
-        raise ValueError(f"The target {name!r} holds dates. Make it a number, such as days, or a class.")
-    if task == "regression" and spec.kind != "number":
-        spec = ColumnSpec(name, "number", units=spellings.units_of(cells.words))
-        if not cells.fits("number", spec.units).any():
+        return Category(name, exact=True)
+    spec = ColumnSpec.of(cells, choices)
+    if spec.is_ordered and not spec.is_number and task is None:
+        raise ValueError(
+            f"The target {name!r} holds {spec.plural}. Make it a number, such as days, or a class."
+        )
+    if task == "regression" and not isinstance(spec, Number):
+        spec = Number(name, units=spellings.units_of(cells.words))
+        if not spec.fits(cells).any():
             example = f", such as {cells.words[0][:40]!r}" if cells.words else ""
             raise ValueError(
                 f"Regression needs numbers, and {name!r} holds others{example}. Leave out --task."
             )
-    if spec.kind != "number" or (task == "classification" and not cells.fits("number").all()):
-        return ColumnSpec(name, "category")
+    if not isinstance(spec, Number) or (task == "classification" and not Number(name).fits(cells).all()):
+        return Category(name)
     return spec
 
 
 def _style(spec: ColumnSpec, cells: Cells, frame: Frame, choices: Choices) -> str | None:
     columns = [(spec, cells)]
-    if len(spec.possible_styles(cells)) > 1:  # the other columns may show it
+    if len(spec.possible_styles(cells, choices)) > 1:  # the other columns may show it
         others = (Cells(name, vector, choices.missing) for name, vector in zip(*frame[:2], strict=True))
-        columns += [(learning.kind_of(other, choices), other) for other in others]
+        columns += [(ColumnSpec.of(other, choices), other) for other in others]
     return settled_styles(columns, choices)[0]
 
 
@@ -65,7 +70,7 @@ def _labels(cells: Cells, exact: bool) -> Array:
     """Each row's label, or "". R's NA is none, unless it is one of two labels or of codes such as EU."""
     if exact:
         return np.array(cells.texts, object)[cells.codes]
-    usual = learning.usual_spellings(cells, exact)
+    usual = cells.categories(exact)
     blanks = spellings.WRITTEN_FOR_MISSING
     others = set(usual) - {MISSING, *blanks}
     if len(others) < 2:
@@ -80,13 +85,12 @@ def _labels(cells: Cells, exact: bool) -> Array:
     return np.array(labels, object)[cells.codes]
 
 
-def _numbers(spec: ColumnSpec, cells: Cells, task: str | None, choices: Choices) -> tuple[Array, list[str]]:
+def _numbers(spec: Number, cells: Cells, task: str | None, choices: Choices) -> tuple[Array, list[str]]:
     """With NaN where there is no target, and a remark for each marker."""
-    spec.missing_numbers = learning.told_numbers(choices.missing, spec.style)
     numbers = spec.values(cells, spec.style, choices, " or --task classification" * (task is None))
-    markers = [] if spec.name in choices.keep else learning.markers_of(numbers)
+    markers = [] if spec.name in choices.keep else markers_of(numbers)
     # A mistake here costs whole rows, so only the plainest markers are taken unasked.
-    if doubtful := [x for x in markers if x > -99 or not learning.is_made_up(x)]:
+    if doubtful := [x for x in markers if x > -99 or not is_made_up(x)]:
         raise ValueError(
             f"In the target {spec.name!r}, {doubtful[0]:g} repeats far from all other values. Pass "
             f"--missing {doubtful[0]:g} if it marks a missing value, or else --keep {spec.name!r}."
@@ -94,7 +98,7 @@ def _numbers(spec: ColumnSpec, cells: Cells, task: str | None, choices: Choices)
     remarks = [
         f"In {spec.name!r}, {x:g} is taken as missing (--keep {spec.name!r} keeps it)." for x in markers
     ]
-    return np.where(np.isin(numbers, markers), np.nan, numbers), remarks
+    return without(numbers, markers), remarks
 
 
 def read_target(frame: Frame, place: int, task: str | None, choices: Choices) -> Target:
@@ -104,7 +108,7 @@ def read_target(frame: Frame, place: int, task: str | None, choices: Choices) ->
     cells = Cells(name, frame.columns[place], choices.missing, frame.row_numbers)
     spec = _spec(cells, task, choices)
     remarks: list[str] = []
-    if spec.kind == "number":
+    if isinstance(spec, Number):
         spec.style = _style(spec, cells, frame, choices)
         values, remarks = _numbers(spec, cells, task, choices)
         has = ~np.isnan(values)
@@ -116,8 +120,8 @@ def read_target(frame: Frame, place: int, task: str | None, choices: Choices) ->
     if has.sum() < MIN_ROWS:
         raise ValueError(f"Only {has.sum()} rows have a {name!r}. Training needs {MIN_ROWS} or more.")
     y = values[has]
-    style = spec.style if len(spec.possible_styles(cells)) == 1 else None
-    task = task or (task_of(y) if spec.kind == "number" else "classification")
+    style = spec.style if len(spec.possible_styles(cells, choices)) == 1 else None
+    task = task or (task_of(y) if spec.is_number else "classification")
     codes, distinct = pd.factorize(y)
     if len(distinct) < 2:
         raise ValueError(f"The target {name!r} is the same in every row. Choose another --target.")
@@ -130,7 +134,7 @@ def read_target(frame: Frame, place: int, task: str | None, choices: Choices) ->
         )
     note = f"the target: classification, {len(distinct):,} classes"
     spelled = np.array(cells.texts, object)[cells.codes[has]]
-    if spec.kind == "number":  # a class keeps its first spelling, though 1 and 1.0 are one class
+    if spec.is_number:  # a class keeps its first spelling, though 1 and 1.0 are one class
         y = spelled[np.unique(codes, return_index=True)[1]][codes]
         note += " (for an amount, pass --task regression)" * (len(distinct) > 2)
     elif doubt := next((label for label in distinct if label.casefold() in spellings.NOT_AVAILABLE), None):

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinned.tabular import learning
-from thinned.tabular.cells import Cells, amounts
+from thinned.tabular.cells import Cells
 from thinned.tabular.choices import Choices
 from thinned.tabular.frames import Frame, frame_of_chunk
+from thinned.tabular.kinds.number import amounts
 from thinned.tabular.reading import Options, Table, open_table, without_totals
 from thinned.tabular.schema import ReadTable, Schema
 from thinned.tabular.targets import read_target
@@ -31,15 +31,8 @@ class Training(NamedTuple):
 
 
 def _place(table: Table, name: str, last: int) -> int:
-    if len(places := table.places(name)) > 1:
-        raise ValueError(f"{name!r} may be {' or '.join(repr(table.names[k]) for k in places)}. Give one.")
-    if places:
-        return places[0]
-    by_position = name.casefold() == "last" or (name.isdecimal() and 1 <= int(name) <= len(table.names))
-    if not by_position:
-        raise table.lacks(name)
-    place = int(name) - 1 if name.isdecimal() else last
-    if table.header_is_like_data:
+    place = table.place(name, last)
+    if table.header_is_like_data and not table.places(name):
         raise ValueError(
             "The first row looks like data. If it is, pass --no-header. If it is the header, give the "
             f"column's name, {table.names[place]!r}, in place of {name!r}."
@@ -68,7 +61,7 @@ def _whole(table: Table) -> pd.DataFrame:
 def _groups(column: Frame, choices: Choices) -> Array:
     """The spellings of one category are one group, and so are the rows without any."""
     cells = Cells(column.names[0], column.columns[0], choices.missing)
-    spelled = learning.usual_spellings(cells, cells.name in choices.category)
+    spelled = cells.categories(cells.name in choices.category)
     codes, distinct = pd.factorize(np.array(spelled, object))
     if len(distinct) < 2:
         raise ValueError(
@@ -82,7 +75,7 @@ def _times(column: Frame, choices: Choices) -> Array:
     schema, values = Schema.learn(column, choices.among(()))
     if not schema.used:  # as row numbers. Keeping it at once would keep a marker too.
         schema, values = Schema.learn(column, choices.among(())._replace(keep=(name,)))
-    if schema.columns[0].kind not in ("number", "date"):
+    if not schema.columns[0].is_ordered:
         raise ValueError(f"--time needs dates or numbers that differ, and {name!r} has none. Choose another.")
     times = values.numbers[:, 0]
     if np.isnan(times).any():

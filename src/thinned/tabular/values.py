@@ -7,18 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Tensor = Any  # an `export.graph.Value`. That package lies above this one, and needs the onnx extra.
 UNSEEN = -1  # the code of a category that is not among its column's levels
 
 
 class Values(NamedTuple):
     """`numbers` is (rows, columns) in float64, with a column for each `ColumnSpec`.
 
-    | Kind of column | It holds |
+    | The column | It holds |
     |---|---|
-    | number | the number, or NaN |
-    | date | days since 1970 in UTC, or NaN |
-    | category | the place among the spec's `levels`, or UNSEEN |
-    | any other | 0. Unless the column is unused, `texts` has its cells under its place, with "" for none. |
+    | `is_ordered` | a number, such as days since 1970 for a date, or NaN |
+    | `is_categorical` | the place among the spec's `levels`, or UNSEEN |
+    | `is_text` | 0, and `texts` has its cells under its place, with "" for none |
+    | is not used | 0 |
 
     For a SciPy sparse matrix, `numbers` is that matrix.
     """
@@ -29,6 +30,9 @@ class Values(NamedTuple):
     @property
     def rows(self) -> int:
         return int(self.numbers.shape[0])
+
+    def column(self, place: int) -> Array:
+        return self.texts[place] if place in self.texts else self.numbers[:, place]
 
     def take(self, rows: Array | slice) -> "Values":
         return Values(self.numbers[rows], {column: cells[rows] for column, cells in self.texts.items()})

@@ -1,4 +1,4 @@
-"""Columns as the inputs of a network: a list of blocks, with one class for each kind of column."""
+"""Columns as the inputs of a network: a list of blocks, which the columns' kinds name."""
 
 from thinned.tabular.encoding.block import Block, Links, Style
 from thinned.tabular.encoding.categories import CategoryBlock, DateBlock

@@ -1,19 +1,16 @@
-"""What every kind of column must tell an encoder."""
+"""What every way of encoding columns must tell an encoder."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from thinned.kernels.rowwise import NO_PARENT
 from thinned.tabular.columns import ColumnSpec
-from thinned.tabular.values import Array, Values
-
-if TYPE_CHECKING:
-    Tensor = Any  # an `export.graph.Value`. That package lies above this one, and needs the onnx extra.
+from thinned.tabular.values import Array, Tensor, Values
 
 
 class Style(NamedTuple):
@@ -92,14 +89,13 @@ class Links(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Block:
-    """The inputs that come from the columns of one kind. Defining a subclass puts it to use.
+    """The inputs that come from all the columns whose kinds name it in their `blocks`.
 
     A subclass is a dataclass. `SAVED` names the fields that a file holds, which are numbers, text, arrays, or
     lists of those.
     """
 
     NAME: ClassVar[str]  # in files
-    KINDS: ClassVar[tuple[str, ...]]  # of the columns that it takes
     SAVED: ClassVar[tuple[str, ...]]
     BY_NAME: ClassVar[dict[str, type[Block]]] = {}
 
@@ -112,7 +108,7 @@ class Block:
 
     @classmethod
     def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:
-        """From the training rows. `specs` are those of its kinds, by their place in the table."""
+        """From the training rows. `specs` are those of its columns, by their place in the table."""
         raise NotImplementedError
 
     @property
@@ -143,7 +139,7 @@ class Block:
     def restored(saved: Mapping[str, Any]) -> Block:
         if saved["block"] not in Block.BY_NAME:
             raise ValueError(
-                f"it has columns of the kind {saved['block']!r:.60}, whose class is not defined here"
+                f"it has columns that are encoded as {saved['block']!r:.60}, whose class is not defined here"
             )
         kind = Block.BY_NAME[saved["block"]]
         return kind(**{name: saved[name] for name in kind.SAVED})

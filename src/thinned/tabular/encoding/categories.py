@@ -5,16 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.encoding.block import Block, Entries, Style
-from thinned.tabular.values import UNSEEN, Array, Values
-
-if TYPE_CHECKING:
-    from thinned.tabular.encoding.block import Tensor
+from thinned.tabular.values import UNSEEN, Array, Tensor, Values
 
 PARTS = ("month", "weekday", "hour")
 NO_DATE = -1  # any part of a missing date
@@ -27,7 +24,6 @@ class CategoryBlock(Block):
     """A flag for each level. Rare and unseen values share one more if training had any, and else set none."""
 
     NAME = "categories"
-    KINDS = ("category",)
     SAVED = ("columns", "levels", "has_rare")
 
     columns: Array
@@ -95,7 +91,6 @@ class DateBlock(Block):
     """A date's month, weekday and hour in UTC, as categories. The date itself is one of the numbers."""
 
     NAME = "dates"
-    KINDS = ("date",)
     SAVED = ("columns", "parts", "levels", "has_rare")
 
     columns: list[int]  # one for each part, as in the other lists

@@ -18,15 +18,13 @@ _CELLS_AT_A_TIME = 1 << 17  # of the table
 _CELLS_IN_A_TEXT = 100  # that take about as much memory
 
 
-def _of_kinds(columns: Sequence[ColumnSpec], kind: type[Block]) -> dict[int, ColumnSpec]:
-    return {place: spec for place, spec in enumerate(columns) if spec.kind in kind.KINDS}
+def _taken_by(block: type[Block], columns: Mapping[int, ColumnSpec]) -> dict[int, ColumnSpec]:
+    return {place: spec for place, spec in columns.items() if block in spec.blocks}
 
 
 def _learned(columns: Mapping[int, ColumnSpec], values: Values, style: Style) -> list[Block]:
-    blocks = []
-    for kind in Block.BY_NAME.values():
-        if specs := {place: spec for place, spec in columns.items() if spec.kind in kind.KINDS}:
-            blocks.append(kind.learn(specs, values, style))
+    wanted = sorted({block for spec in columns.values() for block in spec.blocks}, key=lambda each: each.NAME)
+    blocks = [block.learn(_taken_by(block, columns), values, style) for block in wanted]
     return [block for block in blocks if len(block.sources)]
 
 
@@ -112,7 +110,7 @@ class Encoder:
         start = 0
         for block in self.blocks:
             same = block, np.arange(len(block.sources))
-            wider, places = block.grown(_of_kinds(columns, type(block)), values) or same
+            wider, places = block.grown(_taken_by(type(block), dict(enumerate(columns))), values) or same
             blocks.append(wider)
             old_places.append(np.where(places < 0, -1, places + start))
             start += len(block.sources)

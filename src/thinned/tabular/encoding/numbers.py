@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,10 +19,7 @@ from thinned.kernels.matrix import EMPTY, Matrix
 from thinned.kernels.rowwise import NO_PARENT
 from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.encoding.block import Block, Entries, Links, Style
-from thinned.tabular.values import Array, Values
-
-if TYPE_CHECKING:
-    from thinned.tabular.encoding.block import Tensor
+from thinned.tabular.values import Array, Tensor, Values
 
 BEND = 4.0  # scales from the centre, beyond which a number grows only as its logarithm
 _MIN_KNOTS = 8
@@ -73,7 +70,6 @@ class NumberBlock(Block):
     """Its inputs are the scaled numbers, then the flags, then for each curve its rank and its code."""
 
     NAME = "numbers"
-    KINDS = ("number", "date")
     SAVED = (
         "columns",
         "centres",

@@ -38,7 +38,6 @@ class TextBlock(Block):
     """An input for each common term of each column. A cell's inputs have the norm `scale`."""
 
     NAME = "texts"
-    KINDS = ("text",)
     SAVED = ("kind", "room", "scale", "keys", "rarities")
 
     kind: str  # of terms

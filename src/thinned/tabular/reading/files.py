@@ -68,6 +68,19 @@ class Table:
         exact = [k for k in alike if self.names[k] == tidy(name)]
         return exact if exact or not any_case else list(alike)
 
+    def place(self, name: str, last: int) -> int:
+        """Of the column that a user gives by name, by position from 1, or as "last", which is at `last`."""
+        if len(places := self.places(name)) > 1:
+            names = " or ".join(f"{self.names[k]!r} at {k + 1}" for k in places)
+            raise ValueError(f"{name!r} may be {names}. Give the position of one.")
+        if places:
+            return places[0]
+        if name.isdecimal() and 1 <= int(name) <= len(self.names):
+            return int(name) - 1
+        if name.casefold() == "last":
+            return last
+        raise self.lacks(name)
+
     def lacks(self, name: str) -> ValueError:
         """The error for a column that is not there."""
         shown = ", ".join(own[:30] for own in self.names[:12]) + ", ..." * (len(self.names) > 12)

@@ -1,0 +1,51 @@
+"""Prose: several words to a cell, and too many different cells for categories to cover the rows."""
+
+import dataclasses
+import re
+from typing import Self
+
+import numpy as np
+
+from thinned.tabular import spellings
+from thinned.tabular.cells import MISSING, Cells
+from thinned.tabular.choices import Choices
+from thinned.tabular.columns import MAX_LEVELS, ColumnSpec
+from thinned.tabular.encoding import TextBlock
+from thinned.tabular.kinds.category import repeated
+from thinned.tabular.values import Array
+
+_MANY = 20  # distinct cells, from which two words to a cell are enough
+# Thai, Lao, Myanmar, Khmer, kana and Han, in which about two characters make a word.
+_UNSPACED = re.compile(f"[{spellings.UNSPACED}]")
+_WORD = re.compile(r"(?<!\S)[^\w\s]?[^\W\d_][^\s\d]+(?!\S)")
+
+
+class Text(ColumnSpec):
+    kind = "text"
+    priority = 1
+    blocks = (TextBlock,)
+    is_text = True
+
+    @classmethod
+    def recognised(cls, cells: Cells, choices: Choices) -> Self | None:
+        counts = cells.category_counts(exact=False)
+        texts = [text for text in counts if text]
+        filled = counts.total() - counts[MISSING]
+        covered = sum(counts[text] for text in repeated(counts)[:MAX_LEVELS] if text)
+        if len(texts) < 3 or covered > 0.8 * filled:
+            return None
+        sample = [text[:500] for text in sorted(texts)[:: max(1, len(texts) // 500)]]
+        words = np.mean([max(len(_WORD.findall(text)), len(_UNSPACED.findall(text)) / 2) for text in sample])
+        return cls(cells.name) if words >= 4 or (words >= 1.8 and len(texts) >= _MANY) else None
+
+    def learned(self, cells: Cells, choices: Choices, is_alone: bool) -> tuple[ColumnSpec, Array]:
+        gaps = cells.category_counts(exact=False)[MISSING]
+        spec = dataclasses.replace(self, note=self.kind + f", {gaps:,} missing" * bool(gaps))
+        return spec, self.values(cells, None, choices)
+
+    def values(self, cells: Cells, style: str | None, choices: Choices) -> Array:
+        texts = ["" if text in spellings.MISSING_TO_PANDAS else text for text in cells.texts]
+        return np.array(texts, object)[cells.codes]
+
+    def shown(self, values: Array) -> Array:
+        return values

@@ -1,0 +1,40 @@
+"""Columns that are left out, and why."""
+
+import re
+from typing import Self
+
+import numpy as np
+
+from thinned.tabular.cells import Cells
+from thinned.tabular.choices import Choices
+from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.values import Array
+
+CONSTANT = "left out: constant"
+EMPTY = "left out: empty"
+ID_NAME = re.compile(r"(^|[\W_])(id|uuid|guid|number)$", re.IGNORECASE)
+
+
+class Unused(ColumnSpec):
+    """No column starts as one. Another kind finds that it teaches nothing, or the user drops it."""
+
+    kind = "unused"
+    blocks = ()
+    is_used = False
+
+    @classmethod
+    def unless_kept(cls, name: str, reason: str, choices: Choices) -> Self:
+        return cls(name, note=f"left out: {reason} ({choices.option('keep', name)} keeps it)")
+
+    @classmethod
+    def recognised(cls, cells: Cells, choices: Choices) -> None:
+        return None
+
+    def learned(self, cells: Cells, choices: Choices, is_alone: bool) -> tuple[ColumnSpec, Array]:
+        return self, self.values(cells, None, choices)
+
+    def values(self, cells: Cells, style: str | None, choices: Choices) -> Array:
+        return np.zeros(len(cells.vector))
+
+    def shown(self, values: Array) -> Array:
+        return np.full(len(values), np.nan)
