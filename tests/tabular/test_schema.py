@@ -108,6 +108,16 @@ def test_every_route_gives_the_same_specs_and_values(seed, tmp_path):
         assert_array_equal(schema.read(typed[row : row + 1]).numbers[0], expected[row])
 
 
+@pytest.mark.parametrize("index", [np.arange(8), np.arange(40) * 7 % 40, np.arange(40) % 20])
+@pytest.mark.parametrize(("names", "kind"), [(["", "x"], "unused"), (["x", ""], "number")])
+def test_a_column_without_a_name_is_judged_in_a_frame_as_in_a_file(index, names, kind, tmp_path):
+    frame = pd.DataFrame({"": index + 2, "x": index / 8})[names]
+    frame.assign(y=index % 2).to_csv(tmp_path / "table", index=False)
+    schemas = [Schema.learn(X)[0] for X in (*frames_of(frame), frame.astype(str))]
+    schemas.append(read_training(tmp_path / "table", "y", Options()).table.schema)
+    assert {schema.columns[names.index("")].kind for schema in schemas} == {kind}
+
+
 def arrow(values, kind=None):
     array = pa.array(values, from_pandas=True)
     return pd.Series(pd.arrays.ArrowExtensionArray(array if kind is None else array.cast(kind)))

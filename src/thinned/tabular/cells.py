@@ -89,6 +89,7 @@ class Cells:
             series = vector.__arrow_array__().to_pandas(date_as_object=False)
             vector = series.to_numpy() if series.dtype == object else series.array
         self.name = name
+        self.heading = name  # by which training judges whether it names or counts the rows
         self.vector = vector
         self.missing = set(map(word_key, missing))
         self.row_numbers = range(len(vector)) if row_numbers is None else row_numbers

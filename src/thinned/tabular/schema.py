@@ -17,6 +17,7 @@ from thinned.tabular.columns import ColumnSpec, settled_styles
 from thinned.tabular.frames import Frame, frame_of, listed, numbered
 from thinned.tabular.kinds import Category, Unused
 from thinned.tabular.kinds.unused import CONSTANT, EMPTY
+from thinned.tabular.reading import heading
 from thinned.tabular.values import Array, Values
 
 MAX_COLUMNS = 100_000
@@ -246,4 +247,5 @@ def _started(frame: Frame, place: int, choices: Choices) -> tuple[ColumnSpec, Ce
         missing += strays
         cells = Cells(name, frame.columns[place], missing, frame.row_numbers)
     spec.missing_words = missing
+    cells.heading = heading(name, place)
     return spec, cells

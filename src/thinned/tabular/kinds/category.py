@@ -53,7 +53,7 @@ class Category(ColumnSpec):
         gaps = counts[MISSING]
         distinct = len(counts) - bool(gaps)
         # Where many rows have none, having one may tell something.
-        is_identifier = distinct > max(2, counts.total() * (0.4 if ID_NAME.search(name) else 0.9))
+        is_identifier = distinct > max(2, counts.total() * (0.4 if ID_NAME.search(cells.heading) else 0.9))
         if is_identifier and not self.exact and name not in choices.keep:
             return Unused.unless_kept(name, "an identifier", choices)
         note = f"{distinct:,} categories"

@@ -83,7 +83,7 @@ class Number(Ordered):
             spec.missing_numbers = spec.missing_numbers + found
             spec.note = f"{self.described(numbers)}, {' and '.join(f'{x:g}' for x in found)} taken as missing"
         is_typed = cells.is_typed and not choices.is_command
-        reason = _useless_numbers(self.name, numbers, is_alone, is_typed)
+        reason = _useless_numbers(cells.heading, numbers, is_alone, is_typed)
         return Unused.unless_kept(self.name, reason, choices) if reason else spec, numbers
 
     def spelled(self, values: Array) -> list[str]:

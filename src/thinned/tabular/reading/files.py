@@ -96,8 +96,13 @@ class Table:
         return ValueError(f"The file has no column {name!r}. {cure}")
 
 
+def heading(name: str, place: int) -> str:
+    """A column's name as it is read from a file. One that has none gets pandas' name for it."""
+    return tidy(name) or f"Unnamed: {place}"
+
+
 def _named(header: Iterable[str]) -> list[str]:
-    return [tidy(name) or f"Unnamed: {k}" for k, name in enumerate(header)]  # as pandas names them
+    return [heading(name, k) for k, name in enumerate(header)]
 
 
 def _chunk_rows(width: int) -> int:
