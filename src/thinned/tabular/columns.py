@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
-from thinned.model.saving import UnsuitedError
+from thinned.model.descriptions import UnsuitedError
 from thinned.tabular.cells import Cells
 from thinned.tabular.choices import Choices
 from thinned.tabular.frames import Vector
