@@ -61,7 +61,7 @@ def split_over(n):
 def on_path(path):
     """Take the sparse or the dense products wherever a layer is wide enough to have both."""
     share = {"sparse": 100.0, "dense": -1.0}[path]
-    return planning_with(products, _MAX_SPARSE_SHARE=share, _FEWEST_DENSE_ROWS=0)
+    return planning_with(products, _MAX_SPARSE_SHARE=share, _MIN_DENSE_ROWS=0)
 
 
 def with_zeros(x, share):

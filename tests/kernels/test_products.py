@@ -27,6 +27,7 @@ def products(layer, x, rate, dz):
 @both_paths
 @given(rig.rows, rig.widths, rig.widths, rig.zero_shares, rig.rates, rig.threads)
 @example(1, 65, 65, 0.0, 0.1, 5)
+@example(257, 1025, 3, 0.0, 0.1, 3)
 @example(128, 65, 1025, 0.0, 0.1, 2)
 @example(257, 65, 1025, 0.5, 0.1, 3)
 @example(145, 1025, 65, 0.0, 0.0, 4)

@@ -8,9 +8,10 @@ from helpers import Chain, normal
 from thinned import autograd, nn
 from thinned.autograd.context import override
 from thinned.autograd.graph import Graph
-from thinned.kernels import dense, idle, lookups, pointwise, subsets, updates
+from thinned.kernels import dense, idle, lookups, narrow, pointwise, subsets, updates
 from thinned.kernels import sparse as skipping
 from thinned.kernels.buffers import Buffer, Count
+from thinned.kernels.host import LANES
 from thinned.kernels.stages import Bound
 from thinned.planner.plan import BackwardPlan, Plan
 from thinned.planner.rules import Rule
@@ -117,10 +118,14 @@ def test_only_dropping_whole_units_thins_the_products_on_both_sides(dropout):
     assert len(calls(plan.forward, subsets.take)) == 2 * thins
 
 
-@pytest.mark.parametrize(("rows", "outputs", "forms"), [(32, 200, (1, 1)), (2, 200, (1, 0)), (32, 3, (0, 1))])
+@pytest.mark.parametrize(
+    ("rows", "outputs", "forms"),
+    [(32, 200, (1, 1, 0)), (2, 200, (1, 0, 0)), (32, LANES + 1, (0, 1, 0)), (32, 3, (0, 0, 1))],
+)
 def test_a_product_plans_only_the_forms_that_can_win(rows, outputs, forms):
     _, plan, _ = planned(lambda: linear(200, outputs)(X[:rows]))
-    assert tuple(len(calls(plan.forward, kernel)) for kernel in (skipping.forward, dense.forward)) == forms
+    kernels = skipping.forward, dense.forward, narrow.forward
+    assert tuple(len(calls(plan.forward, kernel)) for kernel in kernels) == forms
     assert len(calls(plan.forward, skipping.choose)) == all(forms)
 
 

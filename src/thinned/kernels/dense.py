@@ -99,9 +99,9 @@ def multiply_strip(lanes: int) -> Kernel:
     ) -> None:
         """c[ci : ci + rows, cj : cj + lanes] += a[ai : ai + rows, ak : ak + depth] @ b[:depth].
 
-        When ak is 0 the sums start from the bias, or from zero. They end times the factors, if there
-        are any, and under ReLU if asked. Meanwhile it fetches a strip of `coming`, which is written soon,
-        `coming_i` rows below its own.
+        When ak is 0 the sums start from the bias, which is one row, or c itself, or nothing. They end times
+        the factors, if there are any, and under ReLU if asked. Meanwhile it fetches a strip of `coming`,
+        which is written soon, `coming_i` rows below its own.
 
         A tile of c stays in registers while k runs over the depth. Each k loads one row of b and one
         number from each row of a, and does a multiply-add for every register of the tile. Each element
@@ -112,12 +112,13 @@ def multiply_strip(lanes: int) -> Kernel:
         last = ci + rows - 1
         a_last = ai + rows - 1
         origin = load(bias, 0, cj, lanes) if bias.rows else splat(0.0, lanes)
+        resumes = ak > 0 or bias.rows > 1
         while i <= last:
             left = last + 1 - i
             if not ak:
                 _prefetch_tile(coming, coming_i + i, coming_j, lanes)
             if left > 8 or left == 5 or left == 6:
-                six = _load_tile(c, i, cj, last, 6, lanes) if ak else _repeated(origin, 6)
+                six = _load_tile(c, i, cj, last, 6, lanes) if resumes else _repeated(origin, 6)
                 for k in range(depth):  # the tile loop
                     six = _add_outer(six, a, flip, ai + i - ci, a_last, ak + k, load(b, k, 0, lanes))
                 if factors.rows:
@@ -125,7 +126,7 @@ def multiply_strip(lanes: int) -> Kernel:
                 _store_tile(c, i, cj, last, rectified(six) if rectify else six)
                 i += 6
             else:
-                four = _load_tile(c, i, cj, last, 4, lanes) if ak else _repeated(origin, 4)
+                four = _load_tile(c, i, cj, last, 4, lanes) if resumes else _repeated(origin, 4)
                 for k in range(depth):
                     four = _add_outer(four, a, flip, ai + i - ci, a_last, ak + k, load(b, k, 0, lanes))
                 if factors.rows:
@@ -137,7 +138,8 @@ def multiply_strip(lanes: int) -> Kernel:
 
 
 @subroutine
-def _pack(m: Floats, top: int, depth: int, j: int, packed: Floats) -> None:
+def pack(m: Floats, top: int, depth: int, j: int, packed: Floats) -> None:
+    """packed[:depth] = m[top : top + depth, j : j + STRIP]."""
     for n in range(depth):
         store(packed, n, 0, load(m, top + n, j, STRIP))
         prefetch(m, top + n, j + STRIP)
@@ -164,15 +166,16 @@ def forward(
         depth = minimum(DEPTH, x.width - k)
         relu = rectify if k + depth == x.width else 0
         for j in range(left, right, STRIP):
-            _pack(w, k, depth, j, packed)
+            pack(w, k, depth, j, packed)
             operands = x, 0, first, k, depth, packed
             invoke(multiply, z, first, j, last - first, operands, bias, nothing, relu, z, 6, j)
 
 
 @inline
-def _pack_transposed(
+def pack_transposed(
     w: MatrixRef, unit: Value, last: Value, j: Value, packed: MatrixRef, n: Index, at: Index
 ) -> None:
+    """A square of w from (unit, j), transposed, to (n, at). Rows past `last` count as zeros."""
     square = transposed(*(load(w, minimum(unit + r, last), j) for r in range(LANES)))
     for r, row in enumerate(square):
         store(packed, n + r, at, trimmed(row, unit, last + 1))
@@ -200,7 +203,7 @@ def input_gradient(
         for unit in range(left, right, STRIP):
             for at in range(0, STRIP, LANES):
                 for n in range(0, depth, LANES):
-                    _pack_transposed(w, unit + at, right - 1, k + n, packed, n, at)
+                    pack_transposed(w, unit + at, right - 1, k + n, packed, n, at)
             operands = dz, 0, first, k, depth, packed
             invoke(multiply, dx, first, unit, last - first, operands, nothing, factors, 0, dx, 6, unit)
 
@@ -230,7 +233,7 @@ def weight_gradient(
         for k in range(0, maximum(x.rows, 1), DEPTH):
             depth = minimum(DEPTH, x.rows - k)
             for j in range(start, end, STRIP):
-                _pack(dz, k, depth, j, packed)
+                pack(dz, k, depth, j, packed)
                 operands = gradient, 0, j - start, last - first, x, 1, first, k, depth, packed
                 invoke(multiply, operands, nothing, nothing, 0, w, first, j)
         invoke_bound(update, gradient, 0, 0, first, last, start, end)

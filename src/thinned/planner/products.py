@@ -2,7 +2,7 @@
 
 import math
 
-from thinned.kernels import dense, elementwise, sparse
+from thinned.kernels import dense, elementwise, narrow, sparse
 from thinned.kernels.buffers import Buffer, Count, Size, constants, unpadded
 from thinned.kernels.compiler import Kernel
 from thinned.kernels.host import LANES, LINE, PANEL, STRIP, WORD
@@ -15,7 +15,7 @@ from thinned.planner.rules import storing
 from thinned.planner.values import Backward, Deferred, Forward, Gradient, Value
 
 _MAX_SPARSE_SHARE = 0.62  # with more survivors than this, the dense tile's reuse of its loads wins
-_FEWEST_DENSE_ROWS = 12  # fewer do not repay the dense products' packing
+_MIN_DENSE_ROWS = 12  # fewer do not repay the dense products' packing
 _SHARED_WEIGHTS = 1 << 16  # up to so many, every core can keep all the weights in its own cache
 _TASK_UNITS = 256  # they share the cost of packing dz; with dx, half as many fit in the second cache
 _UPDATE_COLUMNS = 1024  # long runs of weights and optimiser state stream well from memory
@@ -39,6 +39,7 @@ class _Product:
         self.rows = int(x.rows)
         self.inputs, self.outputs = w.shape
         self.cycles = (self.rows + 8) * self.inputs * round_up(self.outputs, STRIP) / (2 * LANES)
+        self.is_narrow = self.outputs <= LANES
         self.sparse: Size = 0
         self.dense: Size = 1
         if self.outputs <= STRIP or self.inputs <= LANES:  # too thin for a list to repay its making
@@ -49,7 +50,7 @@ class _Product:
                 elementwise.mark, x.rows, self.inputs / 3, x=self.x, slopes=x.slopes, marks=x.marks
             )
         self.marks = x.marks
-        if self.rows < _FEWEST_DENSE_ROWS:
+        if self.rows < _MIN_DENSE_ROWS:
             self.sparse = 1
             self.dense = 0
             return
@@ -69,23 +70,33 @@ class _Product:
         across = min(ceil_div(pieces, max(down, 1)), ceil_div(columns, multiple))
         return {"row_tasks": max(down, min(pieces // max(across, 1), self.rows)), "column_tasks": across}
 
+    def _narrow_cycles(self, depth: int) -> float:
+        """Of one strip: its packing, and then a multiply-add for each output."""
+        return depth * (STRIP // LANES) * (2 + max(self.outputs, 4) / 2)
+
     def forward(self, stages: Stages, bias: Buffer, rectify: bool) -> Buffer:
-        stages.related += sparse.choose, elementwise.mark, sparse.forward, dense.forward
+        stages.related += sparse.choose, elementwise.mark, sparse.forward, dense.forward, narrow.forward
         stages.related += _multiply(1), _multiply(STRIP)
         z = Buffer(self.x.rows, self.w.width)
         common: dict[str, Buffer | int] = {"x": self.x, "w": self.w, "bias": bias, "z": z, "rectify": rectify}
+        if self.is_narrow:
+            strips = ceil_div(self.rows, STRIP)
+            cycles = self._narrow_cycles(self.inputs)
+            stages.split(narrow.forward, strips, cycles, multiply=_multiply(self.rows), **common)
+            return z
         if self.sparse:
             grid = self._grid(stages, sparse.BLOCK_ROWS, self.outputs, PANEL)
             stages.add(
                 sparse.forward, math.prod(grid.values()), self.sparse, marks=self.marks, **common, **grid
             )
         grid = self._grid(stages, dense.BLOCK_ROWS, self.outputs, STRIP)
-        multiply = _multiply(self.outputs)
+        multiply = _multiply(STRIP)
         stages.add(dense.forward, math.prod(grid.values()), self.dense, multiply=multiply, **common, **grid)
         return z
 
     def backward(self, stages: Stages, dz: Buffer, dx: Buffer | None, update: Bound | None) -> None:
         stages.related += sparse.backward(dx is not None), dense.input_gradient, dense.weight_gradient
+        stages.related.append(narrow.weight_gradient)
         # Without slopes nothing says that dx is unwanted where x is zero.
         all_dense = dx is not None and self.slopes is None
         whole_rows = update is not None and update.takes_whole_rows
@@ -97,7 +108,14 @@ class _Product:
             operands = {"dz": dz, "w": self.w, "slopes": self.slopes, "dx": dx}
             tasks = math.prod(grid.values())
             stages.add(dense.input_gradient, tasks, when, multiply=_multiply(STRIP), **operands, **grid)
-        if update:
+        if update and self.is_narrow:
+            strips = ceil_div(self.inputs, STRIP)
+            cycles = self._narrow_cycles(self.rows)
+            multiply = _multiply(STRIP)
+            stages.split(
+                narrow.weight_gradient, strips, cycles, x=self.x, dz=dz, update=update, multiply=multiply
+            )
+        elif update:
             pieces = stages.pieces(2 * self.cycles)
             columns = round_up(self.outputs, STRIP)
             down = max(1, ceil_div(self.inputs, dense.BLOCK_ROWS), min(pieces, self.inputs // 32))
@@ -113,15 +131,15 @@ class _Product:
                 unit_tasks=down,
                 column_tasks=across,
                 piece=columns if whole_rows else min(columns, 256),
-                multiply=_multiply(self.outputs),
+                multiply=_multiply(STRIP),
             )
 
     def _sparse_backward(
         self, stages: Stages, dz: Buffer, dx: Buffer | None, update: Bound | None, whole_rows: bool
     ) -> None:
         pieces = min(stages.pieces(2 * self.cycles), stages.threads)
-        fewest = ceil_div(self.inputs, _TASK_UNITS // 2 if dx else _TASK_UNITS)
-        down = max(1, fewest, min(round_up(fewest, pieces), self.inputs // LINE))
+        min_tasks = ceil_div(self.inputs, _TASK_UNITS // 2 if dx else _TASK_UNITS)
+        down = max(1, min_tasks, min(round_up(min_tasks, pieces), self.inputs // LINE))
         columns = round_up(self.outputs, PANEL)
         # dx sums along the outputs, and a sum is never split.
         across = 1 if dx or whole_rows else min(ceil_div(pieces, down), columns // PANEL)
