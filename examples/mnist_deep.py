@@ -1,10 +1,11 @@
-"""Train 784-1024-1024-1024-10 with dropout on MNIST, without augmentation, and print its error.
+"""Train 784-768-384-192-192-10 with dropout on MNIST, without augmentation, and print its error.
 
 The settings were chosen with --validate, which holds out the last 10,000 training rows and never
 reads the test set.
 """
 
 import argparse
+import itertools
 import statistics
 import time
 from pathlib import Path
@@ -17,18 +18,19 @@ from thinned import Model, nn, optim, prng
 def network(epochs: int) -> Model:
     # On held-out rows, dropout between the normalised layers did worse than after the last one alone.
     model = Model([nn.GaussianDropout(0.25)])
-    for inputs in (784, 1024, 1024):
-        for layer in (nn.Linear(inputs, 1024), nn.BatchNorm1d(1024), nn.ReLU()):
+    for inputs, outputs in itertools.pairwise((784, 768, 384, 192, 192)):
+        for layer in (nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.ReLU()):
             model.add_layer(layer)
-    model.add_layer(nn.Dropout(0.5))
-    model.add_layer(nn.Linear(1024, 10))
+    model.add_layer(nn.Dropout(0.3))
+    model.add_layer(nn.Linear(192, 10))
     model.compile(
         optimizer="adamw",
         loss=nn.CrossEntropyLoss(label_smoothing=0.2),
         lr=5e-3,
-        weight_decay=0.1,
+        betas=(0.9, 0.95),
+        weight_decay=0.03,
         epochs=epochs,
-        batch_size=256,
+        batch_size=512,
         schedule=optim.Warmup(1, then=optim.Cosine(max(epochs - 1, 1))),
     )
     return model
@@ -37,7 +39,7 @@ def network(epochs: int) -> Model:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, help="holds the four IDX files (default: use OpenML)")
-    parser.add_argument("--epochs", type=int, default=25)
+    parser.add_argument("--epochs", type=int, default=38)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--validate", action="store_true", help="score on held-out training rows")
     options = parser.parse_args()
