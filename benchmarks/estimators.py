@@ -16,7 +16,7 @@ import thinned
 from benchmarks.datasets import Table
 from benchmarks.timing import seconds
 
-MOST_CATEGORIES = 255  # the trees' limit
+MAX_CATEGORIES = 255  # the trees' limit
 
 
 def tidied(X: pd.DataFrame | np.ndarray) -> pd.DataFrame:
@@ -26,7 +26,7 @@ def tidied(X: pd.DataFrame | np.ndarray) -> pd.DataFrame:
         try:
             frame[name] = pd.to_numeric(frame[name].replace(" ", np.nan))
         except ValueError:
-            if frame[name].nunique() > MOST_CATEGORIES:
+            if frame[name].nunique() > MAX_CATEGORIES:
                 del frame[name]
             else:
                 frame[name] = frame[name].astype("category")

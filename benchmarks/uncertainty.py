@@ -17,9 +17,9 @@ from benchmarks.results import Record
 from benchmarks.suite_data import Split, Table
 
 COVERAGE = 0.9
-MOST_ROWS = 4000  # that a regressor trains on
+MAX_ROWS = 4000  # that a regressor trains on
 BEYOND = 0.15  # of the rows, at one end of a column
-FEWEST_IN_CLASS = 20  # test rows
+MIN_IN_CLASS = 20  # test rows
 SKEWED = 1.0  # the skewness of a target, from which its halves are shown
 UNFAMILIAR = 0.01
 NO_SHARES = "ratio", "score", "peer", "size", "pooled size", "width"
@@ -33,7 +33,7 @@ def interval_score(ends: np.ndarray, y: np.ndarray) -> float:
 
 
 def ordinary_splits(table: Table) -> list[Split]:
-    return [Split(train[:MOST_ROWS], test) for train, test in table.splits()]
+    return [Split(train[:MAX_ROWS], test) for train, test in table.splits()]
 
 
 def beyond_splits(table: Table) -> Iterator[tuple[str, Split]]:
@@ -47,7 +47,7 @@ def beyond_splits(table: Table) -> Iterator[tuple[str, Split]]:
         column = sign * numbers[name].to_numpy(float)[order]
         is_beyond = column > np.nanquantile(column, 1 - BEYOND)
         if is_beyond.mean() > BEYOND / 5:
-            yield f"{end} of {name}", Split(order[~is_beyond][:MOST_ROWS], order[is_beyond])
+            yield f"{end} of {name}", Split(order[~is_beyond][:MAX_ROWS], order[is_beyond])
 
 
 def peer_score(table: Table, split: Split) -> float:
@@ -180,7 +180,7 @@ def classes(trial: Trial) -> dict[str, Any]:
             sets = model.predict_set(X, COVERAGE)
             truths = y[:, None] == model.classes_
             counts = truths.sum(axis=0)
-            covered = ((sets & truths).sum(axis=0) / counts.clip(1))[counts >= FEWEST_IN_CLASS]
+            covered = ((sets & truths).sum(axis=0) / counts.clip(1))[counts >= MIN_IN_CLASS]
             every_class += covered.tolist()
             each.append(
                 {

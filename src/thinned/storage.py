@@ -27,7 +27,7 @@ FAULTS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, R
 
 _LENGTH_BYTES = 8  # a safetensors file opens with the length of its JSON header
 _MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
-_MOST_ENTRY_BYTES = 160  # in it, of a tensor's type, shape and place
+_MAX_ENTRY_BYTES = 160  # in it, of a tensor's type, shape and place
 _METADATA = "__metadata__"
 _MAX_DEPTH = 128  # of the description, so that nothing built from it can exhaust the stack
 
@@ -108,7 +108,7 @@ def description_text(tensors: Mapping[str, NDArray[Any]], description: Mapping[s
         )
     text = json.dumps(dict(description))
     # safetensors could not read a longer header, and such a file must not replace a good one.
-    if len(json.dumps([text, *tensors])) + _MOST_ENTRY_BYTES * (len(tensors) + 2) > _MAX_HEADER_BYTES:
+    if len(json.dumps([text, *tensors])) + _MAX_ENTRY_BYTES * (len(tensors) + 2) > _MAX_HEADER_BYTES:
         raise ValueError(
             f"A file holds at most {_MAX_HEADER_BYTES:,} bytes of names, categories and settings. "
             "Shorten the longest texts, or drop their columns."

@@ -337,7 +337,7 @@ def test_refusals_name_their_cause_and_leave_the_file(path, monkeypatch):
 
 
 def test_a_graph_too_large_is_refused_before_protobuf_meets_it(path, monkeypatch):
-    monkeypatch.setattr("thinned.export.graph._MOST_BYTES", 400)
+    monkeypatch.setattr("thinned.export.graph._MAX_BYTES", 400)
     export_onnx(Model([nn.Linear(9, 10)]), path)
     with pytest.raises(ValueError, match="holds 440 bytes"):
         export_onnx(Model([nn.Linear(10, 10)]), path)

@@ -17,6 +17,7 @@ from thinned import storage
 from thinned.estimators import (
     efforts,
     explaining,
+    fine_tuning,
     fitting,
     format_1,
     inputs,
@@ -139,6 +140,10 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         parameters = self.get_params()
         if not start.ensemble.teams:
             effort = efforts.effort_for(parameters, trainer.columns or (), trainer.task)
+            if not fine_tuning.is_allowed(parameters, trainer):
+                effort = effort.changed(
+                    lambda recipes: [dataclasses.replace(recipe, fine_tuning=0.0) for recipe in recipes]
+                )
             effort = effort.changed(
                 lambda recipes: [
                     trainer.best_of(efforts.rates_to_try(recipe, parameters), place)
@@ -206,7 +211,9 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         checksum = checksum_of(rows, trainer.folds)
         teams = work._teams(start, trainer)
         earlier: list[Team] = []
-        if is_warm and in_time_order:  # these may have seen every row, so new networks take the folds
+        is_fine_tuned = is_warm and any(team.recipe.fine_tuning for team in teams)
+        has_seen_all = in_time_order or (is_fine_tuned and X_val is None)
+        if is_warm and has_seen_all:  # so new networks take the folds
             earlier = teams
             teams = [trainer.new_team(team.recipe, place) for place, team in enumerate(earlier)]
         if (size := len(teams[0].members)) != len(trainer.folds):
@@ -214,8 +221,8 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         is_same = checksum == start.folds_checksum or (
             start.folds_checksum == format_1.UNKNOWN_FOLDS and trainer.held_out_before(teams)
         )
-        is_same = not in_time_order and (is_same or not is_warm)
-        are_unseen = is_same or in_time_order or X_val is not None
+        is_same = not has_seen_all and (is_same or not is_warm)
+        are_unseen = is_same or has_seen_all or X_val is not None
         blank = Fitted(
             start.schema, start.columns, start.ensemble, start.seed, folds_checksum=checksum * is_same
         )

@@ -40,6 +40,7 @@ _STEPS = Recipe(
     knots=32,
     steps=2400,
     epochs=(24, 600),
+    fine_tuning=0.3,
     average=0.99,
     l1=0.12,
     hidden_layer_sizes=(128, 128),
@@ -114,7 +115,7 @@ def effort_for(parameters: Mapping[str, Any], columns: Sequence[ColumnSpec], tas
         recipes = text_recipes.suited(text_recipes.TEXT_EFFORTS[parameters["effort"]], columns, task)
         effort = Effort(recipes, len(recipes), races=False)
     used = sum(spec.is_used for spec in columns)
-    may_sift = used >= sifting.FEWEST_COLUMNS and parameters["column_decay"] != 0
+    may_sift = used >= sifting.MIN_COLUMNS and parameters["column_decay"] != 0
     return effort.changed(lambda recipes: [r.under(parameters) for r in recipes if may_sift or not r.sifts])
 
 

@@ -23,7 +23,7 @@ from thinned.tabular.encoding import Encoder, Features, SparseEncoder
 from thinned.tabular.values import Values
 
 SAMPLES = 16  # sub-networks of each member, where their spread is asked for
-_MOST_LINKED_INPUTS = 8192  # each call looks at all the links
+_MAX_LINKED_INPUTS = 8192  # each call looks at all the links
 
 
 @dataclass
@@ -84,7 +84,7 @@ class Team:
         """The encoder for predictions, and the networks for its arrays and for its sparse rows if linked."""
         encoder = self.encoder
         plain = Predictor(Streamlined(self._networks, None))
-        is_narrow = isinstance(encoder, Encoder) and encoder.blocks and encoder.width <= _MOST_LINKED_INPUTS
+        is_narrow = isinstance(encoder, Encoder) and encoder.blocks and encoder.width <= _MAX_LINKED_INPUTS
         if not (isinstance(encoder, Encoder) and is_narrow and all(map(can_be_linked, self._networks))):
             return encoder, plain, None
         abridged, links = encoder.abridged

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thinned.estimators import importances, shrinking
+from thinned.estimators import fine_tuning, importances, shrinking
 from thinned.estimators.calibration import MAX_SCORES, Quantiles, Sets, Spread
 from thinned.estimators.ensemble import Ensemble, Team
 from thinned.estimators.familiarity import Familiarity
@@ -106,8 +106,8 @@ def fit(
 ) -> Fitted:
     """Train the teams, and add all that follows from them to `start`.
 
-    Under time order the folds only weigh and calibrate, and new networks then learn from all the rows, or
-    the `earlier` ones of a warm start do.
+    Under time order the folds only weigh and calibrate, and new networks then learn from all the rows. So do
+    the `earlier` ones of a warm start, for which the teams stand in on the folds.
     Unless the held-out rows `are_unseen` by the teams so far, nothing is calibrated.
     """
     task = trainer.task
@@ -118,7 +118,7 @@ def fit(
     if shrinking.aims_at_held_out_loss(trainer, kept) and not in_time_order and not start.ensemble.teams:
         held_out = shrinking.towards_constant(trainer, trials, held_out)
     shift = None
-    if isinstance(task, Numbers) and task.estimates_mean and are_unseen and not in_time_order:
+    if isinstance(task, Numbers) and task.estimates_mean and are_unseen and not (in_time_order or earlier):
         shift = _bias(task, held_out, trainer.rows)
         held_out = HeldOut(held_out.rows, held_out.predictions + shift)
     fitted = dataclasses.replace(
@@ -133,10 +133,16 @@ def fit(
     predictions = np.full((len(trainer.rows.targets), task.outputs), np.nan)
     predictions[held_out.rows] = held_out.predictions
     has_range = isinstance(task, Numbers) and trainer.columns
+    calibration = _cross_calibrated(fitted, trainer, held_out)
+    ensemble = fitted.ensemble
+    if in_time_order or earlier:
+        ensemble = Ensemble(task, _on_all_rows(trainer, teams, earlier))
+    elif not start.ensemble.teams:
+        fine_tuning.on_all_rows(trainer, kept, held_out)
     return dataclasses.replace(
         fitted,
-        calibration=_cross_calibrated(fitted, trainer, held_out),
-        ensemble=Ensemble(task, _on_all_rows(trainer, teams, earlier)) if in_time_order else fitted.ensemble,
+        calibration=calibration,
+        ensemble=ensemble,
         novelty=Novelty.learn(trainer.columns or (), known, fitted.numbers.means(worth.changes))
         if has_range
         else None,

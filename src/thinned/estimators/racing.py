@@ -15,8 +15,8 @@ _EARLY = 0.3  # of its length: a network that was best before then has overfitte
 _LATE = 0.8  # and one that was best after then would gain from more
 _LONGER = 2.0
 _RESAMPLES = 8  # of the held-out rows, so that a recipe is not given up for a few rows' luck
-_MOST_ROWS = 2000  # in each
-_LEAST_WEIGHT = 0.12
+_MAX_ROWS = 2000  # in each
+_MIN_WEIGHT = 0.12
 _ENOUGH_ROWS = 800  # in the first fold; with fewer, only a clear loser is given up
 _CLEAR = 3.0  # standard errors
 
@@ -33,7 +33,7 @@ def _weights(trainer: Trainer, teams: Sequence[Team]) -> list[float]:
     rows = trainer.folds[0].held_out
     random = np.random.default_rng(trainer.seed)
     weights = np.zeros(len(teams))
-    for places in random.integers(len(rows), size=(_RESAMPLES, min(len(rows), _MOST_ROWS))):
+    for places in random.integers(len(rows), size=(_RESAMPLES, min(len(rows), _MAX_ROWS))):
         weights += weighing.greedy([each[places] for each in predictions], trainer.loss_on(rows[places]), 6)
     return list(weights / _RESAMPLES)
 
@@ -76,7 +76,7 @@ def finalists(trainer: Trainer, effort: Effort) -> list[Team]:
         teams = [better if team is leader else team for team in teams]
         weights = _weights(trainer, teams)
     best = np.argsort(np.negative(weights), kind="stable")[: effort.finalists]
-    chosen = {place for place in best if place == best[0] or weights[place] >= _LEAST_WEIGHT}
+    chosen = {place for place in best if place == best[0] or weights[place] >= _MIN_WEIGHT}
     if effort.finalists > 1 and len(trainer.folds[0].held_out) < _ENOUGH_ROWS:
         chosen.update(_may_be_as_good(trainer, teams, best[0]))
     for place, team in enumerate(teams):

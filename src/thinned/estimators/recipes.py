@@ -31,8 +31,8 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 KINDS = ("standard", "node", "gaussian", "alpha", "concrete", "dropconnect")
 _SMOOTH_KINDS = {"gaussian": nn.GaussianDropout, "alpha": nn.AlphaDropout, "concrete": nn.ConcreteDropout}
 _MANY_ROWS = 40_000  # with more, fewer epochs do,
-_FEWEST_EPOCHS = 16  # down to these
-_MOST_PROTECTED = 4  # survivors
+_MIN_EPOCHS = 16  # down to these
+_MAX_PROTECTED = 4  # survivors
 _RISK_WORTH_PROTECTING = 1e-9  # below it, protection would only slow the masks down
 
 
@@ -49,6 +49,7 @@ class Recipe:
     steps: int = 1200  # how long it trains, unless `max_iter` says,
     epochs: tuple[int, int] = (16, 300)  # within these bounds
     length: float = 1.0  # a factor on both
+    fine_tuning: float = 0.0  # the most that it then trains on all rows, as a share of that length
     average: float = 0.0  # the decay of the weights' running average
     l1: float = 0.0  # the first layer's soft threshold, in units of the learning rate
     column_dropout: float = 0.0
@@ -115,7 +116,7 @@ class Recipe:
     def _protected(self, width: int, p: float) -> int:
         if self.min_keep != "auto":
             return count("min_keep", self.min_keep, 0)
-        survivors = min(_MOST_PROTECTED, math.ceil(width / 2))
+        survivors = min(_MAX_PROTECTED, math.ceil(width / 2))
         risk = nn.Dropout(p, min_keep=survivors).keep_probability(width) - (1 - p)
         return survivors if risk > _RISK_WORTH_PROTECTING else 0
 
@@ -154,11 +155,10 @@ class Recipe:
         """By default, enough for a small table to converge and no more than a large one needs."""
         if self.max_iter != "auto":
             return count("max_iter", self.max_iter)
-        fewest, most = self.epochs
-        fewest = min(fewest, max(_FEWEST_EPOCHS, round(fewest * math.sqrt(_MANY_ROWS / rows))))
-        return math.ceil(
-            self.length * int(np.clip(self.steps / math.ceil(rows / self.batch_for(rows)), fewest, most))
-        )
+        min_epochs, max_epochs = self.epochs
+        min_epochs = min(min_epochs, max(_MIN_EPOCHS, round(min_epochs * math.sqrt(_MANY_ROWS / rows))))
+        steps_per_epoch = math.ceil(rows / self.batch_for(rows))
+        return math.ceil(self.length * int(np.clip(self.steps / steps_per_epoch, min_epochs, max_epochs)))
 
     def patience_for(self, epochs: int) -> int | None:
         if not self.early_stopping:

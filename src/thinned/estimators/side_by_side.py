@@ -16,7 +16,7 @@ from thinned.model.responder import Responders
 from thinned.planner import rowwise
 from thinned.tabular.encoding import Links
 
-_MOST_HIDDEN_WEIGHTS = 1 << 17  # in a layer; more leave the second cache, and repay the usual packing
+_MAX_HIDDEN_WEIGHTS = 1 << 17  # in a layer; more leave the second cache, and repay the usual packing
 
 
 def _is_plain(layer: nn.Module) -> bool:
@@ -103,4 +103,4 @@ class Predictor:
 def _is_small(layer: nn.Module, x: Variable) -> bool:
     if not (isinstance(layer, nn.Linear) and _is_plain(layer) and layer.n_in == x.dims[-1]):
         return False
-    return layer.n_in > STRIP and layer.n_in * layer.n_out <= _MOST_HIDDEN_WEIGHTS
+    return layer.n_in > STRIP and layer.n_in * layer.n_out <= _MAX_HIDDEN_WEIGHTS

@@ -17,7 +17,7 @@ from thinned.estimators.training import Trainer
 from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import Encoder
 
-FEWEST_COLUMNS = 12
+MIN_COLUMNS = 12
 _SIEVE = Recipe(
     "sieve",
     numbers="steps",
@@ -33,10 +33,10 @@ _SIEVE = Recipe(
     column_decay=30,
     decays_from=0,
 )
-_LEAST_SIZE = 0.08  # of a useful column's weights, beside the strongest columns'
+_MIN_SIZE = 0.08  # of a useful column's weights, beside the strongest columns'
 _KNOTS_IN_ALL = 1000
 _KNOTS = 24, 192  # the fewest and the most for one column
-_MOST_USEFUL = 0.6  # of the columns; with more, sifting would change too little
+_MAX_USEFUL = 0.6  # of the columns; with more, sifting would change too little
 
 
 def _useful_columns(trainer: Trainer, place: int) -> list[Array]:
@@ -49,8 +49,8 @@ def _useful_columns(trainer: Trainer, place: int) -> list[Array]:
         pairs = list(zip(sieves.members[folds], trainer.folds[folds], strict=True))
         step = functools.partial(trainer.train_member, sieves)
         trainer.crew.run([functools.partial(step, m, Fold(f.train, f.train[:0]), None) for m, f in pairs])
-        useful += [columns[sizes.relative(member.model) >= _LEAST_SIZE] for member, _ in pairs]
-        if len(useful[0]) > _MOST_USEFUL * len(columns):
+        useful += [columns[sizes.relative(member.model) >= _MIN_SIZE] for member, _ in pairs]
+        if len(useful[0]) > _MAX_USEFUL * len(columns):
             return []
     return useful
 

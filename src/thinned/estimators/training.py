@@ -25,8 +25,8 @@ from thinned.tabular.columns import ColumnSpec
 from thinned.tabular.encoding import Encoder, SparseEncoder, Style
 from thinned.tabular.values import Values
 
-_MOST_DENSE_CELLS = 1 << 26
-_LEAST_DENSITY = 1 / 16  # from which a batch is quicker to gather from a dense array
+_MAX_DENSE_CELLS = 1 << 26
+_MIN_DENSITY = 1 / 16  # from which a batch is quicker to gather from a dense array
 _WIDEST_DENSE = 6000  # inputs; with more, a step must touch only the weights of those in its batch
 _STREAMS = 1000  # of random numbers, for each recipe's networks
 Scorer = Callable[[Ensemble, Array], float]  # of an ensemble on some of the rows; higher is better
@@ -70,7 +70,7 @@ def _compact(encoder: Encoder | SparseEncoder, values: Values) -> Any:
         return features
     matrix = sparse.csr_array((features.values, features.columns, features.starts), features.shape)
     cells = features.shape[0] * features.shape[1]
-    return matrix.toarray() if _LEAST_DENSITY * cells < matrix.nnz and cells <= _MOST_DENSE_CELLS else matrix
+    return matrix.toarray() if _MIN_DENSITY * cells < matrix.nnz and cells <= _MAX_DENSE_CELLS else matrix
 
 
 @dataclass
@@ -261,7 +261,9 @@ class Trainer:
 
     def trials(self, teams: Sequence[Team]) -> list[Trial]:
         """Train the teams on every fold, and set each one's held-out loss and weight."""
-        self.crew.expect(sum(m.model not in self._predictions for team in teams for m in team.members))
+        untrained = sum(m.model not in self._predictions for team in teams for m in team.members)
+        fine_tuned = sum(len(team.members) for team in teams if team.recipe.fine_tuning)
+        self.crew.expect(untrained + fine_tuned)
         predictions = self.train(teams, range(len(self.folds)))
         loss = self.loss_on(self.held_out_rows)
         weights = weighing.final(predictions, loss)

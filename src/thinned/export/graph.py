@@ -19,7 +19,7 @@ Shape = Sequence[int | str | None]
 # Both are fixed, or a new onnx would shut older runtimes out.
 _IR_VERSION = 9
 _OPSETS = {"": 20, "ai.onnx.ml": 2}
-_MOST_BYTES = 2_000_000_000  # protobuf stops at 2 GiB
+_MAX_BYTES = 2_000_000_000  # protobuf stops at 2 GiB
 
 
 def _declared(name: str, dtype: DTypeLike, shape: Shape | None) -> onnx.ValueInfoProto:
@@ -152,9 +152,9 @@ class Graph:
         # Not from ByteSize, which itself fails on a tensor beyond the limit.
         if (
             size := sum(dtype.itemsize * math.prod(shape) for dtype, shape, _ in self.constants)
-        ) > _MOST_BYTES:
+        ) > _MAX_BYTES:
             raise ValueError(
-                f"The graph holds {size:,} bytes, and an ONNX file at most {_MOST_BYTES:,}. Ask for fewer "
+                f"The graph holds {size:,} bytes, and an ONNX file at most {_MAX_BYTES:,}. Ask for fewer "
                 "samples, or use a smaller model."
             )
         graph = helper.make_graph(

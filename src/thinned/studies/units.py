@@ -13,8 +13,8 @@ from thinned.model import Model
 from thinned.nn.stochastic import UnitNoise
 
 STATES = ("kept", "kept, but 0 for this row", "dropped", "dead")
-_MOST_ROWS = 1000
-_MOST_CORRELATED = 512
+_MAX_ROWS = 1000
+_MAX_CORRELATED = 512
 BINS = np.linspace(0, 1, 21)
 
 
@@ -49,7 +49,7 @@ def _layer(name: str, values: Array, noise: nn.Stochastic | None) -> Layer:
         if (mask := noise.last_mask) is not None:
             states[np.broadcast_to(noise.dropped(mask), values.shape)] = 2
     states[:, dead] = 3
-    living = values[:, ~dead][:, :_MOST_CORRELATED].astype(float)
+    living = values[:, ~dead][:, :_MAX_CORRELATED].astype(float)
     pairs = np.empty(0)
     if living.shape[1] > 1:
         pairs = np.abs(np.corrcoef(living.T)[np.triu_indices(living.shape[1], 1)])
@@ -71,7 +71,7 @@ def layers_of(model: Model, X: Any, seed: int = 0) -> list[Layer]:
         raise ValueError(
             f"Telling dead units from living ones takes 2 or more rows, and X has shape {X.shape}."
         )
-    X = X[:: ceil_div(X.shape[0], _MOST_ROWS)]
+    X = X[:: ceil_div(X.shape[0], _MAX_ROWS)]
     network = copy.deepcopy(model.network)
     calls = []
 

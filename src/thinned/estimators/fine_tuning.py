@@ -1,0 +1,71 @@
+"""After the folds have done their work, every network trains a little longer, on all the rows.
+
+It has not yet seen the rows that it held out. It has also stopped where it was best alone, and a mean over
+networks is best later, since it averages away much of their overfitting. That pays most where there is
+little noise.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from thinned.estimators.ensemble import Member, Team
+from thinned.estimators.folds import Fold
+from thinned.estimators.recipes import is_auto
+from thinned.estimators.tasks import Classes, Numbers
+from thinned.estimators.training import HeldOut, Trainer
+
+_RATE_FACTOR = 0.4
+
+
+def is_allowed(parameters: Mapping[str, Any], trainer: Trainer) -> bool:
+    """Not if the user has said how long to train, or has kept some rows from all the networks."""
+    has_own_length = not (is_auto(parameters["max_iter"]) and is_auto(parameters["n_iter_no_change"]))
+    if has_own_length or parameters["warm_start"] or not parameters["early_stopping"]:
+        return False
+    trained = np.unique(np.concatenate([fold.train for fold in trainer.folds]))
+    return len(trained) == len(trainer.rows.targets)
+
+
+def _explained(trainer: Trainer, held_out: HeldOut) -> float:
+    """R² on the held-out rows. For classes it is that of the probabilities, as in Brier's score."""
+    task = trainer.task
+    truths = trainer.rows.targets[held_out.rows]
+    predictions = held_out.predictions
+    if isinstance(task, Classes):
+        truths = task.truths(truths)
+    elif isinstance(task, Numbers):
+        predictions = task.means(predictions)
+    weights = np.ones(len(truths)) if trainer.rows.weights is None else trainer.rows.weights[held_out.rows]
+    mean = weights @ truths / (weights.sum() or 1.0)
+    variance = weights @ np.square(truths - mean).sum(axis=1)
+    error = weights @ np.square(truths - predictions).sum(axis=1)
+    return float(1 - error / variance) if error < variance else 0.0
+
+
+def _epochs(team: Team, explained: float) -> int:
+    best = np.median([np.argmax(member.scores) + 1 for member in team.members])
+    longest = team.recipe.fine_tuning * team.members[0].model.epochs
+    return round(min(explained * float(best), longest))
+
+
+def on_all_rows(trainer: Trainer, teams: Sequence[Team], held_out: HeldOut) -> None:
+    """Change the teams' networks, after which no row is held out from them."""
+    teams = [team for team in teams if team.recipe.fine_tuning]
+    if not teams:
+        return
+    explained = _explained(trainer, held_out)
+    everything = Fold(np.arange(len(trainer.rows.targets)), np.empty(0, int))
+    jobs = []
+    for team in teams:
+        rate = _RATE_FACTOR * team.recipe.learning_rate_init
+        gentle = dataclasses.replace(team.recipe, learning_rate_init=rate, average=0.0, column_decay=0.0)
+        train = functools.partial(trainer.train_member, dataclasses.replace(team, recipe=gentle))
+        if epochs := _epochs(team, explained):
+            without_curves = [Member(member.model, member.generator) for member in team.members]
+            jobs += [functools.partial(train, member, everything, epochs) for member in without_curves]
+    trainer.crew.expect(len(jobs))
+    trainer.crew.run(jobs)

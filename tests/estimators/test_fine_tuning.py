@@ -1,0 +1,70 @@
+"""Networks go on to learn the rows that they held out, unless the user has asked for something else."""
+
+import copy
+from unittest import mock
+
+import numpy as np
+import pytest
+from sklearn.model_selection import ShuffleSplit
+
+from thinned import DropoutRegressor
+from thinned.estimators import efforts, fine_tuning
+from thinned.estimators.recipes import Recipe
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.uniform(-2, 2, (1300, 3))
+Y = np.sin(2 * X[:, 0]) * X[:, 1] + 0.05 * RANDOM.normal(size=1300)
+NOISE = RANDOM.normal(size=1300)
+TRAIN = slice(300)
+NEW = slice(300, None)
+
+
+@pytest.fixture(autouse=True)
+def one_short_recipe(monkeypatch):
+    recipe = Recipe("short", "plain", steps=300, fine_tuning=0.3, dropout=0.05, learning_rate_init=1e-2)
+    monkeypatch.setitem(efforts.EFFORTS, "standard", efforts.Effort([recipe], 1))
+
+
+def with_and_without(y, validation=None, **settings):
+    def fitted():
+        return DropoutRegressor(random_state=0, **settings).fit(X[TRAIN], y[TRAIN], **validation or {})
+
+    tuned = fitted()
+    with mock.patch.object(fine_tuning, "on_all_rows"):
+        return tuned, fitted()
+
+
+def test_it_helps_on_new_rows_and_leaves_what_was_measured():
+    tuned, plain = with_and_without(Y)
+    assert tuned.score(X[NEW], Y[NEW]) > plain.score(X[NEW], Y[NEW])
+    np.testing.assert_array_equal(tuned.held_out_predictions_, plain.held_out_predictions_)
+    np.testing.assert_array_equal(tuned.feature_importances_, plain.feature_importances_)
+    assert tuned.loss_curve_ == plain.loss_curve_
+
+
+@pytest.mark.parametrize(
+    ("y", "settings"),
+    [
+        (NOISE, {}),
+        (Y, {"max_iter": 10}),
+        (Y, {"n_iter_no_change": 2}),
+        (Y, {"warm_start": True}),
+        (Y, {"cv": ShuffleSplit(2, random_state=0)}),
+        (Y, {"validation": {"X_val": X[NEW], "y_val": Y[NEW]}}),
+    ],
+)
+def test_it_is_left_out(y, settings):
+    tuned, plain = with_and_without(y, **settings)
+    np.testing.assert_array_equal(tuned.predict(X), plain.predict(X))
+
+
+def test_a_later_warm_start_is_calibrated_on_unseen_rows_and_never_trains_on_validation_rows():
+    first = DropoutRegressor(random_state=0).fit(X[TRAIN], Y[TRAIN]).set_params(warm_start=True)
+    again = copy.deepcopy(first).fit(X[TRAIN], Y[TRAIN])
+    np.testing.assert_allclose(again.held_out_predictions_, first.held_out_predictions_, atol=0.05)
+    low, high = again.predict_interval(X[NEW], 0.9).T
+    assert 0.85 < np.mean((low <= Y[NEW]) & (Y[NEW] <= high)) < 0.99
+
+    with mock.patch.object(fine_tuning, "on_all_rows") as on_all_rows:
+        first.fit(X[TRAIN], Y[TRAIN], X_val=X[NEW], y_val=Y[NEW])
+    on_all_rows.assert_not_called()
