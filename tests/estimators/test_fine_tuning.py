@@ -42,6 +42,11 @@ def test_it_helps_on_new_rows_and_leaves_what_was_measured():
     assert tuned.loss_curve_ == plain.loss_curve_
 
 
+def test_smaller_errors_on_the_training_rows_do_not_narrow_the_intervals():
+    tuned, plain = (each.predict_uncertainty(X[NEW]).noise.mean() for each in with_and_without(Y))
+    assert tuned == pytest.approx(plain, rel=0.05)
+
+
 @pytest.mark.parametrize(
     ("y", "settings"),
     [

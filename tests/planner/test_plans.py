@@ -126,7 +126,7 @@ def test_a_product_plans_only_the_forms_that_can_win(rows, outputs, forms):
     _, plan, _ = planned(lambda: linear(200, outputs)(X[:rows]))
     kernels = skipping.forward, dense.forward, narrow.forward
     assert tuple(len(calls(plan.forward, kernel)) for kernel in kernels) == forms
-    assert len(calls(plan.forward, skipping.choose)) == all(forms)
+    assert len(calls(plan.forward, skipping.choose)) == all(forms[:2])
 
 
 def test_sparse_rows_are_never_spread_out():

@@ -12,13 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from thinned import nn
 from thinned.estimators.ensemble import Member, Team
 from thinned.estimators.folds import Fold
 from thinned.estimators.recipes import is_auto
-from thinned.estimators.tasks import Classes, Numbers
+from thinned.estimators.tasks import Classes, Numbers, Task
 from thinned.estimators.training import HeldOut, Trainer
+from thinned.kernels.matrix import Array
+from thinned.model import Callback
 
 _RATE_FACTOR = 0.4
+_SAMPLED_ROWS = 2000
 
 
 def is_allowed(parameters: Mapping[str, Any], trainer: Trainer) -> bool:
@@ -52,20 +56,42 @@ def _epochs(team: Team, explained: float) -> int:
     return round(min(explained * float(best), longest))
 
 
+def _restore_confidence(task: Task, last: nn.Module, before: Array, after: Array) -> None:
+    """Take back what a network gained in confidence, by its outputs for some training rows.
+
+    Its errors fall much faster there than on new rows, and intervals and sets were calibrated before.
+    """
+    state = last.state_dict()
+    if isinstance(task, Numbers):
+        task.log_sizes(state["bias"])[:] += task.log_sizes(before - after).mean(axis=0)
+    elif after.any():  # half of the growth of its logits holds on new rows
+        factor = np.sqrt(np.abs(before).sum() / np.abs(after).sum())
+        state = {name: factor * tensor for name, tensor in state.items()}
+    last.load_state_dict(state)
+
+
+def _fine_tune(trainer: Trainer, team: Team, member: Member, epochs: int, watch: Callback) -> None:
+    rows = np.arange(len(trainer.rows.targets))
+    sample = trainer.features(team)[rows[:: len(rows) // _SAMPLED_ROWS + 1]]
+    model = member.model
+    before = np.asarray(model.predict(sample))
+    without_curves = Member(model, member.generator)
+    trainer.train_member(team, without_curves, Fold(rows, np.empty(0, int)), epochs, watch)
+    _restore_confidence(trainer.task, model.layers[-1], before, np.asarray(model.predict(sample)))
+
+
 def on_all_rows(trainer: Trainer, teams: Sequence[Team], held_out: HeldOut) -> None:
     """Change the teams' networks, after which no row is held out from them."""
     teams = [team for team in teams if team.recipe.fine_tuning]
     if not teams:
         return
     explained = _explained(trainer, held_out)
-    everything = Fold(np.arange(len(trainer.rows.targets)), np.empty(0, int))
     jobs = []
     for team in teams:
         rate = _RATE_FACTOR * team.recipe.learning_rate_init
-        gentle = dataclasses.replace(team.recipe, learning_rate_init=rate, average=0.0, column_decay=0.0)
-        train = functools.partial(trainer.train_member, dataclasses.replace(team, recipe=gentle))
+        recipe = dataclasses.replace(team.recipe, learning_rate_init=rate, average=0.0, column_decay=0.0)
+        fine_tune = functools.partial(_fine_tune, trainer, dataclasses.replace(team, recipe=recipe))
         if epochs := _epochs(team, explained):
-            without_curves = [Member(member.model, member.generator) for member in team.members]
-            jobs += [functools.partial(train, member, everything, epochs) for member in without_curves]
+            jobs += [functools.partial(fine_tune, member, epochs) for member in team.members]
     trainer.crew.expect(len(jobs))
     trainer.crew.run(jobs)
