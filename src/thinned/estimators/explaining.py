@@ -30,6 +30,7 @@ from thinned.tabular.values import Values
 
 MAX_SPARSE_VALUES = 250_000_000  # in the explanation of a sparse matrix, which is dense; they take 2 GB
 _PASSES = 16  # backward through a network for each row: references times scores
+_PASSES_IN_A_BLEND = 8  # which has many networks. Its values move by 2% to 6% of their size.
 _REFERENCE_CELLS = 16_000  # each takes a vector in every network, so a wide table has fewer references
 _BLOCK = 1024  # vectors of a hidden layer's width that are worked on at a time
 _TINY = np.float32(1e-30)  # makes a slope of 0 / 0 into 0
@@ -170,10 +171,11 @@ def contributions(ensemble: Ensemble, references: Sequence[Array], table: Values
     outputs = scores if isinstance(task, Numbers) else task.outputs
     base = np.zeros(outputs) if ensemble.shift is None else ensemble.shift[:outputs].copy()
     result = np.zeros((table.rows, columns, outputs))
+    passes = _PASSES if len(ensemble.teams) == 1 else _PASSES_IN_A_BLEND
     for team, own in zip(ensemble.teams, references, strict=True):
         sources = team.encoder.sources
         packed = sparse.issparse(table.numbers) and not own.any()
-        usual = _Cells(merged(own, min(_PASSES // scores, _REFERENCE_CELLS // columns)), sources, packed)
+        usual = _Cells(merged(own, min(passes // scores, _REFERENCE_CELLS // columns)), sources, packed)
         networks = [_Network(task, member, usual) for member in team.members]
         base += team.weight * np.mean([network.base for network in networks], axis=0)
         slots = np.diff(sparse.csr_array(table.numbers).indptr).max() if packed else usual.slots
