@@ -47,6 +47,21 @@ def test_smaller_errors_on_the_training_rows_do_not_narrow_the_intervals():
     assert tuned == pytest.approx(plain, rel=0.05)
 
 
+@pytest.mark.parametrize("loss", ["squared_error", "gamma"])
+def test_the_mean_prediction_of_a_skewed_target_stays(loss):
+    tuned, plain = (each.predict(X[TRAIN]) for each in with_and_without(np.exp(Y), loss=loss))
+    assert not np.allclose(tuned, plain, rtol=0.01)
+    assert tuned.mean() == pytest.approx(plain.mean(), rel=1e-3)
+
+
+@pytest.mark.parametrize("y", [Y, NOISE])
+def test_progress_ends_at_1_with_it_and_without(y):
+    shares = []
+    DropoutRegressor(random_state=0, verbose=shares.append).fit(X[TRAIN], y[TRAIN])
+    assert shares == sorted(shares)
+    assert shares[-1] == 1
+
+
 @pytest.mark.parametrize(
     ("y", "settings"),
     [

@@ -229,6 +229,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         with using_threads(self.n_jobs):
             fitted = fitting.fit(blank, trainer, teams, in_time_order, are_unseen, earlier)
             fitted = dataclasses.replace(fitted, references=references.of_training(fitted.ensemble, table))
+        trainer.crew.finish()
         work.fitted_ = fitted.with_rows(given.counted(), len(given.y))
         self.__dict__ = work.__dict__
         return self

@@ -116,6 +116,11 @@ class Crew:
                 self._done = max(self._done, done)  # a race may add networks, and progress never goes back
                 self._progress(self._done)
 
+    def finish(self) -> None:
+        """Networks that were expected may not have been needed."""
+        if self._progress and self._done < 1 and not isinstance(self._progress, Bar):  # a bar is erased
+            self._progress(1.0)
+
     def run(self, jobs: Sequence[Callable[[Callback], _Result]]) -> list[_Result]:
         """Each job trains one network, with the callback that it is given. The first error ends them all."""
         waiting: queue.SimpleQueue[int] = queue.SimpleQueue()

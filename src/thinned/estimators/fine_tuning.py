@@ -23,6 +23,7 @@ from thinned.model import Callback
 
 _RATE_FACTOR = 0.4
 _SAMPLED_ROWS = 2000
+_TINY = 1e-15  # of a rate, so that its logarithm is finite
 
 
 def is_allowed(parameters: Mapping[str, Any], trainer: Trainer) -> bool:
@@ -70,14 +71,31 @@ def _restore_confidence(task: Task, last: nn.Module, before: Array, after: Array
     last.load_state_dict(state)
 
 
+def _restore_mean(task: Numbers, last: nn.Module, before: Array, after: Array, weights: Array) -> None:
+    """Take back the drift of a network's mean prediction, whose bias was measured and corrected before."""
+    old, new = (
+        weights @ task.means(task.predictions(outputs)) / weights.sum() for outputs in (before, after)
+    )
+    state = last.state_dict()
+    task.means(state["bias"])[:] += np.log((old + _TINY) / (new + _TINY)) if task.log_link else old - new
+    last.load_state_dict(state)
+
+
 def _fine_tune(trainer: Trainer, team: Team, member: Member, epochs: int, watch: Callback) -> None:
     rows = np.arange(len(trainer.rows.targets))
-    sample = trainer.features(team)[rows[:: len(rows) // _SAMPLED_ROWS + 1]]
+    weights = np.ones(len(rows)) if trainer.rows.weights is None else trainer.rows.weights
+    counted = np.flatnonzero(weights)
+    sampled = counted[:: len(counted) // _SAMPLED_ROWS + 1]
+    sample = trainer.features(team)[sampled]
     model = member.model
     before = np.asarray(model.predict(sample))
     without_curves = Member(model, member.generator)
     trainer.train_member(team, without_curves, Fold(rows, np.empty(0, int)), epochs, watch)
-    _restore_confidence(trainer.task, model.layers[-1], before, np.asarray(model.predict(sample)))
+    after = np.asarray(model.predict(sample))
+    task = trainer.task
+    _restore_confidence(task, model.layers[-1], before, after)
+    if isinstance(task, Numbers) and task.estimates_mean:
+        _restore_mean(task, model.layers[-1], before, after, weights[sampled])
 
 
 def on_all_rows(trainer: Trainer, teams: Sequence[Team], held_out: HeldOut) -> None:
