@@ -47,6 +47,13 @@ def test_smaller_errors_on_the_training_rows_do_not_narrow_the_intervals():
     assert tuned == pytest.approx(plain, rel=0.05)
 
 
+def test_quiet_and_loud_rows_keep_their_sizes_of_errors():
+    noisy = np.exp(X[:, 0] / 2 + 0.3 * NOISE)
+    tuned, plain = (each.predict_uncertainty(X[NEW]).noise for each in with_and_without(noisy))
+    assert not np.allclose(tuned, plain, rtol=0.01)
+    assert np.log(tuned).std() == pytest.approx(np.log(plain).std(), rel=0.03)
+
+
 @pytest.mark.parametrize("loss", ["squared_error", "gamma"])
 def test_the_mean_prediction_of_a_skewed_target_stays(loss):
     tuned, plain = (each.predict(X[TRAIN]) for each in with_and_without(np.exp(Y), loss=loss))

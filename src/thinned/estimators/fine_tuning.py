@@ -16,13 +16,14 @@ from thinned import nn
 from thinned.estimators.ensemble import Member, Team
 from thinned.estimators.folds import Fold
 from thinned.estimators.recipes import is_auto
-from thinned.estimators.tasks import Classes, Numbers, Task
+from thinned.estimators.tasks import Classes, Numbers
 from thinned.estimators.training import HeldOut, Trainer
 from thinned.kernels.matrix import Array
 from thinned.model import Callback
 
 _RATE_FACTOR = 0.4
 _SAMPLED_ROWS = 2000
+_MIN_SPREAD = 0.01  # of log sizes; one that is smaller is not worth restoring
 _TINY = 1e-15  # of a rate, so that its logarithm is finite
 
 
@@ -57,17 +58,22 @@ def _epochs(team: Team, explained: float) -> int:
     return round(min(explained * float(best), longest))
 
 
-def _restore_confidence(task: Task, last: nn.Module, before: Array, after: Array) -> None:
-    """Take back what a network gained in confidence, by its outputs for some training rows.
-
-    Its errors fall much faster there than on new rows, and intervals and sets were calibrated before.
-    """
-    state = last.state_dict()
-    if isinstance(task, Numbers):
-        task.log_sizes(state["bias"])[:] += task.log_sizes(before - after).mean(axis=0)
-    elif after.any():  # half of the growth of its logits holds on new rows
+def _restore_logits(last: nn.Module, before: Array, after: Array) -> None:
+    """Half of the growth of a network's logits holds on new rows."""
+    if after.any():
         factor = np.sqrt(np.abs(before).sum() / np.abs(after).sum())
-        state = {name: factor * tensor for name, tensor in state.items()}
+        last.load_state_dict({name: factor * tensor for name, tensor in last.state_dict().items()})
+
+
+def _restore_sizes(task: Numbers, last: nn.Module, before: Array, after: Array) -> None:
+    """The log sizes of errors get back their level and their spread, on which the quantiles rest."""
+    old = task.log_sizes(before).astype(np.float64)
+    new = task.log_sizes(after).astype(np.float64)
+    factors = (old.std(axis=0) + _MIN_SPREAD) / (new.std(axis=0) + _MIN_SPREAD)
+    state = last.state_dict()
+    task.log_sizes(state["weight"].T)[:] *= factors
+    biases = task.log_sizes(state["bias"])
+    biases[:] = factors * (biases - new.mean(axis=0)) + old.mean(axis=0)
     last.load_state_dict(state)
 
 
@@ -92,10 +98,16 @@ def _fine_tune(trainer: Trainer, team: Team, member: Member, epochs: int, watch:
     without_curves = Member(model, member.generator)
     trainer.train_member(team, without_curves, Fold(rows, np.empty(0, int)), epochs, watch)
     after = np.asarray(model.predict(sample))
+    # Its errors fall much faster on these rows than on new ones, and intervals and sets were calibrated
+    # before. So it gives back what it gained in confidence.
     task = trainer.task
-    _restore_confidence(task, model.layers[-1], before, after)
-    if isinstance(task, Numbers) and task.estimates_mean:
-        _restore_mean(task, model.layers[-1], before, after, weights[sampled])
+    last = model.layers[-1]
+    if not isinstance(task, Numbers):
+        _restore_logits(last, before, after)
+        return
+    _restore_sizes(task, last, before, after)
+    if task.estimates_mean:
+        _restore_mean(task, last, before, after, weights[sampled])
 
 
 def on_all_rows(trainer: Trainer, teams: Sequence[Team], held_out: HeldOut) -> None:
