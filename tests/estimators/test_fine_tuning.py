@@ -95,3 +95,40 @@ def test_a_later_warm_start_is_calibrated_on_unseen_rows_and_never_trains_on_val
     with mock.patch.object(fine_tuning, "on_all_rows") as on_all_rows:
         first.fit(X[TRAIN], Y[TRAIN], X_val=X[NEW], y_val=Y[NEW])
     on_all_rows.assert_not_called()
+
+
+def test_a_warm_start_on_other_rows_discards_the_calibration():
+    fitted = DropoutRegressor(random_state=0).fit(X[TRAIN], Y[TRAIN])
+    fitted.set_params(warm_start=True, max_iter=2).fit(X[NEW], -Y[NEW])
+    with pytest.raises(ValueError, match="calibrate"):
+        fitted.predict_interval(X)
+
+
+def test_short_warm_starts_on_the_same_rows_are_calibrated_by_fully_trained_networks():
+    fitted = DropoutRegressor(random_state=0).fit(X[TRAIN], Y[TRAIN])
+    held_out = fitted.held_out_predictions_
+    fitted.set_params(warm_start=True, max_iter=1)
+    for _ in range(2):
+        fitted.fit(X[TRAIN], Y[TRAIN])
+        np.testing.assert_allclose(fitted.held_out_predictions_, held_out, atol=0.05)
+        low, high = fitted.predict_interval(X[NEW], 0.9).T
+        assert 0.85 < np.mean((low <= Y[NEW]) & (Y[NEW] <= high)) < 0.99
+
+
+def test_a_network_that_it_harms_goes_back():
+    on_all_rows = fine_tuning.on_all_rows
+
+    def harmful(trainer, teams, held_out):
+        train_member = trainer.train_member
+
+        def train_and_damage(team, member, *others):
+            train_member(team, member, *others)
+            member.model.load_state_dict({name: -x for name, x in member.model.state_dict().items()})
+
+        with mock.patch.object(trainer, "train_member", side_effect=train_and_damage) as damaging:
+            on_all_rows(trainer, teams, held_out)
+        damaging.assert_called()
+
+    with mock.patch.object(fine_tuning, "on_all_rows", harmful):
+        tuned, plain = with_and_without(Y)
+    np.testing.assert_array_equal(tuned.predict(X), plain.predict(X))

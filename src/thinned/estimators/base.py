@@ -27,7 +27,7 @@ from thinned.estimators import (
     scoring,
     values,
 )
-from thinned.estimators.continuing import carried_on
+from thinned.estimators.continuing import carried_on, stand_ins
 from thinned.estimators.crew import Crew, progress_for, thread_count, using_threads
 from thinned.estimators.ensemble import Ensemble, Member, Team
 from thinned.estimators.fitted import Fitted
@@ -210,19 +210,18 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         # Held-out rows are unseen only if all earlier training had the same rows in the same folds.
         checksum = checksum_of(rows, trainer.folds)
         teams = work._teams(start, trainer)
-        earlier: list[Team] = []
+        is_same = not is_warm or checksum == start.folds_checksum
         is_fine_tuned = is_warm and any(team.recipe.fine_tuning for team in teams)
-        has_seen_all = in_time_order or (is_fine_tuned and X_val is None)
-        if is_warm and has_seen_all:  # so new networks take the folds
-            earlier = teams
-            teams = [trainer.new_team(team.recipe, place) for place, team in enumerate(earlier)]
+        earlier: list[Team] = []
+        if is_warm and (in_time_order or (is_fine_tuned and is_same)):
+            earlier = teams  # they have seen every row, so new networks take the folds
+            teams = stand_ins(trainer, earlier)
         if (size := len(teams[0].members)) != len(trainer.folds):
             raise ValueError(f"warm_start has {size} networks, and {len(trainer.folds)} splits for them.")
-        is_same = checksum == start.folds_checksum or (
-            start.folds_checksum == format_1.UNKNOWN_FOLDS and trainer.held_out_before(teams)
-        )
-        is_same = not has_seen_all and (is_same or not is_warm)
-        are_unseen = is_same or has_seen_all or X_val is not None
+        if start.folds_checksum == format_1.UNKNOWN_FOLDS:
+            is_same = trainer.held_out_before(teams)
+        is_same = is_same and not in_time_order
+        are_unseen = is_same or in_time_order or X_val is not None
         blank = Fitted(
             start.schema, start.columns, start.ensemble, start.seed, folds_checksum=checksum * is_same
         )

@@ -8,6 +8,7 @@ import numpy as np
 from thinned import nn, prng
 from thinned.estimators.ensemble import Member, Team
 from thinned.estimators.recipes import Recipe
+from thinned.estimators.training import Trainer
 from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import Encoder, SparseEncoder
 
@@ -30,6 +31,20 @@ def carried_on(
         if recipe.column_dropout:
             member.model.layers.insert(0, nn.ColumnDropout(encoder.sources, recipe.column_dropout))
     return Team(recipe, encoder, members, team.weight, team.held_out_loss)
+
+
+def stand_ins(trainer: Trainer, teams: list[Team]) -> list[Team]:
+    """New teams, to take the folds for those that have seen every row."""
+    rows = len(trainer.folds[0].train)
+    new = []
+    for place, team in enumerate(teams):
+        recipe = team.recipe
+        in_full = dataclasses.replace(recipe, max_iter="auto")
+        # A fine-tuned team has trained in full, however little is asked for now.
+        if recipe.fine_tuning and in_full.epochs_for(rows) > recipe.epochs_for(rows):
+            recipe = in_full
+        new.append(trainer.new_team(recipe, place))
+    return new
 
 
 def _shapes(layers: list[nn.Module]) -> list[object]:

@@ -95,12 +95,20 @@ def _fine_tune(trainer: Trainer, team: Team, member: Member, epochs: int, watch:
     sample = trainer.features(team)[sampled]
     model = member.model
     before = np.asarray(model.predict(sample))
+    state = model.state_dict()
     without_curves = Member(model, member.generator)
     trainer.train_member(team, without_curves, Fold(rows, np.empty(0, int)), epochs, watch)
     after = np.asarray(model.predict(sample))
+    task = trainer.task
+    old_loss, new_loss = (
+        weights[sampled] @ task.row_losses(task.predictions(outputs), trainer.rows.targets[sampled])
+        for outputs in (before, after)
+    )
+    if new_loss > old_loss:  # as under alpha dropout, where only early stopping limits the outputs' overshoot
+        model.load_state_dict(state)
+        return
     # Its errors fall much faster on these rows than on new ones, and intervals and sets were calibrated
     # before. So it gives back what it gained in confidence.
-    task = trainer.task
     last = model.layers[-1]
     if not isinstance(task, Numbers):
         _restore_logits(last, before, after)

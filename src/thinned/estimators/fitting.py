@@ -86,7 +86,8 @@ def _on_all_rows(trainer: Trainer, teams: Sequence[Team], earlier: Sequence[Team
         if not stand_in.weight:
             continue
         best = round(np.median([np.argmax(member.scores) + 1 for member in stand_in.members]))
-        epochs = best if team.recipe.early_stopping else None
+        asked = team.recipe.epochs_for(len(everything.train))
+        epochs = min(best, asked) if team.recipe.early_stopping else asked
         trainer.features(team)  # now, and not in several threads at once
         jobs += [functools.partial(trainer.train_member, team, m, everything, epochs) for m in team.members]
         renewed.append(
