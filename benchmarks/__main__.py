@@ -99,6 +99,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name, option, default, meaning in [
         ("train", "--runs", 1, "races of each workload"),
         ("graphs", "--runs", 1, "races of each workload"),
+        ("sweep", "--runs", 1, "races of each network"),
         ("kinds", "--rows", 20_000, "train on the first N rows"),
         ("kinds", "--epochs", 8, "epochs for each kind"),
         ("curves", "--rows", 60_000, "train on the first N rows"),

@@ -53,8 +53,8 @@ def time_cases(contender: str, data: Path) -> list[Timing]:
     return [time_workload(contender, workload, data) for workload in cases()]
 
 
-def run(data: Path, contenders: list[str]) -> Iterator[tuple[str, Record]]:
-    columns = {name: in_own_process(time_cases, name, data) for name in contenders}
+def run(data: Path, contenders: list[str], runs: int) -> Iterator[tuple[str, Record]]:
+    rounds = [{name: in_own_process(time_cases, name, data) for name in contenders} for _ in range(runs)]
     for index, workload in enumerate(cases()):
-        timings = {name: column[index] for name, column in columns.items()}
-        yield workload.name, {"workload": asdict(workload), "runs": [timings]}
+        races = [{name: column[index] for name, column in columns.items()} for columns in rounds]
+        yield workload.name, {"workload": asdict(workload), "runs": races}
