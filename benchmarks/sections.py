@@ -106,7 +106,8 @@ def sweep(records: Records) -> list[str]:
     mean = statistics.geometric_mean(leads.values())
     return [
         f"The geometric mean of the lead over the fastest peer is {_times(mean)}.\n"
-        f"The smallest lead is {_times(leads[worst])}, at {worst}.\n"
+        f"The smallest lead is {_lead(records[worst])}, at {worst}.\n"
+        f"{_runs(records)}\n"
         + provenance(records, "numba", "jax", "torch")
     ]
 
