@@ -107,8 +107,7 @@ def sweep(records: Records) -> list[str]:
     return [
         f"The geometric mean of the lead over the fastest peer is {_times(mean)}.\n"
         f"The smallest lead is {_lead(records[worst])}, at {worst}.\n"
-        f"{_runs(records)}\n"
-        + provenance(records, "numba", "jax", "torch")
+        f"{_runs(records)}\n" + provenance(records, "numba", "jax", "torch")
     ]
 
 
