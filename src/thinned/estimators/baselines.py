@@ -28,10 +28,6 @@ _SMALLEST = 1e-12  # of an expected error, so that its logarithm is finite
 _MIN_RATE = 0.01  # of the mean. A line may go below 0, where a loss with a log link has no value.
 
 
-def _weights(trainer: Trainer, rows: Array) -> Array:
-    return np.ones(len(rows)) if trainer.rows.weights is None else trainer.rows.weights[rows]
-
-
 def _with_sizes(means: Array, errors: Array, weights: Array) -> Array:
     sizes = np.average(np.abs(errors), 0, weights).clip(_SMALLEST)
     return np.hstack([means, np.broadcast_to(np.log(sizes), means.shape)])
@@ -49,7 +45,7 @@ def _shares(task: Task, targets: Array, weights: Array) -> Array:
 def _constant(trainer: Trainer, train: Array, rows: int) -> Array:
     task = trainer.task
     targets = trainer.rows.targets[train]
-    weights = _weights(trainer, train)
+    weights = trainer.rows.weights_of(train)
     if not isinstance(task, Numbers):
         return np.tile(_shares(task, targets, weights), (rows, 1))
     centre = np.average(targets, 0, weights)
@@ -68,7 +64,7 @@ def _linear(trainer: Trainer, features: Array, train: Array, penalty: float) -> 
     task = trainer.task
     X = features[train]
     targets = trainer.rows.targets[train]
-    weights = _weights(trainer, train)
+    weights = trainer.rows.weights_of(train)
     weights = weights / weights.mean()
 
     def logistic(labels: Array, classes: int) -> Callable[[Array], Array]:

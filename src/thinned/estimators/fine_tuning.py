@@ -45,7 +45,7 @@ def _explained(trainer: Trainer, held_out: HeldOut) -> float:
         truths = task.truths(truths)
     elif isinstance(task, Numbers):
         predictions = task.means(predictions)
-    weights = np.ones(len(truths)) if trainer.rows.weights is None else trainer.rows.weights[held_out.rows]
+    weights = trainer.rows.weights_of(held_out.rows)
     mean = weights @ truths / (weights.sum() or 1.0)
     variance = weights @ np.square(truths - mean).sum(axis=1)
     error = weights @ np.square(truths - predictions).sum(axis=1)
@@ -89,7 +89,7 @@ def _restore_mean(task: Numbers, last: nn.Module, before: Array, after: Array, w
 
 def _fine_tune(trainer: Trainer, team: Team, member: Member, epochs: int, watch: Callback) -> None:
     rows = np.arange(len(trainer.rows.targets))
-    weights = np.ones(len(rows)) if trainer.rows.weights is None else trainer.rows.weights
+    weights = trainer.rows.weights_of(rows)
     counted = np.flatnonzero(weights)
     sampled = counted[:: len(counted) // _SAMPLED_ROWS + 1]
     sample = trainer.features(team)[sampled]

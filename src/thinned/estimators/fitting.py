@@ -24,14 +24,14 @@ _CHANCE_SHARE = 0.1  # of the variance of the errors' mean: the networks have fo
 def _bias(task: Numbers, held_out: HeldOut, rows: Rows) -> Array:
     """What to add to the predictions, so that their mean is that of the targets, less what may be chance."""
     errors = rows.targets[held_out.rows] - task.means(held_out.predictions)
-    weights = np.ones(len(errors)) if rows.weights is None else rows.weights[held_out.rows]
+    weights = rows.weights_of(held_out.rows)
     bias = np.average(errors, 0, weights)
     noise = np.sum((weights[:, None] * (errors - bias)) ** 2, axis=0) / weights.sum() ** 2
     return np.append(bias**3 / (bias**2 + _CHANCE_SHARE * noise + 1e-300), np.zeros(len(bias)))
 
 
 def _is_tame(rows: Rows, places: Array) -> Array:
-    return np.ones(len(places), bool) if rows.weights is None else rows.weights[places] > 0
+    return rows.weights_of(places) > 0
 
 
 def _floors(fitted: Fitted) -> Array:

@@ -97,7 +97,7 @@ def _on_rows(
         column, row = np.divmod(cells, len(rows))
         column = np.searchsorted(listed, column)
         targets = trainer.rows.targets[rows]
-        weights = np.ones(len(rows)) if trainer.rows.weights is None else trainer.rows.weights[rows]
+        weights = trainer.rows.weights_of(rows)
         before = np.asarray(before)
         rise = trainer.task.row_losses(before[row] + effects, targets[row])
         rise -= trainer.task.row_losses(before, targets)[row]

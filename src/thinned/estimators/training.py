@@ -37,6 +37,10 @@ class Rows(NamedTuple):
     targets: Array
     weights: Array | None = None
 
+    def weights_of(self, places: Array) -> Array:
+        """Ones, if the rows have no weights."""
+        return np.ones(len(places)) if self.weights is None else self.weights[places]
+
     def followed_by(self, later: Rows) -> Rows:
         weights = None
         if self.weights is not None or later.weights is not None:
@@ -234,7 +238,7 @@ class Trainer:
     def loss_on(self, rows: Array) -> Callable[[Array], float]:
         """The mean loss for those rows, as a function of their predictions."""
         targets = self.rows.targets[rows]
-        weights = np.ones(len(rows)) if self.rows.weights is None else self.rows.weights[rows]
+        weights = self.rows.weights_of(rows)
         shares = weights / (weights.sum() or 1.0)
         return lambda predictions: float((self.task.row_losses(predictions, targets) * shares).sum())
 
