@@ -17,7 +17,6 @@ from thinned import storage
 from thinned.estimators import (
     efforts,
     explaining,
-    fine_tuning,
     fitting,
     format_1,
     inputs,
@@ -40,7 +39,6 @@ from thinned.estimators.tasks import Task
 from thinned.estimators.training import Rows, Scorer, Trainer
 from thinned.kernels.matrix import Array
 from thinned.settings import count
-from thinned.tabular.encoding import Encoder
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import Values
 
@@ -135,33 +133,6 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
 
         return scorer
 
-    def _teams(self, start: Fitted, trainer: Trainer, table: Values | None = None) -> list[Team]:
-        """New teams, or copies of the earlier ones, whose encoders grow by what a later `table` brings."""
-        parameters = self.get_params()
-        if not start.ensemble.teams:
-            effort = efforts.effort_for(parameters, trainer.columns or (), trainer.task)
-            if not fine_tuning.is_allowed(parameters, trainer):
-                effort = effort.changed(
-                    lambda recipes: [dataclasses.replace(recipe, fine_tuning=0.0) for recipe in recipes]
-                )
-            effort = effort.changed(
-                lambda recipes: [
-                    trainer.best_of(efforts.rates_to_try(recipe, parameters), place)
-                    for place, recipe in enumerate(recipes)
-                ]
-            )
-            return racing.finalists(trainer, effort)
-        teams = []
-        for team in start.ensemble.teams:
-            encoder = team.encoder
-            old_places = None
-            if table is not None and isinstance(encoder, Encoder):
-                encoder, old_places = encoder.grown(trainer.columns or (), table, team.recipe.style)
-            elif table is not None and not isinstance(encoder, Encoder):
-                encoder, old_places = encoder.grown(table)
-            teams.append(carried_on(team, team.recipe.under(parameters), encoder, old_places))
-        return teams
-
     def fit(
         self,
         X: Any,
@@ -209,7 +180,10 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             in_time_order = False
         # Held-out rows are unseen only if all earlier training had the same rows in the same folds.
         checksum = checksum_of(rows, trainer.folds)
-        teams = work._teams(start, trainer)
+        if is_warm:
+            teams = carried_on(start.ensemble.teams, trainer, work.get_params())
+        else:
+            teams = racing.new_teams(trainer, work.get_params())
         is_same = not is_warm or checksum == start.folds_checksum
         is_fine_tuned = is_warm and any(team.recipe.fine_tuning for team in teams)
         earlier: list[Team] = []
@@ -278,7 +252,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         everything = Fold(np.arange(len(data.y)), np.empty(0, int))
         trainer = self._trainer(start, task, rows, [everything] * count("n_networks", self.n_networks))
         if start.ensemble.teams:
-            teams = self._teams(start, trainer, table)
+            teams = carried_on(start.ensemble.teams, trainer, self.get_params(), table)
         else:
             recipe = efforts.lone_recipe(trainer.columns or (), task)
             teams = [trainer.new_team(recipe.under(self.get_params()), 0)]

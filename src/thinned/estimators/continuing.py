@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +13,27 @@ from thinned.estimators.recipes import Recipe
 from thinned.estimators.training import Trainer
 from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import Encoder, SparseEncoder
+from thinned.tabular.values import Values
 
 
 def carried_on(
-    team: Team, recipe: Recipe, encoder: Encoder | SparseEncoder, old_places: Array | None
-) -> Team:
+    teams: Sequence[Team], trainer: Trainer, parameters: Mapping[str, Any], table: Values | None = None
+) -> list[Team]:
+    """Copies under the parameters as they are now, whose encoders grow by what a later `table` brings."""
+    copies = []
+    for team in teams:
+        encoder = team.encoder
+        if table is None:
+            old_places = None
+        elif isinstance(encoder, Encoder):
+            encoder, old_places = encoder.grown(trainer.columns or (), table, team.recipe.style)
+        else:
+            encoder, old_places = encoder.grown(table)
+        copies.append(_copy(team, team.recipe.under(parameters), encoder, old_places))
+    return copies
+
+
+def _copy(team: Team, recipe: Recipe, encoder: Encoder | SparseEncoder, old_places: Array | None) -> Team:
     """A copy to train on, with the recipe's rates. `old_places` are those of a grown encoder's inputs."""
     members = copy.deepcopy(team.members)
     outputs = members[0].model.layers[-1].settings()["n_out"]

@@ -1,11 +1,12 @@
 """Tries every recipe on the first fold, so that only those that will get weight train on the others."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from thinned.estimators import sifting, weighing
+from thinned.estimators import efforts, fine_tuning, sifting, weighing
 from thinned.estimators.efforts import Effort
 from thinned.estimators.ensemble import Team
 from thinned.estimators.recipes import Recipe
@@ -52,6 +53,22 @@ def _teams(trainer: Trainer, recipes: Sequence[Recipe], first_place: int) -> lis
         for place, recipe in enumerate(recipes, first_place)
     ]
     return [team for team in teams if team]
+
+
+def new_teams(trainer: Trainer, parameters: Mapping[str, Any]) -> list[Team]:
+    """The finalists among the recipes that an estimator's parameters ask for."""
+    effort = efforts.effort_for(parameters, trainer.columns or (), trainer.task)
+    if not fine_tuning.is_allowed(parameters, trainer):
+        effort = effort.changed(
+            lambda recipes: [dataclasses.replace(recipe, fine_tuning=0.0) for recipe in recipes]
+        )
+    effort = effort.changed(
+        lambda recipes: [
+            trainer.best_of(efforts.rates_to_try(recipe, parameters), place)
+            for place, recipe in enumerate(recipes)
+        ]
+    )
+    return finalists(trainer, effort)
 
 
 def finalists(trainer: Trainer, effort: Effort) -> list[Team]:
