@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from thinned.cli.terminal import is_watched, progress
+from thinned.cli.terminal import is_watched, listed, progress
 from thinned.estimators import Estimator, estimator_for, values
 from thinned.report import scores
 from thinned.report.leaks import leaks_in
@@ -50,8 +50,7 @@ def score_lines(source: Mapping[str, Any]) -> Iterator[str]:
     """The scores, and any reason to doubt them."""
     yield from scores.lines([scores.Score(*score) for score in source.get("scores", ())])
     if leaks := source.get("leaks"):
-        names = ", ".join(map(repr, leaks[:_MAX_LEAKS]))
-        names += f" and {len(leaks) - _MAX_LEAKS:,} more" * (len(leaks) > _MAX_LEAKS)
+        names = listed(list(map(repr, leaks)), _MAX_LEAKS)
         yield (
             f"Warning: {names} {'each predict' if leaks[1:] else 'alone predicts'} the target "
             "almost perfectly, which is usually a leak. "

@@ -1,16 +1,12 @@
 """The work of `thinned show`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
+from thinned.cli.terminal import listed
 from thinned.model import Model
 
 _MAX_LISTED = 30
-
-
-def _listed(items: Sequence[object]) -> str:
-    more = f" and {len(items) - _MAX_LISTED:,} more" * (len(items) > _MAX_LISTED)
-    return ", ".join(map(str, items[:_MAX_LISTED])) + more
 
 
 def description(model: Any) -> Iterator[str]:
@@ -24,7 +20,7 @@ def description(model: Any) -> Iterator[str]:
 
     yield " ".join(repr(model).split())
     if hasattr(model, "classes_"):
-        yield f"Classes: {_listed(model.classes_.tolist())}"
+        yield f"Classes: {listed(model.classes_.tolist(), _MAX_LISTED)}"
     source = getattr(model, "source_", None)
     if model.schema_ is None:
         yield f"Columns: {model.n_features_in_:,}, of a sparse matrix"
@@ -32,7 +28,8 @@ def description(model: Any) -> Iterator[str]:
         yield from describe(model.schema_, source)
         yield from score_lines(source)
     else:
-        yield "Columns: " + _listed([f"{spec.name} ({spec.kind})" for spec in model.schema_.columns])
+        columns = [f"{spec.name} ({spec.kind})" for spec in model.schema_.columns]
+        yield f"Columns: {listed(columns, _MAX_LISTED)}"
     for team in model.fitted_.ensemble.teams:
         epochs = max(len(member.loss_curve) for member in team.members)
         recipe = f"recipe {team.recipe.name}, with {team.weight:.0%} of the weight"

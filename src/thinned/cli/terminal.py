@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TextIO
 
 import typer
@@ -13,6 +13,12 @@ import typer
 def printable(text: str) -> str:
     """A file's own text must not break a line or steer the terminal."""
     return "".join(c if c.isprintable() else " " if c.isspace() else repr(c)[1:-1] for c in text)
+
+
+def listed(items: Sequence[object], limit: int) -> str:
+    """The first of them, and how many more there are."""
+    more = f" and {len(items) - limit:,} more" * (len(items) > limit)
+    return ", ".join(map(str, items[:limit])) + more
 
 
 def _abandon(stream: TextIO) -> None:
