@@ -95,7 +95,7 @@ class Lag:
         now = len(table) - 1
         return bool(
             (base.dtype.name, steps.dtype.name, table.dtype.name) == ("float32", "int32", "float64")
-            and updates.STATES[_FORMULAS[int(tensors["rule"])]] <= moments
+            and updates.state_count(_FORMULAS[int(tensors["rule"])]) <= moments
             and table.shape[1:] == (idle.TABLE_WIDTH,)
             and 0 <= now < _table_rows(math.prod(shape)) - 1
             and steps.shape == shape[:1]

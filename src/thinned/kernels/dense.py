@@ -34,6 +34,9 @@ DEPTH = 4096 // STRIP  # terms of a sum taken at a time: a packed strip fills 16
 BLOCK_ROWS = 144  # rows taken at a time, which stay in the second cache from strip to strip
 Tile = tuple[Value, ...]  # a few rows of a strip, in registers
 
+Packed = Annotated[Floats, Scratch(lambda: (DEPTH, STRIP))]
+Nothing = Annotated[Floats, Scratch(lambda: (0, 0))]  # for an operand that a product does without
+
 
 @inline
 def _load_tile(c: MatrixRef, i: Value, j: Value, last: Value, height: int, lanes: int) -> Tile:
@@ -156,8 +159,8 @@ def forward(
     row_tasks: int,
     column_tasks: int,
     multiply: int,
-    packed: Annotated[Floats, Scratch(lambda: (DEPTH, STRIP))],
-    nothing: Annotated[Floats, Scratch(lambda: (0, 0))],
+    packed: Packed,
+    nothing: Nothing,
 ) -> None:
     """z = x @ w + bias, and then ReLU if asked. A task takes a block of z."""
     first, last = share(task % row_tasks, row_tasks, x.rows)
@@ -191,8 +194,8 @@ def input_gradient(
     row_tasks: int,
     column_tasks: int,
     multiply: int,
-    packed: Annotated[Floats, Scratch(lambda: (DEPTH, STRIP))],
-    nothing: Annotated[Floats, Scratch(lambda: (0, 0))],
+    packed: Packed,
+    nothing: Nothing,
 ) -> None:
     """dx = dz @ w.T, times the slopes if there are any. A task takes a block of dx."""
     first, last = share(task % row_tasks, row_tasks, dz.rows)
@@ -219,8 +222,8 @@ def weight_gradient(
     column_tasks: int,
     piece: int,  # columns that the rule gets at a time, in whole strips
     multiply: int,
-    packed: Annotated[Floats, Scratch(lambda: (DEPTH, STRIP))],
-    nothing: Annotated[Floats, Scratch(lambda: (0, 0))],
+    packed: Packed,
+    nothing: Nothing,
     gradient: Annotated[
         Floats, Scratch(lambda inputs, unit_tasks, piece: (ceil_div(inputs, unit_tasks), piece + LINE))
     ],

@@ -7,7 +7,7 @@ outputs would be mostly padding, so these kernels compute the transposed result 
 from typing import Annotated
 
 from thinned.kernels.compiler import kernel
-from thinned.kernels.dense import DEPTH, pack, pack_transposed
+from thinned.kernels.dense import DEPTH, Nothing, Packed, pack, pack_transposed
 from thinned.kernels.host import LANES, STRIP
 from thinned.kernels.lang.bridge import Floats, Longs, inline
 from thinned.kernels.lang.system import invoke, invoke_bound
@@ -15,9 +15,7 @@ from thinned.kernels.lang.values import Index, MatrixRef, Value
 from thinned.kernels.lang.vectors import load, maximum, minimum, share, splat, store, transposed, trimmed
 from thinned.kernels.signature import TILED, Scratch
 
-Packed = Annotated[Floats, Scratch(lambda: (DEPTH, STRIP))]
 Sums = Annotated[Floats, Scratch(lambda: (LANES, STRIP))]  # a row for each output
-Nothing = Annotated[Floats, Scratch(lambda: (0, 0))]
 
 
 @inline

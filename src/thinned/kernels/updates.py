@@ -113,14 +113,10 @@ def adagrad(c: Coefficients, w: Value, g: Value, square: Value) -> tuple[Value, 
     return fma(-c.lr, g / (sqrt(square) + c.eps), w), square
 
 
-class _States(dict[Formula, int]):
-    """How many vectors of state any formula keeps: as many as it takes after the gradient."""
-
-    def __missing__(self, formula: Formula) -> int:
-        return len(inspect.signature(formula).parameters) - 3
-
-
-STATES = _States()
+@functools.cache
+def state_count(formula: Formula) -> int:
+    """How many vectors of state it keeps: as many as it takes after the gradient."""
+    return len(inspect.signature(formula).parameters) - 3
 
 
 def _stepped(formula: Formula, c: Coefficients, w: Value, g: Value, *states: Value) -> tuple[Value, ...]:
@@ -140,7 +136,7 @@ def _pasted(formula: Formula) -> Pasted:
     def call(*vectors: Value) -> tuple[Value, ...]:
         return _stepped(formula, Coefficients(*vectors[:fields]), *vectors[fields:])
 
-    return Pasted(formula, call, [ir.VectorType(F32, LANES)] * (fields + 2 + STATES[formula]))
+    return Pasted(formula, call, [ir.VectorType(F32, LANES)] * (fields + 2 + state_count(formula)))
 
 
 @inline
@@ -177,7 +173,7 @@ def rule(formula: Formula, by_columns: bool = False, finishes: bool = False) -> 
     One that `finishes` then moves each weight towards 0 by a threshold, and adds it to any average.
     """
     pasted = _pasted(formula)
-    states = STATES[formula]
+    states = state_count(formula)
     stores = formula in (keep_gradient, add_gradient)
     trims = formula.__module__ != __name__  # only those above are known to leave the padding at zero
 

@@ -362,7 +362,7 @@ def restore(model: ModelState, tensors: Tensors, description: Description) -> No
 def _restore_state(optimizer: optim.Optimizer, leaf: Parameter, saved: Tensors, lag: Tensors) -> None:
     leaf.settle()
     rule = optimizer.rule_for(leaf)
-    kept = max(min(len(saved) - 1, updates.MAX_STATES), updates.STATES[rule.formula] if rule else 0)
+    kept = max(min(len(saved) - 1, updates.MAX_STATES), updates.state_count(rule.formula) if rule else 0)
     settings, *moments = state = optimizer.state(leaf, kept)
     settings.memory[0, updates.POWERS] = saved["powers"]
     for k, moment in enumerate(moments):

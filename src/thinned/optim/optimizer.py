@@ -177,7 +177,7 @@ class Optimizer(Configured):
 
     def _checked_formula(self) -> updates.Formula:
         formula: updates.Formula | None = getattr(self, "formula", None)
-        if not inspect.isfunction(formula) or not 0 <= updates.STATES[formula] <= updates.MAX_STATES:
+        if not inspect.isfunction(formula) or not 0 <= updates.state_count(formula) <= updates.MAX_STATES:
             raise TypeError(
                 f"{type(self).__name__} needs a static method formula(c, w, g), with an argument more for "
                 f"each state that it keeps, and at most {updates.MAX_STATES} of those."

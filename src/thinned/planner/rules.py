@@ -37,7 +37,7 @@ class Destination:
     def __init__(self, rule: Rule, layout: Layout) -> None:
         self.rule = rule
         self.target = outside(layout)
-        self.moments = [outside(layout) for _ in range(updates.STATES[rule.formula])]
+        self.moments = [outside(layout) for _ in range(updates.state_count(rule.formula))]
         self.average = [outside(layout)] if rule.averages else []
         self.settings = constants(*[0] * updates.SETTINGS) if rule.stores else _doubles(updates.SETTINGS)
         self.shared = _doubles(updates.SHARED_SETTINGS)
