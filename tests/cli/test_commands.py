@@ -17,7 +17,7 @@ from onnx_runs import runner
 from thinned import nn
 from thinned.cli import app
 from thinned.cli.copying import as_text
-from thinned.tabular.reading import files
+from thinned.tabular.io import files
 
 SMALL = {"hidden_layer_sizes": 8, "n_networks": 2, "max_iter": 2, "random_state": 0}
 

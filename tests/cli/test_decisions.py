@@ -20,9 +20,9 @@ import thinned
 from thinned.cli import app
 from thinned.report import decisions, effects, scores
 from thinned.report.leaks import leaks_in
-from thinned.tabular.columns import ColumnSpec
-from thinned.tabular.kinds import Text
-from thinned.tabular.reading import files
+from thinned.tabular.columns.kinds import Text
+from thinned.tabular.columns.spec import ColumnSpec
+from thinned.tabular.io import files
 from thinned.tabular.schema import ReadTable, Schema
 from thinned.tabular.values import Values
 

@@ -10,7 +10,7 @@ from thinned.estimators import efforts, folds, tasks, weighing
 from thinned.estimators.crew import Crew
 from thinned.estimators.recipes import Recipe
 from thinned.estimators.training import Rows, Trainer
-from thinned.tabular.kinds import Number
+from thinned.tabular.columns.kinds import Number
 from thinned.tabular.schema import Schema
 
 

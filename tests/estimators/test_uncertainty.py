@@ -12,7 +12,7 @@ from thinned.estimators import folds
 from thinned.estimators.calibration import Quantiles, Sets, Spread, variance_weights
 from thinned.estimators.familiarity import Familiarity
 from thinned.estimators.novelty import UNKNOWN_SHARE, Novelty
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.values import UNSEEN, Values
 
 SMALL = {"hidden_layer_sizes": (32, 32), "n_networks": 3, "max_iter": 20, "n_jobs": 1, "random_state": 0}

@@ -18,8 +18,8 @@ from thinned import DropoutClassifier, DropoutRegressor, Model, export_onnx, loa
 from thinned.estimators import efforts
 from thinned.estimators.ensemble import SAMPLES, Ensemble
 from thinned.estimators.recipes import Recipe
+from thinned.tabular.columns.kinds import Text
 from thinned.tabular.encoding import Block, CategoryBlock
-from thinned.tabular.kinds import Text
 
 X, y = dataset()
 TINY = {"hidden_layer_sizes": (9,), "n_networks": 2, "max_iter": 3, "dropout": 0.3, "random_state": 0}

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 import thinned
 from onnx_runs import runner
 from thinned.cli import app
-from thinned.tabular.columns import ColumnSpec
-from thinned.tabular.kinds import Category, Number, Ordered
+from thinned.tabular.columns.kinds import Category, Number, Ordered
+from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.schema import Schema
 
 RANDOM = np.random.default_rng(0)

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from thinned.kernels.curves import LIMIT
+from thinned.tabular.columns.kinds import Date, Number
 from thinned.tabular.encoding import DateBlock, Encoder, NumberBlock, SparseEncoder, Style
-from thinned.tabular.kinds import Date, Number
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import Values
 

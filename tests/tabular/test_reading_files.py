@@ -18,7 +18,7 @@ import xlsxwriter
 import xlwt
 from pyarrow import parquet
 
-from thinned.tabular.reading import Options, cells, files, open_table, text, without_totals
+from thinned.tabular.io import Options, files, open_table, records, text, without_totals
 
 ROWS = [["Oslo", "1.5", "20"], ["Rome", "2.5", "31"], ["Oslo", "4", "12"], ["Bern", "8", "7"]]
 BODY = "".join(",".join(row) + "\n" for row in ROWS)
@@ -158,8 +158,8 @@ def ods_cell(shown, kind="string", more=""):
         (CSV + "a,4,5,6\n", "Row 6 has 4 cells"),
         (CSV + 'a,4,"a\nb,5,b\n', "Row 6 opens a quote"),
         (CSV + 'a,4,"a\nb,5,b\nc,6,"c\n', "Row 6 opens a quote"),
-        (lambda path: path.write_text("x,y\n1," + "a" * (cells.MAX_CELL + 1)), "Row 2 has a cell over the"),
-        (lambda path: path.write_text("y" + ",x" * cells.MAX_COLUMNS), "columns, over the limit"),
+        (lambda path: path.write_text("x,y\n1," + "a" * (records.MAX_CELL + 1)), "Row 2 has a cell over the"),
+        (lambda path: path.write_text("y" + ",x" * records.MAX_COLUMNS), "columns, over the limit"),
         (bomb, "unpacks to 11 MB"),
         (b"PK\x03\x04 cut", "not a readable Excel"),
         (bytes.fromhex("d0cf11e0a1b11ae1") + bytes(504), "not a readable Excel"),
@@ -300,7 +300,7 @@ def test_files_are_read_without_pyarrow(tmp_path):
     pd.DataFrame({"x": ["a"], "y": [1]}).to_parquet(tmp_path / "a")
     (tmp_path / "b").write_text("x,y\na,1\n")
     code = (
-        "import sys, pathlib; sys.modules['pyarrow'] = None; from thinned.tabular.reading import *\n"
+        "import sys, pathlib; sys.modules['pyarrow'] = None; from thinned.tabular.io import *\n"
         "for path in pathlib.Path().iterdir(): print(next(open_table(path, Options()).chunks).iloc[0, 0])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).split() == [b"a", b"a"]

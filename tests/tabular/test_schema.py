@@ -11,9 +11,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from thinned.estimators import format_1
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.spec import ColumnSpec
+from thinned.tabular.io import Options
 from thinned.tabular.matching import read_like
-from thinned.tabular.reading import Options
 from thinned.tabular.schema import Schema
 from thinned.tabular.training import read_training
 from thinned.tabular.values import UNSEEN

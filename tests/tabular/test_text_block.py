@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from thinned.tabular.columns.kinds import Text
 from thinned.tabular.encoding import Encoder, Style, terms
-from thinned.tabular.kinds import Text
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import Values
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from thinned.tabular import matching
-from thinned.tabular.reading import Options, files
+from thinned.tabular.io import Options, files
 from thinned.tabular.schema import Schema
 from thinned.tabular.training import describe, read_training
 

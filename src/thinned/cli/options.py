@@ -14,7 +14,7 @@ import typer
 from thinned.cli.terminal import say
 
 if TYPE_CHECKING:
-    from thinned.tabular.reading import Options
+    from thinned.tabular.io import Options
     from thinned.tabular.training import Training
 
 
@@ -82,7 +82,7 @@ class Reading:
     ] = None
 
     def options(self) -> "Options":
-        from thinned.tabular.reading import Options
+        from thinned.tabular.io import Options
 
         return Options(**vars(self))._replace(missing=tuple(self.missing or ()))
 

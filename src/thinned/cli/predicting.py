@@ -14,10 +14,10 @@ from thinned.cli.options import Asked
 from thinned.cli.terminal import emit, say
 from thinned.estimators import Estimator
 from thinned.model import Model
+from thinned.tabular.columns.kinds import Number
 from thinned.tabular.frames import numbered
-from thinned.tabular.kinds import Number
+from thinned.tabular.io import Options
 from thinned.tabular.matching import read_like
-from thinned.tabular.reading import Options
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import Array, Values
 

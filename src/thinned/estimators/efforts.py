@@ -8,7 +8,7 @@ from thinned.estimators import sifting, text_recipes
 from thinned.estimators.recipes import Recipe, is_auto
 from thinned.estimators.tasks import Task
 from thinned.settings import choice
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.spec import ColumnSpec
 
 _AUTO_RATES = (0.0, 0.1, 0.3, 0.5)
 

@@ -16,8 +16,8 @@ from sklearn.utils.extmath import randomized_svd
 from thinned.estimators.folds import Fold
 from thinned.estimators.strange_words import CommonWords
 from thinned.kernels.matrix import Array
-from thinned.tabular.columns import ColumnSpec
-from thinned.tabular.kinds import Number
+from thinned.tabular.columns.kinds import Number
+from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.values import Values
 
 _CELLS = 400_000  # that a profile is learned from, and likewise that are held out

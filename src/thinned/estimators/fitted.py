@@ -19,7 +19,7 @@ from thinned.estimators.recent import Recent
 from thinned.estimators.tasks import Classes, Numbers
 from thinned.kernels.matrix import Array
 from thinned.model.responder import BLOCK_ROWS
-from thinned.tabular.choices import Reading
+from thinned.tabular.options import Reading
 from thinned.tabular.schema import ReadTable, Schema
 from thinned.tabular.values import Values
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from thinned.estimators.recipes import Recipe
 from thinned.kernels.curves import LIMIT
-from thinned.tabular.choices import Choices
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.kinds import Category, Number, Unused
+from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding.categories import NO_DATE
-from thinned.tabular.kinds import Category, Number, Unused
+from thinned.tabular.options import Choices
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import UNSEEN
 

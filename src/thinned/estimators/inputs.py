@@ -10,7 +10,7 @@ from sklearn.utils.validation import validate_data
 
 from thinned.checks import relative_weights
 from thinned.kernels.matrix import Array
-from thinned.tabular.choices import Reading
+from thinned.tabular.options import Reading
 from thinned.tabular.schema import ReadTable, Schema
 from thinned.tabular.values import Values
 

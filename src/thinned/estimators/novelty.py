@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thinned.kernels.matrix import Array
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.values import UNSEEN, Values
 
 _MIN_EXAMPLES = 10  # of gaps or rare categories, from which the networks and the calibration know them

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from thinned.estimators.recipes import Recipe
 from thinned.estimators.tasks import Classes, Task
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.spec import ColumnSpec
 
 _FEW_OUTPUTS = 4
 _WIDEST = 128  # to which many outputs widen a first layer

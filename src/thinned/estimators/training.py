@@ -21,7 +21,7 @@ from thinned.estimators.tasks import Task
 from thinned.kernels.matrix import Array
 from thinned.model import Callback, DivergenceError, Model
 from thinned.settings import number
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import Encoder, SparseEncoder, Style
 from thinned.tabular.values import Values
 

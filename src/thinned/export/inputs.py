@@ -7,9 +7,9 @@ import numpy as np
 
 from thinned.estimators.fitted import Fitted
 from thinned.export.graph import ROWS, Graph, Value, joined
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.kinds import Number
+from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import NumberBlock, SparseEncoder
-from thinned.tabular.kinds import Number
 
 _MAX_BLUR = 2e-4  # of the finest step that an encoder tells apart
 

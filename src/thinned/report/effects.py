@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from thinned.kernels.matrix import Array
-from thinned.tabular.cells import MISSING
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.cells import MISSING
+from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.values import Values
 
 _RANGES = 6

@@ -17,7 +17,7 @@ from thinned.studies.halving import Search
 from thinned.studies.result import Arm, Study
 from thinned.studies.trials import Tested, baseline_losses, encoded, examine, single_losses
 from thinned.studies.workers import Dispatch, Progress, workers
-from thinned.tabular.choices import choices_of
+from thinned.tabular.options import choices_of
 from thinned.tabular.targets import task_of
 
 TRIALS = 9

@@ -20,7 +20,7 @@ from thinned.studies.measures import Curves
 from thinned.studies.space import Settings
 from thinned.studies.splits import Seen, Split
 from thinned.studies.units import Layer, layers_of
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import Encoder, SparseEncoder
 
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinned.tabular.cells import Cells
-from thinned.tabular.choices import Choices
+from thinned.tabular.columns.cells import Cells
+from thinned.tabular.columns.number import amounts
 from thinned.tabular.frames import Frame, frame_of_chunk, numbered
-from thinned.tabular.kinds.number import amounts
-from thinned.tabular.reading import Options, Table, open_table, tidy, without_totals
+from thinned.tabular.io import Options, Table, open_table, tidy, without_totals
+from thinned.tabular.options import Choices
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import UNSEEN, Values
 

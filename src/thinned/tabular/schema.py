@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinned.tabular import spellings
-from thinned.tabular.cells import FEW_ROWS, Cells
-from thinned.tabular.choices import Choices, Reading, choices_of
-from thinned.tabular.columns import ColumnSpec, settled_styles
+from thinned.tabular.columns import spellings
+from thinned.tabular.columns.cells import FEW_ROWS, Cells
+from thinned.tabular.columns.kinds import Category, Unused
+from thinned.tabular.columns.spec import ColumnSpec, settled_styles
+from thinned.tabular.columns.unused import CONSTANT, EMPTY
 from thinned.tabular.frames import Frame, frame_of, listed, numbered
-from thinned.tabular.kinds import Category, Unused
-from thinned.tabular.kinds.unused import CONSTANT, EMPTY
-from thinned.tabular.reading import heading
+from thinned.tabular.io import heading
+from thinned.tabular.options import Choices, Reading, choices_of
 from thinned.tabular.values import Array, Values
 
 MAX_COLUMNS = 100_000

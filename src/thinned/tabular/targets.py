@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from thinned.tabular import spellings
-from thinned.tabular.cells import MISSING, Cells
-from thinned.tabular.choices import Choices
-from thinned.tabular.columns import ColumnSpec, settled_styles
+from thinned.tabular.columns import spellings
+from thinned.tabular.columns.cells import MISSING, Cells
+from thinned.tabular.columns.kinds import Category, Number
+from thinned.tabular.columns.number import is_made_up, markers_of
+from thinned.tabular.columns.ordered import without
+from thinned.tabular.columns.spec import ColumnSpec, settled_styles
 from thinned.tabular.frames import Frame
-from thinned.tabular.kinds import Category, Number
-from thinned.tabular.kinds.number import is_made_up, markers_of
-from thinned.tabular.kinds.ordered import without
+from thinned.tabular.options import Choices
 from thinned.tabular.values import Array
 
 MIN_ROWS = 5

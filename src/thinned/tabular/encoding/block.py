@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from thinned.kernels.rowwise import NO_PARENT
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.values import Array, Tensor, Values
 
 

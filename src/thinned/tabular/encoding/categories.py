@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding.block import Block, Entries, Style
 from thinned.tabular.values import UNSEEN, Array, Tensor, Values
 

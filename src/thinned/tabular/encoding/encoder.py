@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from thinned.autograd.sparse import SparseRows
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding.block import Block, Links, Style, side_by_side
 from thinned.tabular.values import Array, Values
 

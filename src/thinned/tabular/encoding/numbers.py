@@ -17,7 +17,7 @@ import numpy as np
 from thinned.kernels import curves
 from thinned.kernels.matrix import EMPTY, Matrix
 from thinned.kernels.rowwise import NO_PARENT
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding.block import Block, Entries, Links, Style
 from thinned.tabular.values import Array, Tensor, Values
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thinned.tabular.spellings import UNSPACED
+from thinned.tabular.columns.spellings import UNSPACED
 from thinned.tabular.values import Array
 
 LONGEST = 20_000  # characters of a cell that count

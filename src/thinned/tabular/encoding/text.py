@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import terms
 from thinned.tabular.encoding.block import Block, Entries, Style, side_by_side
 from thinned.tabular.values import Array, Values

@@ -12,8 +12,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from thinned.tabular.frames import frame_of
-from thinned.tabular.reading import text
-from thinned.tabular.reading.cells import MAX_CELL, Record
+from thinned.tabular.io import text
+from thinned.tabular.io.records import MAX_CELL, Record
 
 _PLAIN = re.compile(r"(-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+][0-9]{1,2})?)?")
 _TYPABLE = re.compile(r"[-+\d.e ]*|true|false", re.IGNORECASE)

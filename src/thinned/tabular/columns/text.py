@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from thinned.tabular import spellings
-from thinned.tabular.cells import MISSING, Cells
-from thinned.tabular.choices import Choices
-from thinned.tabular.columns import MAX_LEVELS, ColumnSpec
+from thinned.tabular.columns import spellings
+from thinned.tabular.columns.category import repeated
+from thinned.tabular.columns.cells import MISSING, Cells
+from thinned.tabular.columns.spec import MAX_LEVELS, ColumnSpec
 from thinned.tabular.encoding import TextBlock
-from thinned.tabular.kinds.category import repeated
+from thinned.tabular.options import Choices
 from thinned.tabular.values import Array
 
 _MANY = 20  # distinct cells, from which two words to a cell are enough

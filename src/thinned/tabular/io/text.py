@@ -10,7 +10,7 @@ from pathlib import Path
 
 import chardetng_py
 
-from thinned.tabular.reading.cells import HEAD, Record, commonest, too_long
+from thinned.tabular.io.records import HEAD, Record, commonest, too_long
 
 MAX_LINE = 4_000_000
 BLOCK = 4_000_000  # characters

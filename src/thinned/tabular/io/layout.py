@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from thinned.tabular.reading.cells import HEAD, Record, commonest, refuse_too_wide, tidy
+from thinned.tabular.io.records import HEAD, Record, commonest, refuse_too_wide, tidy
 
 _NO_VALUE = re.compile(r"[-.?\u2013\u2014]*|#.*[!?]|#?n[./]?a[.n]?|null|none", re.IGNORECASE)
 _VALUE = re.compile(r"\W{0,3}\d[\d\W]*+([eET][-+]?\d[\d\W]*+Z?)?")  # a number, an amount, a date or a time

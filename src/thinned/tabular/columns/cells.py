@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from thinned.tabular import spellings
+from thinned.tabular.columns import spellings
 from thinned.tabular.frames import Vector, listed
 from thinned.tabular.values import Array
 

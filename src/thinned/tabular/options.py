@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from thinned.tabular.reading import Options, Table
-from thinned.tabular.spellings import MARKS, ORDERS
+from thinned.tabular.columns.spellings import MARKS, ORDERS
+from thinned.tabular.io import Options, Table
 
 _STYLES = {"decimal": MARKS, "dates": ORDERS}
 _LISTS = ("missing", "keep", "category", "drop")

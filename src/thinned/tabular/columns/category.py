@@ -9,13 +9,13 @@ from typing import Self
 
 import numpy as np
 
-from thinned.tabular import spellings
-from thinned.tabular.cells import MISSING, Cells, word_key
-from thinned.tabular.choices import Choices
-from thinned.tabular.columns import MAX_LEVELS, ColumnSpec
+from thinned.tabular.columns import spellings
+from thinned.tabular.columns.cells import MISSING, Cells, word_key
+from thinned.tabular.columns.spec import MAX_LEVELS, ColumnSpec
+from thinned.tabular.columns.unused import CONSTANT, EMPTY, ID_NAME, Unused
 from thinned.tabular.encoding import CategoryBlock
 from thinned.tabular.frames import Vector
-from thinned.tabular.kinds.unused import CONSTANT, EMPTY, ID_NAME, Unused
+from thinned.tabular.options import Choices
 from thinned.tabular.values import UNSEEN, Array, Tensor
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from thinned.tabular.reading import tidy as tidy
+from thinned.tabular.io import tidy as tidy
 
 MARKS = ("point", "comma")
 ORDERS = ("day-first", "month-first", "year-first")

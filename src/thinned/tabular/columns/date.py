@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thinned.tabular import spellings
-from thinned.tabular.cells import Cells, days_of
-from thinned.tabular.choices import Choices
+from thinned.tabular.columns import spellings
+from thinned.tabular.columns.cells import Cells, days_of
+from thinned.tabular.columns.ordered import Ordered, mostly
 from thinned.tabular.encoding import DateBlock, NumberBlock
-from thinned.tabular.kinds.ordered import Ordered, mostly
+from thinned.tabular.options import Choices
 from thinned.tabular.values import Array, Tensor
 
 _SECONDS_A_DAY = 86_400.0

@@ -1,4 +1,4 @@
-"""What every kind of column must say of itself. The kinds are the classes in `kinds/`."""
+"""What every kind of column must say of itself. `kinds.py` lists the built-in ones."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from thinned.model.descriptions import UnsuitedError
-from thinned.tabular.cells import Cells
-from thinned.tabular.choices import Choices
+from thinned.tabular.columns.cells import Cells
 from thinned.tabular.frames import Vector
+from thinned.tabular.options import Choices
 from thinned.tabular.values import Array, Tensor
 
 MAX_LEVELS = 1_000

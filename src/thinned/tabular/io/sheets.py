@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from thinned.tabular.reading.cells import MAX_CELL, MAX_COLUMNS, Record, RefusalError, text_of, too_long
+from thinned.tabular.io.records import MAX_CELL, MAX_COLUMNS, Record, RefusalError, text_of, too_long
 
 MAX_UNPACKED = 500_000_000  # bytes
 MAX_EXPANSION = 200  # real workbooks unpack to about 10 times their size

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thinned.tabular import spellings
-from thinned.tabular.cells import Cells
-from thinned.tabular.choices import Choices
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns import spellings
+from thinned.tabular.columns.cells import Cells
+from thinned.tabular.columns.spec import ColumnSpec
+from thinned.tabular.columns.unused import CONSTANT, EMPTY, Unused
 from thinned.tabular.encoding import NumberBlock
-from thinned.tabular.kinds.unused import CONSTANT, EMPTY, Unused
+from thinned.tabular.options import Choices
 from thinned.tabular.values import Array
 
 MAX_STRAYS = 3

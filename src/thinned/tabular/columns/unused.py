@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from thinned.tabular.cells import Cells
-from thinned.tabular.choices import Choices
-from thinned.tabular.columns import ColumnSpec
+from thinned.tabular.columns.cells import Cells
+from thinned.tabular.columns.spec import ColumnSpec
+from thinned.tabular.options import Choices
 from thinned.tabular.values import Array
 
 CONSTANT = "left out: constant"

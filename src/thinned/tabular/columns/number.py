@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from thinned.tabular import spellings
-from thinned.tabular.cells import Cells
-from thinned.tabular.choices import Choices
-from thinned.tabular.columns import ColumnSpec
-from thinned.tabular.kinds.ordered import MAX_STRAYS, Ordered, mostly, without
-from thinned.tabular.kinds.unused import ID_NAME, Unused
+from thinned.tabular.columns import spellings
+from thinned.tabular.columns.cells import Cells
+from thinned.tabular.columns.ordered import MAX_STRAYS, Ordered, mostly, without
+from thinned.tabular.columns.spec import ColumnSpec
+from thinned.tabular.columns.unused import ID_NAME, Unused
+from thinned.tabular.options import Choices
 from thinned.tabular.values import Array, Tensor
 
 _MANY = 20  # distinct values; fewer do as well as categories

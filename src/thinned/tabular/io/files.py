@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from thinned.tabular.reading import layout, sheets, text
-from thinned.tabular.reading.bulk import BulkParser
-from thinned.tabular.reading.cells import commonest, refuse_too_wide, tidy
+from thinned.tabular.io import layout, sheets, text
+from thinned.tabular.io.bulk import BulkParser
+from thinned.tabular.io.records import commonest, refuse_too_wide, tidy
 
 CHUNK_ROWS = 20_000
 BULK_BYTES = 1_000_000  # a smaller text file comes all as text
@@ -164,7 +164,7 @@ def open_table(
     if start.startswith(_COMPRESSED):
         raise ValueError(f"{path} is compressed. Unpack it first.")
     if start == b"PAR1":
-        from thinned.tabular.reading import parquet
+        from thinned.tabular.io import parquet
 
         titles = parquet.names_of(path)
         refuse_too_wide(len(titles))

@@ -14,7 +14,7 @@ import pandas as pd
 from arro3.core import Array, DataType, Schema, Table
 from arro3.io import read_parquet, write_ipc_stream
 
-from thinned.tabular.reading.cells import text_of
+from thinned.tabular.io.records import text_of
 
 # In the footer's Thrift: a column of type 3, perhaps a length, a repetition, and the start of its name.
 _INT96 = re.compile(rb"\x15\x06(?:\x15.\x15|\x25).\x18(?:[\x80-\xff].|(.))", re.DOTALL)

@@ -1,0 +1,10 @@
+"""One class for each kind of column. A new one is a module here, and a line below."""
+
+from thinned.tabular.columns.category import Category
+from thinned.tabular.columns.date import Date
+from thinned.tabular.columns.number import Number
+from thinned.tabular.columns.ordered import Ordered
+from thinned.tabular.columns.text import Text
+from thinned.tabular.columns.unused import Unused
+
+__all__ = ["Category", "Date", "Number", "Ordered", "Text", "Unused"]

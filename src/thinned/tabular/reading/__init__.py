@@ -1,7 +1,0 @@
-"""From a file to its grid of cells. Nothing here knows what a column means."""
-
-from thinned.tabular.reading.cells import text_of, tidy
-from thinned.tabular.reading.files import Options, Table, heading, open_table
-from thinned.tabular.reading.totals import without_totals
-
-__all__ = ["Options", "Table", "heading", "open_table", "text_of", "tidy", "without_totals"]
