@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-interop test-install test-install-wheel test-install-git test-oldest lint
+.PHONY: demo test test-interop test-install test-install-wheel test-install-git test-oldest test-newest lint
 
 demo: .venv/.installed
 	$(BIN)/thinned demo
@@ -23,16 +23,23 @@ test-install: test-install-wheel test-install-git
 # The same with the lowest version of each dependency and extra that we declare, and then a slice of the tests.
 FLOORS = $(shell sed -n '/^dependencies/,/^]/s/>=\(.*\),/==\1/p' pyproject.toml)
 EXTRA_FLOORS = $(shell sed -nE 's/^(onnx|dask) = \[(.*)>=(.*)\]$$/\2==\3/p' pyproject.toml)
-SLICE ?= test_storage.py test_fixtures.py cli/test_commands.py export/test_export.py tabular/test_reading_files.py
+SLICE ?= test_storage.py test_fixtures.py cli/test_commands.py export/test_export.py tabular/test_reading_files.py \
+	tabular/test_workbooks.py tabular/test_parquet.py tabular/test_kinds_of_frames.py
+# Old libraries call what their own newer dependencies deprecate, so that is no error here.
 test-oldest: PINS = $(FLOORS)
 test-oldest: TESTS = \
 	env/bin/pip install --quiet --no-compile $(FLOORS) $(EXTRA_FLOORS) \
-		pytest hypothesis onnxruntime pyarrow xlsxwriter xlwt; \
-	env/bin/pytest $(addprefix clone/tests/,$(SLICE))
+		pytest hypothesis onnxruntime polars xlsxwriter xlwt; \
+	env/bin/pytest -W default::DeprecationWarning $(addprefix clone/tests/,$(SLICE))
 
-test-install-wheel test-oldest: SOURCE = "$$(env/bin/pip wheel --quiet --no-deps ./clone >&2 && ls *.whl)"
+# The same with the newest version of each, and then all the tests. Give the newest Python as PYTHON.
+test-newest: TESTS = \
+	env/bin/pip install --quiet --no-compile "$$(ls *.whl)[dev]"; \
+	cd clone; ../env/bin/pytest
+
+test-install-wheel test-oldest test-newest: SOURCE = "$$(env/bin/pip wheel --quiet --no-deps ./clone >&2 && ls *.whl)"
 test-install-git: SOURCE = "git+file://$(CURDIR)"
-test-install-wheel test-install-git test-oldest:
+test-install-wheel test-install-git test-oldest test-newest:
 	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; cd "$$folder"; \
 	git clone --quiet "$(CURDIR)" clone; $(PYTHON) -m venv env; \
 	env/bin/pip install --quiet --no-compile $(SOURCE) $(PINS); \

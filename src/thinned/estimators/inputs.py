@@ -10,6 +10,7 @@ from sklearn.utils.validation import validate_data
 
 from thinned.checks import relative_weights
 from thinned.kernels.matrix import Array
+from thinned.tabular.frames import as_pandas
 from thinned.tabular.options import Reading
 from thinned.tabular.schema import ReadTable, Schema
 from thinned.tabular.values import Values
@@ -18,7 +19,8 @@ _NUMBERS = "integer", "boolean", "floating", "mixed-integer-float"
 
 
 def is_frame(X: Any) -> bool:
-    return hasattr(X, "columns")
+    """Whether a checked table has names for its columns."""
+    return isinstance(X, pd.DataFrame)
 
 
 def length(X: Any) -> int:
@@ -33,13 +35,11 @@ def take(X: Any, rows: Array | slice) -> Any:
         return ReadTable(X.schema, X.values.take(rows))
     if isinstance(X, Values):
         return X.take(rows)
-    if hasattr(X, "column_names"):  # Arrow
-        return X[rows] if isinstance(rows, slice) else X.take(rows)
     return rows_of(X, rows)
 
 
 def checked(estimator: Any, X: Any, reset: bool = False) -> Any:
-    """A frame, an array or sparse rows. `reset` notes its columns, and else an array's must match."""
+    """A pandas frame, an array or sparse rows. `reset` notes its columns, and else an array's must match."""
     if isinstance(X, Values):
         return X
     if isinstance(X, ReadTable):
@@ -47,14 +47,14 @@ def checked(estimator: Any, X: Any, reset: bool = False) -> Any:
             estimator.feature_names_in_ = np.array(X.schema.names, object)
             estimator.n_features_in_ = len(X.schema.names)
         return X
+    X = as_pandas(X)
     if is_frame(X):
         if not all(X.shape):
             raise ValueError(
                 f"X is empty: its shape is {X.shape}. At least 1 sample and 1 feature are required."
             )
         if reset:
-            names = getattr(X, "column_names", X.columns)
-            validate_data(estimator, pd.DataFrame(columns=names), skip_check_array=True)
+            validate_data(estimator, pd.DataFrame(columns=X.columns), skip_check_array=True)
         return X
     is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
     if is_plain and not reset and X.shape[1] == estimator.n_features_in_:

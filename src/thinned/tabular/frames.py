@@ -1,11 +1,13 @@
-"""The columns of an array, a list of rows, or a pandas, polars or Arrow frame."""
+"""The columns of an array, a list of rows, or any kind of frame."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from scipy import sparse
 
 from thinned.tabular.values import Array
 
@@ -33,12 +35,92 @@ def numbered(count: int) -> list[str]:
     return list(map(str, range(count)))
 
 
-def _from_narwhals(series: Any) -> Vector:
-    if series.dtype in (nw.Categorical, nw.Enum):
-        return pd.Categorical(series.to_list())
-    if series.dtype.is_nested() or series.dtype == nw.Time:
+def vector_of(column: pa.Array) -> Vector:
+    """An Arrow column as pandas would hold it, with every digit of its integers."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        values = vector_of(column.dictionary)
+        indices = column.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+        return pd.Categorical(pd.api.extensions.take(values, indices, allow_fill=True))
+    if pa.types.is_integer(kind) and column.null_count:  # Floats would round long keys.
+        return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), np.array(column.is_null()))
+    is_typed = pa.types.is_primitive(kind) and not (pa.types.is_time(kind) or pa.types.is_interval(kind))
+    if is_typed or kind in (pa.string(), pa.large_string()) or _is_period(kind):
+        series = column.to_pandas(date_as_object=False)
+        return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+    return np.fromiter(column.to_pylist(), object)
+
+
+def _is_period(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ExtensionType) and kind.extension_name == "pandas.period"
+
+
+def _from_arrow(table: pa.Table) -> pd.DataFrame:
+    vectors = [vector_of(column.combine_chunks()) for column in table.columns]
+    frame = pd.DataFrame(dict(enumerate(vectors)), range(table.num_rows), copy=False)
+    frame.columns = table.column_names  # Names may repeat, so they cannot be the keys.
+    return frame
+
+
+def _from_polars(series: Any) -> Vector:
+    if str(series.dtype) in ("Object", "Int128", "UInt128"):  # Arrow has no such types.
         return np.fromiter(series.to_list(), object)
-    return series.to_numpy()
+    return vector_of(series.to_arrow())
+
+
+def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    # A list stays as objects, since pandas would make floats of integers that stand beside None.
+    lists = {name: np.fromiter(cells, object) for name, cells in columns.items() if isinstance(cells, list)}
+    try:
+        return pd.DataFrame({**columns, **lists})
+    except ValueError:
+        raise ValueError(
+            "The columns of X must each have one cell for each row. If X is a single row, pass [X]."
+        ) from None
+
+
+def _named_cells(row: Any) -> dict[Any, Any] | None:
+    """The cells of a dict, a Series, a named tuple or a NumPy record. Other rows have no names."""
+    if isinstance(row, Mapping | pd.Series):
+        return dict(row.items())
+    names = row.dtype.names if isinstance(row, np.void) else getattr(row, "_fields", None)
+    return dict(zip(names, row, strict=True)) if names else None
+
+
+def as_pandas(X: Any) -> Any:
+    """A pandas frame if X has names for its columns, and else X itself. A stream is read to its end."""
+    if isinstance(X, pd.DataFrame) or sparse.issparse(X):  # SciPy's dok_array is a dict.
+        return X
+    if isinstance(X, np.ndarray):
+        if not X.dtype.names:
+            return X
+        native = X.astype(X.dtype.newbyteorder("="))  # pandas cannot index the other byte order.
+        return _from_columns({name: native[name] for name in X.dtype.names})
+    if isinstance(X, Mapping):
+        return _from_columns(X)
+    if isinstance(X, list | tuple):
+        if not X or _named_cells(X[0]) is None:
+            return X
+        rows = list(map(_named_cells, X))
+        if None in rows:
+            raise ValueError(f"Row {rows.index(None)} of X has no names for its cells. Give all rows names.")
+        return pd.DataFrame(rows, dtype=object)
+    if len(getattr(X, "shape", ())) == 1:  # A Series offers an Arrow stream too.
+        return X
+    if (polars := sys.modules.get("polars")) and isinstance(X, polars.DataFrame):
+        return pd.DataFrame({series.name: _from_polars(series) for series in X.get_columns()}, copy=False)
+    if hasattr(X, "__arrow_c_stream__"):
+        return _from_arrow(pa.RecordBatchReader.from_stream(X).read_all())
+    if hasattr(X, "__dataframe__"):
+        from pyarrow import interchange
+
+        return _from_arrow(interchange.from_dataframe(X))
+    if "columns" in dir(X):  # To ask a lazy frame for its columns would start work.
+        raise ValueError(
+            f"X is a {type(X).__name__}, whose columns cannot be read by name. Make it a pandas, polars "
+            "or Arrow frame first, as with X.collect() or X.compute()."
+        )
+    return X
 
 
 def _matrix(X: Any) -> Array:
@@ -61,13 +143,10 @@ def frame_of(X: Any) -> Frame:
     """No cells are copied where the library allows it. What is not a table raises ValueError."""
     if isinstance(X, Frame):
         return X
+    X = as_pandas(X)
     if isinstance(X, pd.DataFrame):
         # A Series for each column would cost more than all the rest of a one-row prediction.
         return Frame(list(map(str, listed(X.columns.array))), list(X._iter_column_arrays()), len(X))
-    if not isinstance(X, np.ndarray):
-        frame = nw.from_native(X, eager_only=True, pass_through=True)
-        if isinstance(frame, nw.DataFrame):
-            return Frame(list(frame.columns), list(map(_from_narwhals, frame.iter_columns())), len(frame))
     matrix = _matrix(X)
     return Frame(numbered(matrix.shape[1]), matrix.T, len(matrix))
 

@@ -116,7 +116,7 @@ class Cells:
             or not isinstance(self.vector, pd.arrays.ArrowExtensionArray)
         ):
             return None
-        import pyarrow as pa  # type: ignore[import-untyped]
+        import pyarrow as pa
         from pyarrow import compute
 
         texts = self.vector.__arrow_array__()

@@ -2,109 +2,91 @@
 
 import base64
 import contextlib
-import io
-import re
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from arro3.core import Array, DataType, Schema, Table
-from arro3.io import read_parquet, write_ipc_stream
+import pandas.core.arrays.arrow.extension_types  # It teaches Arrow the periods and intervals of pandas.
+import pyarrow as pa
+from pyarrow import parquet
 
-from thinned.tabular.io.records import text_of
+from thinned.tabular.frames import Vector, vector_of
+from thinned.tabular.io.records import text_of, tidy
 
-# In the footer's Thrift: a column of type 3, perhaps a length, a repetition, and the start of its name.
-_INT96 = re.compile(rb"\x15\x06(?:\x15.\x15|\x25).\x18(?:[\x80-\xff].|(.))", re.DOTALL)
+_UNNAMED_INDEX = "__index_level_"
+_BUFFER_BYTES = 1 << 16  # For each column. Without it, a whole row group is read at once.
 
 
 @contextlib.contextmanager
-def _refusing(path: Path) -> Iterator[None]:
+def _opened(path: Path) -> Iterator[parquet.ParquetFile]:
     try:
-        yield
-    except BaseException as error:  # arro3 raises plain Exceptions, and panics, which have no public class
-        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
-            raise
-        raise ValueError(f"{path} is not a readable Parquet file ({error}). Write it again.") from None
+        with parquet.ParquetFile(
+            path,
+            buffer_size=_BUFFER_BYTES,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",  # In nanoseconds, Spark's 9999-12-31 wraps round to 1816.
+            page_checksum_verification=True,
+        ) as file:
+            yield file
+    except (pa.ArrowException, OSError, ValueError, LookupError, OverflowError) as error:
+        cause = tidy(str(error))
+        raise ValueError(f"{path} is not a readable Parquet file ({cause}). Write it again.") from None
 
 
-def _footer(path: Path) -> bytes:
-    with path.open("rb") as file:
-        file.seek(-8, io.SEEK_END)
-        size = int.from_bytes(file.read(4), "little")
-        if file.read() != b"PAR1":
-            raise ValueError("its end is missing")
-        file.seek(-8 - size, io.SEEK_END)
-        return file.read(size)
+def _range_indexes(file: parquet.ParquetFile) -> dict[str, range]:
+    """pandas stores a named index of evenly spaced integers in its metadata, and not as a column."""
+    indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+    named = [index for index in indexes if isinstance(index, dict) and index["name"] is not None]
+    ranges = {str(index["name"]): range(index["start"], index["stop"], index["step"]) for index in named}
+    return {
+        name: values
+        for name, values in ranges.items()
+        if len(values) == file.metadata.num_rows and name not in file.schema_arrow.names
+    }
 
 
-@contextlib.contextmanager
-def _in_microseconds(path: Path) -> Iterator[Path]:
-    """The file, or a copy whose footer asks for INT96 timestamps in microseconds.
-
-    arro3 has no option for it, and in nanoseconds Spark's 9999-12-31 wraps round to 1816.
-    """
-    footer = _footer(path)
-    names = {footer[m.end() : m.end() + ord(m[1])] for m in _INT96.finditer(footer) if m[1]}
-    if not names:
-        yield path
-        return
-    schema = read_parquet(path).schema
-    fields = [schema.field(k) for k in range(len(schema))]
-    fields = [
-        f.with_type(DataType.timestamp("us"))
-        if f.name.encode() in names and DataType.is_timestamp(f.type)
-        else f
-        for f in fields
-    ]
-    stream = io.BytesIO()
-    write_ipc_stream(Table.from_batches([], schema=Schema(fields)), stream)
-    hint = base64.b64encode(stream.getvalue())
-    length = bytes([*(len(hint) >> shift & 127 | 128 for shift in (0, 7, 14)), len(hint) >> 21])
-    footer = footer[:-1] + b"\x09\x0a\x1c\x18\x0cARROW:schema\x18" + length + hint + b"\0\0"  # as field 5
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(shutil.copyfile(path, Path(folder, "table")))
-        with copy.open("ab") as end:
-            end.write(footer + len(footer).to_bytes(4, "little") + b"PAR1")
-        yield copy
+def _categorical_names(file: parquet.ParquetFile) -> set[str]:
+    """Arrow restores only categories of text, but the schema that the writer stored names them all."""
+    stored = (file.metadata.metadata or {}).get(b"ARROW:schema")
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored))) if stored else []
+    return {field.name for field in schema if pa.types.is_dictionary(field.type)}
 
 
-def _values(column: Array) -> object:
-    kind = column.type
-    if DataType.is_dictionary(kind) and kind.value_type:
-        return pd.Categorical(_values(column.cast(kind.value_type)))
-    if DataType.is_date(kind):
-        return _values(column.cast(DataType.timestamp("ms")))
-    if DataType.is_timestamp(kind) or DataType.is_duration(kind):
-        ticks = [-(2**63) if tick is None else tick for tick in column.cast(DataType.int64()).to_pylist()]
-        if DataType.is_duration(kind):
-            return np.array(ticks).view(f"m8[{kind.time_unit}]") / np.timedelta64(1, "D")
-        times = pd.DatetimeIndex(np.array(ticks).view(f"M8[{kind.time_unit}]"))
-        return times.tz_localize("UTC").tz_convert(kind.tz) if kind.tz else times
-    if DataType.is_decimal(kind):
-        return _values(column.cast(DataType.float64()))
-    if DataType.is_integer(kind) or DataType.is_floating(kind) or DataType.is_boolean(kind):
-        if not column.null_count:
-            return np.array(column.to_numpy())
-        numbers = np.array(column.to_pylist(), float)
-        if DataType.is_floating(kind) or (DataType.is_integer(kind) and not (abs(numbers) > 2**53).any()):
-            return numbers
-    return np.array([None if value is None else text_of(value) for value in column.to_pylist()], object)
+def _cells(column: pa.Array, is_categorical: bool) -> Vector:
+    cells = vector_of(column)
+    if pa.types.is_decimal(column.type):  # A whole number may be a key, which a float would round.
+        numbers = (
+            None if cell is None else int(cell) if cell == int(cell) else float(cell) for cell in cells
+        )
+        cells = np.fromiter(numbers, object)
+    elif cells.dtype == object and not pa.types.is_boolean(column.type):
+        cells = np.fromiter((None if cell is None else text_of(cell) for cell in cells), object)
+    return pd.Categorical(cells) if is_categorical else cells
 
 
 def names_of(path: Path) -> list[str]:
-    with _refusing(path):
-        _footer(path)
-        return [name for name in read_parquet(path).schema.names if not name.startswith("__index_level_")]
+    with _opened(path) as file:
+        stored = [name for name in file.schema_arrow.names if not name.startswith(_UNNAMED_INDEX)]
+        return [*stored, *_range_indexes(file)]
 
 
 def frames_of(path: Path, rows: int) -> Iterator[pd.DataFrame]:
-    start = 1
-    with _refusing(path), _in_microseconds(path) as source:
-        for batch in read_parquet(source, batch_size=rows):
-            places = [k for k, name in enumerate(batch.schema.names) if not name.startswith("__index_level_")]
-            columns = {place: _values(batch.column(k)) for place, k in enumerate(places)}
-            yield pd.DataFrame(columns, range(start, start + batch.num_rows))
-            start += batch.num_rows
+    """Chunks of at most that many rows, which are numbered from 1. The columns' labels are their places."""
+    with _opened(path) as file:
+        categorical = _categorical_names(file)
+        indexes = _range_indexes(file).values()
+        start = 0
+        for batch in file.iter_batches(rows, use_threads=False):
+            batch.validate(full=True)  # A damaged page may hold indices that are out of bounds.
+            stop = start + batch.num_rows
+            columns = [
+                _cells(column, name in categorical)
+                for name, column in zip(batch.schema.names, batch.columns, strict=True)
+                if not name.startswith(_UNNAMED_INDEX)
+            ]
+            columns += [np.array(index[start:stop]) for index in indexes]
+            yield pd.DataFrame(dict(enumerate(columns)), range(start + 1, stop + 1))
+            start = stop
+        if start != file.metadata.num_rows:
+            raise ValueError(f"it has {start:,} of its {file.metadata.num_rows:,} rows")
