@@ -55,7 +55,7 @@ def test_round_trip_of_nothing(path):
 
 def test_plain_safetensors_opens_the_file(path):
     with safetensors.safe_open(path, "numpy") as file:
-        assert (file.metadata()["format"], file.metadata()["format_version"]) == ("thinned", "2")
+        assert (file.metadata()["format"], file.metadata()["format_version"]) == ("thinned", "3")
         np.testing.assert_array_equal(file.get_tensor("weight"), GRID)
 
 
@@ -136,8 +136,8 @@ def test_foreign_file(path, content):
 
 
 def test_newer_file(path):
-    safetensors.numpy.save_file({"weight": GRID}, path, {"format": "thinned", "format_version": "3"})
-    with pytest.raises(ValueError, match="version 3, newer"):
+    safetensors.numpy.save_file({"weight": GRID}, path, {"format": "thinned", "format_version": "4"})
+    with pytest.raises(ValueError, match="version 4, newer"):
         storage.read(path)
 
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from thinned import atomic
 
 FORMAT = "thinned"
-FORMAT_VERSION = 2  # every earlier one is read too
+FORMAT_VERSION = 3  # every earlier one is read too
 
 Tensors = dict[str, NDArray[Any]]
 

@@ -19,7 +19,7 @@ from thinned.estimators import efforts
 from thinned.estimators.ensemble import SAMPLES, Ensemble
 from thinned.estimators.recipes import Recipe
 from thinned.tabular.columns.kinds import Text
-from thinned.tabular.encoding import Block, CategoryBlock
+from thinned.tabular.encoding import Block, CategoryBlock, Style
 
 X, y = dataset()
 TINY = {"hidden_layer_sizes": (9,), "n_networks": 2, "max_iter": 3, "dropout": 0.3, "random_state": 0}
@@ -250,11 +250,22 @@ def test_dates_are_given_as_seconds(path):
 
 
 @pytest.mark.parametrize("form", [np.float32, pd.DataFrame])
-def test_a_marker_is_missing(path, form):
+def test_a_sentinel_counts_as_in_predict(path, form):
     rows = form(np.where((y == 0)[:, None] & (np.arange(7) == 2), -999, X))
     rows = rows.rename(columns="x{}".format) if form is pd.DataFrame else rows
     regressor = DropoutRegressor(**TINY).fit(rows, y)
-    assert regressor.schema_.columns[2].missing_numbers == [-999]
+    assert_intervals_agree(regressor, rows, path)
+
+
+@pytest.mark.parametrize("style", ["hats", "steps", "plain"])
+def test_indicators_of_distant_values(path, monkeypatch, style):
+    monkeypatch.setattr(Recipe, "style", Style(style))
+    rows = X.astype(np.float64)
+    rows[:, 2] = np.resize([-123.4, 88, 77, np.nan, *X[:6, 2]], len(X))
+    rows[::3, 5] = 543.2
+    regressor = DropoutRegressor(**TINY).fit(rows, y)
+    assert regressor.fitted_.ensemble.teams[0].encoder.blocks[0].sentinel_columns.tolist() == [2, 2, 2, 5]
+    rows[:6, 2] = np.float32(-123.4), -60, 40, 80, 87, 1000
     assert_intervals_agree(regressor, rows, path)
 
 

@@ -116,10 +116,10 @@ def test_a_grown_encoder_keeps_the_old_inputs_and_adds_the_new():
     assert_array_equal(inputs[:, :4], np.eye(4)[[0, 2, 2, 1, 3]])
     assert_array_equal(inputs[:, 4] > 0, later.n > 1)
 
-    narrow = SparseEncoder.learn(Values(sparse.csr_array([[0, 2, 0, 4]])))
-    batch = Values(sparse.csr_array([[5, 6, 0, 0]]))
+    narrow = SparseEncoder.learn(Values(sparse.csr_array([[0, 2, 0, 4]] * 2)))
+    batch = Values(sparse.csr_array([[5, 6, 0, 0]] * 2))
     grown, places = narrow.grown(batch)
-    assert (places.tolist(), dense(grown.encode(batch)).tolist()) == ([-1, 0, 1], [[1, 3, 0]])
+    assert (places.tolist(), dense(grown.encode(batch)).tolist()) == ([-1, 0, 1], [[1, 3, 0]] * 2)
 
 
 SAME = {
@@ -252,10 +252,10 @@ def test_bad_numbers_are_refused_in_training_and_later(bad, message):
 
 
 def test_sparse_columns_are_scaled_and_the_callers_matrix_is_left_alone():
-    X = sparse.csr_array((np.float32([4, 1, 3, np.nan, -2]), [2, 0, 0, 0, 2], [0, 3, 5]), (2, 4))
+    X = sparse.csr_array((np.float32([4, 1, 3, np.nan, -4]), [2, 0, 0, 0, 2], [0, 3, 5]), (2, 4))
     parts = [part.copy() for part in (X.data, X.indices, X.indptr)]
     encoder = SparseEncoder.learn(Values(X))
-    assert_allclose(dense(encoder.encode(Values(X)))[:, 1], [1, -0.5])
+    assert_allclose(dense(encoder.encode(Values(X)))[:, 1], [1, -1])
     assert dense(encoder.encode(Values(sparse.csr_array([[0, 5, 2, 5]])))).tolist() == [[0, 0.5]]
     for before, after in zip(parts, (X.data, X.indices, X.indptr), strict=True):
         assert_array_equal(after, before)

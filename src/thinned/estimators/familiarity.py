@@ -18,6 +18,8 @@ from thinned.estimators.strange_words import CommonWords
 from thinned.kernels.matrix import Array
 from thinned.tabular.columns.kinds import Number
 from thinned.tabular.columns.spec import ColumnSpec
+from thinned.tabular.encoding import sentinels
+from thinned.tabular.encoding.coarsening import coarsened
 from thinned.tabular.values import Values
 
 _CELLS = 400_000  # that a profile is learned from, and likewise that are held out
@@ -41,6 +43,9 @@ class _Profile(NamedTuple):
     categorical: Array  # columns
     starts: Array  # of each one's surprises, where the first is that of an unseen value
     surprises: Array
+    sentinel_columns: Array
+    sentinels: Array  # These values count as missing ones, each with a surprise of its own.
+    sentinel_surprise: Array
 
     def standardised(self, numbers: Array) -> Array:
         x = numbers.take(self.numeric, axis=1)  # row by row in memory, so that sums are the same in any batch
@@ -50,6 +55,7 @@ class _Profile(NamedTuple):
 
     def scores(self, numbers: Array) -> Array:
         """(rows, 3)"""
+        numbers, is_sentinel = _without_sentinels(numbers, self.sentinel_columns, self.sentinels)
         x = numbers[:, self.numeric]
         centred = self.standardised(numbers) - self.mean
         along = np.empty((len(x), len(self.components)))
@@ -65,10 +71,23 @@ class _Profile(NamedTuple):
         by_number = np.where(
             np.isnan(x), self.gap_surprise, np.where(beyond > 0, np.minimum(beyond, 1e6) - np.log(_TAIL), 0)
         )
+        rows, found = np.nonzero(is_sentinel)
+        indices = np.searchsorted(self.numeric, self.sentinel_columns)
+        by_number[rows, indices[found]] = self.sentinel_surprise[found]
         codes = numbers[:, self.categorical].astype(int) + 1
         by_category = self.surprises[self.starts[:-1] + np.where(codes < np.diff(self.starts), codes, 0)]
         rarest = np.maximum(by_number.max(axis=1, initial=0), by_category.max(axis=1, initial=0))
         return np.stack([np.sqrt(together), np.ascontiguousarray(by_category).sum(axis=1), rarest], axis=1)
+
+
+def _without_sentinels(numbers: Array, columns: Array, values: Array) -> tuple[Array, Array]:
+    """The numbers with NaN for each sentinel, and booleans (rows, sentinels) for where those were."""
+    is_sentinel = sentinels.distances(numbers[:, columns], values) == 0
+    rows, found = np.nonzero(is_sentinel)
+    if len(rows):
+        numbers = numbers.copy()
+        numbers[rows, columns[found]] = np.nan
+    return numbers, is_sentinel
 
 
 def _surprise(counts: Array, rows: int) -> Array:
@@ -89,13 +108,23 @@ def _size(numbers: Array) -> int:
     return int(np.clip(_CELLS // numbers.shape[1], *_ROWS))
 
 
-def _profile(specs: Sequence[ColumnSpec] | None, numbers: Array, rows: Array) -> _Profile:
-    specs = specs or [Number("non-zeros"), Number("size")]
+def _profile(
+    specs: Sequence[ColumnSpec],
+    numbers: Array,
+    rows: Array,
+    found: tuple[Array, Array],
+    is_saved: bool = False,
+) -> _Profile:
+    """`found` has the columns and the values of the sentinels. A profile that is saved is coarsened."""
     numeric = np.flatnonzero([spec.is_ordered or spec.is_text for spec in specs])
     categorical = np.flatnonzero([spec.is_categorical for spec in specs])
     counts = [np.bincount(numbers[rows, k].astype(int) + 1) for k in categorical]
-    some = numbers[rows[:: len(rows) // _size(numbers) + 1]]
-    x = np.sort(some[:, numeric], axis=0)  # gaps go last
+    ordinary, is_sentinel = _without_sentinels(numbers, *found)
+    sampled = slice(None, None, len(rows) // _size(numbers) + 1)
+    some = ordinary[rows[sampled]].astype(np.float64)
+    for k in numeric if is_saved else ():
+        some[:, k] = coarsened(ordinary[rows, k], sampled)
+    x = np.sort(some[:, numeric], axis=0)  # Missing values go last.
     known = (~np.isnan(x)).sum(axis=0)
     levels = np.array([_TAIL / 10, _TAIL, 0.5, 1 - _TAIL, 1 - _TAIL / 10])
     at = np.nan_to_num(
@@ -117,6 +146,9 @@ def _profile(specs: Sequence[ColumnSpec] | None, numbers: Array, rows: Array) ->
         categorical=categorical,
         starts=np.cumsum([0, *map(len, counts)]),
         surprises=_surprise(np.concatenate([np.empty(0), *counts]), len(rows)),
+        sentinel_columns=found[0],
+        sentinels=found[1],
+        sentinel_surprise=_surprise(is_sentinel[rows].sum(axis=0), len(rows)),
     )
     return _with_components(profile, profile.standardised(some)) if len(numeric) else profile
 
@@ -146,13 +178,16 @@ class Familiarity(NamedTuple):
         are_learned = np.zeros(values.rows, bool)
         are_learned[known] = True
         numbers = _as_numbers(values, words, are_learned)
+        ordered = [k for k, spec in enumerate(specs or ()) if spec.is_ordered]
+        found = sentinels.of_columns(numbers[known], ordered)
+        specs = specs or [Number("non-zeros"), Number("size")]
         step = sum(len(fold.held_out) for fold in folds) // _size(numbers) + 1
         tested = [fold.held_out[::step] for fold in folds]
         by_folds = [
-            _profile(specs, numbers, fold.train).scores(numbers[rows])
+            _profile(specs, numbers, fold.train, found).scores(numbers[rows])
             for fold, rows in zip(folds, tested, strict=True)
         ]
-        profile = _profile(specs, numbers, np.arange(len(numbers))[known])
+        profile = _profile(specs, numbers, np.arange(len(numbers))[known], found, is_saved=True)
         # A common value may lie in this profile's tail and in no fold's. So its own scores are a floor.
         scores = np.stack([np.concatenate(by_folds), profile.scores(numbers[np.concatenate(tested)])])
         median, high = np.quantile(scores, [0.5, 0.99], axis=1).max(axis=1)  # scores: (2, rows, 3)

@@ -1,4 +1,4 @@
-"""The state of an estimator in a file of format 1, as today's. Its networks stay as they are."""
+"""The state of an estimator in a file of format 1, as that of format 2. Its networks stay as they are."""
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
@@ -17,6 +17,7 @@ from thinned.tabular.values import UNSEEN
 
 # Its networks have kept to one set of folds, but its checksum is of inputs in a form that no longer exists.
 UNKNOWN_FOLDS = "unknown"
+_MAX_MISSING_WORDS = 2_000_000  # Each column gets a copy of the list, and this limits all of them together.
 
 
 def _number_block(encoder: dict[str, Any]) -> dict[str, Any]:
@@ -85,6 +86,8 @@ def schema_of(
 ) -> Schema:
     """From format 1's column records, its levels by place, the places it used, and its `source_`."""
     source = source or {}
+    if len(source.get("missing", ())) * len(columns) > _MAX_MISSING_WORDS:
+        raise ValueError("it lists too many words for a missing value")
     fields = {each["name"]: each for each in source.get("fields", ())}
     notes = dict(source.get("notes", ()))
     specs = []

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from thinned import prng, storage
-from thinned.estimators import format_1, references, values
+from thinned.estimators import format_1, format_2, references, saved_shapes, values
 from thinned.estimators.calibration import Quantiles, Sets
 from thinned.estimators.ensemble import Ensemble, Member, Team
 from thinned.estimators.familiarity import Familiarity
@@ -20,6 +20,7 @@ from thinned.estimators.tasks import Numbers, Task
 from thinned.model import Model, saving
 from thinned.model.descriptions import require
 from thinned.model.saving import Tensors, prefixed, section
+from thinned.settings import count
 from thinned.tabular.encoding import Encoder, SparseEncoder
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import Values
@@ -135,6 +136,7 @@ def _attributes(
     )
     if "encoder_" in state:
         state = format_1.migrated(parameters, state, len(members))
+    state = format_2.migrated(state)
     for saved in description["members"]:
         require(isinstance(saved["model"]["layers"], list), "a network has a Module of your own")
     fitted = _fitted(state, members)
@@ -154,15 +156,18 @@ def _attributes(
 def _fitted(state: Mapping[str, Any], members: list[Member]) -> Fitted:
     schema = state["schema"] and Schema.restored(state["schema"])
     require(not schema or len(schema.columns) == state["columns"], "its schema does not have its columns")
+    count("Its number of columns", state["columns"])
     task = Task.restored(state["task"])
+    saved_shapes.check(state, task.outputs)
     encoders = [(Encoder if schema else SparseEncoder).restored(saved) for saved in state["encoders"]]
     teams = []
     start = 0
     for saved in state["teams"]:
-        own = members[start : start + saved["networks"]]
+        own = members[start : start + count("Its number of networks", saved["networks"])]
         start += saved["networks"]
         encoder = encoders[saved["encoder"]]
         ends = {(_settings(m, m.first_layer)["n_in"], _settings(m, -1)["n_out"]) for m in own}
+        # The weights bound the width, so this comes before anything that allocates an entry for each input.
         require(
             ends == {(encoder.width, task.outputs)}, "its networks do not fit its encoder and its targets"
         )
@@ -185,7 +190,7 @@ def _fitted(state: Mapping[str, Any], members: list[Member]) -> Fitted:
         references=state["references"],
         tried=state["tried"],
         folds_checksum=state["folds_checksum"],
-        few_rows=int(state.get("few_rows", 0)),
+        few_rows=int(state["few_rows"]),
     )
 
 

@@ -113,8 +113,13 @@ class Block:
 
     @property
     def sources(self) -> Array:
-        """The table's column for each of its inputs. Their number is its width."""
+        """The table's column for each of its inputs."""
         raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        """The number of its inputs. `load` checks it first, so it must not allocate what a file claims."""
+        return len(self.sources)
 
     def entries(self, values: Values) -> Entries:
         raise NotImplementedError

@@ -33,6 +33,12 @@ class CategoryBlock(Block):
     def __post_init__(self) -> None:
         if not self.columns.shape == self.levels.shape == self.has_rare.shape == (len(self.columns),):
             raise ValueError("its categories do not fit their columns")
+        if self.levels.dtype.kind != "i" or self.has_rare.dtype != bool or (self.levels < 0).any():
+            raise ValueError("its counts of categories are not counts")
+
+    @property
+    def width(self) -> int:
+        return int(sum(self.levels.tolist()) + sum(self.has_rare.tolist()))  # Python's sums cannot overflow.
 
     @classmethod
     def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:
@@ -97,6 +103,12 @@ class DateBlock(Block):
     parts: list[str]
     levels: list[list[int]]
     has_rare: list[bool]
+
+    def __post_init__(self) -> None:
+        are_flags = all(rare in (False, True) for rare in self.has_rare)
+        are_flat = all(isinstance(x, int) for items in (self.columns, *self.levels) for x in items)
+        if not (are_flags and are_flat):
+            raise ValueError("the parts of its dates are not sound")
 
     @classmethod
     def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:

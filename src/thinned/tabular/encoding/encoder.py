@@ -45,9 +45,9 @@ class Encoder:
         """The table's column for each input. With no blocks there is one input, which is always 0."""
         return np.concatenate([block.sources for block in self.blocks] or [np.zeros(1, np.int64)])
 
-    @property
+    @functools.cached_property
     def width(self) -> int:
-        return len(self.sources)
+        return sum(block.width for block in self.blocks) if self.blocks else 1
 
     @functools.cached_property
     def abridged(self) -> tuple[Encoder, Links]:

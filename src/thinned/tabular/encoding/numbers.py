@@ -3,6 +3,8 @@
 The scaled value lets a network extrapolate. The quantiles let it follow a sharp change: either by "hats", the
 weights on the two nearest knots, or by "steps", a thermometer code that counts from the median. Both leave
 most inputs at zero, which the products skip.
+
+A repeated, distant value is encoded as a missing one is, but with an indicator of its own for the flag.
 """
 
 from __future__ import annotations
@@ -18,7 +20,9 @@ from thinned.kernels import curves
 from thinned.kernels.matrix import EMPTY, Matrix
 from thinned.kernels.rowwise import NO_PARENT
 from thinned.tabular.columns.spec import ColumnSpec
+from thinned.tabular.encoding import sentinels
 from thinned.tabular.encoding.block import Block, Entries, Links, Style
+from thinned.tabular.encoding.coarsening import replacements
 from thinned.tabular.values import Array, Tensor, Values
 
 BEND = 4.0  # scales from the centre, beyond which a number grows only as its logarithm
@@ -28,7 +32,7 @@ _FENCE = 12  # typical distances from the centre, beyond which a value does not 
 
 
 def centre_and_scale(known: Array) -> tuple[float, float]:
-    """The median, which keeps a mostly zero column sparse, and a spread that no sentinel can stretch."""
+    """The median, which keeps a mostly zero column sparse, and a spread that no outlier can stretch."""
     centre = float(np.quantile(known, 0.5, method="nearest"))
     distances = known / 2 - centre / 2  # halved, since the differences themselves could overflow
     others = np.abs(distances[distances != 0])
@@ -38,6 +42,15 @@ def centre_and_scale(known: Array) -> tuple[float, float]:
     with np.errstate(over="ignore"):
         relative = np.clip(distances / typical, -_FENCE, _FENCE)
     return centre, min(typical * max(2 * float(relative.std()), 1 / 3), float(np.finfo(float).max))
+
+
+def _scaling(coarse: Array, distinct: Array) -> tuple[float, float]:
+    """The centre and scale of a coarsened column. `distinct` are its ascending values before coarsening."""
+    centre, scale = centre_and_scale(coarse)
+    if coarse[0] == coarse[-1] and len(distinct) > 1:
+        # Only cells that occur once show the column's unit, so no more than its magnitude is kept.
+        scale = float(np.exp2(np.floor(np.log2(centre_and_scale(distinct)[1])) - 0.5))
+    return centre, scale
 
 
 def _knots(known: Array, wanted: int) -> tuple[Array, Array]:
@@ -67,7 +80,7 @@ def _running_sums(knots: int, middle: int) -> Links:
 
 @dataclass(eq=False)
 class NumberBlock(Block):
-    """Its inputs are the scaled numbers, then the flags, then for each curve its rank and its code."""
+    """Its inputs are the scaled numbers, the flags, each curve's rank and code, and then the indicators."""
 
     NAME = "numbers"
     SAVED = (
@@ -81,26 +94,33 @@ class NumberBlock(Block):
         "knots",
         "ranks",
         "steps",
+        "sentinel_columns",
+        "sentinels",
     )
 
     columns: Array
     centres: Array
     scales: Array
     bend: float
-    flagged: Array  # columns that had gaps
+    flagged: Array  # columns that had missing values
     curved: Array  # columns that have knots
     knot_counts: Array
     knots: Array  # of one curve after the other
     ranks: Array  # at the knots
     steps: bool
+    sentinel_columns: Array  # the column of each sentinel, in ascending order
+    sentinels: Array  # (sentinels, 3): each value between its two neighbours
 
     def __post_init__(self) -> None:
         sizes_fit = (
             self.columns.shape == self.centres.shape == self.scales.shape == (len(self.columns),)
             and self.curved.shape == self.knot_counts.shape == (len(self.curved),)
             and self.knots.shape == self.ranks.shape == (sum(self.knot_counts.tolist()),)
+            and self.sentinels.shape == (*self.sentinel_columns.shape, 3) == (len(self.sentinels), 3)
         )
-        if not (sizes_fit and self.flagged.ndim == 1 and (self.knot_counts >= 2).all()):
+        if not (
+            sizes_fit and self.flagged.ndim == 1 and np.ndim(self.bend) == 0 and (self.knot_counts >= 2).all()
+        ):
             raise ValueError("its numbers, knots and ranks do not fit each other")
 
     @classmethod
@@ -108,17 +128,24 @@ class NumberBlock(Block):
         afforded = np.sqrt(values.rows) * max(1 / 2, style.knots / 128)  # so that each has rows to learn from
         wanted = min(style.knots, max(_MIN_KNOTS, int(afforded)))
         share = _MAX_KNOTS_IN_ALL // max(len(specs), 1)
-        wanted = 0 if style.numbers == "plain" or share < _MIN_KNOTS else min(wanted, share)
+        is_wide = share < _MIN_KNOTS
+        wanted = 0 if style.numbers == "plain" or is_wide else min(wanted, share)
         scalings: dict[int, tuple[float, float]] = {}
         flagged = []
         curved: dict[int, tuple[Array, Array]] = {}
-        for column in specs:
+        sentinel_columns = []
+        tables = [np.empty((0, 3))]
+        for column in sorted(specs):
             numbers = np.ascontiguousarray(values.numbers[:, column])
-            known = numbers[~np.isnan(numbers)]
-            if not len(known) or (len(known) == len(numbers) and known.min() == known.max()):
+            has_missing = np.isnan(numbers).any()
+            table, distinct, counts = sentinels.separated(numbers, is_wide)
+            if not len(distinct) or (len(distinct) == 1 and not has_missing):
                 continue
-            scalings[column] = centre_and_scale(known)
-            if len(known) < len(numbers):
+            sentinel_columns += [column] * len(table)
+            tables.append(table)
+            known = np.repeat(replacements(distinct, counts), counts)
+            scalings[column] = _scaling(known, distinct)
+            if has_missing:
                 flagged.append(column)
             if wanted >= _MIN_KNOTS // 2 and len((curve := _knots(known, wanted))[0]) > 2:
                 curved[column] = curve
@@ -134,12 +161,15 @@ class NumberBlock(Block):
             np.concatenate([np.empty(0), *(knots for knots, _ in curved.values())]),
             np.concatenate([np.empty(0), *(ranks for _, ranks in curved.values())]),
             style.numbers == "steps",
+            np.array(sentinel_columns, np.int64),
+            np.concatenate(tables),
         )
 
     @functools.cached_property
     def sources(self) -> Array:
         widths = self.knot_counts + (not self.steps)
-        return np.concatenate([self.columns, self.flagged, np.repeat(self.curved, widths)]).astype(np.int64)
+        parts = [self.columns, self.flagged, np.repeat(self.curved, widths), self.sentinel_columns]
+        return np.concatenate(parts).astype(np.int64)
 
     @functools.cached_property
     def _curves(self) -> Array:
@@ -176,7 +206,29 @@ class NumberBlock(Block):
         curves.encode.function(
             0, numbers.address, *constants, int(self.steps), places.address, result.address
         )
-        return Entries(places.memory if len(self.curved) else None, result.memory)
+        entries = Entries(places.memory if len(self.curved) else None, result.memory)
+        return self._with_indicators(entries, values) if len(self.sentinels) else entries
+
+    @functools.cached_property
+    def _fading(self) -> tuple[Array, Array, Array]:
+        """Each column's first sentinel, the slots of such columns, and each slot's index among those."""
+        columns, firsts = np.unique(self.sentinel_columns, return_index=True)
+        of_curves = np.repeat(self.curved, 1 + self._curves[:, curves.SLOTS])
+        slot_columns = np.concatenate([self.columns, np.full(len(self.flagged), -1), of_curves])
+        slots = np.flatnonzero(np.isin(slot_columns, columns))
+        return firsts, slots, np.searchsorted(columns, slot_columns[slots])
+
+    def _with_indicators(self, entries: Entries, values: Values) -> Entries:
+        """A column's other inputs fade as its indicators rise, so a sentinel does not count as a size."""
+        indicators = sentinels.indicators(values.numbers[:, self.sentinel_columns], self.sentinels)
+        firsts, slots, owners = self._fading
+        remaining = 1 - np.add.reduceat(indicators, firsts, axis=1)
+        entries.values[:, slots] *= remaining[:, owners]
+        joined = np.concatenate([entries.values, indicators], axis=1, dtype=np.float32)
+        if entries.places is None:
+            return Entries(None, joined)
+        own = np.arange(len(self.sources) - len(self.sentinels), len(self.sources), dtype=np.int32)
+        return Entries(np.hstack([entries.places, np.broadcast_to(own, indicators.shape)]), joined)
 
     def abridged(self) -> tuple[Block, Links]:
         """Two hats stand for all of a number's steps, and for its rank too, whose own input stays at 0."""
@@ -194,6 +246,8 @@ class NumberBlock(Block):
             parts.append(Links(hats, hats, np.full(len(hats), source), ranks))
             rank += 1 + len(knots)
             source += len(knots) + (not self.steps)
+        indicators = np.arange(len(self.sentinels))
+        parts.append(Links.same(rank + indicators, source + indicators))
         return replace(self, steps=False, ranks=np.zeros_like(self.ranks)), Links.joined(parts)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -210,7 +264,20 @@ class NumberBlock(Block):
             parts.append(columns(self.flagged.tolist()).op("IsNaN", dtype=bool).cast(np.float32))
         for column, start, end, middle, _ in self._curves.tolist():
             parts += self._exported_curve(columns([column]), start, end, middle)
-        return parts[0].op("Concat", *parts[1:], axis=1)
+        inputs = parts[0].op("Concat", *parts[1:], axis=1)
+        return self._exported_with_indicators(inputs, columns) if len(self.sentinels) else inputs
+
+    def _exported_with_indicators(self, inputs: Tensor, columns: Callable[[Sequence[int]], Tensor]) -> Tensor:
+        """`_with_indicators` in an ONNX graph."""
+        indicators = sentinels.exported_indicators(columns(self.sentinel_columns.tolist()), self.sentinels)
+        # The column -1 has no sentinel, and stands for the inputs that never fade.
+        owners = np.append(-1, np.unique(self.sentinel_columns))
+        remaining = indicators.op("MatMul", self.sentinel_columns[:, None] == owners) * -1.0 + 1.0
+        sources = self.sources[: -len(self.sentinels)]
+        indices = np.where(np.isin(sources, owners), np.searchsorted(owners, sources), 0)
+        indices[len(self.columns) : len(self.columns) + len(self.flagged)] = 0
+        faded = inputs * remaining.cast(np.float32).take(indices)
+        return faded.op("Concat", indicators.cast(np.float32), axis=1)
 
     def _exported_curve(self, x: Tensor, start: int, end: int, middle: int) -> list[Tensor]:
         knots = self.knots[start:end]

@@ -14,11 +14,24 @@ from thinned.kernels.curves import LIMIT
 from thinned.tabular.values import Array, Values
 
 MAX_SPARSE_COLUMNS = 1_000_000  # that are ever non-zero
+_STEPS_IN_OCTAVE = 4
+
+
+def _coarsened(scales: Array, sizes: Array) -> Array:
+    """The scales, with each that occurs once among the matrix's `sizes` rounded by up to 9%.
+
+    A column may have a single non-zero, which cannot be averaged with a neighbour as in a dense table.
+    """
+    ordered = np.sort(sizes)
+    counts = np.searchsorted(ordered, scales, "right") - np.searchsorted(ordered, scales, "left")
+    # These powers of 2 are irrational, so none of them is a cell.
+    exponents = (np.floor(np.log2(scales) * _STEPS_IN_OCTAVE) + 0.5) / _STEPS_IN_OCTAVE
+    return np.where(counts > 1, scales, np.exp2(exponents))
 
 
 @dataclass(eq=False)
 class SparseEncoder:
-    """Keeps the columns that are ever non-zero, in their order, and divides each by its largest size."""
+    """Keeps the columns that are ever non-zero, in order, and divides each by about its largest size."""
 
     kept: Array
     scales: Array
@@ -32,8 +45,9 @@ class SparseEncoder:
                 f"X uses {len(kept):,} columns, over the limit of {MAX_SPARSE_COLUMNS:,}. Hash them."
             )
         scales = np.zeros(len(kept))
-        np.fmax.at(scales, places, np.abs(X.data, dtype=np.float64))
-        return SparseEncoder(kept[scales > 0].astype(np.int64), scales[scales > 0])
+        sizes = np.abs(X.data, dtype=np.float64)
+        np.fmax.at(scales, places, sizes)
+        return SparseEncoder(kept[scales > 0].astype(np.int64), _coarsened(scales[scales > 0], sizes))
 
     @property
     def sources(self) -> Array:

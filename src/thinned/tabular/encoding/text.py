@@ -46,6 +46,10 @@ class TextBlock(Block):
     keys: Array  # rising: each term's column, above the bits of its hash
     rarities: Array
 
+    def __post_init__(self) -> None:
+        if not self.keys.shape == self.rarities.shape == (len(self.keys),) or np.ndim(self.scale):
+            raise ValueError("its vocabulary does not fit its weights")
+
     @classmethod
     def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:
         room = max(1, style.vocabulary // len(specs))

@@ -1,0 +1,48 @@
+"""The checksum by which a warm start knows that it has the same rows and folds as before."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from thinned.estimators import format_2
+from thinned.estimators.folds import Fold
+from thinned.estimators.training import Rows
+from thinned.kernels.matrix import Array
+
+_PREFIX = "sha256:"
+_CELLS_AT_A_TIME = 1 << 18
+
+
+def _contents(rows: Rows, splits: Sequence[Fold]) -> tuple[list[Array], list[list[str]]]:
+    numbers = rows.values.numbers
+    if sparse.issparse(numbers):
+        matrix = sparse.csr_array(numbers)
+        arrays = [matrix.data, matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)]
+    else:
+        arrays = [numbers]
+    arrays += [rows.targets, *(fold.train for fold in splits)]
+    texts = [rows.values.texts[k].tolist() for k in sorted(rows.values.texts)]
+    return [np.ascontiguousarray(array) for array in arrays], texts
+
+
+def checksum_of(rows: Rows, splits: Sequence[Fold]) -> str:
+    """It depends on their values alone, and not on their types, the platform or any library's version."""
+    arrays, texts = _contents(rows, splits)
+    digest = hashlib.sha256(json.dumps([[array.shape for array in arrays], texts]).encode())
+    for array in arrays:
+        flat = array.reshape(-1)
+        for start in range(0, len(flat), _CELLS_AT_A_TIME):
+            cells = flat[start : start + _CELLS_AT_A_TIME].astype("<f8")
+            cells[np.isnan(cells)] = np.nan  # The sign of a computed NaN depends on the CPU.
+            digest.update(cells.data)
+    return _PREFIX + digest.hexdigest()
+
+
+def matches(saved: str, rows: Rows, splits: Sequence[Fold]) -> bool:
+    """Whether a checksum that this or an earlier release saved is that of these rows and folds."""
+    if saved.startswith(_PREFIX):
+        return saved == checksum_of(rows, splits)
+    return bool(saved) and saved in format_2.checksums(*_contents(rows, splits))
