@@ -106,7 +106,8 @@ def description_text(tensors: Mapping[str, NDArray[Any]], description: Mapping[s
         raise ValueError(
             f"A file cannot describe more than {_MAX_DEPTH} levels. Nest the layers less deeply."
         )
-    text = json.dumps(dict(description))
+    # The version is repeated here, where the checksum covers it.
+    text = json.dumps({**description, "format_version": FORMAT_VERSION})
     # safetensors could not read a longer header, and such a file must not replace a good one.
     if len(json.dumps([text, *tensors])) + _MAX_ENTRY_BYTES * (len(tensors) + 2) > _MAX_HEADER_BYTES:
         raise ValueError(
@@ -143,6 +144,9 @@ def read(path: str | os.PathLike[str]) -> tuple[Tensors, dict[str, Any]]:
         description = None
     if not isinstance(description, dict) or _too_deep(description):
         raise _altered(path, f"its description is not a JSON object of at most {_MAX_DEPTH} levels")
+    version = str(metadata["format_version"])
+    if str(description.pop("format_version", version)) != version:
+        raise _altered(path, "it states two format versions")
     return tensors, description
 
 

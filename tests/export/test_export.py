@@ -260,12 +260,12 @@ def test_a_sentinel_counts_as_in_predict(path, form):
 @pytest.mark.parametrize("style", ["hats", "steps", "plain"])
 def test_indicators_of_distant_values(path, monkeypatch, style):
     monkeypatch.setattr(Recipe, "style", Style(style))
-    rows = X.astype(np.float64)
+    rows = X.astype(np.float32)
     rows[:, 2] = np.resize([-123.4, 88, 77, np.nan, *X[:6, 2]], len(X))
     rows[::3, 5] = 543.2
     regressor = DropoutRegressor(**TINY).fit(rows, y)
     assert regressor.fitted_.ensemble.teams[0].encoder.blocks[0].sentinel_columns.tolist() == [2, 2, 2, 5]
-    rows[:6, 2] = np.float32(-123.4), -60, 40, 80, 87, 1000
+    rows[:6, 2] = -123.4, -60, 40, 80, 87, 1000
     assert_intervals_agree(regressor, rows, path)
 
 

@@ -57,7 +57,7 @@ def _check_part(
     for name, axes in shapes.items():
         if (array := saved.get(name)) is None:
             continue
-        fault = f"the array {name!r} of its {part} has the wrong shape"
+        fault = f"the arrays of its {part} do not fit each other: {name!r} has the wrong shape"
         require(isinstance(array, np.ndarray) and array.ndim == len(axes.split()), fault)
         for axis, size in zip(axes.split(), array.shape, strict=True):
             require(axis == "_" or sizes.setdefault(axis, size) == size, fault)

@@ -156,14 +156,15 @@ def _attributes(
 def _fitted(state: Mapping[str, Any], members: list[Member]) -> Fitted:
     schema = state["schema"] and Schema.restored(state["schema"])
     require(not schema or len(schema.columns) == state["columns"], "its schema does not have its columns")
-    count("Its number of columns", state["columns"])
+    count("its number of columns", state["columns"])
     task = Task.restored(state["task"])
     saved_shapes.check(state, task.outputs)
     encoders = [(Encoder if schema else SparseEncoder).restored(saved) for saved in state["encoders"]]
     teams = []
     start = 0
     for saved in state["teams"]:
-        own = members[start : start + count("Its number of networks", saved["networks"])]
+        require(saved["networks"] >= 1, "its networks do not fit its recipes")
+        own = members[start : start + saved["networks"]]
         start += saved["networks"]
         encoder = encoders[saved["encoder"]]
         ends = {(_settings(m, m.first_layer)["n_in"], _settings(m, -1)["n_out"]) for m in own}

@@ -10,6 +10,7 @@ from thinned.export.graph import ROWS, Graph, Value, joined
 from thinned.tabular.columns.kinds import Number
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import NumberBlock, SparseEncoder
+from thinned.tabular.encoding.sentinels import VALUE
 
 _MAX_BLUR = 2e-4  # of the finest step that an encoder tells apart
 
@@ -62,6 +63,7 @@ def _is_sharp(fitted: Fitted) -> bool:
         for block in team.encoder.blocks:
             if isinstance(block, NumberBlock):
                 pairs.append((np.abs(block.centres) + block.scales, block.scales))
+                pairs.append((np.abs(block.sentinels[:, VALUE]), np.diff(block.sentinels).min(axis=1)))
                 curves = np.split(block.knots, np.cumsum(block.knot_counts))
                 pairs += [(np.abs(knots[1:]), np.diff(knots)) for knots in curves]
     with np.errstate(all="ignore"):
