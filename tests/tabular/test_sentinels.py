@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from thinned.estimators.references import as_sparse
 from thinned.tabular.columns.kinds import Number
 from thinned.tabular.encoding import Encoder, Style, sentinels
-from thinned.tabular.encoding.coarsening import coarsened
+from thinned.tabular.encoding.coarsening import bounds, coarsened
 from thinned.tabular.values import Values
 
 ORDINARY = np.random.default_rng(0).normal(20, 5, 400)
@@ -73,3 +73,11 @@ def test_coarsening_keeps_order_and_repeated_values_and_no_other_cell(cells):
     assert_array_equal(result[~is_single], column[~is_single])
     assert not np.isin(result, column[is_single]).any()
     assert (np.diff(result) >= 0).all()
+
+
+@given(st.lists(st.integers(-30, 30), max_size=30).filter(lambda cells: len(set(cells)) > 1))
+def test_bounds_cover_every_cell_closely_and_only_repeated_ones_exactly(cells):
+    values, counts = np.unique(np.array(cells, float), return_counts=True)
+    margins = (bounds(values, counts) - values[[0, -1]]) * [-1, 1]
+    assert_array_equal(np.sign(margins), counts[[0, -1]] == 1)
+    assert margins.max() < 0.1 * np.ptp(values)

@@ -22,7 +22,7 @@ from thinned.kernels.rowwise import NO_PARENT
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import sentinels
 from thinned.tabular.encoding.block import Block, Entries, Links, Style
-from thinned.tabular.encoding.coarsening import replacements
+from thinned.tabular.encoding.coarsening import replacements, rounded_up
 from thinned.tabular.values import Array, Tensor, Values
 
 BEND = 4.0  # scales from the centre, beyond which a number grows only as its logarithm
@@ -48,8 +48,8 @@ def _scaling(coarse: Array, distinct: Array) -> tuple[float, float]:
     """The centre and scale of a coarsened column. `distinct` are its ascending values before coarsening."""
     centre, scale = centre_and_scale(coarse)
     if coarse[0] == coarse[-1] and len(distinct) > 1:
-        # Only cells that occur once show the column's unit, so no more than its magnitude is kept.
-        scale = float(np.exp2(np.floor(np.log2(centre_and_scale(distinct)[1])) - 0.5))
+        # Only cells that occur once show the column's unit, so their scale is rounded.
+        scale = float(rounded_up(np.array(centre_and_scale(distinct)[1])))
     return centre, scale
 
 

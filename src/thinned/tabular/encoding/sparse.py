@@ -11,22 +11,17 @@ from scipy import sparse
 
 from thinned.autograd.sparse import SparseRows
 from thinned.kernels.curves import LIMIT
+from thinned.tabular.encoding.coarsening import rounded_up
 from thinned.tabular.values import Array, Values
 
 MAX_SPARSE_COLUMNS = 1_000_000  # that are ever non-zero
-_STEPS_IN_OCTAVE = 4
 
 
 def _coarsened(scales: Array, sizes: Array) -> Array:
-    """The scales, with each that occurs once among the matrix's `sizes` rounded by up to 9%.
-
-    A column may have a single non-zero, which cannot be averaged with a neighbour as in a dense table.
-    """
+    """The scales, with each that occurs once among the matrix's `sizes` rounded up."""
     ordered = np.sort(sizes)
     counts = np.searchsorted(ordered, scales, "right") - np.searchsorted(ordered, scales, "left")
-    # These powers of 2 are irrational, so none of them is a cell.
-    exponents = (np.floor(np.log2(scales) * _STEPS_IN_OCTAVE) + 0.5) / _STEPS_IN_OCTAVE
-    return np.where(counts > 1, scales, np.exp2(exponents))
+    return np.where(counts > 1, scales, rounded_up(scales))
 
 
 @dataclass(eq=False)
