@@ -54,8 +54,8 @@ def test_a_new_kind_is_fitted_saved_explained_reported_and_refused_by_onnx(tmp_p
     explanation = loaded.explain(X[:5])
     assert explanation.data[:, 0].tolist() == [None, *HOSTS[1:5]]
     assert_array_equal(explanation.values, twin.explain(as_numbers[:5]).values)
-    with pytest.raises(ValueError, match="'host' holds addresses, but row 0 has 'localhost'"):
-        loaded.predict(X[:1].assign(host="localhost"))
+    with pytest.raises(ValueError, match=r"'host' holds addresses, but row 0 has '10\.0\.1'"):
+        loaded.predict(X[:1].assign(host="10.0.1"))
 
     thinned.report.write_fit(model, X, Y, tmp_path / "page.html")
     assert f" to {HOSTS[NUMBERS.argmax()]}" in (tmp_path / "page.html").read_text("utf-8")
@@ -77,7 +77,7 @@ def test_the_commands_read_a_new_kind_from_a_file(tmp_path, monkeypatch):
         done = CliRunner().invoke(app, command.split())
         assert done.exit_code == 0, done.output
     model = thinned.load("model")
-    assert model.schema_ == Schema.learn(X.astype({"load": str}))[0]
+    assert model.schema_.summary().equals(Schema.learn(X.astype({"load": str}))[0].summary())
     assert_allclose(pd.read_csv(io.StringIO(done.stdout)).iloc[:, 0], model.predict(X), rtol=1e-5)
 
 

@@ -1,6 +1,8 @@
 """One table gives one schema and the same values, whatever holds it and however it is spelled."""
 
+import dataclasses
 import datetime
+import decimal
 import json
 
 import numpy as np
@@ -61,7 +63,7 @@ def random_table(rng, rows):
     typed = {"amount": amounts, "day": dates, "town": [town or None for town in towns.tolist()]}
     typed |= {"depth": depths, "flag": flags}
     codes = [["Ayr", "São Paulo", "", "東京"].index(town) for town in towns]
-    values = np.column_stack([amounts, days, codes, np.where(depths < 0, np.nan, depths), flags])
+    values = np.column_stack([amounts, days, codes, depths, flags])
     return pd.DataFrame(text), pd.DataFrame(typed), values
 
 
@@ -93,7 +95,7 @@ def test_every_route_gives_the_same_specs_and_values(seed, tmp_path):
     assert_array_equal(again.numbers, expected)
     for X in frames_of(text):
         own, values = Schema.learn(X)
-        assert own == schema
+        assert [dataclasses.replace(c, allows_words=False) for c in own.columns] == schema.columns
         assert_array_equal(values.numbers, expected)
     for X in frames_of(typed):
         own, values = Schema.learn(X)
@@ -198,38 +200,69 @@ def test_the_spellings_for_a_graph_agree_with_reading():
     assert read(spec, list(spellings)).tolist() == list(spellings.values())
 
 
-@pytest.mark.parametrize(
-    ("others", "markers"),
-    [
-        (np.arange(30, 90.0), [-999]),
-        (np.arange(-5, 40.0), [-200]),
-        (np.arange(2, 1500.0), [-200]),
-        (np.arange(1, 6.0), [-99.9]),
-        (np.arange(0, 30.0), [-999, -888]),
-        (np.arange(0, 30.0), [9999]),
-    ],
-)
-def test_a_repeated_marker_far_from_the_rest_is_missing(others, markers):
-    cells = np.r_[others, markers * 3]
-    spec, numbers = learned(cells)
-    assert spec.missing_numbers == markers
-    assert_array_equal(numbers, np.r_[others, [np.nan] * 3 * len(markers)])
-    assert_array_equal(Schema([spec]).read(cells[:, None]).numbers[:, 0], numbers)
-    assert_array_equal(learned(cells, keep="x")[1], cells)
-
-
-@pytest.mark.parametrize(
-    "cells",
-    [
-        np.r_[np.arange(-900, 900.0), -999, -999],
-        np.r_[np.arange(500, 600.0), 0, 0, 0],
-        np.r_[np.arange(30.0), -1, -1],
-        np.r_[np.arange(9, 900.0, 10), 999, 999],
-        np.r_[np.arange(30.0), -200],
-    ],
-)
-def test_ordinary_extremes_are_no_markers(cells):
+@pytest.mark.parametrize("sentinel", [-999, -99.9, 99, 65535, 99_999_999])
+def test_a_distant_value_is_missing_only_on_request(sentinel):
+    cells = np.r_[np.arange(20) / 4, sentinel, sentinel]
     assert_array_equal(learned(cells)[1], cells)
+    expected = np.r_[cells[:20], np.nan, np.nan]
+    for typed in (cells, cells.astype(np.float32), pd.array(cells, "Float32")):
+        spec, numbers = learned(typed, missing=[sentinel])
+        assert_array_equal(numbers, expected)
+        assert_array_equal(read(spec, typed), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "kind"),
+    [
+        ("Reynolds number", np.arange(40) ** 3, "number"),
+        ("atomic number", np.arange(1, 41), "number"),
+        ("day", np.arange(1, 41), "number"),
+        ("index", np.arange(40) ** 2, "number"),
+        ("store id", np.arange(40) % 20, "number"),
+        ("", np.arange(1950, 1990), "number"),
+        ("PassengerId", np.arange(1, 41), "unused"),
+        ("index", np.random.default_rng(0).permutation(60)[:40], "unused"),
+        ("", np.arange(40) ** 2, "unused"),
+    ],
+)
+def test_a_row_number_needs_both_the_name_and_the_values_of_one(name, cells, kind):
+    X = pd.DataFrame({name: cells, "x": np.arange(40) / 8})
+    for table in (X, X.astype(str)):
+        assert Schema.learn(table)[0].columns[0].kind == kind
+    assert Schema.learn(X, {"keep": [name]})[0].used == [0, 1]
+
+
+CODES = [10**18 + 1] * 4 + [10**18 + 2] * 3 + [10**18 + 3] * 2
+FORMS_OF_CODES = [
+    np.array(CODES, np.int64),
+    np.array(CODES, np.uint64),
+    pd.array(CODES, "Int64"),
+    pd.Series(CODES, dtype=object),
+    list(map(str, CODES)),
+    list(map(decimal.Decimal, CODES)),
+    arrow(CODES, pa.decimal128(38, 0)),
+]
+
+
+@pytest.mark.parametrize("cells", FORMS_OF_CODES)
+@pytest.mark.parametrize("copies", [1, 120])
+def test_long_codes_keep_all_their_digits(cells, copies):
+    spec, _ = learned(pd.concat([pd.Series(cells)] * copies, ignore_index=True))
+    assert spec.levels == ["1000000000000000001", "1000000000000000002", "1000000000000000003"]
+    for later in FORMS_OF_CODES:
+        assert read(spec, later).tolist() == [0] * 4 + [1] * 3 + [2] * 2
+    assert read(spec, arrow([CODES[-1], None])).tolist() == [2, UNSEEN]
+
+
+def test_large_measurements_are_no_codes():
+    for cells in (np.arange(1, 31) * 10**16, np.r_[[0] * 20, np.arange(9), 10**17], np.array(CODES) * [1.0]):
+        assert learned(np.append(cells, 5))[0].kind == "number"
+
+
+def test_a_table_without_a_usable_column_can_be_refused():
+    schema, _ = Schema.learn(pd.DataFrame({"ticket": ["TK1", "TK2", "TK3"], "same": 1}))
+    with pytest.raises(ValueError, match=r"'ticket' is left out: an identifier.*'same' is left out: const"):
+        schema.check_usable()
 
 
 @pytest.mark.parametrize(
@@ -274,12 +307,19 @@ def test_a_doubt_names_the_option_of_the_estimator(cells, message, reading, firs
     assert learned(cells, **reading)[1][0] == first
 
 
-def test_a_stray_word_is_missing_with_a_warning_and_a_new_one_is_refused():
+def test_a_word_is_missing_with_a_warning_and_is_saved_only_if_it_repeats():
     with pytest.warns(UserWarning, match="taken as missing"):
-        spec, numbers = learned(NUMBERS.astype("string").fillna("unknown"))
-    assert_array_equal(numbers, NUMBERS)
-    with pytest.raises(ValueError, match=r"'x'.*row 1 has 'never'"):
-        read(spec, ["unknown", "never"])
+        spec, numbers = learned([*map(str, range(30)), "unknown", "unknown", "Ann Lee declined"])
+    assert_array_equal(numbers, [*range(30), np.nan, np.nan, np.nan])
+    assert spec.missing_words == ["unknown"]
+    with pytest.warns(UserWarning, match="'rotary'"):
+        assert_array_equal(read(spec, ["unknown", "rotary", "4"]), [np.nan, np.nan, 4])
+    for corrupt in ("1O", "0O", "<5"):
+        with pytest.raises(ValueError, match=f"'x'.*row 1 has '{corrupt}'"):
+            read(spec, ["4", corrupt])
+    with pytest.raises(ValueError, match="row 0 has 'rotary'"):
+        read(learned(np.arange(30))[0], ["rotary"])
+    assert "Ann" not in str(learned(["5 Ann Lee", None, None])[0].saved())
     with pytest.raises(ValueError, match="'x' has infinity in row 1"):
         read(spec, [1, np.inf])
 
@@ -356,12 +396,6 @@ def test_a_year_comes_first_only_on_request_and_then_always():
         read(learned(["30/01/24", "02/03/24"])[0], ["31/02/24"])
     spec, _ = learned(["24/01/02", "24/02/25"], dates="year-first")
     assert read(spec, ["24/01/13"]).tolist() == [19_735]
-
-
-@pytest.mark.parametrize("marker", [65535, 2**31 - 1, 99_999_999])
-def test_a_large_marker_is_missing(marker):
-    _, numbers = learned([marker, marker, *np.arange(20) / 4])
-    assert_array_equal(numbers, [np.nan, np.nan, *np.arange(20) / 4])
 
 
 def test_dates_with_east_asian_words():

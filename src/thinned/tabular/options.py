@@ -1,9 +1,10 @@
-"""The user's say in how columns are read: an estimator's `reading`, or the options of a command."""
+"""Parsing options: an estimator's `reading`, or the options of a command."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from thinned.tabular.columns.spellings import MARKS, ORDERS
+from thinned.tabular.columns.spellings import MARKS
+from thinned.tabular.columns.times import ORDERS
 from thinned.tabular.io import Options, Table
 
 _STYLES = {"decimal": MARKS, "dates": ORDERS}
@@ -41,15 +42,20 @@ class Choices(NamedTuple):
             return f"--{key} {value if key in _STYLES else repr(value)}"
         return f"reading={ {key: value if key in _STYLES else [value]}!r}"
 
+    def advice(self, options: Sequence[str]) -> str:
+        """How to use one of those options."""
+        either = " or ".join(options)
+        return f"pass {either}" if self.is_command else f"pass {either} (set_params takes it after fit too)"
+
 
 Reading = Mapping[str, object] | Choices | None
-_NO_SAY = Choices()
+_DEFAULTS = Choices()
 
 
 def choices_of(reading: Reading) -> Choices:
     """Parse an estimator's `reading`. An unknown key or style raises ValueError."""
     if reading is None:
-        return _NO_SAY
+        return _DEFAULTS
     if isinstance(reading, Choices):
         return reading
     keys = [*_STYLES, *_LISTS]
@@ -66,8 +72,6 @@ def choices_of(reading: Reading) -> Choices:
 def _texts(given: object) -> tuple[str, ...]:
     if given is None:
         return ()
-    return (
-        tuple(map(str, given))
-        if isinstance(given, Iterable) and not isinstance(given, str)
-        else (str(given),)
-    )
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return tuple(map(str, given))
+    return (str(given),)

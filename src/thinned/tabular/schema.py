@@ -13,7 +13,8 @@ import pandas as pd
 from thinned.tabular.columns import spellings
 from thinned.tabular.columns.cells import FEW_ROWS, Cells
 from thinned.tabular.columns.kinds import Category, Unused
-from thinned.tabular.columns.spec import ColumnSpec, settled_styles
+from thinned.tabular.columns.ordered import MAX_WORDS
+from thinned.tabular.columns.spec import ColumnSpec, check_witnesses, settled_styles
 from thinned.tabular.columns.unused import CONSTANT, EMPTY
 from thinned.tabular.frames import Frame, frame_of, listed, numbered
 from thinned.tabular.io import heading
@@ -105,11 +106,12 @@ class Schema:
             raise ValueError("Two columns have the same name. Rename one, or keep the order of training.")
         return places
 
-    def read(self, X: Any, options: Reading = None, styles: dict[int, str | None] | None = None) -> Values:
+    def read(self, X: Any, options: Reading = None, styles: dict[Any, Any] | None = None) -> Values:
         """A later table's values. Columns are matched by name, or by position where there are no names.
 
-        `options` settles what training left open. `styles` carries what one chunk of a file has shown to
-        the next. A lacking column, or a cell that cannot be read, raises ValueError.
+        A cell with two readings gets that of `options`, or else of training. If another cell contradicts it,
+        that raises ValueError, as a lacking column or an unparsable value does. `styles` starts as an empty
+        dict, and carries such cells from one chunk of a file to the next.
         """
         choices = choices_of(options)
         is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf"
@@ -125,30 +127,27 @@ class Schema:
             row_numbers = frame.row_numbers
         if np.isinf(numbers).any():  # the full rules name the place
             vectors |= {int(k): numbers[:, k] for k in np.flatnonzero(np.isinf(numbers).any(axis=0))}
-        if not vectors:
-            return Values(numbers, {})
-        columns = []
+        witnesses = {} if styles is None else styles
+        texts = {}
         for k, vector in vectors.items():
             spec = self.columns[k]
-            columns.append(
-                (spec, Cells(spec.name, vector, (*spec.missing_words, *choices.missing), row_numbers))
-            )
-        styles = {} if styles is None else styles
-        styles.update(
-            zip(vectors, settled_styles(columns, choices, list(map(styles.get, vectors))), strict=True)
-        )
-        texts = {}
-        for k, (spec, cells) in zip(vectors, columns, strict=True):
+            cells = Cells(spec.name, vector, (*spec.missing_words, *choices.missing), row_numbers)
+            if spec.allows_words:
+                cells = _without_words(spec, cells, spec.unparsable_words(cells))
+            style = spec.told_style(choices) or spec.style or spec.default_style(cells, choices)
             if spec.is_text:
-                texts[k] = spec.values(cells, styles[k], choices)
+                texts[k] = spec.values(cells, style, choices)
             else:
-                numbers[:, k] = spec.values(cells, styles[k], choices)
+                numbers[:, k] = spec.values(cells, style, choices)
+            for key, cell in spec.witnesses(cells, style, choices).items():
+                witnesses.setdefault(key, cell)
+            check_witnesses(spec, witnesses, choices)
         return Values(numbers, texts)
 
     def _read_quickly(self, frame: Frame, numbers: Array, choices: Choices) -> dict[int, Any]:
         """Fill in typed numbers, and a few categories that are spelled as in training. Return the rest."""
         rest = {}
-        is_quick = not (choices.missing or choices.separator)  # in a text file, any column may show a style
+        is_quick = not (choices.missing or choices.separator)  # In a text file, any column may show a style.
         has_few_rows = is_quick and frame.rows <= FEW_ROWS
         for k, place in zip(self.used, self._places(frame, self.used), strict=True):
             spec = self.columns[k]
@@ -186,6 +185,12 @@ class Schema:
                 if spec.is_used:
                     columns[k] = spec
         return Schema(columns)
+
+    def check_usable(self) -> None:
+        """Raise ValueError, with the reasons, if every column is left out."""
+        if not self.used:
+            reasons = "; ".join(f"{spec.name!r} is {spec.note}" for spec in self.columns[:3])
+            raise ValueError(f"No column is left to learn from: {reasons}.")
 
     def blank_row(self) -> Values:
         texts = {k: np.array([""], object) for k, spec in enumerate(self.columns) if spec.is_text}
@@ -234,18 +239,28 @@ def _check_training(frame: Frame, choices: Choices) -> None:
         raise ValueError(f"reading names the column {min(unknown)!r}, which X does not have.")
 
 
-def _started(frame: Frame, place: int, choices: Choices) -> tuple[ColumnSpec, Cells]:
+def _without_words(spec: ColumnSpec, cells: Cells, words: list[str]) -> Cells:
+    """The cells with those words as missing values."""
+    if not words:
+        return cells
+    message = (
+        f"Column {spec.name!r} is read as {spec.plural}, with {words[:MAX_WORDS]!r:.200} taken as missing."
+    )
+    warnings.warn(message, stacklevel=1)
+    return Cells(spec.name, cells.vector, [*cells.missing, *words], cells.row_numbers)
+
+
+def _started(frame: Frame, index: int, choices: Choices) -> tuple[ColumnSpec, Cells]:
     """A column's kind, before its style and its use are known."""
-    name = frame.names[place]
-    missing = list(choices.missing)
-    cells = Cells(name, frame.columns[place], missing, frame.row_numbers)
+    name = frame.names[index]
+    cells = Cells(name, frame.columns[index], choices.missing, frame.row_numbers)
     spec = Category(name, exact=True) if name in choices.category else ColumnSpec.of(cells, choices)
-    if not choices.is_command and (strays := spec.stray_words(cells)):
-        warnings.warn(
-            f"Column {name!r} is read as {spec.plural}, with {strays} taken as missing.", stacklevel=1
-        )
-        missing += strays
-        cells = Cells(name, frame.columns[place], missing, frame.row_numbers)
-    spec.missing_words = missing
-    cells.heading = heading(name, place)
+    spec.missing_words = list(choices.missing)
+    # Any split of a column of text or objects may hold a word. A command can stop and ask instead.
+    spec.allows_words = spec.is_ordered and not choices.is_command and cells.vector.dtype.kind in "OUT"
+    if spec.allows_words and 0 < len(words := spec.unparsable_words(cells)) <= MAX_WORDS:
+        repeated = cells.words_among(cells.counts > 1)  # A model file holds no cell that occurs once.
+        spec.missing_words += [word for word in repeated if word in words]
+        cells = _without_words(spec, cells, words)
+    cells.heading = heading(name, index)
     return spec, cells

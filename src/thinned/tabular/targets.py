@@ -9,8 +9,6 @@ import pandas as pd
 from thinned.tabular.columns import spellings
 from thinned.tabular.columns.cells import MISSING, Cells
 from thinned.tabular.columns.kinds import Category, Number
-from thinned.tabular.columns.number import is_made_up, markers_of
-from thinned.tabular.columns.ordered import without
 from thinned.tabular.columns.spec import ColumnSpec, settled_styles
 from thinned.tabular.frames import Frame
 from thinned.tabular.options import Choices
@@ -18,6 +16,8 @@ from thinned.tabular.values import Array
 
 MIN_ROWS = 5
 MAX_NUMBERED_CLASSES = 20
+_NINES = re.compile(r"(-9+|99+)(\.9+)?")
+_GREATEST = [2**bits - 1 for bits in (15, 16, 31, 32)]
 
 
 class Target(NamedTuple):
@@ -85,20 +85,39 @@ def _labels(cells: Cells, exact: bool) -> Array:
     return np.array(labels, object)[cells.codes]
 
 
+def _is_nines(number: float) -> bool:
+    return bool(_NINES.fullmatch(f"{round(number, 4):.15g}"))  # The rounding undoes a float32's error.
+
+
+def _sentinels(numbers: Array) -> list[float]:
+    """The repeated values, such as -999 or 65535, that look made up and lie far from all others."""
+    values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    repeated = values[counts > 1]
+    suspects = [x for x in repeated if x in _GREATEST or _is_nines(x)]
+    if (values > -100).sum() >= 10:
+        suspects += [x for x in repeated if x <= -100 and x % 1 == 0]
+    rest = np.setdiff1d(values, suspects)
+    if len(rest) < 2:
+        return []
+    spread = rest[-1] - rest[0]
+    floor = 0 if rest[0] >= 0 else rest[0] - 2 * spread
+    return sorted({float(x) for x in suspects if not floor <= x <= rest[-1] + 3 * spread})
+
+
 def _numbers(spec: Number, cells: Cells, task: str | None, choices: Choices) -> tuple[Array, list[str]]:
-    """With NaN where there is no target, and a remark for each marker."""
-    numbers = spec.values(cells, spec.style, choices, " or --task classification" * (task is None))
-    markers = [] if spec.name in choices.keep else markers_of(numbers)
-    # A mistake here costs whole rows, so only the plainest markers are taken unasked.
-    if doubtful := [x for x in markers if x > -99 or not is_made_up(x)]:
-        raise ValueError(
-            f"In the target {spec.name!r}, {doubtful[0]:g} repeats far from all other values. Pass "
-            f"--missing {doubtful[0]:g} if it marks a missing value, or else --keep {spec.name!r}."
-        )
-    remarks = [
-        f"In {spec.name!r}, {x:g} is taken as missing (--keep {spec.name!r} keeps it)." for x in markers
-    ]
-    return without(numbers, markers), remarks
+    """With NaN where there is no target, and a remark for each sentinel."""
+    numbers = spec.training_values(cells, choices, [] if task else ["--task classification"])
+    sentinels = [] if spec.name in choices.keep else _sentinels(numbers)
+    others = np.where(np.isin(numbers, sentinels), np.nan, numbers)
+    for x in sentinels:
+        # Only -99 or more nines, in a target that is otherwise never negative, is no real value.
+        if x > -99 or not _is_nines(x) or np.nanmin(others) < 0:
+            raise ValueError(
+                f"In the target {spec.name!r}, {x:.15g} repeats far from all other values. Pass "
+                f"--missing {x:.15g} if it marks a missing value, or else --keep {spec.name!r}."
+            )
+    keep = f"--keep {spec.name!r} keeps it"
+    return others, [f"In {spec.name!r}, {x:g} is taken as missing ({keep})." for x in sentinels]
 
 
 def read_target(frame: Frame, place: int, task: str | None, choices: Choices) -> Target:
@@ -136,7 +155,8 @@ def read_target(frame: Frame, place: int, task: str | None, choices: Choices) ->
     spelled = np.array(cells.texts, object)[cells.codes[has]]
     if spec.is_number:  # a class keeps its first spelling, though 1 and 1.0 are one class
         y = spelled[np.unique(codes, return_index=True)[1]][codes]
-        note += " (for an amount, pass --task regression)" * (len(distinct) > 2)
+        if len(distinct) > 2:
+            note += " (for an amount, pass --task regression)"
     elif doubt := next((label for label in distinct if label.casefold() in spellings.NOT_AVAILABLE), None):
         note += f" ({doubt!r} is one; --missing {doubt!r} leaves its rows out)"
     if (merged := spelled != y).any():

@@ -17,8 +17,8 @@ class Values(NamedTuple):
     | The column | It holds |
     |---|---|
     | `is_ordered` | a number, such as days since 1970 for a date, or NaN |
-    | `is_categorical` | the place among the spec's `levels`, or UNSEEN |
-    | `is_text` | 0, and `texts` has its cells under its place, with "" for none |
+    | `is_categorical` | the index among the spec's `levels`, or UNSEEN |
+    | `is_text` | 0, and `texts` has its cells under its index, with "" for none |
     | is not used | 0 |
 
     For a SciPy sparse matrix, `numbers` is that matrix.
@@ -31,8 +31,8 @@ class Values(NamedTuple):
     def rows(self) -> int:
         return int(self.numbers.shape[0])
 
-    def column(self, place: int) -> Array:
-        return self.texts[place] if place in self.texts else self.numbers[:, place]
+    def column(self, index: int) -> Array:
+        return self.texts[index] if index in self.texts else self.numbers[:, index]
 
     def take(self, rows: Array | slice) -> "Values":
         return Values(self.numbers[rows], {column: cells[rows] for column, cells in self.texts.items()})

@@ -1,4 +1,4 @@
-"""Categories: each cell is a place among the levels that repeated in training."""
+"""Categories: each cell is an index among the levels that repeated in training."""
 
 import dataclasses
 import functools
@@ -12,7 +12,7 @@ import numpy as np
 from thinned.tabular.columns import spellings
 from thinned.tabular.columns.cells import MISSING, Cells, word_key
 from thinned.tabular.columns.spec import MAX_LEVELS, ColumnSpec
-from thinned.tabular.columns.unused import CONSTANT, EMPTY, ID_NAME, Unused
+from thinned.tabular.columns.unused import CONSTANT, EMPTY, Unused
 from thinned.tabular.encoding import CategoryBlock
 from thinned.tabular.frames import Vector
 from thinned.tabular.options import Choices
@@ -50,17 +50,19 @@ class Category(ColumnSpec):
         levels = repeated(counts)[:MAX_LEVELS]
         if not levels:
             return Unused(name, note="left out: an identifier, different in every row")
-        gaps = counts[MISSING]
-        distinct = len(counts) - bool(gaps)
+        missing = counts[MISSING]
+        distinct = len(counts) - bool(missing)
         # Where many rows have none, having one may tell something.
-        is_identifier = distinct > max(2, counts.total() * (0.4 if ID_NAME.search(cells.heading) else 0.9))
+        is_identifier = distinct > max(2, counts.total() * 0.9)
         if is_identifier and not self.exact and name not in choices.keep:
             return Unused.unless_kept(name, "an identifier", choices)
         note = f"{distinct:,} categories"
         written = set(cells.words)
         if not self.exact and len(set(map(str.casefold, written))) < len(written) and written - set(counts):
             note += ", in any letter case"
-        return dataclasses.replace(self, levels=levels, note=note + f", {gaps:,} missing" * bool(gaps))
+        if missing:
+            note += f", {missing:,} missing"
+        return dataclasses.replace(self, levels=levels, note=note)
 
     def extended(self, vector: Vector) -> Self:
         """The new categories that repeat come after the old ones."""
@@ -87,7 +89,7 @@ class Category(ColumnSpec):
         return {spellings.loose(text, self.exact): code for text, code in codes}
 
     def code_of(self, text: str) -> int:
-        """The place among the levels, or UNSEEN. 1, 1.0 and TRUE stand in for each other."""
+        """The index among the levels, or UNSEEN. 1, 1.0 and TRUE stand in for each other."""
         if text in self.known:
             return self.known[text]
         if self.missing_words and word_key(text) in map(word_key, self.missing_words):

@@ -86,7 +86,7 @@ class Cells:
         self, name: str, vector: Vector, missing: Iterable[str] = (), row_numbers: Sequence[int] | None = None
     ) -> None:
         if isinstance(vector.dtype, pd.ArrowDtype) and vector.dtype.kind != "U":
-            series = vector.__arrow_array__().to_pandas(date_as_object=False)
+            series = vector.__arrow_array__().to_pandas(date_as_object=False, integer_object_nulls=True)
             vector = series.to_numpy() if series.dtype == object else series.array
         self.name = name
         self.heading = name  # by which training judges whether it names or counts the rows
@@ -103,6 +103,12 @@ class Cells:
         """Whether only its `words` can tell what it holds."""
         is_declared = self.is_typed or self.plain or isinstance(self.vector.dtype, pd.CategoricalDtype)
         return not is_declared and bool(self.words)
+
+    @property
+    def is_timedelta(self) -> bool:
+        """Whether its `numbers` are durations in days."""
+        is_objects = self.vector.dtype == object and self.numbers is not None
+        return self.vector.dtype.kind == "m" or (is_objects and "timedelta" in types.infer_dtype(self.vector))
 
     @functools.cached_property
     def plain(self) -> Plain | None:
@@ -150,7 +156,7 @@ class Cells:
 
     @property
     def codes(self) -> Array:
-        """Each row's place among the `texts`."""
+        """Each row's index among the `texts`."""
         return self._distinct[0]
 
     @functools.cached_property
@@ -192,6 +198,11 @@ class Cells:
         """The first row that has one of those words, and the word."""
         code = np.flatnonzero(self.given)[among_words.argmax()]
         return self.row_numbers[int((self.codes == code).argmax())], self.texts[code][:60]
+
+    def cited(self, among_words: Array) -> str:
+        """The first of those words and its row, for a message."""
+        row, text = self.where(among_words)
+        return f"{text!r} (row {row} of column {self.name!r})"
 
     def categories(self, exact: bool) -> list[str]:
         """For each of the `texts`, the commonest spelling of its category."""

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thinned.tabular.columns import spellings
+from thinned.tabular.columns import times
 from thinned.tabular.columns.cells import Cells, days_of
 from thinned.tabular.columns.ordered import Ordered, mostly
 from thinned.tabular.encoding import DateBlock, NumberBlock
@@ -26,12 +27,15 @@ def _moments(days: Array) -> Array:
     return (days * _SECONDS_A_DAY).round().astype("M8[s]")
 
 
+@dataclass
 class Date(Ordered):
     kind = "date"
     priority = 3
     blocks = (NumberBlock, DateBlock)
-    styles = spellings.ORDERS
+    styles = times.ORDERS
     style_option = "dates"
+
+    locales: list[str] = field(default_factory=list)  # those that know its month names, unless English does
 
     @classmethod
     def recognised(cls, cells: Cells, choices: Choices) -> Self | None:
@@ -39,29 +43,55 @@ class Date(Ordered):
             return cls(cells.name)
         if not cells.is_written or all(map(_is_season, cells.words)):
             return None
-        # By their form, so that reading names a day that does not exist.
-        fitting = np.array([spellings.is_like_date(word) for word in cells.words], bool)
-        return cls(cells.name) if mostly(cells, fitting) else None
+        # Dates are recognised by their form, so that parsing names a day that does not exist.
+        dates = [times.date_parts(word) for word in cells.words]
+        if not mostly(cells, np.array(list(map(bool, dates)))):
+            return None
+        locales = times.locales_of(dates)
+        meanings = [len(times.months_named(x["name"], locales)) if "name" in x else bool(x) for x in dates]
+        if not mostly(cells, np.array(meanings) > 0):
+            return None
+        if max(meanings) > 1:
+            raise ValueError(
+                f"The month in {cells.cited(np.array(meanings) > 1)} has two readings among the languages "
+                f"{', '.join(locales[:5])}. Write the months as numbers."
+            )
+        return cls(cells.name, locales=list(locales))
 
     def typed(self, cells: Cells, style: str | None) -> Array | None:
         return cells.days
 
     def parsed(self, cells: Cells) -> ArrayLike:
-        return [days_of(times) for times in spellings.dates(cells.words)]
+        return [days_of(moments) for moments in times.dates(cells.words, tuple(self.locales))]
+
+    def candidates(self, cells: Cells, style: str | None) -> dict[str, Array]:
+        """Nearly any three pairs of digits pass for year first, so unasked that is at most a doubt."""
+        readings = self.readings(cells)
+        if style == "year-first":
+            return readings
+        day_first, month_first, year_first = readings.values()
+        is_doubt = (style is None) & (day_first != month_first) & ~np.isnan(np.fmax(day_first, month_first))
+        return readings | {"year-first": np.where(is_doubt, year_first, np.nan)}
 
     def possible_styles(self, cells: Cells, choices: Choices) -> Sequence[str]:
         if cells.days is not None or not (read := self.rows_read(cells)):
             return ()
-        # Nearly any three pairs of digits pass for year first, so that never wins by its count.
         by_year = read.pop("year-first", 0)
         best = [style for style in read if read[style] == max(read.values())]
         if not by_year or by_year < read[best[0]]:
             return best
-        if self.style == "year-first":
-            return [self.style]
-        return best + ["year-first"] * spellings.may_start_with_year(
-            cells.words, self.readings(cells), best[0]
-        )
+        # The year may come first with dashes, as in 24-01-02, or if the dates then lie closer.
+        own, rival = (self.readings(cells)[order] for order in ("year-first", best[0]))
+        is_closer = np.ptp(own[~np.isnan(own)]) < np.ptp(rival[~np.isnan(rival)]) if read[best[0]] else True
+        has_dashes = any(re.match(r"\d\d-", word) for word in cells.words)
+        return [*best, "year-first"] if has_dashes or is_closer else best
+
+    def is_sound(self) -> bool:
+        if self.locales == []:
+            return super().is_sound()
+        from babel.localedata import locale_identifiers
+
+        return super().is_sound() and set(self.locales) <= set(locale_identifiers())
 
     def spelled(self, values: Array) -> list[str]:
         days = np.datetime_as_string(_moments(values), "D")

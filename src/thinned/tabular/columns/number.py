@@ -1,27 +1,30 @@
-"""Numbers: which columns hold them, which values mark a gap, and which columns only count or name rows."""
+"""Numbers: which columns hold them, and which hold only codes or row numbers."""
 
 import re
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from thinned.tabular.columns import spellings
+from thinned.tabular.columns import spellings, times
 from thinned.tabular.columns.cells import Cells
-from thinned.tabular.columns.ordered import MAX_STRAYS, Ordered, mostly, without
+from thinned.tabular.columns.ordered import MAX_WORDS, Ordered, mostly
 from thinned.tabular.columns.spec import ColumnSpec
-from thinned.tabular.columns.unused import ID_NAME, Unused
+from thinned.tabular.columns.unused import Unused
 from thinned.tabular.options import Choices
 from thinned.tabular.values import Array, Tensor
 
 _MANY = 20  # distinct values; fewer do as well as categories
-_INDEX_NAME = re.compile(r"(unnamed: 0(\.\d+)?|index|idx|level_0|row[ _.]?(names?|no|num)?|#)", re.IGNORECASE)
-_WORD_IN_ID = re.compile(r"(pa|ac|gr|b|lip|flu|qu|sol|val|hum|rap|hybr|o)id$", re.IGNORECASE)  # not userid
+_COUNTER_NAME = re.compile(
+    r"unnamed: 0(\.\d+)?|\.*1|#|index|idx|level_0|obs|case|serial|record|subject|.*id"
+    r"|row[ _.]?(names?|num(ber)?)?|(s[lr]?|row|serial|case)?[ _.]*no\.?",
+    re.IGNORECASE,
+)
 _BOUND = re.compile(r"[<>≤≥]=? ?\d+|\d+\+")
-_NINES = re.compile(r"-?9+(\.9+)?")
-_GREATEST = {2**bits - 1 for bits in (15, 16, 31, 32)}
+_LONG_CODE = re.compile(r"-?\d{16,}")  # A float64 keeps only 15 digits.
 
 
 class Number(Ordered):
@@ -33,19 +36,24 @@ class Number(Ordered):
 
     @classmethod
     def recognised(cls, cells: Cells, choices: Choices) -> Self | None:
+        if cells.is_timedelta:
+            return cls(cells.name, units=["days"])
         if cells.numbers is not None or cells.plain:
-            return cls(cells.name)
-        if not cells.is_written or _are_postcodes(cells.words):
+            return None if _are_long_codes(cells) else cls(cells.name)
+        if not cells.is_written or _are_postcodes(cells.words) or _are_long_codes(cells):
             return None
-        spec = cls(cells.name, units=spellings.units_of(cells.words))
+        # The unit of a lone cell may be any remark, which a model file must not hold.
+        spec = cls(cells.name, units=spellings.units_of(cells.words) if cells.counts.sum() > 1 else [])
         fitting = spec.fits(cells)
         has_unit = bool(spec.units) and fitting.sum() >= _MANY
         are_numbers = has_unit or mostly(cells, fitting)
         return spec if are_numbers and not _are_codes(cells, fitting, choices) else None
 
     def typed(self, cells: Cells, style: str | None) -> Array | None:
-        if cells.plain and not (style == "comma" and cells.plain.has_point):
+        if cells.plain and (style == "point" or not cells.plain.has_point):
             return cells.plain.numbers
+        if len(self.units) == 1 and cells.is_timedelta and (length := times.length_of(self.units[0])):
+            return np.asarray(np.asarray(cells.numbers) * (timedelta(days=1) / length))
         return cells.numbers
 
     def parsed(self, cells: Cells) -> ArrayLike:
@@ -60,9 +68,29 @@ class Number(Ordered):
             return ["point"] if cells.plain.has_point else []
         return super().possible_styles(cells, choices)
 
+    def witnesses(self, cells: Cells, style: str | None, choices: Choices) -> dict[tuple[str, str], str]:
+        numbers = self.typed(cells, style)
+        if numbers is None:
+            return super().witnesses(cells, style, choices)
+        if not style or not self.possible_styles(cells, choices):
+            return {}
+        # These were parsed in bulk with a decimal point, so only their values show how they were written.
+        is_fraction = abs(numbers - np.trunc(numbers)) > 0
+        has_three_decimals = (numbers.round(3) == numbers) & (numbers.round(2) != numbers)
+        in_doubt = has_three_decimals & (abs(numbers) > 1) & (abs(numbers) < 1000)
+        roles = {"in doubt": in_doubt, "for": is_fraction & ~in_doubt}
+        if style == "comma":
+            roles = {"in doubt": in_doubt, "against": is_fraction}
+        firsts = {role: int(rows.argmax()) for role, rows in roles.items() if rows.any()}
+        return {
+            (style, role): f"'{numbers[k]}' (row {cells.row_numbers[k]} of column {self.name!r})"
+            for role, k in firsts.items()
+        }
+
     def default_style(self, cells: Cells, choices: Choices) -> str | None:
         # Programs that write decimal commas separate with semicolons or tabs.
-        return None if choices.separator in (";", "\t") or "," in "".join(cells.words) else "point"
+        has_commas = not (cells.is_typed or cells.plain) and "," in "".join(cells.words)
+        return None if choices.separator in (";", "\t") or has_commas else "point"
 
     def markers(self, choices: Choices) -> list[float]:
         """With those of the user's words for missing that a typed column may hold."""
@@ -76,15 +104,9 @@ class Number(Ordered):
         if not spec.is_used:
             return spec, numbers
         spec.missing_numbers = self.markers(choices)
-        if self.name in choices.keep:
-            return spec, numbers
-        if found := markers_of(numbers):
-            numbers = without(numbers, found)
-            spec.missing_numbers = spec.missing_numbers + found
-            spec.note = f"{self.described(numbers)}, {' and '.join(f'{x:g}' for x in found)} taken as missing"
-        is_typed = cells.is_typed and not choices.is_command
-        reason = _useless_numbers(cells.heading, numbers, is_alone, is_typed)
-        return Unused.unless_kept(self.name, reason, choices) if reason else spec, numbers
+        if not is_alone and self.name not in choices.keep and _counts_rows(cells.heading, numbers):
+            return Unused.unless_kept(self.name, "a row number", choices), numbers
+        return spec, numbers
 
     def spelled(self, values: Array) -> list[str]:
         """With the fewest digits."""
@@ -108,69 +130,54 @@ def _are_postcodes(words: list[str]) -> bool:
     )
 
 
+def _are_long_codes(cells: Cells) -> bool:
+    """Whole numbers with more digits than a float keeps, unless they serve better as numbers."""
+    numbers = cells.plain.numbers if cells.plain else cells.numbers
+    if cells.vector.dtype.kind == "f" or (numbers is not None and not (abs(numbers) >= 1e15).any()):
+        return False
+    is_long = np.array([bool(_LONG_CODE.fullmatch(word)) for word in cells.words]) & ~cells.were_floats
+    codes = cells.words_among(is_long)
+    as_floats = len(set(map(float, codes)))
+    # Numbers that hardly repeat and stay apart as floats, such as times in nanoseconds, may be measurements.
+    if as_floats > 0.9 * cells.counts.sum():
+        return False
+    return as_floats < len(codes) or 2 * len(codes) >= len(cells.words)
+
+
 def _are_codes(cells: Cells, fitting: Array, choices: Choices) -> bool:
     """Whether the words among numbers, such as 1B or 3+, make names of them all."""
     if fitting.all():
         return False
-    strays = cells.words_among(~fitting)
-    codes = list(filter(spellings.is_like_code, strays))
-    stray_rows = cells.counts[~fitting]
+    unparsable = cells.words_among(~fitting)
+    codes = list(filter(spellings.is_like_code, unparsable))
+    word_rows = cells.counts[~fitting]
     distinct = int(fitting.sum())
     # Numbers that are few and repeat lose nothing as categories. Others would be lost.
     if cells.counts[fitting].sum() >= 2 * distinct:
-        if distinct < _MANY and (codes or not choices.is_command or (distinct < 10 and stray_rows.min() > 1)):
+        if distinct < _MANY and (codes or not choices.is_command or (distinct < 10 and word_rows.min() > 1)):
             return True
-        if distinct <= 5 * _MANY and stray_rows.min() > 1 and all(map(_BOUND.fullmatch, strays)):
+        if distinct <= 5 * _MANY and word_rows.min() > 1 and all(map(_BOUND.fullmatch, unparsable)):
             return True
     is_amount = len("".join(spellings.units_of(codes))) > 1  # 3 lb among kilograms is no code
-    are_common = stray_rows.min() > 2 or 5 * stray_rows.sum() >= cells.counts.sum()
-    return bool(codes) and not is_amount and (len(codes) > MAX_STRAYS or bool(are_common))
+    are_common = word_rows.min() > 2 or 5 * word_rows.sum() >= cells.counts.sum()
+    return bool(codes) and not is_amount and (len(codes) > MAX_WORDS or bool(are_common))
 
 
-def is_made_up(number: float) -> bool:
-    """All nines, or the greatest that an integer type holds."""
-    return number in _GREATEST or bool(_NINES.fullmatch(f"{number:.15g}"))
+def _counts_rows(name: str, numbers: Array) -> bool:
+    """Whether both its name and its values say so, since a day or a dose may also run from 1 to n.
 
-
-def markers_of(numbers: Array) -> list[float]:
-    """The repeated values, such as -999, that lie far from all others and look made up."""
-    known = numbers[~np.isnan(numbers)]
-    if not len(known) or (known.min() > -9 and not is_made_up(known.max())):
-        return []
-    values, counts = np.unique(known, return_counts=True)
-    # Below zero, several markers may lie together, as -999 and -888 do.
-    for size in (3, 2, 1):
-        low = values[:size]
-        rest = values[size:]
-        if len(rest) < 2 or counts[:size].min() < 2 or low[-1] > -9:
-            continue
-        nines = list(map(is_made_up, low))
-        are_markers = all(nine or (x <= -100 and x % 1 == 0) for x, nine in zip(low, nines, strict=True))
-        gap = rest[0] - low[-1]
-        # Where nothing else is negative, it need only stand well clear of the values' own spacing.
-        is_far = gap > 2 * (rest[-1] - rest[0]) or (rest[0] >= 0 and gap > 5 * np.median(np.diff(rest)))
-        if are_markers and is_far and (any(nines) or len(rest) >= 10):
-            return list(map(float, low))
-    if len(values) > 2 and counts[-1] > 1 and values[-1] >= 99 and is_made_up(values[-1]):
-        return [float(values[-1])] * bool(values[-1] - values[-2] > 3 * (values[-2] - values[0]))
-    return []
-
-
-def _useless_numbers(name: str, numbers: Array, is_alone: bool, is_typed: bool) -> str | None:
-    is_index = _INDEX_NAME.fullmatch(name)
-    ends_in_id = name.casefold().endswith("id") and not _WORD_IN_ID.search(name)
-    is_named = is_index or ends_in_id or ID_NAME.search(name)
-    if (is_typed and (is_alone or not is_named)) or not (numbers == numbers.round()).all():
-        return None
-    share = len(np.unique(numbers)) / len(numbers) if is_named else 0
-    # In any order, since it keeps the order from before a shuffle. Joined frames repeat theirs.
-    if is_index and (share == 1 or name.startswith("Unnamed")):
-        return "a row number"
-    if len(numbers) < 10 or is_alone:
-        return None
-    if (share > 0.4 and ID_NAME.search(name)) or (share == 1 and not is_index):
-        return "an identifier"
-    return "a row number" if not is_typed and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all() else None
+    It may be shuffled or thinned out. It would still leak the order of a table that was sorted by its target.
+    """
+    if not _COUNTER_NAME.fullmatch(name) or not (numbers == numbers.round()).all():
+        return False
+    if numbers.min() > 1500 and numbers.max() < 2100:  # A table that is indexed by year has a trend to learn.
+        return False
+    rows = len(numbers)
+    has_ties = len(np.unique(numbers)) < rows
+    if name.startswith("Unnamed"):  # Joined frames start their index again.
+        return not has_ties or bool(np.mean(np.diff(numbers) == 1) > 0.8)
+    # Measurements that lay so close together would have five or more ties by chance.
+    return not has_ties and rows**2 >= min(rows, 10) * float(np.ptp(numbers))
 
 
 def amounts(column: "pd.Series[Any]") -> Array:

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,13 +17,13 @@ from thinned.tabular.encoding import NumberBlock
 from thinned.tabular.options import Choices
 from thinned.tabular.values import Array
 
-MAX_STRAYS = 3
+MAX_WORDS = 3  # distinct unparsable values that a column may have and keep its kind
 
 
 def mostly(cells: Cells, fitting: Array) -> bool:
     """Most rows fit, or many values do beside a few words, however common those are."""
     is_majority = 2 * cells.counts[fitting].sum() > cells.counts.sum()
-    return bool(is_majority or (fitting.sum() >= 10 and (~fitting).sum() <= MAX_STRAYS))
+    return bool(is_majority or (fitting.sum() >= 10 and (~fitting).sum() <= MAX_WORDS))
 
 
 class Ordered(ColumnSpec, is_base=True):
@@ -46,7 +46,7 @@ class Ordered(ColumnSpec, is_base=True):
 
     @classmethod
     def recognised(cls, cells: Cells, choices: Choices) -> Self | None:
-        """A column keeps its kind despite a few strays, so that reading names them."""
+        """A column keeps its kind despite a few unparsable values, so that parsing names them."""
         spec = cls(cells.name)
         return spec if cells.is_written and mostly(cells, spec.fits(cells)) else None
 
@@ -58,6 +58,10 @@ class Ordered(ColumnSpec, is_base=True):
             rows = np.asarray(self.parsed(cells), np.float64).reshape(len(styles), len(cells.words))
             cells.readings[key] = dict(zip(styles, rows, strict=True))
         return cells.readings[key]
+
+    def candidates(self, cells: Cells, style: str | None) -> dict[str, Array]:
+        """The `readings` that count where that style is expected."""
+        return self.readings(cells)
 
     def fits(self, cells: Cells) -> Array:
         """Which of `cells.words` can be read in some style."""
@@ -75,14 +79,13 @@ class Ordered(ColumnSpec, is_base=True):
         read = self.rows_read(cells)
         return [style for style in read if read[style] == max(read.values())]
 
-    def stray_words(self, cells: Cells) -> list[str]:
-        strays = cells.words_among(~self.fits(cells)) if cells.is_written else []
-        has_digits = re.search("[1-9]", "".join(strays))  # <5 is not missing
-        return [] if len(strays) > MAX_STRAYS or has_digits else strays
+    def unparsable_words(self, cells: Cells) -> list[str]:
+        unparsable = cells.words_among(~self.fits(cells)) if cells.is_written else []
+        return [word for word in unparsable if word == "#DIV/0!" or not re.search(r"\d", word)]
 
     def learned(self, cells: Cells, choices: Choices, is_alone: bool) -> tuple[ColumnSpec, Array]:
-        cure = f", {choices.option('category', self.name)} or {choices.option('drop', self.name)}"
-        values = self.values(cells, self.style, choices, cure)
+        cure = [choices.option("category", self.name), choices.option("drop", self.name)]
+        values = self.training_values(cells, choices, cure)
         if np.isnan(values).all():
             return Unused(self.name, note=EMPTY), values
         if values.min() == values.max():
@@ -96,54 +99,90 @@ class Ordered(ColumnSpec, is_base=True):
             parts.append(f"in {' '.join(self.units)}")
         if self.style and (style := spellings.STYLE_NOTES.get(self.style, self.style)):
             parts.append(style)
-        if gaps := np.isnan(values).sum():
-            parts.append(f"{gaps:,} missing")
+        if missing := np.isnan(values).sum():
+            parts.append(f"{missing:,} missing")
         return ", ".join(parts)
 
     def markers(self, choices: Choices) -> list[float]:
-        """The values that stand for missing."""
+        """The sentinels: values that stand for missing."""
         return self.missing_numbers
 
-    def values(self, cells: Cells, style: str | None, choices: Choices, cure: str = "") -> Array:
-        """`cure` is a further way out of a stray word. Two readings and no `style` raise ValueError too."""
+    def training_values(self, cells: Cells, choices: Choices, cure: Sequence[str]) -> Array:
+        """Training settles a column's style, so there all cells must share one."""
+        if self.typed(cells, self.style) is None and (possible := self.possible_styles(cells, choices)):
+            style = self.style or possible[0]
+            if (misfits := np.isnan(self.readings(cells)[style]) & self.fits(cells)).any():
+                self._refuse(cells, misfits, choices, cure, f"That is not in the style {style}. ")
+        return self.values(cells, self.style, choices, cure)
+
+    def values(self, cells: Cells, style: str | None, choices: Choices, cure: Sequence[str] = ()) -> Array:
+        """A cell with one reading gets it, and a cell with two gets that of `style`, or raises ValueError.
+
+        `cure` names further options that get past an unparsable value.
+        """
         values = self.typed(cells, style)
         if values is None:
             values = cells.by_row(self._reading(cells, style, choices, cure))
-        if markers := self.markers(choices):
-            values = without(values, markers)
+        if sentinels := self.markers(choices):
+            # A float32 holds -99.9 as another number, even once widened. 99999999 becomes a plausible 1e8.
+            is_narrow = str(cells.vector.dtype).lower() == "float32"
+            with np.errstate(over="ignore"):
+                narrowed = [float(np.float32(x)) for x in sentinels if is_narrow or x % 1 or abs(x) > 1e16]
+            values = np.where(np.isin(values, [*sentinels, *narrowed]), np.nan, values)
         if np.isinf(values).any():
             row = cells.row_numbers[int(np.isinf(values).argmax())]
             raise ValueError(f"Column {self.name!r} has infinity in row {row}. Make it NaN or a number.")
         return values
 
-    def _reading(self, cells: Cells, style: str | None, choices: Choices, cure: str) -> Array:
-        readings = self.readings(cells)
-        styles = [style] if style else self.possible_styles(cells, choices) or list(readings)[:1]
-        chosen = readings[styles[0]]
-        key = self.style_option
-        if (stray := np.isnan(chosen)).any():
-            row, text = cells.where(stray)
-            if self.fits(cells)[stray.argmax()]:
-                either = " or ".join(choices.option(key, each) for each in readings)
-                advice = f"That is not in the style of the others. Correct it, or pass {either}."
-            else:
-                advice = f"Correct it, or pass {choices.option('missing', text)}{cure}."
-            raise ValueError(
-                f"Column {self.name!r} holds {self.plural}, but row {row} has {text!r}. {advice}"
-            )
-        for other in styles[1:]:
-            if (unsure := chosen != readings[other]).any():
-                row, text = cells.where(unsure)
-                either = " or ".join(choices.option(key, each) for each in styles)
-                raise ValueError(
-                    f"Row {row} of column {self.name!r} has {text!r}, which has two readings. Pass {either}."
-                )
-        return chosen
+    def _reading(self, cells: Cells, style: str | None, choices: Choices, cure: Sequence[str]) -> Array:
+        readings = self.candidates(cells, style)
+        least, greatest = _extremes(readings)
+        if np.isnan(least).any():
+            self._refuse(cells, np.isnan(least), choices, cure)
+        expected = readings[style] if style else np.full(len(least), np.nan)
+        if (unsure := np.isnan(expected) & (least != greatest)).any():
+            row, text = cells.where(unsure)
+            options = self._style_options(cells, choices)
+            advice = choices.advice(options) if options else "write the whole column in one way"
+            where = f"Row {row} of column {self.name!r}"
+            raise ValueError(f"{where} has {text!r}, which has two readings. To choose one, {advice}.")
+        return np.where(np.isnan(expected), least, expected)
+
+    def _style_options(self, cells: Cells, choices: Choices) -> list[str]:
+        """The options, other than the one given, under which the whole column can be parsed."""
+        whole = [style for style, values in self.readings(cells).items() if not np.isnan(values).any()]
+        return [choices.option(self.style_option, x) for x in whole if x != self.told_style(choices)]
+
+    def _refuse(
+        self, cells: Cells, refused: Array, choices: Choices, cure: Sequence[str], reason: str = ""
+    ) -> NoReturn:
+        row, text = cells.where(refused)
+        as_missing = choices.option("missing", cells.words[int(refused.argmax())][:400])
+        advice = choices.advice([*self._style_options(cells, choices), as_missing, *cure])
+        raise ValueError(
+            f"Column {self.name!r} holds {self.plural}, but row {row} has {text!r}. "
+            f"{reason}Correct it, or {advice}."
+        )
+
+    def witnesses(self, cells: Cells, style: str | None, choices: Choices) -> dict[tuple[str, str], str]:
+        if cells.is_typed or not self.styles:
+            return {}
+        readings = self.candidates(cells, style)
+        least, greatest = _extremes(readings)
+        roles = {
+            (each, "against"): np.isnan(readings[each]) for each in ([style] if style else self.styles[:2])
+        }
+        if style:
+            rivals, _ = _extremes({each: readings[each] for each in readings if each != style})
+            roles |= {(style, "in doubt"): least != greatest, (style, "for"): np.isnan(rivals)}
+        return {key: cells.cited(chosen) for key, chosen in roles.items() if chosen.any()}
 
     def shown(self, values: Array) -> Array:
         distinct, places = np.unique(values, return_inverse=True)  # one NaN, at the end
         return np.array([*self.spelled(distinct[~np.isnan(distinct)]), None], object)[places]
 
 
-def without(values: Array, markers: Sequence[float]) -> Array:
-    return np.where(np.isin(values, markers), np.nan, values)
+def _extremes(readings: dict[str, Array]) -> tuple[Array, Array]:
+    """Each word's least and greatest reading. They differ if it has two, and are NaN if it has none."""
+    rows = np.array(list(readings.values()))
+    return np.fmin.reduce(rows), np.fmax.reduce(rows)

@@ -34,7 +34,7 @@ class ColumnSpec(ABC):
     blocks: ClassVar[tuple[Any, ...]]  # the subclasses of `Block` that encode it
     # What `Values` holds for it. One of the first three is true, unless it is not used.
     is_ordered: ClassVar[bool] = False  # a float64, or NaN
-    is_categorical: ClassVar[bool] = False  # a place among the `levels`, or UNSEEN
+    is_categorical: ClassVar[bool] = False  # an index among the `levels`, or UNSEEN
     is_text: ClassVar[bool] = False  # a text, or ""
     is_used: ClassVar[bool] = True
     is_number: ClassVar[bool] = False  # a cell that is a number is its own value
@@ -47,7 +47,8 @@ class ColumnSpec(ABC):
     style: str | None = None  # one of the `styles`, if training showed one
     units: list[str] = field(default_factory=list)  # what stands before or after each number
     missing_words: list[str] = field(default_factory=list)  # beyond the usual ones
-    missing_numbers: list[float] = field(default_factory=list)  # markers such as -999
+    missing_numbers: list[float] = field(default_factory=list)  # sentinels such as -999
+    allows_words: bool = False  # an unparsable value without digits is missing, with a warning
 
     def __init_subclass__(cls, is_base: bool = False) -> None:
         if is_base:
@@ -111,16 +112,28 @@ class ColumnSpec(ABC):
         """The values of cells that need no reading, for a prediction of a few rows."""
         return {}
 
-    def stray_words(self, cells: Cells) -> list[str]:
-        """The few words of a training column, such as "unknown", that may be taken for missing."""
+    def unparsable_words(self, cells: Cells) -> list[str]:
+        """The cells without digits, such as "unknown", that it cannot parse."""
         return []
+
+    def witnesses(self, cells: Cells, style: str | None, choices: Choices) -> dict[tuple[str, str], str]:
+        """Cells that bear on a style, by that style and their role.
+
+        A cell is "in doubt" if it has two readings and was given that style's, "against" if it has only
+        another, and "for" if it has only that one.
+        """
+        return {}
 
     def possible_styles(self, cells: Cells, choices: Choices) -> Sequence[str]:
         """The styles in which most rows can be read. Empty if the style makes no difference."""
         return ()
 
+    def told_style(self, choices: Choices) -> str | None:
+        """The style that the user's options give it."""
+        return getattr(choices, self.style_option) if self.styles else None
+
     def default_style(self, cells: Cells, choices: Choices) -> str | None:
-        """For when neither the user, nor training, nor another column shows one."""
+        """For when neither the user, nor training shows one."""
         return None
 
     def extended(self, vector: Vector) -> Self:
@@ -155,29 +168,39 @@ class ColumnSpec(ABC):
             and all(isinstance(text, str) for text in texts)
             and len(set(self.levels)) == len(self.levels) <= MAX_LEVELS
             and all(self.units)
+            and isinstance(self.allows_words, bool)
             and isinstance(self.missing_numbers, list)
             and not any(map(math.isnan, self.missing_numbers))
         )
 
 
-def settled_styles(
-    columns: Sequence[tuple[ColumnSpec, Cells]], choices: Choices, earlier: Sequence[str | None] = ()
-) -> list[str | None]:
-    """Each column's style: as told, as in `earlier` rows, or as it, training or the other columns show."""
-    styles = list(earlier) or [None] * len(columns)
-    for option in dict.fromkeys(spec.style_option for spec, _ in columns if spec.styles):
-        alike = {k: spec for k, (spec, _) in enumerate(columns) if spec.style_option == option}
-        possible = {k: spec.possible_styles(columns[k][1], choices) for k, spec in alike.items()}
-        for k, own in possible.items():
-            styles[k] = getattr(choices, option) or styles[k] or (own[0] if len(own) == 1 else None)
-        shown = {styles[k] for k in alike if styles[k]}
-        shown |= {choices.shown for spec in alike.values() if choices.shown in spec.styles}
-        others = next(iter(shown)) if len(shown) == 1 else None
-        # Styles go with the program that wrote a table, so training counts only while this one agrees.
-        as_trained = all(spec.style in (styles[k], None) for k, spec in alike.items() if styles[k])
-        for k, spec in alike.items():
-            if possible[k] and not styles[k]:
-                hints = [spec.style, others] if as_trained else [others, spec.style]
-                hints.append(spec.default_style(columns[k][1], choices))
-                styles[k] = next((hint for hint in hints if hint in possible[k]), None)
+def settled_styles(columns: Sequence[tuple[ColumnSpec, Cells]], choices: Choices) -> list[str | None]:
+    """Each training column's style: as the user says, as its own cells show, or as the other columns do."""
+    possible = [spec.possible_styles(cells, choices) for spec, cells in columns]
+    shown = {own[0] for own in possible if len(own) == 1} | {choices.shown}
+    styles = []
+    for (spec, cells), own in zip(columns, possible, strict=True):
+        others = [style for style in spec.styles if style in shown]
+        style = own[0] if own else None
+        if len(own) > 1:
+            style = others[0] if len(others) == 1 and others[0] in own else spec.default_style(cells, choices)
+        styles.append(spec.told_style(choices) or style)
     return styles
+
+
+def check_witnesses(spec: ColumnSpec, witnesses: Mapping[Any, str], choices: Choices) -> None:
+    """Refuse a later table in which one cell contradicts the style that another cell was given."""
+    for style in spec.styles:
+        if (style, "in doubt") not in witnesses or (style, "against") not in witnesses:
+            continue
+        others = [each for each in spec.styles if each != style]
+        if (style, "for") in witnesses:
+            option = f"--{spec.style_option}" if choices.is_command else f"reading[{spec.style_option!r}]"
+            cure = f"As {witnesses[style, 'for']} is {style}, no {option} fits all. Write them in one way."
+        else:
+            option = choices.option(spec.style_option, others[0])
+            cure = f"Correct that cell, or if the whole table is written so, {choices.advice([option])}."
+        raise ValueError(
+            f"{witnesses[style, 'in doubt']} has two readings, and the style {style} is expected, but "
+            f"{witnesses[style, 'against']} contradicts it. {cure}"
+        )

@@ -39,8 +39,8 @@ class Text(ColumnSpec):
         return cls(cells.name) if words >= 4 or (words >= 1.8 and len(texts) >= _MANY) else None
 
     def learned(self, cells: Cells, choices: Choices, is_alone: bool) -> tuple[ColumnSpec, Array]:
-        gaps = cells.category_counts(exact=False)[MISSING]
-        spec = dataclasses.replace(self, note=self.kind + f", {gaps:,} missing" * bool(gaps))
+        missing = cells.category_counts(exact=False)[MISSING]
+        spec = dataclasses.replace(self, note=f"{self.kind}, {missing:,} missing" if missing else self.kind)
         return spec, self.values(cells, None, choices)
 
     def values(self, cells: Cells, style: str | None, choices: Choices) -> Array:

@@ -1,6 +1,5 @@
 """Columns that are left out, and why."""
 
-import re
 from typing import Self
 
 import numpy as np
@@ -12,7 +11,6 @@ from thinned.tabular.values import Array
 
 CONSTANT = "left out: constant"
 EMPTY = "left out: empty"
-ID_NAME = re.compile(r"(^|[\W_])(id|uuid|guid|number)$", re.IGNORECASE)
 
 
 class Unused(ColumnSpec):
