@@ -217,6 +217,7 @@ def test_a_distant_value_is_missing_only_on_request(sentinel):
         ("Reynolds number", np.arange(40) ** 3, "number"),
         ("atomic number", np.arange(1, 41), "number"),
         ("day", np.arange(1, 41), "number"),
+        ("1", np.arange(1, 41), "number"),
         ("index", np.arange(40) ** 2, "number"),
         ("store id", np.arange(40) % 20, "number"),
         ("", np.arange(1950, 1990), "number"),

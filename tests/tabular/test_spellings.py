@@ -98,6 +98,12 @@ def test_later_durations_come_in_the_unit_of_training(cells, value):
             read(schema, [corrupt])
 
 
+@pytest.mark.parametrize(("cells", "later"), [(["5 min", "7 min"], "1:30"), (["04:36", "05:10"], "04:36.45")])
+def test_two_fields_that_may_be_hours_or_minutes_are_refused(cells, later):
+    with pytest.raises(ValueError, match=later):
+        read(fitted(cells)[0], [later])
+
+
 @pytest.mark.parametrize(
     ("training", "cells", "alone", "option", "told"),
     [

@@ -19,7 +19,7 @@ from thinned.tabular.values import Array, Tensor
 
 _MANY = 20  # distinct values; fewer do as well as categories
 _COUNTER_NAME = re.compile(
-    r"unnamed: 0(\.\d+)?|\.*1|#|index|idx|level_0|obs|case|serial|record|subject|.*id"
+    r"unnamed: 0(\.\d+)?|\.+1|#|index|idx|level_0|obs|case|serial|record|subject|.*id"
     r"|row[ _.]?(names?|num(ber)?)?|(s[lr]?|row|serial|case)?[ _.]*no\.?",
     re.IGNORECASE,
 )

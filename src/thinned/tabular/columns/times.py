@@ -197,12 +197,13 @@ def duration(text: str, unit: str) -> float:
     if not length or len(text) > LONGEST:
         return np.nan
     if found := _TWO_FIELDS.fullmatch(text):
-        if found[4] and unit == CLOCK:  # Training may have taken minutes and seconds for hours and minutes.
-            return np.nan
         first, second = "ms" if found[4] or unit == ELAPSED_MINUTES else "hm"
+        # Beside 45 min, 1:30 has two readings. Beside 04:36, 04:36.45 casts doubt on what training read.
+        if (first == "h" and length < timedelta(hours=1)) or (first == "m" and unit == CLOCK):
+            return np.nan
         text = f"{found[1]}{found[2]}{first} {found[3]}{second}"
     elif (since := _microseconds({"year": "1970", "time": text}, "1", "1")) != _NO_DATE:
-        return since % 86_400_000_000 / (length // _MICROSECOND)
+        return since / (length / _MICROSECOND) % (timedelta(days=1) / length)
     elif found := _ISO_DURATION.fullmatch(text):
         text = "".join(found.groups(""))
     # pandas misreads PT1.5H, P1M and 1,5h without an error, so it gets only terms that are checked.
