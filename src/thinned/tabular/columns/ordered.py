@@ -18,6 +18,7 @@ from thinned.tabular.options import Choices
 from thinned.tabular.values import Array
 
 MAX_WORDS = 3  # distinct unparsable values that a column may have and keep its kind
+_WORD = re.compile(r"\D*|#DIV/0!|0+([-/.: ]0+){2,}")  # The last is how databases write no date: 0000-00-00.
 
 
 def mostly(cells: Cells, fitting: Array) -> bool:
@@ -81,7 +82,7 @@ class Ordered(ColumnSpec, is_base=True):
 
     def unparsable_words(self, cells: Cells) -> list[str]:
         unparsable = cells.words_among(~self.fits(cells)) if cells.is_written else []
-        return [word for word in unparsable if word == "#DIV/0!" or not re.search(r"\d", word)]
+        return [word for word in unparsable if _WORD.fullmatch(word)]
 
     def learned(self, cells: Cells, choices: Choices, is_alone: bool) -> tuple[ColumnSpec, Array]:
         cure = [choices.option("category", self.name), choices.option("drop", self.name)]
