@@ -1,24 +1,16 @@
 """A file as people keep it gives the clean grid of cells, or a message that names the cause."""
 
 import csv
-import datetime as dt
-import decimal
 import gzip
 import io
-import subprocess
-import sys
-import zipfile
+import re
 
 import numpy as np
 import openpyxl
 import pandas as pd
-import pyarrow as pa
 import pytest
-import xlsxwriter
-import xlwt
-from pyarrow import parquet
 
-from thinned.tabular.io import Options, files, open_table, records, text, without_totals
+from thinned.tabular.io import Options, open_table, records, text, without_totals
 
 ROWS = [["Oslo", "1.5", "20"], ["Rome", "2.5", "31"], ["Oslo", "4", "12"], ["Bern", "8", "7"]]
 BODY = "".join(",".join(row) + "\n" for row in ROWS)
@@ -89,7 +81,12 @@ def test_rows_of_data_with_gaps_and_slips_stay(content, read):
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        *((name, "São Paulo,Zürich") for name in ("utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32")),
+        *(
+            (name, "São Paulo,Zürich")
+            for name in ("utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-32")
+        ),
+        ("cp950", "臺北市大安區,屏東縣恒春鎮"),
+        ("gbk", "北京市,上海市"),
         ("cp1251", "тепло,холодно"),
         ("cp932", "暖かい、晴れ①,寒い、曇り"),
         ("cp949", "서울특별시,부산광역시"),
@@ -107,52 +104,10 @@ def test_the_encoding_may_show_only_late(read):
     )
 
 
-def bomb(path):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("xl/sharedStrings.xml", b" " * 11_000_000)
-
-
-def formula_by_openpyxl(path):
-    book = openpyxl.Workbook()
-    book.active.append(["x", "y"])
-    book.active.append([1, "=A2"])
-    book.save(path)
-
-
-def formula_by_xlsxwriter(path, value=0):
-    with xlsxwriter.Workbook(path) as book:
-        sheet = book.add_worksheet()
-        sheet.write_column(0, 0, ["x", 7])
-        sheet.write(0, 1, "y")
-        sheet.write_formula(1, 1, "=A2", None, value)
-
-
-def ods(rows):
-    def write(path):
-        spaces = (
-            f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text")
-        )
-        body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
-        with zipfile.ZipFile(path, "w") as archive:
-            archive.writestr(
-                "content.xml",
-                f"<office:document-content {' '.join(spaces)}><office:body><office:spreadsheet>"
-                f'<table:table table:name="Data">{body}</table:table>'
-                "</office:spreadsheet></office:body></office:document-content>",
-            )
-
-    return write
-
-
-def ods_cell(shown, kind="string", more=""):
-    return f'<table:table-cell office:value-type="{kind}" {more}><text:p>{shown}</text:p></table:table-cell>'
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("", "empty"),
-        *((CSV.encode(name), f"--encoding.*{name}") for name in ("utf-16-le", "utf-16-be")),
         (CSV + "4\n", "Row 6 has 1 cell"),
         (CSV + "Lima,4", "Row 6 has 2 cells"),
         (CSV + "a,4,5,6\n", "Row 6 has 4 cells"),
@@ -160,14 +115,7 @@ def ods_cell(shown, kind="string", more=""):
         (CSV + 'a,4,"a\nb,5,b\nc,6,"c\n', "Row 6 opens a quote"),
         (lambda path: path.write_text("x,y\n1," + "a" * (records.MAX_CELL + 1)), "Row 2 has a cell over the"),
         (lambda path: path.write_text("y" + ",x" * records.MAX_COLUMNS), "columns, over the limit"),
-        (bomb, "unpacks to 11 MB"),
-        (b"PK\x03\x04 cut", "not a readable Excel"),
-        (bytes.fromhex("d0cf11e0a1b11ae1") + bytes(504), "not a readable Excel"),
-        (formula_by_openpyxl, "formula in B2 has no stored value"),
-        (formula_by_xlsxwriter, "formula in B2 has no stored value"),
-        (ods([ods_cell("x"), '<table:table-cell table:formula="of:=1"/>']), "formula in row 2"),
         (gzip.compress(CSV.encode()), "compressed. Unpack"),
-        (b"PAR1 cut", "not a readable Parquet"),
         (bytes(range(256)) * 3 + b"\x81", "not CSV|not all"),
     ],
     ids=lambda value: value[-20:] if isinstance(value, str) else "file",
@@ -185,132 +133,11 @@ def test_a_line_of_exactly_the_limit_is_read(end, read, monkeypatch):
         read("x,y\n1," + "a" * 99 + end)
 
 
-FORMATTED = [
-    (0.07, "0%", "7%"),
-    (7, '0"%"', "7"),
-    (1234, "00000", "01234"),
-    (12345, r"000\-0000", "001-2345"),
-    (1234.5678, "#,##0.00", "1234.5678"),
-    (dt.date(2024, 2, 1), "dd/mm/yyyy", "2024-02-01"),
-    (dt.time(13, 45), "h:mm", "13:45:00"),
-    (1.5, "[h]:mm", "36:00:00"),
-    (True, "General", "TRUE"),
-]
-
-
-def xlsx(path):
-    with xlsxwriter.Workbook(path) as book:
-        sheet = book.add_worksheet("Data")
-        sheet.merge_range(0, 0, 0, 1, "A title")
-        sheet.write_row(1, 0, ["group", "value"])
-        sheet.merge_range(2, 0, len(FORMATTED) + 1, 0, "north")
-        for k, (value, pattern, _) in enumerate(FORMATTED, 2):
-            sheet.write(k, 1, value, book.add_format({"num_format": pattern}))
-
-
-def xls(path):
-    book = xlwt.Workbook()
-    sheet = book.add_sheet("Data")
-    sheet.write_merge(0, 0, 0, 1, "A title")
-    sheet.write(1, 0, "group")
-    sheet.write(1, 1, "value")
-    sheet.write_merge(2, len(FORMATTED) + 1, 0, 0, "north")
-    for k, (value, pattern, _) in enumerate(FORMATTED, 2):
-        sheet.write(k, 1, value, xlwt.easyxf(num_format_str=pattern))
-    book.save(path)
-
-
-ODS_VALUES = [
-    ods_cell("7 %", "percentage", 'office:value="0.07"'),
-    ods_cell("7%", "float", 'office:value="7"'),
-    ods_cell("01234", "float", 'office:value="1234"'),
-    ods_cell("001-2345", "float", 'office:value="12345"'),
-    ods_cell("1.234,57", "float", 'office:value="1234.5678"'),
-    ods_cell("01/02/24", "date", 'office:date-value="2024-02-01"'),
-    ods_cell("13:45", "time", 'office:time-value="PT13H45M00S"'),
-    ods_cell("36:00", "time", 'office:time-value="PT36H00M00S"'),
-    ods_cell("WAHR", "boolean", 'office:boolean-value="true"'),
-]
-ODS = ods(
-    [
-        ods_cell("A title", more='table:number-columns-spanned="2"'),
-        ods_cell("group") + ods_cell("value") + '<table:table-cell table:number-columns-repeated="16382"/>',
-        ods_cell("north", more='table:number-rows-spanned="9"') + ODS_VALUES[0],
-        *("<table:covered-table-cell/>" + cell for cell in ODS_VALUES[1:]),
-    ]
-)
-
-
-@pytest.mark.parametrize("book", [xlsx, xls, ODS])
-def test_a_workbook_gives_what_a_spreadsheet_shows(book, read):
-    table, frame = read(book)
-    assert (table.names, table.sheet) == (["group", "value"], "Data")
-    assert frame.to_numpy().tolist() == [["north", shown] for *_, shown in FORMATTED]
-
-
-def test_a_formula_gives_its_stored_value(read):
-    assert read(lambda path: formula_by_xlsxwriter(path, 7))[1].loc[2, 1] == "7"
-
-
-def test_the_preferred_sheet_is_read_where_there_is_one(read):
-    def book(path):
-        with xlsxwriter.Workbook(path) as book:
-            for name in ("Summary", "Farms"):
-                book.add_worksheet(name).write_column(0, 0, [name, 1])
-
-    assert read(book, preferred_sheet="Farms")[0].names == ["Farms"]
-    assert read(book, Options(sheet="summary"), preferred_sheet="Farms")[0].sheet == "Summary"
-    with pytest.warns(UserWarning, match="Reading the sheet 'Summary'"):
-        read(book, preferred_sheet="Other")
-
-
-@pytest.mark.parametrize("compression", ["snappy", "gzip", "zstd", "brotli", "lz4"])
-def test_parquet_types(compression, read):
-    noon = pd.Timestamp("2024-01-31 12:00", tz="Europe/Paris")
-    columns = [
-        ([1, 2], "[1, 2]"),
-        ({"a": 1}, "{'a': 1}"),
-        (decimal.Decimal("1.10"), 1.1),
-        (dt.date(9999, 12, 31), dt.datetime(9999, 12, 31)),
-        (noon, noon),
-        (dt.timedelta(1.5), 1.5),
-        (dt.time(13, 45), "13:45:00"),
-        (2**60 + 1, str(2**60 + 1)),
-        (3, 3),
-        (True, "True"),
-        ("007", "007"),
-    ]
-    arrays = [pa.array([value, None]) for value, _ in columns] + [pa.array(["a", None]).dictionary_encode()]
-    table = pa.table(arrays, list("abcdefghijkl"))
-    frame = read(lambda path: parquet.write_table(table, path, compression=compression))[1]
-    assert frame.loc[1].tolist() == [*(value for _, value in columns), "a"]
-    assert frame.loc[2].isna().all()
-    assert frame[11].dtype == "category"
-
-
-@pytest.mark.parametrize("store_schema", [True, False])
-def test_int96_timestamps_do_not_wrap(store_schema, read):
-    times = [dt.datetime(9999, 12, 31), dt.datetime(1500, 1, 1), dt.datetime(2024, 1, 31, 1, 2, 3)]
-    table = pa.table({"when": times, "tags": [[1], [], None], "n": ["a", "b", "c"]})
-    options = {"use_deprecated_int96_timestamps": True, "store_schema": store_schema}
-    assert read(lambda path: parquet.write_table(table, path, **options))[1][0].tolist() == times
-
-
-def test_files_are_read_without_pyarrow(tmp_path):
-    pd.DataFrame({"x": ["a"], "y": [1]}).to_parquet(tmp_path / "a")
-    (tmp_path / "b").write_text("x,y\na,1\n")
-    code = (
-        "import sys, pathlib; sys.modules['pyarrow'] = None; from thinned.tabular.io import *\n"
-        "for path in pathlib.Path().iterdir(): print(next(open_table(path, Options()).chunks).iloc[0, 0])"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).split() == [b"a", b"a"]
-
-
 @pytest.mark.filterwarnings("ignore:Row .* is empty")
 @pytest.mark.parametrize("seed", range(24))
-def test_the_bulk_parser_gives_what_the_text_says(seed, read, monkeypatch):
-    for module, name, value in ((files, "BULK_BYTES", 0), (text, "BLOCK", 3000), (text, "FOOT", 100)):
-        monkeypatch.setattr(module, name, value)
+def test_arrow_gives_what_the_text_says(seed, read, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK", 3000)
+    monkeypatch.setattr(text, "FOOT", 100)
     rng = np.random.default_rng(seed)
     odd = [
         "007",
@@ -337,26 +164,16 @@ def test_the_bulk_parser_gives_what_the_text_says(seed, read, monkeypatch):
     writer.writerows(
         [header, *rows[:250], [""] * 5, *rows[250:700], header, *rows[700:], ["Source: us"] + [""] * 4]
     )
-    frame = read(out.getvalue(), as_text=["c"])[1]
-    monkeypatch.setattr(files, "BULK_BYTES", 1e9)
-    slow = read(out.getvalue())[1]
-    assert slow.to_numpy().tolist() == rows
-    assert frame.index.equals(slow.index)
-    assert frame[1].dtype == float
-    for got, written in zip(frame.to_numpy().ravel(), slow.to_numpy().ravel(), strict=True):
-        if written in [*odd, "1.10"] and written != f"{float(got) if isinstance(got, float) else 0:.2f}":
-            assert got == written or (
-                separator == "," and written in ("1.000", "1.234") and got == float(written)
-            )
-        else:
-            assert got == written or (got == float(written) if written else np.isnan(got))
-    assert set(frame[2]) == {"1.10"}
+    frame = read(out.getvalue())[1]
+    monkeypatch.setattr(text, "FOOT", 10**9)  # No block is long enough for Arrow.
+    assert frame.to_numpy().tolist() == rows
+    assert frame.index.equals(read(out.getvalue())[1].index)
 
 
 def totals_left_out(rows):
     frame = pd.DataFrame(rows)
     kept, remarks = without_totals(frame, lambda column: pd.to_numeric(column, errors="coerce"))
-    assert len(remarks) == len(frame) - len(kept)
+    assert bool(remarks) == (len(kept) < len(frame))
     return frame.index.difference(kept.index).tolist()
 
 
@@ -367,7 +184,8 @@ def test_totals_are_known_by_their_sums(n):
     total = ["Insgesamt", *values.sum(0)[:2].round(), values[:, 2].mean()]  # rounded apart, and with a rate
     mean = ["Mittel", *values.round().mean(0).round(1)]
     assert totals_left_out([*rows, total]) == [n]
-    assert totals_left_out([*rows, total, mean, ["Counted at noon", "", "", ""]]) == [n, n + 1, n + 2]
+    assert totals_left_out([*rows, total, mean]) == [n, n + 1]
+    assert totals_left_out([total, *rows]) == [0]
     assert totals_left_out([*rows, mean, total]) == [n, n + 1]
     assert totals_left_out([*rows, total, rows[0]]) == [n]
     assert totals_left_out([*rows, ["Total", 500, 400, 300]]) == []
@@ -384,11 +202,111 @@ def test_ordinary_rows_are_no_totals():
 
 @pytest.mark.parametrize("ending", [",\n", ",,\r\n"])
 def test_lines_that_end_in_a_separator_are_parsed_in_bulk(ending, read, monkeypatch):
-    for module, name, value in ((files, "BULK_BYTES", 0), (text, "BLOCK", 3000), (text, "FOOT", 100)):
-        monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(text, "BLOCK", 3000)
+    monkeypatch.setattr(text, "FOOT", 100)
+    monkeypatch.setattr(records, "HEAD", 200)
     lines = ["a,b", *(f"{k},{k}.25" for k in range(900))]
     frame = read(ending.join([*lines, ""]))[1]
-    assert frame.to_numpy().tolist() == [[k, k + 0.25] for k in range(900)]
+    assert frame.to_numpy().tolist() == [[str(k), f"{k}.25"] for k in range(900)]
     written = ending.join([*lines, ""]).replace(f"\n500,500.25{ending}", f"\n500,500.25{ending.strip()}7\n")
     with pytest.raises(ValueError, match=r"Row 502 has \d cells for 2 columns"):
         read(written)
+
+
+LONG = "".join(f"{['Oslo', 'Rome', 'Bern'][k % 3]},{k * 37 % 11}.5,{k * 13 % 17}\n" for k in range(60))
+
+
+@pytest.mark.parametrize("names", [(), ["heat"]])
+@pytest.mark.parametrize(
+    "above",
+    [
+        "# One, two, three\n" * 3000,
+        '# a; b\tc,"d\n# heat\n',
+        "Some words on the station\n" * 100,
+        "Station,Oslo\nHeight,94\nOpened,1937\n",
+        "Station,Oslo,Norway\n\n",
+    ],
+    ids=lambda above: above[:10],
+)
+def test_what_stands_above_the_table_is_skipped_and_said(above, names, read):
+    table, frame = read(above + "town,speed,heat\n" + LONG, names=names)
+    assert (table.names, len(frame), frame.index[0]) == (NAMES, 60, above.count("\n") + 2)
+    assert "above the table" in table.remarks[0]
+
+
+@pytest.mark.parametrize("mark", ["# ", ""])
+def test_comments_above_columns_of_numbers(mark, read):
+    content = f"{mark}Ask the office (room 4; mornings)\n" * 9 + " 1990   1  3.5\n" * 30
+    assert read(content, Options(no_header=True))[1].to_numpy().tolist() == [["1990", "1", "3.5"]] * 30
+
+
+def test_a_note_beside_the_table_is_skipped_and_said(read):
+    def book(path):
+        book = openpyxl.Workbook()
+        for row in [NAMES, *ROWS]:
+            book.active.append(row)
+        book.active["H3"] = book.active["H9"] = "At noon"
+        book.save(path)
+
+    for content in (book, CSV.replace("31\n", "31,,At noon\n")):
+        table, frame = read(content)
+        assert (table.names, frame.to_numpy().tolist()) == (NAMES, ROWS)
+        assert "row 3 has 'At noon'" in table.remarks[0]
+
+
+def test_a_second_header_of_words_is_known_by_the_vocabulary(read):
+    rows = "".join(f"{k},{'ab'[k % 2]},{'pqr'[k % 3]}\n" for k in range(40))
+    content = "id,one,two\n,Response,Response\n" + rows
+    assert len(read(content)[1]) == 40
+    assert len(read(content, Options(keep_rows="2"))[1]) == len(read(content, keep_doubtful=True)[1]) == 41
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        (CSV + "Lima,4\n" + BODY, {"--skip-rows 6-6": 8, "--keep-rows 6": 9}),
+        (CSV + "Lima,4,5,6\n" + BODY, {"--skip-rows 6-6": 8}),
+        (CSV + 'Lima,"4,5\n' + BODY, {"--skip-rows 6-6": 8}),
+        (CSV + "\ncity,wind,rain\n" + LONG, {"--skip-rows 6-": 4, "--header-row 7": 60, "--keep-rows 7": 65}),
+        (BODY + "town,speed,heat\n" + LONG, {"--header-row 5": 60}),
+        ("x,y\nWhy,How\n" + "a,p\nb,q\n" * 20, {"--skip-rows 2-2": 40, "--keep-rows 2": 41}),
+    ],
+    ids=["short", "long", "quote", "two tables", "data above", "new words"],
+)
+def test_each_cure_of_a_refusal_works(content, rows, read):
+    for cure, count in rows.items():
+        with pytest.raises(ValueError, match=re.escape(cure)):
+            read(content)
+        option, value = cure[2:].replace("-", "_", 1).split()
+        assert (
+            len(read(content, Options(**{option: int(value) if option == "header_row" else value}))[1])
+            == count
+        )
+
+
+@pytest.mark.parametrize("form", ["csv", "excel", "parquet"])
+def test_rows_are_skipped_by_their_numbers(form, read):
+    def write(path):
+        with path.open("wb") as file:
+            getattr(pd.DataFrame({"x": range(12), "y": 5}), f"to_{form}")(file, index=False)
+
+    rows = read(write)[1].index.tolist()
+    kept = read(write, Options(skip_rows="3,5-7", skip_footer=2))[1].index.tolist()
+    assert kept == [row for row in rows[:-2] if row not in (3, 5, 6, 7)]
+
+
+def test_a_bare_number_of_rows_to_skip_is_a_count(read):
+    table, frame = read(BODY + CSV, Options(skip_rows="4"))
+    assert (table.names, frame.index.tolist()) == (NAMES, [6, 7, 8, 9])
+    for mistake in ("5-3", "0,1", "x"):
+        with pytest.raises(ValueError, match="such as 2,10-12"):
+            read(CSV, Options(skip_rows=mistake))
+
+
+def test_subtotals_and_their_total_are_left_out():
+    rng = np.random.default_rng(0)
+    groups = [rng.integers(100, 900, (size, 2)) for size in (2, 8, 1, 5)]
+    rows = []
+    for group in groups:
+        rows += [["shop", *sales] for sales in group] + [["Subtotal", *group.sum(0)]]
+    assert totals_left_out([*rows, ["Total", *np.vstack(groups).sum(0)]]) == [2, 11, 13, 19, 20]

@@ -434,21 +434,20 @@ def test_order_numbers_are_left_out_of_a_file_and_a_frame_alike(train):
     assert schema.used == Schema.learn(frame)[0].used == [1]
 
 
-@pytest.mark.parametrize("chunk_rows", [1000, 50, 40, 30])
-def test_a_later_file_loses_its_total_wherever_the_chunks_end(tmp_path, monkeypatch, chunk_rows):
-    monkeypatch.setattr(files, "CHUNK_ROWS", chunk_rows)
+def test_a_later_file_keeps_its_total_and_any_row_that_may_be_data(train, write):
     sales = np.random.default_rng(0).integers(10, 99, 200)
-    lines = ["code,sales,y", *(f"{k:04},{x},{'ab'[k % 2]}" for k, x in enumerate(sales))]
-    path = tmp_path / "sales.csv"
-    path.write_text("\n".join(lines))
-    training = read_training(path, "y", Options(), drop=["code"])
-    for total, is_data in ((sales.sum(), False), (sales.sum() + 500, True)):
-        path.write_text("\n".join([*lines, f"Total,{total},"]))
-        remarks = []
-        names, chunks = matching.read_like(
-            training.table.schema, training.source, path, Options(), remarks.append, ["code"]
-        )
-        codes = pd.concat(chunk.copied for chunk in chunks).code.tolist()
-        assert names == ["code"]
-        assert codes == [f"{k:04}" for k in range(200)] + ["Total"] * is_data
-        assert remarks == ["Row 202 holds totals, and is left out."] * (not is_data)
+    lines = ["code,sales,y", *(f"c{k:04},{x},{'ab'[k % 2]}" for k, x in enumerate(sales))]
+    source = train("\n".join(lines)).source
+    later = write("\n".join([*lines, f"Total,{sales.sum()},", "", "Lima,,", "Source: a survey,,"]))
+    remarks = []
+    _, chunks = matching.read_like(*source, later, Options(), remarks.append, ["code"])
+    assert pd.concat(chunk.copied for chunk in chunks).code.tolist()[199:] == ["c0199", "Total", "Lima"]
+    assert remarks == ["The notes from row 205 on are left out: 'Source: a survey'."]
+
+
+def test_a_doubtful_total_is_asked_about_and_each_cure_works(train):
+    text = with_target(11101, 11203, 11007, 11300, 11211, 11405, 67227).replace("36,", "11,")
+    with pytest.raises(ValueError, match=r"Row 8 may be a total.*--skip-rows 8-8.*--keep-rows 8-8"):
+        train(text)
+    assert len(train(text, skip_rows="8-8").y) == len(train(text, skip_footer=1).y) == 6
+    assert len(train(text, keep_rows="8-8").y) == 7

@@ -16,11 +16,13 @@ def as_text(label: object) -> str:
 
 
 def _written(column: "pd.Series[Any]") -> list[str]:
-    """Only Parquet has typed cells here. One gap makes floats of its whole numbers."""
+    """Only Parquet has typed cells here. One missing value makes floats of its whole numbers."""
     texts = column.astype(str)
     if column.dtype.kind == "f":
         texts = texts.str.removesuffix(".0")
-    return ["" if is_gap else as_text(text) for text, is_gap in zip(texts, column.isna(), strict=True)]
+    return [
+        "" if is_missing else as_text(text) for text, is_missing in zip(texts, column.isna(), strict=True)
+    ]
 
 
 def as_written(cells: pd.DataFrame) -> pd.DataFrame:

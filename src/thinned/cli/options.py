@@ -49,8 +49,8 @@ class Loss(enum.StrEnum):
     TWEEDIE = "tweedie"
 
 
-def _reading(name: str, text: str, metavar: str | None = None) -> Any:
-    return typer.Option(name, help=text, metavar=metavar, rich_help_panel="Reading the file")
+def _reading(name: str, text: str, metavar: str | None = None, minimum: int | None = None) -> Any:
+    return typer.Option(name, help=text, metavar=metavar, min=minimum, rich_help_panel="Reading the file")
 
 
 def _columns(text: str) -> Any:
@@ -70,6 +70,15 @@ class Reading:
     """Messages about a file name these options, so a command that reads one takes them all."""
 
     no_header: Annotated[bool, _reading("--no-header", "The first row is data.")] = False
+    header_row: Annotated[int | None, _reading("--header-row", "The header's row, from 1.", "N", 1)] = None
+    skip_rows: Annotated[
+        str | None,
+        _reading("--skip-rows", "3 is the first three; 3-3, 2,10-12 or 50- are those rows.", "ROWS"),
+    ] = None
+    skip_footer: Annotated[int, _reading("--skip-footer", "Skip the last N rows.", "N", 0)] = 0
+    keep_rows: Annotated[
+        str | None, _reading("--keep-rows", "Rows that are data, such as 7, 2,10-12 or all.", "ROWS")
+    ] = None
     encoding: Annotated[
         str | None, _reading("--encoding", "Such as cp1251. Detected unless given.", "NAME")
     ] = None

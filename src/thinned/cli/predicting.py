@@ -40,7 +40,7 @@ def _csv(cells: pd.DataFrame) -> str:
 
 
 def _highest(ranking: Array, count: int) -> Array:
-    """Their places. Of equal rows the earlier comes first."""
+    """Their indices. Of equal rows the earlier comes first."""
     return np.argsort(-ranking, kind="stable")[:count]
 
 
@@ -69,7 +69,7 @@ class _Job:
         """Of the answers. Answering a blank row finds them, and any option that the model cannot serve."""
         blank = self.schema.blank_row()
         names = list(self.answers.columns(blank, self.answers.predictions(blank)))
-        return names + ["familiarity"] * self.asked.familiarity
+        return [*names, "familiarity"] if self.asked.familiarity else names
 
     def part(self, X: Values, copied: pd.DataFrame) -> _Part:
         predictions = self.answers.predictions(X)
@@ -97,11 +97,11 @@ class _Job:
             label = str(answers.estimator.classes_[answers.positive])
             yield f"The positive class is {label!r}. --positive chooses another."
         if self.rows and self.estimator.fitted_.familiarity is not None:
+            share = self.unfamiliar / self.rows
+            advice = " --familiarity shows which." if self.unfamiliar and not asked.familiarity else ""
             yield (
-                f"Unfamiliar rows: {self.unfamiliar:,} of {self.rows:,} ({self.unfamiliar / self.rows:.1%}). "
-                f"About {UNFAMILIAR:.0%} is usual."
-                + " --familiarity shows which."
-                * bool(self.unfamiliar and not asked.familiarity)
+                f"Unfamiliar rows: {self.unfamiliar:,} of {self.rows:,} ({share:.1%}). "
+                f"About {UNFAMILIAR:.0%} is usual.{advice}"
             )
 
 

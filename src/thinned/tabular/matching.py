@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from thinned.tabular.columns.cells import Cells
-from thinned.tabular.columns.number import amounts
 from thinned.tabular.frames import Frame, frame_of_chunk, numbered
-from thinned.tabular.io import Options, Table, open_table, tidy, without_totals
+from thinned.tabular.io import Options, Table, open_table, tidy
 from thinned.tabular.options import Choices
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import UNSEEN, Values
@@ -33,7 +32,9 @@ class Matched(NamedTuple):
 
 def _by_position(table: Table, schema: Schema, source: Mapping[str, Any], used: list[str]) -> list[int]:
     if table.header_is_like_data:
-        raise ValueError("The first row looks like data. If it is, pass --no-header.")
+        raise ValueError(
+            "The first row looks like data. If it is, pass --no-header, or else its --header-row."
+        )
     every = source.get("names", schema.names)
     layouts = [every, [name for name in every if name != source.get("target")], schema.names, used]
     padded = every + [""] * (source.get("width", 0) - len(every))  # a separator ended each row
@@ -100,7 +101,7 @@ def read_like(
     remark: Callable[[str], object] = lambda _: None,
     copy: Sequence[str] = (),
 ) -> Matched:
-    """The file's rows in chunks, but for totals at its foot. A lacking column is refused at once.
+    """The file's rows in chunks. A lacking column is refused at once.
 
     `source` is the estimator's `source_`, or None if it was fitted in Python. After the last chunk,
     `remark` is told of the rows that were skipped. The columns to `copy` are given by name, by position
@@ -109,9 +110,15 @@ def read_like(
     source = source or {}
     used = [schema.names[k] for k in schema.used]
     had_header = source.get("has_header", True)
-    as_text = [spec.name for spec in schema.columns if spec.is_used and not spec.is_number] + list(copy)
     table = open_table(
-        path, options, used, not had_header, source.get("sheet"), as_text, source.get("encoding")
+        path,
+        options,
+        used,
+        may_lack_header=not had_header,
+        preferred_sheet=source.get("sheet"),
+        earlier_encoding=source.get("encoding"),
+        # Only training's own second header is a reason to expect one of mere words.
+        keep_doubtful=not source.get("has_descriptions"),
     )
     had_names = had_header and (bool(source) or schema.names != numbered(len(schema.names)))
     if table.has_header and (had_names or set(used) <= set(table.names)):
@@ -133,24 +140,8 @@ def read_like(
         return Chunk(values, rows[copied].set_axis(copied_names, axis=1))
 
     def chunks() -> Iterator[Chunk]:
-        waiting: deque[pd.DataFrame] = deque()  # two chunks, since the last may be too short to show a total
-        sums = np.zeros(len(table.names))  # of the rows before those
-        numeric = {at: k for at, k in zip(places, schema.used, strict=True) if schema.columns[k].is_number}
-        for rows in table.chunks:
-            waiting.append(rows)
-            if len(waiting) > 2:
-                chunk = read(waiting.popleft())
-                with np.errstate(over="ignore", invalid="ignore"):
-                    sums[list(numeric)] += np.nansum(chunk.values.numbers, axis=0)[list(numeric.values())]
-                yield chunk
-        totals: list[str] = []
-        if waiting:
-            end = pd.concat(waiting)
-            kept, totals = without_totals(end, amounts, np.where(abs(sums) < 1e100, sums, 0)[end.columns])
-            for rows in waiting:
-                if (is_kept := rows.index.isin(kept.index)).any():
-                    yield read(rows[is_kept] if totals else rows)
-        for line in (*table.remarks, *totals):
+        yield from map(read, table.chunks)
+        for line in table.remarks:
             remark(line)
 
     return Matched(copied_names, chunks())

@@ -35,7 +35,7 @@ def _place(table: Table, name: str, last: int) -> int:
     if table.header_is_like_data and not table.places(name):
         raise ValueError(
             "The first row looks like data. If it is, pass --no-header. If it is the header, give the "
-            f"column's name, {table.names[place]!r}, in place of {name!r}."
+            f"column's name, {table.names[place]!r}, in place of {name!r}, or give the --header-row."
         )
     return place
 
@@ -73,7 +73,7 @@ def _groups(column: Frame, choices: Choices) -> Array:
 def _times(column: Frame, choices: Choices) -> Array:
     name = column.names[0]
     schema, values = Schema.learn(column, choices.among(()))
-    if not schema.used:  # as row numbers. Keeping it at once would keep a marker too.
+    if not schema.used:  # as row numbers. Keeping it at once would keep a sentinel too.
         schema, values = Schema.learn(column, choices.among(())._replace(keep=(name,)))
     if not schema.columns[0].is_ordered:
         raise ValueError(f"--time needs dates or numbers that differ, and {name!r} has none. Choose another.")
@@ -81,7 +81,7 @@ def _times(column: Frame, choices: Choices) -> Array:
     if np.isnan(times).any():
         assert column.row_numbers is not None
         row = column.row_numbers[int(np.isnan(times).argmax())]
-        raise ValueError(f"Row {row} has no time in {name!r}. Fill it in, or remove the row.")
+        raise ValueError(f"Row {row} has no time in {name!r}. Fill it in, or pass --skip-rows {row}-{row}.")
     return times
 
 
@@ -103,7 +103,7 @@ def read_training(
     if group and time:
         raise ValueError("--group and --time each choose the rows that are held out. Give one of them.")
     expected = [] if target.casefold() == "last" else [target]
-    table = open_table(path, options, expected, as_text=[target, *category, *filter(None, [group])])
+    table = open_table(path, options, expected)
     names = table.names
     whole = _whole(table)
     last = len(names) - 1
@@ -122,7 +122,7 @@ def read_training(
         )
     drop += (group,) if group else ()
     keep += (time,) if time else ()  # though it may count the rows
-    whole, totals = without_totals(whole, amounts)
+    whole, totals = without_totals(whole, amounts, options.data_rows())
     choices = Choices.of_file(options, table)._replace(drop=drop, category=category, keep=keep)
     aim = read_target(frame_of_chunk(whole, names, range(last + 1)), goal, task and str(task), choices)
 
@@ -149,6 +149,7 @@ def read_training(
         "separator": table.separator,
         "sheet": table.sheet,
         "has_header": table.has_header,
+        "has_descriptions": table.has_descriptions,
         "rows": len(aim.y),
         "names": names[: last + 1],
         "width": len(names),

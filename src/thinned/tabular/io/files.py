@@ -1,9 +1,8 @@
 """A table in a file: what its columns are called, and its rows in chunks."""
 
-import codecs
 import difflib
 import functools
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,22 +10,15 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from thinned.tabular.io import layout, sheets, text
-from thinned.tabular.io.bulk import BulkParser
-from thinned.tabular.io.records import commonest, refuse_too_wide, tidy
+from thinned.tabular.io import body, text
+from thinned.tabular.io.layout import Hints, Layout, layout_of
+from thinned.tabular.io.records import RowNumbers, extent, head_of, refuse_too_wide, tidy
 
 CHUNK_ROWS = 20_000
-BULK_BYTES = 1_000_000  # a smaller text file comes all as text
 _CHUNK_CELLS = 1_000_000
 _SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 _COMPRESSED = b"\x1f\x8b", b"BZh9", b"\xfd7zX", b"\x28\xb5\x2f\xfd"  # gzip, bzip2, xz and Zstandard
 _WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_DECLARED = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 class Options(NamedTuple):
@@ -39,11 +31,30 @@ class Options(NamedTuple):
     decimal: str | None = None  # "point" or "comma"
     dates: str | None = None  # "day-first" or "month-first"
     missing: tuple[str, ...] = ()
+    header_row: int | None = None
+    skip_rows: str | None = None  # a count of leading rows, or a list such as "2,10-12"
+    skip_footer: int = 0
+    keep_rows: str | None = None  # a list of rows that are data, whatever they look like
+
+    def data_rows(self) -> RowNumbers:
+        return RowNumbers.parse(self.keep_rows, "--keep-rows")
+
+    def skipped(self, last_rows: Sequence[int]) -> RowNumbers:
+        """The rows to pass over. `last_rows` are the numbers of the last that hold anything."""
+        listed = (self.skip_rows or "").strip()
+        if listed.isdecimal():  # A bare number is a count, as in pandas and polars.
+            listed = f"1-{int(listed)}" if int(listed) else ""
+        ranges = [*RowNumbers.parse(listed, "--skip-rows").ranges]
+        if self.header_row:
+            ranges.append(range(1, self.header_row))
+        if self.skip_footer and last_rows:
+            ranges.append(range(last_rows[-self.skip_footer :][0], last_rows[-1] + 1))
+        return RowNumbers(tuple(ranges))
 
 
 @dataclass
 class Table:
-    """An open file. A cell is text as written, or typed where that loses nothing."""
+    """An open file. A cell is text as written, unless the file gives it a type."""
 
     names: list[str]
     chunks: Iterator[pd.DataFrame]  # indexed by row number, with the columns' places as labels
@@ -51,6 +62,7 @@ class Table:
     separator: str | None = None
     has_header: bool = True
     header_is_like_data: bool = False
+    has_descriptions: bool = False
     sheet: str | None = None
     encoding: str | None = None
     remarks: list[str] = field(default_factory=list)  # what was skipped; complete once the chunks are read
@@ -83,7 +95,9 @@ class Table:
 
     def lacks(self, name: str) -> ValueError:
         """The error for a column that is not there."""
-        shown = ", ".join(own[:30] for own in self.names[:12]) + ", ..." * (len(self.names) > 12)
+        shown = ", ".join(own[:30] for own in self.names[:12])
+        if len(self.names) > 12:
+            shown += ", ..."
         if self.header_is_like_data:
             cure = "The first row looks like data: if it is, pass --no-header."
         elif alike := self.places(name):
@@ -92,7 +106,7 @@ class Table:
         elif close := difflib.get_close_matches(name, [own for own in self.names if len(own) < 200], 1, 0.75):
             cure = f"Is it {close[0]!r}?"
         else:
-            cure = f"The columns are: {shown}."
+            cure = f"The columns are: {shown}. If those are not its names, give the --header-row."
         return ValueError(f"The file has no column {name!r}. {cure}")
 
 
@@ -109,11 +123,16 @@ def _chunk_rows(width: int) -> int:
     return min(CHUNK_ROWS, _CHUNK_CELLS // max(1, width))
 
 
-def _table(found: layout.Layout, has_header: bool, form: str) -> Table:
-    """As yet without rows."""
-    form += f", {found.titles} title row{'s' * (found.titles > 1)} skipped" * bool(found.titles)
-    names = _named(found.names)
-    return Table(names, iter(()), form, None, has_header, found.header_is_like_data, remarks=found.remarks)
+def _table(layout: Layout, chunks: Iterator[pd.DataFrame], form: str) -> Table:
+    return Table(
+        _named(layout.names),
+        chunks,
+        form,
+        has_header=layout.has_header,
+        header_is_like_data=layout.header_is_like_data,
+        has_descriptions=layout.has_descriptions,
+        remarks=layout.remarks,
+    )
 
 
 def _separator(given: str | None) -> str | None:
@@ -123,23 +142,50 @@ def _separator(given: str | None) -> str | None:
     return given
 
 
-def _text_chunks(
-    path: Path, table: Table, found: layout.Layout, decimal: str | None, as_text: Sequence[str]
-) -> Iterator[pd.DataFrame]:
-    separator = table.separator or ","
-    blocks = text.blocks_of(path, table.encoding or "utf-8", found.start, text.BLOCK)
-    rows = _chunk_rows(len(table.names))
-    # A separator may end every line, which gives it more cells than there are columns.
-    width = max(len(table.names), commonest(len(cells) for _, cells in found.sample)[0])
-    sample = [cells for _, cells in found.sample if len(cells) == width]
-    if path.stat().st_size < BULK_BYTES or not sample or separator == " " or not separator.isascii():
-        return layout.frames_of(text.records_of(blocks, separator, found.start), found, True, rows)
-    exact = {k for name in as_text for k in table.places(name)}
-    exact |= {int(name) - 1 for name in as_text if name.isdecimal()}
-    exact |= {len(table.names) - 1 for name in as_text if name.casefold() == "last"}
-    points = decimal == "point" if decimal else separator == "," or None
-    parser = BulkParser(separator, found.header, sample, exact, points, len(table.names))
-    return map(parser.typed_alike, layout.frames_of(parser.pieces(blocks, found.start), found, True, rows))
+def _open_parquet(path: Path, options: Options) -> Table:
+    from thinned.tabular.io import parquet
+
+    names = parquet.names_of(path)
+    refuse_too_wide(len(names))
+    if options.header_row:
+        raise ValueError("A Parquet file names its own columns. Leave out --header-row.")
+    size = _chunk_rows(len(names))
+    last_rows: deque[int] = deque(maxlen=options.skip_footer)
+    if options.skip_footer:
+        last_rows.extend(number for frame in parquet.frames_of(path, size) for number in frame.index)
+    skipped = options.skipped(list(last_rows))
+    frames = parquet.frames_of(path, size)
+    if skipped.ranges:
+        kept = (frame.loc[[number not in skipped for number in frame.index]] for frame in frames)
+        frames = (frame for frame in kept if len(frame))
+    return Table(_named(names), frames, "Parquet")
+
+
+def _open_sheet(path: Path, options: Options, hints: Hints, preferred: str | None) -> Table:
+    from thinned.tabular.io import sheets
+
+    form, sheet, rows = sheets.read_sheet(path, options.sheet, preferred)
+    skipped = options.skipped([number for number, cells in rows if extent(cells)])
+    rows = [row for row in rows if row[0] not in skipped]
+    layout = layout_of(head_of(rows), None, hints)
+    below = (row for row in rows if row[0] >= layout.start)
+    table = _table(layout, body.frames_of(below, layout, hints, _chunk_rows(len(layout.names))), form)
+    table.sheet = sheet
+    return table
+
+
+def _open_text(path: Path, options: Options, hints: Hints, earlier_encoding: str | None) -> Table:
+    encoding = options.encoding or text.encoding_of(path, earlier_encoding)
+    last_lines = text.last_lines(path, encoding, options.skip_footer) if options.skip_footer else []
+    blocks = functools.partial(text.blocks_of, path, encoding, options.skipped(last_lines))
+    separator = _separator(options.separator) or text.separator_of(blocks(), hints.names)
+    layout = layout_of(head_of(text.records_of(blocks(), separator)), separator, hints)
+    pieces = text.pieces_of(blocks(layout.start, text.BLOCK), separator, layout)
+    form = f"{encoding.replace('_', '-')}, {_SEPARATOR_NAMES.get(separator, separator)}"
+    table = _table(layout, body.frames_of(pieces, layout, hints, _chunk_rows(len(layout.names))), form)
+    table.separator = separator
+    table.encoding = encoding
+    return table
 
 
 def open_table(
@@ -148,50 +194,37 @@ def open_table(
     names: Sequence[str] = (),
     may_lack_header: bool = False,
     preferred_sheet: str | None = None,
-    as_text: Sequence[str] = (),
     earlier_encoding: str | None = None,
+    keep_doubtful: bool = False,
 ) -> Table:
     """Open a text file, a workbook or a Parquet file. A fault raises ValueError, here or among the chunks.
 
     `names` are columns to expect. With `may_lack_header`, only a row that has them all is a header.
-    `preferred_sheet` is read if the workbook has it and `options` name none. The columns `as_text`, given
-    by name, by position from 1 or as "last", are never typed unless the file types them.
+    `preferred_sheet` is read if the workbook has it and `options` name none. With `keep_doubtful`, a row
+    that could be data stays, however unlike the others it is.
     """
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is a folder or a pipe. Give a file.")
+    if options.no_header and options.header_row:
+        raise ValueError("--no-header and --header-row contradict each other. Give one of them.")
     with path.open("rb") as file:
         start = file.read(4)
     if start.startswith(_COMPRESSED):
         raise ValueError(f"{path} is compressed. Unpack it first.")
-    if start == b"PAR1":
-        from thinned.tabular.io import parquet
-
-        titles = parquet.names_of(path)
-        refuse_too_wide(len(titles))
-        return Table(_named(titles), parquet.frames_of(path, _chunk_rows(len(titles))), "Parquet")
-    header = False if options.no_header else None if may_lack_header else True
-    wanted = {tidy(name).casefold() for name in names if not name.isdigit()}
-    missing = {tidy(word).casefold() for word in options.missing}
-    if start in _WORKBOOKS:
-        form, sheet, rows = sheets.read_sheet(path, options.sheet, preferred_sheet)
-        found, has_header = layout.layout_of(rows, None, header, wanted, missing)
-        table = _table(found, has_header, form)
-        table.sheet = sheet
-        body = (row for row in rows if row[0] >= found.start)
-        table.chunks = layout.frames_of(body, found, False, _chunk_rows(len(table.names)))
-        return table
-    encoding = (
-        options.encoding
-        or _DECLARED.get(start)
-        or _DECLARED.get(start[:2])
-        or text.encoding_of(path, earlier_encoding)
+    hints = Hints(
+        has_header=None if may_lack_header and not options.no_header else not options.no_header,
+        header_row=options.header_row,
+        names={tidy(name).casefold() for name in names if not name.isdigit()},
+        missing={tidy(word).casefold() for word in options.missing},
+        data_rows=options.data_rows(),
+        keep_doubtful=keep_doubtful,
     )
-    separator = _separator(options.separator) or text.separator_of(text.blocks_of(path, encoding), wanted)
-    head = text.records_of(text.blocks_of(path, encoding), separator)
-    found, has_header = layout.layout_of(head, separator, header, wanted, missing)
-    form = f"{encoding.replace('_', '-')}, {_SEPARATOR_NAMES.get(separator, separator)}"
-    table = _table(found, has_header, form)
-    table.separator = separator
-    table.encoding = encoding
-    table.chunks = _text_chunks(path, table, found, options.decimal, as_text)
+    if start == b"PAR1":
+        table = _open_parquet(path, options)
+    elif start in _WORKBOOKS:
+        table = _open_sheet(path, options, hints, preferred_sheet)
+    else:
+        table = _open_text(path, options, hints, earlier_encoding)
+    if (count := options.skip_rows or "").isdecimal() and int(count) > 1:  # The user may have meant one row.
+        table.remarks.insert(0, f"Rows 1 to {count} are skipped. --skip-rows {count}-{count} skips one row.")
     return table

@@ -1,102 +1,185 @@
-"""Where a table stands among a file's rows: its titles, header, units and footnotes."""
+"""The table is the largest consistent block of a file's cells, and its header stands directly above it."""
 
-import itertools
 import re
-import warnings
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
-import pandas as pd
+from thinned.tabular.io.records import Record, RowNumbers, extent, filled, is_comment, largest, tidy
 
-from thinned.tabular.io.records import HEAD, Record, commonest, refuse_too_wide, tidy
+VALUE = re.compile(r"\W{0,3}\d[\d\W]*+([eET][-+]?\d[\d\W]*+Z?)?")  # a number, an amount, a date or a time
+NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+_MISSING = re.compile(r"[-.?\u2013\u2014]*|#.*[!?]|#?n[./]?a[.n]?|null|none", re.IGNORECASE)
+_SAMPLE_CELLS = 20_000
+_MAX_DESCRIPTIONS = 3
 
-_NO_VALUE = re.compile(r"[-.?\u2013\u2014]*|#.*[!?]|#?n[./]?a[.n]?|null|none", re.IGNORECASE)
-_VALUE = re.compile(r"\W{0,3}\d[\d\W]*+([eET][-+]?\d[\d\W]*+Z?)?")  # a number, an amount, a date or a time
-_NOTE = re.compile(
-    r"^(\W|\w\))|:(\s|$)|\uff1a|\w\w\w\.$|\S\s+\S+\s+\S+\s+\S"
-)  # a mark, a colon or a sentence
 
-_WIDE = 1000  # columns
+class Hints(NamedTuple):
+    """What is known of a table before its cells are seen. Names and words are tidied and casefolded."""
+
+    has_header: bool | None  # with None, only a row that has all the `names` is a header
+    header_row: int | None
+    names: set[str]
+    missing: set[str]
+    data_rows: RowNumbers
+    keep_doubtful: bool  # whether a row that could be data is data, however odd it is
+
+    def found(self, row: list[str]) -> int:
+        """How many of the expected names the row holds."""
+        return len(self.names & {tidy(cell).casefold() for cell in row}) if self.names else 0
+
+
+class Block:
+    """What the rows of a table have in common: their length, and each column's type or vocabulary."""
+
+    def __init__(self, rows: list[list[str]], is_text: bool, missing: set[str]) -> None:
+        self.is_text = is_text
+        self.missing = missing
+        self.length = largest(rows, len)
+        if is_text:
+            rows = [row for row in rows if len(row) == self.length]
+        self.extent = largest(rows, extent)
+        step = 1 + len(rows) * self.extent // _SAMPLE_CELLS
+        rows = rows[:: min(step, 1 + len(rows) // 12)]
+        self.numeric: set[int] = set()
+        self.vocabularies: dict[int, set[str]] = {}  # the words that recur in each of the other columns
+        self.closed: set[int] = set()  # the columns in which a new word would be a surprise
+        self.dense = 0  # the number of columns that most rows fill
+        for k in range(self.extent):
+            cells = [row[k].strip() for row in rows if k < len(row)]
+            self.dense += 2 * len(filled(cells)) > len(rows)
+            counts = Counter(filter(self.is_given, cells))
+            if 2 * sum(count for cell, count in counts.items() if VALUE.fullmatch(cell)) > counts.total():
+                self.numeric.add(k)
+            elif len(counts) > 1:
+                self.vocabularies[k] = {cell for cell, count in counts.items() if count > 1}
+                if 20 * max(1, len(counts) - len(self.vocabularies[k])) <= counts.total():
+                    self.closed.add(k)
+
+    def is_given(self, cell: str) -> bool:
+        return not _MISSING.fullmatch(cell) and cell.casefold() not in self.missing
+
+    def given(self, row: list[str]) -> dict[int, str]:
+        """The cells that are not missing values, by their columns."""
+        return {k: cell for k, cell in enumerate(map(str.strip, row)) if self.is_given(cell)}
+
+    def words(self, row: list[str]) -> list[str]:
+        """The words that the row has in columns of numbers."""
+        return [
+            cell for k, cell in self.given(row).items() if k in self.numeric and not VALUE.fullmatch(cell)
+        ]
+
+    def agrees(self, row: list[str]) -> bool:
+        """Whether any cell is of its column's type or in its vocabulary."""
+        return any(
+            VALUE.fullmatch(cell) if k in self.numeric else cell in self.vocabularies.get(k, ())
+            for k, cell in self.given(row).items()
+        )
+
+    def spans(self, row: list[str]) -> bool:
+        """Whether the row is as wide as the block, and mostly filled."""
+        if self.is_text and extent(row) > self.length:
+            return False
+        return extent(row) >= self.extent and 2 * len(filled(row)) > self.dense
+
+    def is_data(self, row: list[str]) -> bool:
+        return self.spans(row) and self.agrees(row) and not self.words(row)
+
+    def is_heading(self, row: list[str]) -> bool:
+        words = self.words(row)
+        return self.spans(row) and not self.agrees(row) and len(set(words)) == len(words) == len(self.numeric)
 
 
 class Layout(NamedTuple):
     names: list[str]
-    header: list[str]  # as written; empty where there is none
+    header: list[str]  # as written, if a repeat of it can be told from data
     start: int  # the number of the first row that may be data
-    min_cells: int  # of a whole row
+    min_cells: int  # in a whole row of a text file
+    block: Block
     sample: list[Record]  # the first rows of data
-    titles: int
-    header_is_like_data: bool
     remarks: list[str]
+    has_header: bool = False
+    header_is_like_data: bool = False
+    has_descriptions: bool = False
 
 
-def _extent(cells: list[str]) -> int:
-    return next((k for k in range(len(cells), 0, -1) if cells[k - 1].strip()), 0)
+def _block_of(head: list[Record], is_text: bool, hints: Hints) -> Block:
+    """Comments have no say, since they may outnumber the rows of data."""
+    rows = [row for _, row in head]
+    return Block([row for row in rows if not is_comment(row)] or rows, is_text, hints.missing)
 
 
-def _filled(cells: list[str]) -> list[str]:
-    return [cell.strip() for cell in cells if cell.strip()]
+def _header_index(head: list[Record], block: Block, hints: Hints) -> int:
+    """The row with the most expected names, or else the first heading that stands directly above data."""
+    rows = [row for _, row in head]
+    first = next((k for k, row in enumerate(rows) if block.spans(row) and not is_comment(row)), 0)
+    # A header may hold numbers, such as years. Any other row with a number in its place is data.
+    is_data = [k != first and k > 0 and block.is_data(row) for k, row in enumerate(rows[: first + 200])]
+
+    def rank(k: int) -> tuple[int, bool, bool, bool, bool]:
+        below = range(k + 1, min(len(is_data), k + 2 + _MAX_DESCRIPTIONS))
+        reaches_data = any(is_data[j] and head[j][0] - head[k][0] == j - k for j in below)
+        is_heading = block.is_heading(rows[k])
+        return hints.found(rows[k]), block.spans(rows[k]), is_heading, not is_comment(rows[k]), reaches_data
+
+    def is_candidate(k: int) -> bool:
+        if k == first or hints.found(rows[k]):
+            return k >= len(is_data) or not is_data[k]
+        # Among words alone, a row of data with new words looks like a heading too.
+        return k < len(is_data) and block.is_heading(rows[k]) and (k < first or bool(block.numeric))
+
+    index = max(filter(is_candidate, range(len(rows))), key=rank)
+    above = [number for number, row in head[:index] if block.is_data(row) and not is_comment(row)]
+    is_confirmed = hints.found(rows[index]) or head[index - 1][0] + 1 < head[index][0]
+    if len(above) > (2 if is_confirmed else 0):
+        raise ValueError(
+            f"Row {head[index][0]} looks like the header, but row {above[0]} above it looks like data. Pass "
+            f"--header-row {head[index][0]} or the header's own row, or --no-header if there is none."
+        )
+    return index
 
 
-def _padded(cells: list[str], width: int) -> list[str]:
-    return [tidy(cell) for cell in cells[:width]] + [""] * (width - len(cells))
+def _has_row_names(rows: list[list[str]], separator: str | None, hints: Hints) -> bool:
+    """R's write.table starts each row with its name, for which the header has no cell."""
+    top, *below = rows
+    if not separator or set(map(len, below)) != {len(top) + 1} or not any(row[-1].strip() for row in below):
+        return False
+    if separator == " ":  # This is R's own separator, so the names may be any.
+        return not is_comment(top) and (hints.found(top) > 0 or any(map(NUMBER.fullmatch, below[0])))
+    return all(row[0] == str(k) for k, row in enumerate(below, 1))
 
 
-def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?", cell.strip()))
-
-
-def _found(cells: list[str], wanted: set[str]) -> int:
-    return len(wanted & {tidy(cell).casefold() for cell in cells})
-
-
-def _is_like_data(top: list[str], below: list[list[str]]) -> bool:
-    """It holds numbers, or most of its cells come again in their own columns."""
-    if numbers := [cell.strip() for cell in top if _is_number(cell)]:
-        return numbers != [str(k) for k in range(len(top))]  # as pandas names the columns of an array
-    again = {k for row in below for k, (a, b) in enumerate(zip(top, row, strict=False)) if a == b != ""}
+def _is_like_data(top: list[str], below: list[Record]) -> bool:
+    """Whether it holds numbers, or most of its cells come again in their own columns."""
+    if numbers := [cell for cell in filled(top) if NUMBER.fullmatch(cell)]:
+        return numbers != [str(k) for k in range(len(top))]  # pandas names an array's columns so.
+    again = {k for _, row in below for k, (a, b) in enumerate(zip(top, row, strict=False)) if a == b != ""}
     return 2 * len(again) > len(top)
 
 
-def _header_place(head: list[list[str]], wanted: set[str]) -> int:
-    """The first row that spans the table, unless one close by holds more of the expected names."""
-    width = commonest(map(_extent, head))[0]
-    spans = (_extent(row) >= width and 2 * len(_filled(row)) > width for row in head)
-    first = next((k for k, full in enumerate(spans) if full), 0)
-    # Below it, only a row of words can be the header: group names may stand above it.
-    last = first + (first + 1 < len(head) and not any(map(_is_number, head[first + 1])))
-    return max(range(last + 1), key=lambda k: (_found(head[k], wanted), k == first, k))
-
-
-def _has_row_names(head: list[list[str]], place: int, separator: str | None) -> bool:
-    """R's write.table starts each row with its name, for which the header has no cell."""
-    top, *rows = head
-    if not separator or set(map(len, rows)) != {len(top) + 1} or not any(row[-1].strip() for row in rows):
+def _describes(record: Record, block: Block, hints: Hints) -> bool:
+    """Whether a row under the header fits no column, as units and a survey's second header do."""
+    number, row = record
+    given = block.given(row)
+    if number in hints.data_rows or block.agrees(row) or any(map(VALUE.fullmatch, given.values())):
         return False
-    if separator == " ":  # R's own, so the names may be any
-        return place == 0 or any(map(_is_number, rows[0]))
-    return all(row[0] == str(k) for k, row in enumerate(rows, 1))
-
-
-def _describes(row: list[str], below: list[list[str]], missing: set[str]) -> bool:
-    """It has words where the rows below have numbers, and nothing that they have. All are equally long."""
-
-    def given(cells: Iterable[str]) -> list[str]:
-        return [cell for cell in cells if not _NO_VALUE.fullmatch(cell) and cell.casefold() not in missing]
-
-    if any(map(_VALUE.fullmatch, given(row))):
-        return False
-    if len(row) > 1 and set("".join(row)) == {"-"}:  # a rule under the header, or no unit at all
+    if len(row) > 1 and set("".join(row).replace(" ", "")) == {"-"}:  # It is a rule under the header.
         return True
-    words = []
-    for cell, *column in zip(row, *below, strict=True):
-        if given([cell]) and cell in column[2:]:  # the next two rows may be descriptions too
-            return False
-        if given([cell]) and 2 * sum(map(bool, map(_VALUE.fullmatch, column))) > len(given(column)):
-            words.append(cell)
+    words = block.words(row)
     # One word among numbers may be a slip in a row of data, and so may the same word in several columns.
-    is_all = len(row) > 1 and len(words) == len(given(row)) > 0
-    return is_all or len(set(words)) > 1 or any(word[0] in "([" for word in words)
+    if len(set(words)) > 1 or any(word[0] in "([" for word in words):
+        return True
+    if len(row) > 1 and len(words) == len(given) > 0:
+        return True
+    new_words = [cell for k, cell in given.items() if k in block.closed]
+    if hints.keep_doubtful or not new_words or len(words + new_words) < 2:
+        return False
+    if block.numeric or len(set(new_words)) == 1:
+        return True
+    raise ValueError(
+        f"Row {number} has {new_words[0][:40]!r} and other words that no later row has. Pass --skip-rows "
+        f"{number}-{number} if it belongs to the header, or --keep-rows {number} if it is data."
+    )
 
 
 def _spread(names: list[str]) -> list[str]:
@@ -107,162 +190,114 @@ def _spread(names: list[str]) -> list[str]:
     return spread
 
 
-def _groups(upper: list[str], lower: list[str]) -> list[int]:
+def _grouped(upper: list[str], lower: list[str]) -> set[int]:
     """The columns under a name that stands over several."""
     spread = _spread(upper)
     pairs = [
         k for k in range(1, len(upper)) if spread[k] == spread[k - 1] != "" and lower[k] and lower[k - 1]
     ]
-    return sorted({*pairs, *(k - 1 for k in pairs)})
+    return {*pairs, *(k - 1 for k in pairs)}
 
 
 def _joined(upper: list[str], lower: list[str]) -> list[str]:
     """The lower names, with those of their groups in front where that is needed to tell them apart."""
     names = [own or above for above, own in zip(upper, lower, strict=True)]
-    if len(set(_filled(names))) == len(_filled(names)):
+    if len(set(filled(names))) == len(filled(names)):
         return names
-    spread = _spread(upper)
-    return [
-        own if own in (group, "") else tidy(f"{group} {own}")
-        for group, own in zip(spread, names, strict=True)
-    ]
+    pairs = zip(_spread(upper), names, strict=True)
+    return [own if own in (group, "") else tidy(f"{group} {own}") for group, own in pairs]
 
 
-def _headed(filled: list[Record], place: int, wanted: set[str], missing: set[str]) -> Layout:
-    top = filled[place][1]
-    width = max(_extent(top), max(_extent(row) for _, row in filled[place : place + 2]) if "" in top else 0)
-    width = max(width, min(len(top), max(_extent(row) for _, row in filled[place:])))
-    width = min(width, max(len(top), commonest(len(row) for _, row in filled[place:])[0]))
-    names, *rows = (_padded(row, width) for _, row in filled[place : place + (50 if width <= _WIDE else 12)])
-    last = place
-    above = (
-        _padded(filled[place - 1][1], width) if place and filled[place - 1][0] + 1 == filled[place][0] else []
-    )
-    if rows and (grouped := set(_groups(names, rows[0]))):
-        alone = [rows[0][k] in ("", names[k]) for k in range(width) if k not in grouped]
-        if (alone and all(alone)) or _describes(rows[0], rows[1:], missing):
-            names = _joined(names, rows.pop(0))
+def _width(top: list[str], below: list[Record], block: Block) -> int:
+    """The table has the columns that are named or mostly filled. A cell further right is a note."""
+    width = max(extent(top), block.extent)
+    while width < len(top) and any(filled(row[width : width + 1]) for _, row in below):
+        width += 1
+    return min(width, len(top)) if block.is_text and "" not in top else width
+
+
+def _skipped(above: list[Record]) -> list[str]:
+    if not above:
+        return []
+    first, last = above[0][0], above[-1][0]
+    rows = f"Row {first} is" if first == last else f"Rows {first} to {last} are"
+    return [f"{rows} above the table, and left out: {filled(above[0][1])[0][:40]!r}."]
+
+
+def _with_header(head: list[Record], index: int, is_text: bool, hints: Hints) -> Layout:
+    top = head[index][1]
+    # Descriptions must not vouch for each other, so the columns are judged by the rows after them.
+    below = head[index + 1 :]
+    block = _block_of(below[_MAX_DESCRIPTIONS:] if len(below) > 20 else below, is_text, hints)
+    width = _width(top, below, block)
+
+    def padded(k: int) -> list[str]:
+        return [tidy(cell) for cell in head[k][1][:width]] + [""] * (width - len(head[k][1]))
+
+    def describes(k: int) -> bool:
+        return k + 1 < len(head) and _describes((head[k][0], padded(k)), block, hints)
+
+    names = padded(index)
+    first = last = index
+    if below and below[0][0] not in hints.data_rows and (grouped := _grouped(names, padded(index + 1))):
+        lower = padded(index + 1)
+        alone = [lower[k] in ("", names[k]) for k in range(width) if k not in grouped]
+        if (alone and all(alone)) or describes(index + 1):
+            names = _joined(names, lower)
             last += 1
-    if last == place and len(_filled(above)) > 1 and _groups(above, names):
-        names = _joined(above, names)
-        place -= 1
-    remarks = [f"Rows {filled[place][0]} and {filled[last][0]} are the header."] * (last > place)
-    for _ in range(3):
-        if len(rows) > 1 and _describes(rows[0], rows[1:], missing):
-            del rows[0]
-            last += 1
-            remarks.append(f"Row {filled[last][0]} holds units or descriptions, and is left out.")
-    sample = filled[last + 1 :]
-    is_like_data = _is_like_data(top, [row for _, row in sample])
-    repeated = top if len(top) > 1 and (not is_like_data or _found(top, wanted)) else []
-    return Layout(names, repeated, filled[last][0] + 1, _extent(top), sample, place, is_like_data, remarks)
-
-
-def layout_of(
-    rows: Iterable[Record], separator: str | None, header: bool | None, wanted: set[str], missing: set[str]
-) -> tuple[Layout, bool]:
-    """The layout, and whether it has a header. With `header` None, only a row with all of `wanted` is one."""
-    filled: list[Record] = []
-    for record in itertools.islice((record for record in rows if _extent(record[1])), HEAD):
-        refuse_too_wide(len(record[1]))
-        filled.append(record)
-    if not filled:
-        raise ValueError("The file is empty. Give one with a row for each case.")
-    cells = [row for _, row in filled]
-    place = _header_place(cells, wanted)
-    if header or (header is None and _found(cells[place], wanted) == len(wanted) > 0):
-        if _has_row_names(cells, place, separator):
-            place = 0
-            cells[0].insert(0, "")
-        return _headed(filled, place, wanted, missing), True
-    width = commonest(map(len, cells))[0] if separator else max(map(_extent, cells))
-    # Only a lone cell is surely a title. Any other row may be data with gaps.
-    place = next((k for k, row in enumerate(cells) if len(row) > 1 or width == 1), 0)
-    names = [f"column_{k + 1}" for k in range(width)]
-    return Layout(names, [], filled[place][0], width, filled[place:], place, False, []), False
-
-
-def _without_notes(
-    pieces: Iterable[Record | pd.DataFrame], layout: Layout, is_text: bool
-) -> Iterator[Record | pd.DataFrame]:
-    """Rows that look like footnotes are held back, and are data after all if data follows."""
-    width = len(layout.names)
-    data = layout.sample[:1] + [record for record in layout.sample[1:] if 2 * len(_filled(record[1])) > width]
-    has_prose = any(_NOTE.search(row[0]) and not _VALUE.fullmatch(row[0]) for _, row in data[:-1] or data)
-    has_gaps = len(data) > 1 and data[1][0] > data[0][0] + 1
-    held: list[Record] = []
-    last = 0  # the number of the last row that holds anything; 0 before the first
-    for piece in pieces:
-        if not isinstance(piece, tuple):
-            last = piece.index[-1]
-        elif not any(map(str.strip, piece[1])):
-            if held:
-                continue
-        else:
-            number, cells = piece
-            first = next(filter(str.strip, cells))
-            is_apart = number > last + 1 and not has_gaps
-            if last and width > 1 and len(held) < HEAD and not _VALUE.fullmatch(first):
-                is_prose = not has_prose and bool(_NOTE.search(first))
-                is_slight = len(_filled(cells)) == 1 or (
-                    is_text and not layout.min_cells <= len(cells) <= width
-                )
-                is_phrase = len(_filled(cells)) == 2 and not any(map(_VALUE.fullmatch, cells[2:]))
-                if (is_slight and (held or is_apart or is_prose)) or (
-                    is_phrase and is_prose and (held or is_apart)
-                ):
-                    held.append(piece)
-                    continue
-            last = number
-        yield from held
-        held.clear()
-        yield piece
-    if held:
-        layout.remarks.append(
-            f"The notes from row {held[0][0]} on are left out: {_filled(held[0][1])[0][:40]!r}."
+    if last == index and index and head[index - 1][0] + 1 == head[index][0] and not hints.header_row:
+        upper = padded(index - 1)
+        if len(filled(upper)) > 1 and not is_comment(upper) and _grouped(upper, names):
+            names = _joined(upper, names)
+            first -= 1
+    remarks = _skipped(head[:first])
+    if last > first:
+        remarks.append(f"Rows {head[first][0]} and {head[last][0]} are the header.")
+    end = last
+    while end < last + _MAX_DESCRIPTIONS and describes(end + 1):
+        end += 1
+        number = head[end][0]
+        remarks.append(
+            f"Row {number} holds units or descriptions, and is left out. --keep-rows {number} keeps it."
         )
+    sample = head[end + 1 :][:200]
+    is_like_data = not hints.header_row and _is_like_data(top, sample)
+    header = top if len(top) > 1 and (not is_like_data or hints.found(top)) else []
+    start = head[end][0] + 1
+    return Layout(names, header, start, extent(top), block, sample, remarks, True, is_like_data, end > index)
 
 
-def frames_of(
-    pieces: Iterable[Record | pd.DataFrame], layout: Layout, is_text: bool, max_rows: int
-) -> Iterator[pd.DataFrame]:
-    """The rows of data in frames. `pieces` start at `layout.start`, and any frames in them are all data."""
-    width = len(layout.names)
-    block: dict[int, list[str]] = {}
-    size = gap = 0
-    is_told = False
+def _without_header(head: list[Record], block: Block, hints: Hints) -> Layout:
+    width = block.length if block.is_text else max(block.extent, *(extent(row) for _, row in head))
 
-    def gathered() -> Iterator[pd.DataFrame]:
-        if block:
-            # Each column of str is an array of its own, which is slow for a few wide rows.
-            yield pd.DataFrame(list(block.values()), list(block), dtype=object if width > _WIDE else str)
-            block.clear()
+    def may_be_data(number: int, row: list[str]) -> bool:
+        if number in hints.data_rows or block.is_data(row):
+            return True
+        is_whole = len(row) == width if block.is_text else len(filled(row)) > 1
+        return not is_comment(row) and (is_whole or (block.agrees(row) and not block.words(row)))
 
-    for piece in _without_notes(pieces, layout, is_text):
-        if not isinstance(piece, tuple):
-            yield from gathered()
-            yield from (piece.iloc[k : k + max_rows] for k in range(0, len(piece), max_rows))
-            continue
-        number, cells = piece
-        text = "".join(cells)
-        if not text.strip() and not (width == 1 and cells == [""]):  # "" is a lone column's missing value
-            # It may be a record whose values are all missing, and the rows after it would shift.
-            gap = gap or number * (max(1, len(cells)) >= width)
-            continue
-        if gap and not is_told:
-            is_told = True
-            warnings.warn(f"Row {gap} is empty. Empty rows are skipped.", stacklevel=1)
-        if cells == layout.header:  # joined files repeat it
-            continue
-        if len(cells) != width:
-            if (is_text and len(cells) < layout.min_cells) or _extent(cells) > width:
-                raise ValueError(
-                    f"Row {number} has {len(cells)} cell{'s' * (len(cells) > 1)} for {width} columns. "
-                    f"Correct the row that starts {cells[0][:40]!r} or the header, or give the --separator."
-                )
-            cells = (cells + [""] * width)[:width]
-        size = size * bool(block) + len(text)
-        block[number] = cells
-        if len(block) >= max_rows or size > 30_000_000:
-            yield from gathered()
-    yield from gathered()
+    index = next((k for k, record in enumerate(head) if may_be_data(*record)), 0)
+    names = [f"column_{k + 1}" for k in range(width)]
+    return Layout(names, [], head[index][0], width, block, head[index:][:200], _skipped(head[:index]))
+
+
+def layout_of(records: Iterable[Record], separator: str | None, hints: Hints) -> Layout:
+    """Find the table among the first rows that hold anything. A sheet has no `separator`."""
+    head = list(records)
+    if not head:
+        raise ValueError("The file is empty, or all its rows are skipped. Give one with a row for each case.")
+    is_text = separator is not None
+    if hints.header_row and head[0][0] != hints.header_row:
+        raise ValueError(f"Row {hints.header_row} is empty or skipped. Try --header-row {head[0][0]}.")
+    if hints.has_header and _has_row_names([row for _, row in head], separator, hints):
+        head[0][1].insert(0, "")
+    if hints.header_row:
+        return _with_header(head, 0, is_text, hints)
+    block = _block_of(head, is_text, hints)
+    if hints.has_header is None:
+        has_header = any(hints.found(row) == len(hints.names) > 0 for _, row in head)
+    else:
+        has_header = hints.has_header
+    if has_header:
+        return _with_header(head, _header_index(head, block, hints), is_text, hints)
+    return _without_header(head, block, hints)

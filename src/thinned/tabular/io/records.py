@@ -1,14 +1,22 @@
 """What all the readers share: rows of text, and their limits."""
 
 import re
+import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import pandas as pd
 
 Record = tuple[int, list[str]]  # a row's number as an editor shows it, and its cells
 MAX_COLUMNS = 25_000
 MAX_CELL = 131_072  # characters; the csv module's own limit
-HEAD = 200  # rows from which the layout is judged
+HEAD = 2000  # the rows from which the layout is judged, besides comments
+TEXT = pd.StringDtype("pyarrow")
+_HEAD_CHARACTERS = 1_000_000
+_MAX_COMMENTS = 100_000
+_COMMENT = re.compile(r"\s*(#|%|//|!)(?![\d.]|N/A|[A-Z/0]+[!?]|[\da-fA-F]{6}\b)")
 
 
 class RefusalError(ValueError):
@@ -28,9 +36,64 @@ def text_of(value: object) -> str:
     return re.sub(r"^-?[1-9]\d{0,2}\.\d{3}$", r"\g<0>0", repr(float(value)).removesuffix(".0"))
 
 
-def commonest(counts: Iterable[int]) -> tuple[int, int]:
-    """The commonest count, or the largest of several, and how often it occurs."""
-    return max(Counter(counts).items(), key=lambda pair: pair[::-1], default=(0, 0))
+@dataclass(frozen=True)
+class RowNumbers:
+    """Some of a file's rows, by the numbers that messages give them."""
+
+    ranges: tuple[range, ...] = ()
+
+    @staticmethod
+    def parse(text: str | None, option: str) -> "RowNumbers":
+        """From a list such as 2,10-12,50- or the word "all". A mistake raises ValueError."""
+        ranges = []
+        for part in filter(None, (text or "").replace("all", "1-").replace(" ", "").split(",")):
+            match = re.fullmatch(r"([1-9]\d*)(?:-(\d*))?", part)
+            if match:
+                last = match[1] if match[2] is None else match[2] or sys.maxsize - 1
+                ranges.append(range(int(match[1]), int(last) + 1))
+            if not match or not ranges[-1]:
+                raise ValueError(f"{option} takes row numbers from 1, such as 2,10-12 or 50-, not {text!r}.")
+        return RowNumbers(tuple(ranges))
+
+    def __contains__(self, number: object) -> bool:
+        # A range finds Python's int at once, but searches for NumPy's.
+        return bool(self.ranges) and any(int(str(number)) in each for each in self.ranges)
+
+
+def filled(cells: list[str]) -> list[str]:
+    """The cells that hold anything, without spaces at their ends."""
+    return list(filter(None, map(str.strip, cells)))
+
+
+def extent(cells: list[str]) -> int:
+    """The number of cells up to the last that holds anything."""
+    return next((k for k in range(len(cells), 0, -1) if cells[k - 1].strip()), 0)
+
+
+def is_comment(cells: list[str]) -> bool:
+    """Whether the row starts with a comment's mark, and not with a value such as #12 or #N/A."""
+    return bool(cells and _COMMENT.match(cells[0]))
+
+
+def largest(rows: Iterable[list[str]], width: Callable[[list[str]], int]) -> int:
+    """The width of the rows that together hold the most cells."""
+    cells: Counter[int] = Counter()
+    for row in rows:
+        cells[width(row)] += len(row) - row.count("")
+    return max(cells, key=lambda each: (cells[each], each), default=0)
+
+
+def head_of(records: Iterable[Record]) -> Iterator[Record]:
+    """The first rows that hold anything."""
+    rows = characters = 0
+    for count, record in enumerate(record for record in records if extent(record[1])):
+        refuse_too_wide(len(record[1]))
+        yield record
+        if count > _MAX_COMMENTS or not is_comment(record[1]):
+            rows += 1
+            characters += sum(map(len, record[1]))
+        if rows >= HEAD or (rows >= 20 and characters > _HEAD_CHARACTERS):
+            return
 
 
 def refuse_too_wide(columns: int) -> None:

@@ -1,35 +1,58 @@
 """The rows of a text file."""
 
 import codecs
+import contextlib
 import csv
 import io
-import itertools
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import chardetng_py
+import chardet
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
+from pyarrow import csv as arrow_csv
 
-from thinned.tabular.io.records import HEAD, Record, commonest, too_long
+from thinned.tabular.io.layout import NUMBER, Layout
+from thinned.tabular.io.records import (
+    MAX_CELL,
+    TEXT,
+    Record,
+    RowNumbers,
+    head_of,
+    is_comment,
+    largest,
+    too_long,
+)
 
 MAX_LINE = 4_000_000
 BLOCK = 4_000_000  # characters
 FOOT = 20_000  # characters
 _SAMPLE = 1 << 17  # bytes
 _SEPARATORS = "\t;|,"  # the comma loses a tie, since it is also a decimal mark
-# chardetng uses the web's names, and by these two Python means smaller sets of characters.
-_CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949"}
+# Spreadsheets save tables in Unicode or a code page of Windows. Rarer encodings would only mislead.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "big5hkscs"),
+    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
+)
 
 
 def encoding_of(path: Path, earlier: str | None = None) -> str:
-    """The code page of an `earlier` file of the same table holds for any that is not UTF-8."""
+    """The code page of an `earlier` file of the same table holds for any file that is not Unicode."""
     with path.open("rb") as file:
         pieces = iter(lambda: file.read(_SAMPLE) + file.readline(4 * MAX_LINE), b"")
-        sample = next((piece for piece in pieces if not piece.isascii()), b"")  # ASCII tells nothing
-    name = chardetng_py.detect(sample, allow_utf8=True)
-    if earlier and "utf" not in earlier.lower() and name != "UTF-8":
+        # Plain ASCII tells nothing, so the sample is the first piece that has anything else.
+        sample = next((piece for piece in pieces if not piece.isascii() or b"\0" in piece), b"")
+    found = chardet.detect(
+        sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False
+    )
+    name = (found["encoding"] or "utf-8").replace("big5hkscs", "cp950")  # chardet's name for all Big5
+    if earlier and "utf" not in earlier.lower() and "utf" not in name:
         return earlier
-    return _CODECS.get(name, name.lower())
+    return name
 
 
 def _last_row_start(block: str) -> int:
@@ -37,7 +60,7 @@ def _last_row_start(block: str) -> int:
     cut = block.rfind("\n", 0, -FOOT) + 1
     has_open_lines = any(line.count('"') % 2 for line in block[cut:].split("\n"))
     quotes = block.count('"', 0, cut) if has_open_lines else 0
-    for _ in range(HEAD):
+    for _ in range(200):
         if quotes % 2:
             start = block.rfind("\n", 0, cut - 1) + 1
             quotes -= block.count('"', start, cut)
@@ -45,7 +68,7 @@ def _last_row_start(block: str) -> int:
     return cut
 
 
-def blocks_of(path: Path, encoding: str, first_line: int = 1, size: int = 1 << 16) -> Iterator[str]:
+def _blocks(path: Path, encoding: str, first_line: int, size: int) -> Iterator[str]:
     """The text in blocks of whole lines. The foot, where notes may stand, is a block of its own."""
     try:
         file = path.open(encoding=encoding, newline="")
@@ -76,6 +99,26 @@ def blocks_of(path: Path, encoding: str, first_line: int = 1, size: int = 1 << 1
             raise ValueError(f"{path} is not all {name} text. Give its --encoding, such as cp1252.") from None
 
 
+def blocks_of(
+    path: Path, encoding: str, skipped: RowNumbers, number: int = 1, size: int = 1 << 16
+) -> Iterator[str]:
+    """The text from line `number` on. A skipped line is emptied before any fault in it can be met."""
+    for block in _blocks(path, encoding, number, size):
+        if not skipped.ranges:
+            yield block
+            continue
+        lines = io.StringIO(block, newline="").readlines()
+        yield "".join("\r\n" if k in skipped else line for k, line in enumerate(lines, number))
+        number += sum(line.endswith(("\n", "\r")) for line in lines)
+
+
+def last_lines(path: Path, encoding: str, count: int) -> list[int]:
+    """The numbers of the last lines that hold more than separators."""
+    blocks = blocks_of(path, encoding, RowNumbers())
+    lines = enumerate((line for block in blocks for line in io.StringIO(block, newline="")), 1)
+    return list(deque((number for number, line in lines if line.strip(_SEPARATORS + ' "\r\n')), count))
+
+
 def split(block: str, later: Iterator[str], separator: str, number: int) -> Iterator[tuple[Record, int]]:
     """A block's rows, each with the number of the next. It reads `later` blocks only to close a quote."""
     held: list[str] = []  # the lines of the row being read
@@ -86,8 +129,11 @@ def split(block: str, later: Iterator[str], separator: str, number: int) -> Iter
                 line = line.removeprefix("\ufeff")
                 if len(line.rstrip("\r\n")) > MAX_LINE:
                     raise ValueError(
-                        f"Row {number} is over the limit of {MAX_LINE:,} characters. Shorten it."
+                        f"Row {number} is over the limit of {MAX_LINE:,} characters. Shorten it, or pass "
+                        f"--skip-rows {number}-{number}."
                     )
+                if not held and line.count('"') % 2 and is_comment([line]):
+                    line = line.replace('"', "'")  # A comment's lone quote opens no cell.
                 held.append(line.replace("\t", " ").strip() + "\n" if separator == " " else line)
                 yield held[-1]
             block = next(later, "") if held else ""
@@ -96,7 +142,10 @@ def split(block: str, later: Iterator[str], separator: str, number: int) -> Iter
     try:
         for cells in csv.reader(lines(block), delimiter=separator, skipinitialspace=True):
             if len(held) > 1 and not _is_well_quoted(held, separator):
-                raise ValueError(f"Row {number} opens a quote that it does not close. Close or remove it.")
+                raise ValueError(
+                    f"Row {number} opens a quote that it does not close. Close it, or pass --skip-rows "
+                    f"{number}-{number}."
+                )
             yield (number, cells), number + len(held)
             number += len(held)
             held.clear()
@@ -121,34 +170,86 @@ def records_of(blocks: Iterator[str], separator: str, number: int = 1) -> Iterat
             yield record
 
 
-def _fit_of(lines: list[str], separator: str, names: set[str]) -> tuple[int, int]:
-    """How many of the names it finds in one row, and how many rows it splits alike."""
-    rows = []
+def _regular_frame(block: str, separator: str, layout: Layout) -> pd.DataFrame | None:
+    """Arrow's reading of a long block, or None unless each of its lines is plainly one row of data."""
+    width = len(layout.names)
+    if len(block) <= 2 * FOOT or block[-1] != "\n" or "\ufeff" in block:
+        return None
+    if separator == " " or not separator.isascii() or layout.block.length < width:
+        return None
+    names = list(map(str, range(layout.block.length)))
+    data = block.encode()
     try:
+        columns = arrow_csv.read_csv(
+            pa.BufferReader(data),
+            arrow_csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+            arrow_csv.ParseOptions(delimiter=separator),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+        ).columns
+    except pa.ArrowInvalid:
+        return None
+    if len(columns[0]) != data.count(b"\n") or columns[-1][-1].as_py().endswith("\n"):
+        return None
+    for k, column in enumerate(columns):
+        if compute.any(compute.starts_with(column, " ")).as_py():
+            if '"' in block:  # Arrow does not see a quote that follows a space.
+                return None
+            columns[k] = compute.ascii_ltrim(column, " ")
+    lengths = np.array([compute.binary_length(column).to_numpy() for column in columns])
+    characters = lengths.sum(0)
+    if lengths[width:].any() or characters.min() == 0 or characters.max() > MAX_CELL:
+        return None
+    is_header = [
+        compute.equal(column, name) for column, name in zip(columns, layout.header[:2], strict=False)
+    ]
+    if is_header and compute.any(compute.and_(is_header[0], is_header[-1])).as_py():
+        return None
+    return pd.DataFrame({k: pd.array(column, TEXT) for k, column in enumerate(columns[:width])}, copy=False)
+
+
+def pieces_of(blocks: Iterator[str], separator: str, layout: Layout) -> Iterator[Record | pd.DataFrame]:
+    """A frame for each regular block, and rows for the other blocks and for the foot."""
+    number = layout.start
+    for block in blocks:
+        if (frame := _regular_frame(block, separator, layout)) is not None:
+            frame.index += number
+            number += len(frame)
+            yield frame
+            continue
+        for record, following in split(block, blocks, separator, number):
+            number = following
+            yield record
+
+
+def _fit_of(lines: list[str], separator: str, names: set[str]) -> tuple[int, list[list[str]]]:
+    """How many of the names it finds in one row, and the largest set of rows that it splits alike."""
+    rows = []
+    with contextlib.suppress(ValueError):  # The sample may end inside quotes, and real faults are met again.
         for _, cells in records_of(iter(lines), separator):
             rows.append(cells)
-    except ValueError:  # the sample may end inside quotes, and real faults are met again
-        pass
-    width, alike = commonest(map(len, filter(None, rows)))
-    found = max((len(names & {cell.strip().casefold() for cell in row}) for row in rows[:20]), default=0)
-    return found, alike * (width > 1)
+    found = max((len(names & {cell.strip().casefold() for cell in row}) for row in rows[:300]), default=0)
+    width = largest(rows, len)
+    return found, [row for row in rows if len(row) == width > 1]
 
 
-def separator_of(blocks: Iterable[str], wanted: set[str]) -> str:
+def separator_of(blocks: Iterable[str], names: set[str]) -> str:
+    """The separator that gives the expected names, or else splits the most lines alike."""
     every = (line.removeprefix("\ufeff") for block in blocks for line in io.StringIO(block, newline=""))
-    lines: list[str] = []
-    for line in itertools.islice(filter(str.strip, every), HEAD):
-        lines.append(line)
-        if sum(map(len, lines)) > MAX_LINE:
-            break
+    lines = [line for _, (line,) in head_of((0, [line]) for line in every)]
     if lines and (declared := re.fullmatch(r'"?sep=([^"\r\n])"?[\r\n]*', lines[0])):
         return declared[1]
-    fits = {separator: _fit_of(lines, separator, wanted) for separator in _SEPARATORS}
-    best = max(fits, key=fits.__getitem__)
+    lines = [line for line in lines if not is_comment([line])] or lines
+    fits = {separator: _fit_of(lines, separator, names) for separator in _SEPARATORS}
+    best = max(fits, key=lambda separator: (fits[separator][0], len(fits[separator][1])))
     found, alike = fits[best]
-    found_by_spaces, alike_by_spaces = _fit_of(lines, " ", wanted)
-    short = '" "' in "".join(lines[:1]) or found_by_spaces > found  # R's header is a cell short
-    if alike_by_spaces >= len(lines) - short and found_by_spaces >= found + bool(alike):
+    # Words are split by spaces too, so spaces must give every line alike, or the names, or numbers.
+    found_by_spaces, spaced = _fit_of(lines, " ", names)
+    has_row_names = '" "' in "".join(lines[:1]) or found_by_spaces > found  # R's header is a cell short.
+    if len(spaced) >= len(lines) - has_row_names and found_by_spaces >= found + bool(alike):
+        return " "
+    cells = [cell for row in spaced[-50:] for cell in row]
+    has_numbers = 3 * sum(bool(NUMBER.fullmatch(cell)) for cell in cells) > 2 * len(cells)
+    if len(spaced) > len(alike) and (found_by_spaces > found or (has_numbers and not found)):
         return " "
     if alike:
         return best

@@ -1,97 +1,173 @@
-"""Rows of totals at the foot of a table, known by their sums."""
+"""Totals and subtotals: rows that are the sums of their neighbours, more exactly than chance explains."""
 
-from collections.abc import Callable
+import math
+import re
+from collections.abc import Callable, Container, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-_FOOT = 12  # rows
 Floats = NDArray[np.float64]
+
+# Evidence is counted in bits: a coincidence of 20 bits happens once in a million tries.
+_LEAVE_OUT = 22
+_ASK = 18
+_LABEL = 14  # what a label adds, if it is unlike those of the rows that are summed
+_NAMES = re.compile(
+    r"total|\bsum(me|a|ma)?\b|gesamt|totaal|итог|всего|[合小总總][计計]|[합소]계", re.IGNORECASE
+)
+_END = 1000  # the rows at each end by which a long table is cleared
+
+
+class _Total(NamedTuple):
+    row: int
+    terms: slice
+    bits: float
 
 
 def _step(values: Floats) -> Floats:
-    """(columns,): the last decimal place in use, or 0 where nothing was rounded."""
-    step = np.zeros(values.shape[1])
-    for digits in range(6, -1, -1):
-        step[(np.abs(values - values.round(digits)) < 1e-9).all(0)] = 10.0**-digits
+    """(columns,): the power of ten to which most of each column's numbers are rounded."""
+    step = np.full(values.shape[1], 1e-7)
+    for digits in range(6, -7, -1):
+        is_rounded = (np.abs(values - values.round(digits)) < 1e-9) & (values != 0)
+        step[is_rounded.sum(0) >= 0.7 * np.count_nonzero(values, 0)] = 10.0**-digits
     return step
 
 
-def _is_total(row: Floats, above: Floats, earlier: Floats | float, stands_out: bool) -> bool:
-    """`row` is (columns,) and `above` (rows, columns), both with 0 for no number."""
-    sums = above.sum(0) + earlier
-    terms = np.count_nonzero(above, 0)
-    largest = np.abs(above).max(0)
-    # Published figures are rounded one by one. A series that doubles must not pass on that allowance.
-    rounding = np.minimum(_step(above[-1000:]) * np.sqrt(terms), 0.01 * np.abs(sums)) * (
-        np.abs(sums) > 2.5 * largest
-    )
-    slack = np.maximum(rounding, np.minimum(_step(row[None]) / 2, 1e-3 * np.abs(sums))) + 1e-12 * np.abs(
-        sums
-    ) * (sums % 1 != 0)
-    agrees = (np.abs(row - sums) <= slack) & (row != 0) & (terms > 2)
-    # A few small numbers add up to the next by chance, above all in one column of many.
-    evidence = terms[agrees & (np.abs(row) > largest)]
-    is_broad = 2 * agrees.sum() >= np.count_nonzero(row)
-    return bool(evidence.max(initial=0) >= 20 or (is_broad and evidence.sum() >= (3 if stands_out else 10)))
-
-
-def _is_summary(row: Floats, above: Floats) -> bool:
-    """Each of its numbers, if it has any, is the same statistic of its column. NaN is no number."""
+def _is_summary(row: Floats, terms: Floats) -> bool:
+    """Whether each of its numbers is the same statistic of its column. NaN is no number."""
     has = ~np.isnan(row)
-    statistics = pd.DataFrame(above[:, has]).agg(["sum", "mean", "median", "min", "max", "std", "count"])
-    slack = 0.51 * _step(row[None, has]) + 1e-6 * np.abs(row[has])
+    if not has.any():
+        return False
+    statistics = pd.DataFrame(terms[:, has]).agg(["mean", "median", "min", "max", "std", "count"])
+    slack = 0.51 * np.minimum(1, _step(row[None, has])) + 1e-6 * np.abs(row[has])
     return bool((np.abs(statistics.to_numpy() - row[has]) <= slack).all(1).any())
 
 
+class _Search:
+    """It walks down a table, and compares each row with the sums since the last total and since the top."""
+
+    def __init__(self, frame: pd.DataFrame, values: Floats) -> None:
+        self.frame = frame
+        self.values = values
+        self.known = np.nan_to_num(values)
+        self.step = _step(self.known[:_END])
+
+    def stands_out(self, row: int, terms: slice) -> bool:
+        """Whether it is named as a total, or has a blank or a word where the terms have none."""
+        terms = slice(max(terms.start, terms.stop - 50), terms.stop)
+        texts = (
+            self.frame.iloc[[*range(terms.start, terms.stop), row]].to_numpy(object, na_value="").astype(str)
+        )
+        is_named = [bool(_NAMES.search(" ".join(cells))) for cells in texts]
+        if is_named[-1] and not all(is_named):
+            return True
+        is_blank = texts == ""
+        lacks_number = np.isnan(self.values[row]) & ~np.isnan(self.values[terms]).any(0)
+        is_odd = lacks_number | (is_blank[-1] & ~is_blank[:-1].any(0))
+        return len(texts) > 3 and bool(is_odd.any())
+
+    def matches(self, start: int, stop: int, earlier: Floats, lag: int) -> Iterator[_Total]:
+        """The rows that equal `earlier` plus the rows from `start`, but for the `lag` just above them."""
+        rows = self.known[start:stop]
+        above = np.concatenate([np.zeros((1 + lag, rows.shape[1])), rows])[: len(rows)]
+        sums = above.cumsum(0) + earlier[0]
+        counts = (above != 0).cumsum(0) + earlier[1]
+        sizes = np.abs(rows)
+        largest = np.maximum.accumulate(np.abs(above))
+        # Published figures are rounded one by one. A series that doubles must not pass on that allowance.
+        rounding = np.minimum(self.step * np.sqrt(counts), 0.01 * sizes) * (sizes > 2.5 * largest)
+        errors = np.abs(rows - sums)
+        agrees = (errors <= rounding + 1e-9 * sizes) & (sizes > 0) & (counts > 0)
+        for k in np.flatnonzero(agrees.any(1)):
+            has = agrees[k]
+            # By chance, a row is the largest of n + 1 once in n + 1 times, and then lands within the error.
+            odds = sizes[k, has] / (self.step[has] + 2 * errors[k, has])
+            odds *= np.where(sizes[k, has] > largest[k, has], counts[k, has] + 1, 1)
+            choices = math.comb(int(np.count_nonzero(sizes[k])), int(has.sum()))
+            bits = np.log2(np.maximum(1, odds)).sum() - math.log2(choices)
+            terms = slice(start if k > lag else 0, start + int(k) - lag)
+            count = counts[k, has].max()
+            if bits < _ASK - _LABEL or (lag and not _is_summary(self.values[terms.stop], self.values[terms])):
+                continue
+            if self.stands_out(start + int(k), terms):
+                yield _Total(start + int(k), terms, bits + _LABEL)
+            elif count > 3:  # Designed and repeated values often make a sum of a few terms.
+                yield _Total(start + int(k), terms, bits)
+
+    def totals(self) -> Iterator[_Total]:
+        start = 0
+        size = 64
+        nothing = np.zeros((2, self.known.shape[1]))
+        earlier = nothing  # the sums and counts of the rows of data before `start`
+        while start < len(self.known):
+            ways = [(earlier, 0), (nothing, 0)] if start else [(nothing, 0), (nothing, 1)]
+            found = (total for way in ways for total in self.matches(start, start + size, *way))
+            if total := min(
+                (t for t in found if t.bits >= _ASK), key=lambda t: (t.row, -t.bits), default=None
+            ):
+                yield total
+                terms = self.known[start : total.row]
+                earlier = earlier + np.stack([terms.sum(0), np.count_nonzero(terms, 0)])
+                start = total.row + 1
+                size = 64
+            elif start + size >= len(self.known):
+                return
+            else:
+                size *= 8
+
+
+def _may_have_totals(end: pd.DataFrame, values: Floats) -> bool:
+    """Whether this end of a long table has subtotals, or starts with a row that dwarfs the others."""
+    sizes = np.abs(np.nan_to_num(values))
+    return bool((sizes[:12].max(0) > 3 * sizes[12:].max(0)).any()) or any(_Search(end, values).totals())
+
+
 def without_totals(
-    frame: pd.DataFrame, as_numbers: Callable[[pd.Series], ArrayLike], earlier: Floats | float = 0.0
+    frame: pd.DataFrame, as_numbers: Callable[[pd.Series], ArrayLike], data_rows: Container[int] = ()
 ) -> tuple[pd.DataFrame, list[str]]:
-    """A whole table but the totals at its foot and any averages beside them, and a remark for each such row.
+    """A whole table without its totals and the averages beside them, and a remark on them.
 
     `as_numbers` gives the floats of a column or a part of one, with NaN where a cell is no number.
-    If the frame is only the end of a table, `earlier` has each column's sum over the rows before it.
+    The `data_rows` stay. Any other row that may as well be data raises ValueError.
     """
 
     def numbers(rows: pd.DataFrame) -> Floats:
-        is_typed = np.array(
-            [isinstance(dtype, np.dtype) and dtype.kind in "if" for dtype in rows.dtypes], bool
-        )
-        values = np.empty(rows.shape)
-        values[:, is_typed] = rows.loc[:, is_typed].to_numpy(float)
-        for k in np.flatnonzero(~is_typed):
-            values[:, k] = as_numbers(rows[rows.columns[k]])
+        values = np.column_stack([np.asarray(as_numbers(column), float) for _, column in rows.items()])
         return np.where(np.abs(values) < 1e100, values, np.nan)
 
-    if len(frame) > 1000:  # most large tables are cleared by their last rows
-        tail = np.abs(np.nan_to_num(numbers(frame.iloc[-1000:])))
-        if not (tail[-_FOOT:].max(0) > 1.5 * tail[:-_FOOT].max(0)).any():
+    if len(frame) > 2 * _END:
+        head = frame.iloc[:_END]
+        tail = frame.iloc[-_END:]
+        if not (_may_have_totals(head, numbers(head)) or _may_have_totals(tail[::-1], numbers(tail)[::-1])):
             return frame, []
     values = numbers(frame)
-    known = np.nan_to_num(values)
-    foot = frame.iloc[-5 * _FOOT :].to_numpy(object)
-    foot = np.where(pd.isna(foot), "", foot)
-    for k in range(max(3, len(frame) - _FOOT), len(frame)):
-        cells = foot[: len(foot) - (len(frame) - 1 - k)]
-        blank = cells == ""
-        words = np.isnan(values[k + 1 - len(cells) : k + 1]) & ~blank
-        is_named = (words[-1] & (cells[:-1] != cells[-1]).all(0)).any()
-        stands_out = is_named or (blank[-1] & ~blank[:-1].any(0)).any()
-        for end in (k, k - 1):  # a row of averages may stand between
-            if not (np.abs(known[k]) > np.abs(known[max(0, end - 1000) : end]).max(0)).any():
-                continue
-            if _is_total(known[k], known[:end], earlier, stands_out) and (
-                end == k or _is_summary(values[end], values[:end])
-            ):
-                out = [
-                    j
-                    for j in range(end, len(frame))
-                    if j == k or np.isnan(values[j]).all() or _is_summary(values[j], values[:end])
-                ]
-                remarks = [
-                    f"Row {frame.index[j]} {'holds' if j == k else 'goes with the'} totals, and is left out."
-                    for j in out
-                ]
-                return frame.drop(frame.index[out]), remarks
-    return frame, []
+    for order in (slice(None), slice(None, None, -1)):  # A total may stand below its terms or above them.
+        search = _Search(frame.iloc[order], values[order])
+        index = search.frame.index
+        totals = [total for total in search.totals() if index[total.row] not in data_rows]
+        if totals:
+            break
+    else:
+        return frame, []
+    out = {total.row for total in totals}
+    last = totals[-1]
+    if len(frame) - last.row <= 12:
+        beside = range(last.terms.stop, len(frame))
+        out |= {k for k in beside if _is_summary(search.values[k], search.values[last.terms])}
+    rows = sorted(int(index[k]) for k in out if index[k] not in data_rows)
+    listed = ",".join(map(str, rows)) if len(rows) > 1 else f"{rows[0]}-{rows[0]}"
+    if max(total.bits for total in totals) < _LEAVE_OUT:
+        cells = ", ".join(map(str, frame.loc[rows[0]]))
+        raise ValueError(
+            f"Row {rows[0]} may be a total, since it is the sum of its neighbours: {cells[:60]!r}. Pass "
+            f"--skip-rows {listed} if it is, or --keep-rows {listed} if it is data."
+        )
+    if len(rows) == 1:
+        remark = f"Row {rows[0]} holds totals, and is left out. --keep-rows {rows[0]} keeps it."
+    else:
+        shown = ", ".join(map(str, rows[:20])) + (f" and {len(rows) - 20:,} more" if len(rows) > 20 else "")
+        remark = f"Rows {shown} hold totals, and are left out. --keep-rows all keeps them."
+    return frame.drop(rows), [remark]
