@@ -81,10 +81,7 @@ def test_rows_of_data_with_gaps_and_slips_stay(content, read):
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        *(
-            (name, "São Paulo,Zürich")
-            for name in ("utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-32")
-        ),
+        *((name, "São Paulo,Zürich") for name in ("utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32")),
         ("cp950", "臺北市大安區,屏東縣恒春鎮"),
         ("gbk", "北京市,上海市"),
         ("cp1251", "тепло,холодно"),
@@ -108,6 +105,7 @@ def test_the_encoding_may_show_only_late(read):
     ("content", "message"),
     [
         ("", "empty"),
+        *((CSV.encode(name), f"--encoding.*{name}") for name in ("utf-16-le", "utf-16-be")),
         (CSV + "4\n", "Row 6 has 1 cell"),
         (CSV + "Lima,4", "Row 6 has 2 cells"),
         (CSV + "a,4,5,6\n", "Row 6 has 4 cells"),

@@ -446,7 +446,7 @@ def test_a_later_file_keeps_its_total_and_any_row_that_may_be_data(train, write)
 
 
 def test_a_doubtful_total_is_asked_about_and_each_cure_works(train):
-    text = with_target(11101, 11203, 11007, 11300, 11211, 11405, 67227).replace("36,", "11,")
+    text = with_target(21101, 21203, 21007, 21300, 21211, 21405, 127227).replace("36,", "11,")
     with pytest.raises(ValueError, match=r"Row 8 may be a total.*--skip-rows 8-8.*--keep-rows 8-8"):
         train(text)
     assert len(train(text, skip_rows="8-8").y) == len(train(text, skip_footer=1).y) == 6

@@ -34,22 +34,29 @@ FOOT = 20_000  # characters
 _SAMPLE = 1 << 17  # bytes
 _SEPARATORS = "\t;|,"  # the comma loses a tie, since it is also a decimal mark
 # Spreadsheets save tables in Unicode or a code page of Windows. Rarer encodings would only mislead.
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "big5hkscs"),
-    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
-)
+_ENCODINGS = ("utf-8", "gb18030", "cp950", *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))))
+_NON_ASCII_WORD = re.compile(rb"[A-Za-z]{0,20}+[\x80-\xff][@-\xff]*")
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
 
 
 def encoding_of(path: Path, earlier: str | None = None) -> str:
     """The code page of an `earlier` file of the same table holds for any file that is not Unicode."""
     with path.open("rb") as file:
         pieces = iter(lambda: file.read(_SAMPLE) + file.readline(4 * MAX_LINE), b"")
-        # Plain ASCII tells nothing, so the sample is the first piece that has anything else.
-        sample = next((piece for piece in pieces if not piece.isascii() or b"\0" in piece), b"")
-    found = chardet.detect(
-        sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False
-    )
-    name = (found["encoding"] or "utf-8").replace("big5hkscs", "cp950")  # chardet's name for all Big5
+        sample = next((piece for piece in pieces if not piece.isascii()), b"")
+    for mark, name in _BYTE_ORDER_MARKS.items():
+        if sample.startswith(mark):
+            return name
+    # chardet knows prose, so a table's digits and repeats would mislead it.
+    words = b" ".join(dict.fromkeys(_NON_ASCII_WORD.findall(sample)))
+    found = chardet.detect(words, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    name = (found or "utf-8").replace("big5hkscs", "cp950")  # chardet has one name for all of Big5.
     if earlier and "utf" not in earlier.lower() and "utf" not in name:
         return earlier
     return name

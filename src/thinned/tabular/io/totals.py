@@ -15,9 +15,8 @@ Floats = NDArray[np.float64]
 _LEAVE_OUT = 22
 _ASK = 18
 _LABEL = 14  # what a label adds, if it is unlike those of the rows that are summed
-_NAMES = re.compile(
-    r"total|\bsum(me|a|ma)?\b|gesamt|totaal|итог|всего|[合小总總][计計]|[합소]계", re.IGNORECASE
-)
+_NAMES = re.compile(r"(?i)total|\bsum(me|a|ma)?\b|gesamt|totaal|итог|всего|[合小总總][计計]|[합소]계")
+_FLOAT32 = 1e-7  # the relative error of a number that was once stored in single precision
 _END = 1000  # the rows at each end by which a long table is cleared
 
 
@@ -31,7 +30,7 @@ def _step(values: Floats) -> Floats:
     """(columns,): the power of ten to which most of each column's numbers are rounded."""
     step = np.full(values.shape[1], 1e-7)
     for digits in range(6, -7, -1):
-        is_rounded = (np.abs(values - values.round(digits)) < 1e-9) & (values != 0)
+        is_rounded = np.isclose(values, values.round(digits), _FLOAT32, 0) & (values != 0)
         step[is_rounded.sum(0) >= 0.7 * np.count_nonzero(values, 0)] = 10.0**-digits
     return step
 
@@ -91,6 +90,8 @@ class _Search:
             terms = slice(start if k > lag else 0, start + int(k) - lag)
             count = counts[k, has].max()
             if bits < _ASK - _LABEL or (lag and not _is_summary(self.values[terms.stop], self.values[terms])):
+                continue
+            if count == 1 and not start:  # It only repeats a number.
                 continue
             if self.stands_out(start + int(k), terms):
                 yield _Total(start + int(k), terms, bits + _LABEL)
