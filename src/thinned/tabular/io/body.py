@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -14,7 +15,7 @@ _PROSE = re.compile(r"^(\W|\w\))|:(\s|$)|\uff1a|\w\w\w\.$|\S\s+\S+\s+\S+\s+\S")
 _WIDE = 1000  # columns
 _MAX_CHARACTERS = 30_000_000  # in a frame
 
-Piece = Record | pd.DataFrame
+Piece: TypeAlias = Record | pd.DataFrame
 
 
 def _is_prose(cell: str) -> bool:
@@ -76,9 +77,9 @@ def _without_footnotes(pieces: Iterable[Piece], layout: Layout, hints: Hints) ->
                     continue
                 if is_apart and block.numeric and block.is_heading(cells):
                     raise ValueError(
-                        f"Row {number} may start a second table, with {filled(cells)[0][:40]!r}. Pass --skip-rows "
-                        f"{last + 1}- for the first table, --header-row {number} for the second, or "
-                        f"--keep-rows {number} if it is data."
+                        f"Row {number} may start a second table, with {filled(cells)[0][:40]!r}. Pass "
+                        f"--skip-rows {last + 1}- for the first table, --header-row {number} for the second, "
+                        f"or --keep-rows {number} if it is data."
                     )
             last = number
         elif held:
@@ -102,7 +103,7 @@ def _ragged(number: int, cells: list[str], width: int) -> ValueError:
 
 
 def frames_of(pieces: Iterable[Piece], layout: Layout, hints: Hints, max_rows: int) -> Iterator[pd.DataFrame]:
-    """The rows of data in frames. `pieces` start at `layout.start`, and any frames among them are all data."""
+    """The rows of data in frames. `pieces` start at `layout.start`, and frames among them are all data."""
     width = len(layout.names)
     rows: dict[int, list[str]] = {}
     # Each column of Arrow's strings is an array of its own, which is slow for a few wide rows.
