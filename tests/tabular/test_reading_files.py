@@ -68,6 +68,7 @@ def test_groups_tell_repeated_names_apart(upper, lower, read):
         "town,speed,heat\nLima,unknown,unknown\n" + BODY,
         "town,speed,heat\nLima,fast,3\n" + BODY,
         CSV + "Lima,,\n",
+        CSV + "?,,\n",
         CSV + "Note: a row of data,,\n" + BODY,
         "review,stars\n" + "It was very good indeed.,5\n" * 3 + "I did not like it.,\n",
         "review,stars\n" + "It was very good indeed.,\n" * 3,
@@ -265,7 +266,7 @@ def test_a_second_header_of_words_is_known_by_the_vocabulary(read):
         (CSV + "Lima,4\n" + BODY, {"--skip-rows 6-6": 8, "--keep-rows 6": 9}),
         (CSV + "Lima,4,5,6\n" + BODY, {"--skip-rows 6-6": 8}),
         (CSV + 'Lima,"4,5\n' + BODY, {"--skip-rows 6-6": 8}),
-        (CSV + "\ncity,wind,rain\n" + LONG, {"--skip-rows 6-": 4, "--header-row 7": 60, "--keep-rows 7": 65}),
+        (CSV + "\ncity,wind,rain\n" + LONG, {"--skip-rows 7-": 4, "--header-row 7": 60, "--keep-rows 7": 65}),
         (BODY + "town,speed,heat\n" + LONG, {"--header-row 5": 60}),
         ("x,y\nWhy,How\n" + "a,p\nb,q\n" * 20, {"--skip-rows 2-2": 40, "--keep-rows 2": 41}),
     ],
@@ -308,3 +309,14 @@ def test_subtotals_and_their_total_are_left_out():
     for group in groups:
         rows += [["shop", *sales] for sales in group] + [["Subtotal", *group.sum(0)]]
     assert totals_left_out([*rows, ["Total", *np.vstack(groups).sum(0)]]) == [2, 11, 13, 19, 20]
+
+
+def test_a_series_of_small_subtotals_without_a_label_is_asked_about():
+    groups = np.random.default_rng(0).integers(10, 99, (4, 6))
+    with pytest.raises(ValueError, match="--skip-rows 6,13,20,27 "):
+        totals_left_out(np.column_stack([groups, groups.sum(1)]).ravel())
+
+
+def test_a_header_that_numpy_wrote_as_a_comment(read):
+    table, frame = read(lambda path: np.savetxt(path, np.eye(3), header="A title\na b c"), names=["c"])
+    assert (table.names, len(frame)) == (["a", "b", "c"], 3)

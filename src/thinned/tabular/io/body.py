@@ -10,8 +10,8 @@ import pandas as pd
 from thinned.tabular.io.layout import VALUE, Hints, Layout
 from thinned.tabular.io.records import HEAD, TEXT, Record, extent, filled
 
-# A note has a leading mark, a colon, a full stop or four words.
-_PROSE = re.compile(r"^(\W|\w\))|:(\s|$)|\uff1a|\w\w\w\.$|\S\s+\S+\s+\S+\s+\S")
+_MARKED = re.compile(r"^(\W|\w\))|:(\s|$)|\uff1a")  # a leading mark or a colon
+_PROSE = re.compile(_MARKED.pattern + r"|\w\w\w\.$|\S\s+\S+\s+\S+\s+\S")  # or a full stop, or four words
 _WIDE = 1000  # columns
 _MAX_CHARACTERS = 30_000_000  # in a frame
 
@@ -51,17 +51,19 @@ def _without_footnotes(pieces: Iterable[Piece], layout: Layout, hints: Hints) ->
     def is_note(cells: list[str], is_apart: bool) -> bool:
         is_ragged = block.is_text and (len(cells) < layout.min_cells or extent(cells) > width)
         texts = filled(cells)
-        if width == 1 or not (is_ragged or len(texts) <= 2) or VALUE.fullmatch(texts[0]):
+        if width == 1 or VALUE.fullmatch(texts[0]) or not block.given(cells):
             return False
         column = list(map(str.strip, cells)).index(texts[0])
         is_prose = column not in prose and _is_prose(texts[0])
-        if is_ragged:
-            return is_prose or (is_apart and (len(texts) == 1 or not block.agrees(cells)))
         if block.agrees(cells):
-            return False
-        if len(texts) == 2:
-            return is_prose and is_apart
-        return is_prose or (is_apart and (bool(block.words(cells)) or not hints.keep_doubtful))
+            return is_ragged and is_prose
+        if is_ragged or block.words(cells):  # It cannot be read as data.
+            return is_prose or is_apart
+        if len(texts) > 1:
+            return len(texts) == 2 and is_prose and is_apart
+        if hints.keep_doubtful:  # It may be a long name with missing values.
+            return is_prose and (is_apart or bool(_MARKED.search(texts[0])))
+        return is_prose or is_apart
 
     held: list[Record] = []
     last = 0  # the number of the last row that holds anything
@@ -71,19 +73,20 @@ def _without_footnotes(pieces: Iterable[Piece], layout: Layout, hints: Hints) ->
         elif any(map(str.strip, piece[1])):
             number, cells = piece
             is_apart = bool(held) or (number > last + 1 and not is_double_spaced)
-            if last and number not in hints.data_rows and cells != layout.header:
-                if len(held) < HEAD and is_note(cells, is_apart):
-                    held.append(piece)
-                    continue
-                if is_apart and block.numeric and block.is_heading(cells):
-                    raise ValueError(
-                        f"Row {number} may start a second table, with {filled(cells)[0][:40]!r}. Pass "
-                        f"--skip-rows {last + 1}- for the first table, --header-row {number} for the second, "
-                        f"or --keep-rows {number} if it is data."
-                    )
+            may_be_note = last > 0 and number not in hints.data_rows and cells != layout.header
+            if may_be_note and len(held) < HEAD and is_note(cells, is_apart):
+                held.append(piece)
+                continue
             last = number
         elif held:
             continue
+        for number, cells in held:
+            if len(filled(cells)) > 1 and block.words(cells):
+                raise ValueError(
+                    f"Row {number} may start a second table, with {filled(cells)[0][:40]!r}. Pass "
+                    f"--skip-rows {held[0][0]}- for the first table, --header-row {number} for the second, "
+                    f"or --keep-rows {number} if it is data."
+                )
         yield from held
         held.clear()
         yield piece

@@ -104,7 +104,7 @@ class Layout(NamedTuple):
 
 
 def _block_of(head: list[Record], is_text: bool, hints: Hints) -> Block:
-    """Comments have no say, since they may outnumber the rows of data."""
+    """Comments do not count, since they may outnumber the rows of data."""
     rows = [row for _, row in head]
     return Block([row for row in rows if not is_comment(row)] or rows, is_text, hints.missing)
 
@@ -113,8 +113,9 @@ def _header_index(head: list[Record], block: Block, hints: Hints) -> int:
     """The row with the most expected names, or else the first heading that stands directly above data."""
     rows = [row for _, row in head]
     first = next((k for k, row in enumerate(rows) if block.spans(row) and not is_comment(row)), 0)
-    # A header may hold numbers, such as years. Any other row with a number in its place is data.
-    is_data = [k != first and k > 0 and block.is_data(row) for k, row in enumerate(rows[: first + 200])]
+    rows = rows[: first + 200]
+    # The first row may be a header that holds numbers, such as years.
+    is_data = [k not in (0, first) and block.is_data(row) for k, row in enumerate(rows)]
 
     def rank(k: int) -> tuple[int, bool, bool, bool, bool]:
         below = range(k + 1, min(len(is_data), k + 2 + _MAX_DESCRIPTIONS))
@@ -124,9 +125,9 @@ def _header_index(head: list[Record], block: Block, hints: Hints) -> int:
 
     def is_candidate(k: int) -> bool:
         if k == first or hints.found(rows[k]):
-            return k >= len(is_data) or not is_data[k]
+            return not is_data[k]
         # Among words alone, a row of data with new words looks like a heading too.
-        return k < len(is_data) and block.is_heading(rows[k]) and (k < first or bool(block.numeric))
+        return block.is_heading(rows[k]) and (k < first or bool(block.numeric))
 
     index = max(filter(is_candidate, range(len(rows))), key=rank)
     above = [number for number, row in head[:index] if block.is_data(row) and not is_comment(row)]
@@ -164,6 +165,8 @@ def _describes(record: Record, block: Block, hints: Hints) -> bool:
     if number in hints.data_rows or block.agrees(row) or any(map(VALUE.fullmatch, given.values())):
         return False
     if len(row) > 1 and set("".join(row).replace(" ", "")) == {"-"}:  # It is a rule under the header.
+        return True
+    if is_comment(row) and len(given) == 1:
         return True
     words = block.words(row)
     # One word among numbers may be a slip in a row of data, and so may the same word in several columns.
@@ -242,12 +245,20 @@ def _with_header(head: list[Record], index: int, is_text: bool, hints: Hints) ->
     if below and below[0][0] not in hints.data_rows and (grouped := _grouped(names, padded(index + 1))):
         lower = padded(index + 1)
         alone = [lower[k] in ("", names[k]) for k in range(width) if k not in grouped]
-        if (alone and all(alone)) or describes(index + 1):
-            names = _joined(names, lower)
+        lacks_numbers = (
+            bool(block.numeric) and not block.agrees(lower) and not any(map(VALUE.fullmatch, lower))
+        )
+        if (alone and all(alone)) or lacks_numbers or describes(index + 1):
+            # A word under several columns of words, such as a survey's "Response", names none of them.
+            lone = {k: lower[k] for k in block.vocabularies if k < width and k not in grouped}
+            counts = Counter(lone.values())
+            repeated = {k for k, word in lone.items() if counts[word] > 1}
+            names = _joined(names, ["" if k in repeated else name for k, name in enumerate(lower)])
             last += 1
     if last == index and index and head[index - 1][0] + 1 == head[index][0] and not hints.header_row:
         upper = padded(index - 1)
-        if len(filled(upper)) > 1 and not is_comment(upper) and _grouped(upper, names):
+        is_whole = not is_text or len(head[index - 1][1]) >= width
+        if is_whole and len(filled(upper)) > 1 and not is_comment(upper) and _grouped(upper, names):
             names = _joined(upper, names)
             first -= 1
     remarks = _skipped(head[:first])
@@ -289,6 +300,10 @@ def layout_of(records: Iterable[Record], separator: str | None, hints: Hints) ->
     is_text = separator is not None
     if hints.header_row and head[0][0] != hints.header_row:
         raise ValueError(f"Row {hints.header_row} is empty or skipped. Try --header-row {head[0][0]}.")
+    for number, row in head:
+        is_named = len(row) == len(head[-1][1]) + 1 and hints.found(row) > 0
+        if separator == " " and row[0] == "#" and (is_named or number == hints.header_row):
+            del row[0]  # NumPy writes its header as a comment.
     if hints.has_header and _has_row_names([row for _, row in head], separator, hints):
         head[0][1].insert(0, "")
     if hints.header_row:

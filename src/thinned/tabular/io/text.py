@@ -246,7 +246,8 @@ def separator_of(blocks: Iterable[str], names: set[str]) -> str:
     if lines and (declared := re.fullmatch(r'"?sep=([^"\r\n])"?[\r\n]*', lines[0])):
         return declared[1]
     lines = [line for line in lines if not is_comment([line])] or lines
-    fits = {separator: _fit_of(lines, separator, names) for separator in _SEPARATORS}
+    present = [separator for separator in _SEPARATORS if any(separator in line for line in lines)] or [","]
+    fits = {separator: _fit_of(lines, separator, names) for separator in present}
     best = max(fits, key=lambda separator: (fits[separator][0], len(fits[separator][1])))
     found, alike = fits[best]
     # Words are split by spaces too, so spaces must give every line alike, or the names, or numbers.

@@ -16,7 +16,6 @@ _LEAVE_OUT = 22
 _ASK = 18
 _LABEL = 14  # what a label adds, if it is unlike those of the rows that are summed
 _NAMES = re.compile(r"(?i)total|\bsum(me|a|ma)?\b|gesamt|totaal|итог|всего|[合小总總][计計]|[합소]계")
-_FLOAT32 = 1e-7  # the relative error of a number that was once stored in single precision
 _END = 1000  # the rows at each end by which a long table is cleared
 
 
@@ -30,7 +29,9 @@ def _step(values: Floats) -> Floats:
     """(columns,): the power of ten to which most of each column's numbers are rounded."""
     step = np.full(values.shape[1], 1e-7)
     for digits in range(6, -7, -1):
-        is_rounded = np.isclose(values, values.round(digits), _FLOAT32, 0) & (values != 0)
+        # A number that was once computed in single precision is a little off.
+        rounded = values.round(digits)
+        is_rounded = np.isclose(values, rounded, 1e-7, 1e-3 * 10.0**-digits) & (rounded != 0)
         step[is_rounded.sum(0) >= 0.7 * np.count_nonzero(values, 0)] = 10.0**-digits
     return step
 
@@ -91,14 +92,14 @@ class _Search:
             count = counts[k, has].max()
             if bits < _ASK - _LABEL or (lag and not _is_summary(self.values[terms.stop], self.values[terms])):
                 continue
-            if count == 1 and not start:  # It only repeats a number.
+            if count == 1 and not start and k > 1:  # It only repeats a number.
                 continue
             if self.stands_out(start + int(k), terms):
                 yield _Total(start + int(k), terms, bits + _LABEL)
             elif count > 3:  # Designed and repeated values often make a sum of a few terms.
                 yield _Total(start + int(k), terms, bits)
 
-    def totals(self) -> Iterator[_Total]:
+    def totals(self, min_bits: float = _ASK) -> Iterator[_Total]:
         start = 0
         size = 64
         nothing = np.zeros((2, self.known.shape[1]))
@@ -107,7 +108,7 @@ class _Search:
             ways = [(earlier, 0), (nothing, 0)] if start else [(nothing, 0), (nothing, 1)]
             found = (total for way in ways for total in self.matches(start, start + size, *way))
             if total := min(
-                (t for t in found if t.bits >= _ASK), key=lambda t: (t.row, -t.bits), default=None
+                (t for t in found if t.bits >= min_bits), key=lambda t: (t.row, -t.bits), default=None
             ):
                 yield total
                 terms = self.known[start : total.row]
@@ -118,6 +119,11 @@ class _Search:
                 return
             else:
                 size *= 8
+
+    def series(self) -> list[_Total]:
+        """Subtotals that prove little one by one, if they cut the whole table into groups."""
+        totals = list(self.totals(_ASK / 2))
+        return totals if len(totals) > 2 and totals[-1].row >= len(self.known) - 2 else []
 
 
 def _may_have_totals(end: pd.DataFrame, values: Floats) -> bool:
@@ -148,7 +154,9 @@ def without_totals(
     for order in (slice(None), slice(None, None, -1)):  # A total may stand below its terms or above them.
         search = _Search(frame.iloc[order], values[order])
         index = search.frame.index
-        totals = [total for total in search.totals() if index[total.row] not in data_rows]
+        totals = [
+            total for total in list(search.totals()) or search.series() if index[total.row] not in data_rows
+        ]
         if totals:
             break
     else:
@@ -164,7 +172,7 @@ def without_totals(
         cells = ", ".join(map(str, frame.loc[rows[0]]))
         raise ValueError(
             f"Row {rows[0]} may be a total, since it is the sum of its neighbours: {cells[:60]!r}. Pass "
-            f"--skip-rows {listed} if it is, or --keep-rows {listed} if it is data."
+            f"--skip-rows {listed} for totals, or --keep-rows {listed} for data."
         )
     if len(rows) == 1:
         remark = f"Row {rows[0]} holds totals, and is left out. --keep-rows {rows[0]} keeps it."
