@@ -320,3 +320,9 @@ def test_a_series_of_small_subtotals_without_a_label_is_asked_about():
 def test_a_header_that_numpy_wrote_as_a_comment(read):
     table, frame = read(lambda path: np.savetxt(path, np.eye(3), header="A title\na b c"), names=["c"])
     assert (table.names, len(frame)) == (["a", "b", "c"], 3)
+
+
+def test_a_survey_with_a_question_over_several_columns_keeps_its_other_names(read):
+    rows = "".join(f"{k},{'Bus' * (k % 2)},Car,{'ab'[k % 2]},{'pq'[k % 2]}\n" for k in range(40))
+    table, frame = read("id,Which?,,one,two\n,Bus,Car,Response,Response\n" + rows)
+    assert (table.names, len(frame)) == (["id", "Bus", "Car", "one", "two"], 40)

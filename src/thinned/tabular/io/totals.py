@@ -154,9 +154,8 @@ def without_totals(
     for order in (slice(None), slice(None, None, -1)):  # A total may stand below its terms or above them.
         search = _Search(frame.iloc[order], values[order])
         index = search.frame.index
-        totals = [
-            total for total in list(search.totals()) or search.series() if index[total.row] not in data_rows
-        ]
+        found = list(search.totals()) or search.series()
+        totals = [total for total in found if index[total.row] not in data_rows]
         if totals:
             break
     else:
