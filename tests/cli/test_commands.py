@@ -113,7 +113,9 @@ def test_predict_serves_estimators_that_were_fitted_in_python(frame):
     (named := thinned.DropoutClassifier(**SMALL).fit(X, frame.x > 0)).save("named")
     X.to_csv("named.csv", index=False, date_format="%d/%m/%Y")
     assert np.allclose(
-        predicted("named", "named.csv").probability_True, named.predict_proba(X)[:, 1], atol=1e-6
+        predicted("named", "named.csv", "--dates", "day-first").probability_True,
+        named.predict_proba(X)[:, 1],
+        atol=1e-6,
     )
     assert "day (date)" in run("show", "named").stdout
 

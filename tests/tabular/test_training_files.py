@@ -66,6 +66,13 @@ VARIANTS = {
     "xlsx": workbook,
 }
 
+OTHER_SPELLINGS = {
+    "decimal commas": Options(decimal="comma"),
+    "spaced dots": Options(dates="day-first"),
+    "day first": Options(dates="day-first"),
+    "month first": Options(dates="month-first"),
+}
+
 
 class Trained(NamedTuple):
     X: pd.DataFrame
@@ -132,7 +139,11 @@ def test_a_variant_gives_the_clean_table_in_training_and_prediction(name, train,
     assert cells_of(X.rename(columns=str.lower)[features]) == cells_of(CLEAN[features])
     assert (y.tolist(), task) == (CLEAN.label.tolist(), "classification")
     assert sorted(dtype.kind for dtype in X.dtypes) == ["M", "O", "f"]
-    (again,) = read_like(source, write(VARIANTS[name]), Options())
+    options = OTHER_SPELLINGS.get(name, Options())
+    if name in OTHER_SPELLINGS:
+        with pytest.raises(ValueError, match=r"two readings.*--(decimal comma|dates \w+-first)"):
+            list(read_like(source, write(VARIANTS[name]), Options()))
+    (again,) = read_like(source, write(VARIANTS[name]), options)
     assert cells_of(again) == cells_of(CLEAN[features])
 
 
@@ -190,11 +201,11 @@ def test_useless_columns_and_rows_are_left_out_with_the_reason(train):
     ]
     text = "\n".join([",userid,code,same,none,note,paid,zip,y", *rows, "Total,,,,,,650,,26"])
     X, y, task, (schema, _), remarks = train(text)
-    assert (list(X), len(y), task, X.zip[0]) == (["note", "paid", "zip"], 12, "regression", "0123")
+    assert (list(X), len(y), task, X.zip[0]) == (["userid", "note", "paid", "zip"], 12, "regression", "0123")
     reasons = [re.sub(r"left out: | \(.*|,.*", "", spec.note) for spec in schema.columns[:6]]
-    assert reasons == ["a row number", "an identifier", "an identifier", "constant", "empty", "text"]
+    assert reasons == ["a row number", "numbers", "an identifier", "constant", "empty", "text"]
     assert re.fullmatch("Row 15 holds totals.* 1 of 13 rows have no target.*", " ".join(remarks))
-    assert "userid" in train(text, keep=["userid"]).X
+    assert "Unnamed: 0" in train(text, keep=["1"]).X
 
 
 def test_numbered_classes_keep_their_spelling_and_the_task_can_be_overridden(train):
@@ -273,14 +284,17 @@ def test_spaces_separate_where_only_they_give_the_target(train):
     assert train("x y\n" + "1,5 a\n2,5 b\n" * 3).X.x[0] == 1.5
 
 
-def test_a_word_that_ends_in_id_names_no_identifier(train):
+def test_a_name_alone_makes_no_identifier(train):
     rows = "".join(f"{k * k},{k * k},{k % 2}\n" for k in range(12))
-    assert list(train("lipid,custid,y\n" + rows).X) == ["lipid"]
+    assert list(train("lipid,custid,y\n" + rows).X) == ["lipid", "custid"]
 
 
 def test_prediction_reads_what_a_spreadsheet_made_of_the_columns(train, write):
     source = train("zip,day,rate,y\n" + "01234,31/01/2024,12%,a\n55555,02/03/2024,5%,b\n" * 3).source
-    (X,) = read_like(source, write("zip,day,rate\n1234,03/02/2024,12\n55555,01/31/2024,5\n"), Options())
+    later = write("zip,day,rate\n1234,03/02/2024,12\n55555,01/31/2024,5\n")
+    with pytest.raises(ValueError, match="--dates month-first"):
+        next(read_like(source, later, Options()))
+    (X,) = read_like(source, later, Options(dates="month-first"))
     assert cells_of(X)[0] == ["01234", "2024-03-02 00:00:00", "12.0"]
     with pytest.raises(ValueError, match="'rate' held percentages"):
         next(read_like(source, write("zip,day,rate\n1234,03/02/2024,0.12\n"), Options()))
@@ -428,10 +442,10 @@ def test_a_later_file_keeps_the_code_page_of_training(train, write):
         assert X["price"].tolist() == [5, 6]
 
 
-def test_order_numbers_are_left_out_of_a_file_and_a_frame_alike(train):
+def test_order_numbers_are_used_in_a_file_and_a_frame_alike(train):
     frame = pd.DataFrame({"Order number": np.arange(40) // 2 * 7 + 100, "x": np.arange(40) / 8})
     schema, _ = train(frame.assign(y=[0, 1] * 20).to_csv(index=False)).source
-    assert schema.used == Schema.learn(frame)[0].used == [1]
+    assert schema.used == Schema.learn(frame)[0].used == [0, 1]
 
 
 def test_a_later_file_keeps_its_total_and_any_row_that_may_be_data(train, write):

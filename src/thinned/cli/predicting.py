@@ -34,7 +34,8 @@ class _Part(NamedTuple):
 
 def _csv(cells: pd.DataFrame) -> str:
     # Python quotes only those line breaks that are in the terminator, and a lone \r would start a new row.
-    has_return = any("\r" in "".join(column) for _, column in cells.select_dtypes(object).items())
+    texts = (column for _, column in cells.items() if column.dtype.kind == "O")
+    has_return = any("\r" in "".join(column) for column in texts)
     quoting = csv.QUOTE_ALL if has_return else csv.QUOTE_MINIMAL
     return str(cells.to_csv(header=False, index=False, lineterminator="\n", quoting=quoting))
 

@@ -1,6 +1,5 @@
 """A file's columns, matched to those that an estimator was fitted on and read in the same way."""
 
-import dataclasses
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -125,12 +124,10 @@ def read_like(
         places = _by_name(table, source, used)
     else:
         places = _by_position(table, schema, source, used)
-    if table.separator != source.get("separator"):  # another program wrote it, perhaps with another mark
-        schema = Schema([dataclasses.replace(c, style=None) if c.is_number else c for c in schema.columns])
     choices = Choices.of_file(options, table)
     copied = list(dict.fromkeys(table.place(name, len(table.names) - 1) for name in copy))
     copied_names = [table.names[k] for k in copied]
-    styles: dict[int, str | None] = {}
+    styles: dict[Any, Any] = {}
     warned: set[int] = set()
 
     def read(rows: pd.DataFrame) -> Chunk:

@@ -139,9 +139,7 @@ def read_training(
     if time:
         times = _times(frame_of_chunk(rows, [time], [names.index(time)]), choices._replace(shown=aim.style))
         schema.columns[schema.names.index(time)].note += "; later rows are held out"
-    if not schema.used:
-        reasons = "; ".join(f"{spec.name!r} is {spec.note}" for spec in schema.columns[:3])
-        raise ValueError(f"No column is left to learn from: {reasons}.")
+    schema.check_usable()
     source = {
         "file": path.name,
         "form": table.form,
