@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 import thinned
-from thinned.cli.options import Asked, Effort, File, Loss, Reading, Roles, Seed, TaskName, check_coverage
+from thinned.cli.options import (
+    Asked,
+    Effort,
+    File,
+    Loss,
+    OutlierRule,
+    Outliers,
+    Reading,
+    Roles,
+    Seed,
+    TaskName,
+    check_coverage,
+)
 from thinned.cli.outputs import check_outputs, check_standard_output
 from thinned.cli.terminal import emit, plain_errors, printable, say
 
@@ -29,6 +41,7 @@ def fit(
     seed: Seed = 0,
     effort: Annotated[Effort, typer.Option(help="How long to search for a good model.")] = Effort.STANDARD,
     loss: Annotated[Loss | None, typer.Option(help="For regression; squared_error unless given.")] = None,
+    outliers: Outliers = OutlierRule.AUTO,
     dropout: Annotated[
         float | None, typer.Option(min=0, max=0.95, help="The chance of dropping a unit.")
     ] = None,
@@ -50,6 +63,7 @@ def fit(
             positive,
             effort=effort.value,
             loss=loss and loss.value,
+            outliers=outliers.value,
             dropout=dropout,
             max_iter=epochs,
         )

@@ -12,10 +12,11 @@ from thinned.report.leaks import leaks_in
 from thinned.tabular.training import Training, notes_of
 
 _MAX_LEAKS = 5  # that are named
+_MAX_OUTLIERS = 10
 
 
 def fitted(
-    training: Training, seed: int, positive: str | None = None, **settings: Any
+    training: Training, seed: int, positive: str | None = None, outliers: str = "auto", **settings: Any
 ) -> tuple[Estimator, scores.Outcomes]:
     """An estimator whose `source_` also has its scores. Settings that are None keep their defaults."""
     are_classes = training.task == "classification"
@@ -28,6 +29,8 @@ def fitted(
     source = {**training.source, "notes": notes_of(training.table.schema, training.source)}
     values.check_storable(source)
     given = {name: value for name, value in settings.items() if value is not None}
+    if not are_classes:
+        given["outliers"] = outliers
     estimator = estimator_for(training.task, random_state=seed, **given)
     table = training.table.used()  # since `feature_names_in_` says what a later table must have
     with progress() as show:
@@ -39,16 +42,23 @@ def fitted(
         estimator.fit(table, training.y, groups=training.groups, times=training.times)
         estimator.set_params(verbose=None)
         show("Comparing with a linear model", 1, 1)
-        outcomes = scores.outcomes_of(estimator, table, training.y, None, training.groups, training.times)
+        outcomes = scores.outcomes_of(estimator, table, training.y)
         leaks = leaks_in(table, training.y, are_classes, training.groups)
     listed = [list(score) for score in scores.scores_of(outcomes)]
     estimator.source_ = {**source, "scores": listed, "leaks": leaks, "positive": positive}
+    if outliers := estimator.fitted_.outlier_rows:
+        estimator.source_["outliers"] = [int(training.row_numbers[k]) for k in outliers]
     return estimator, outcomes
 
 
 def score_lines(source: Mapping[str, Any]) -> Iterator[str]:
     """The scores, and any reason to doubt them."""
     yield from scores.lines([scores.Score(*score) for score in source.get("scores", ())])
+    if outliers := source.get("outliers"):
+        yield (
+            f"Outliers, left out of training and of the scores: row {listed(outliers, _MAX_OUTLIERS)}. "
+            "If their targets are real, pass --outliers keep."
+        )
     if leaks := source.get("leaks"):
         names = listed(list(map(repr, leaks)), _MAX_LEAKS)
         yield (

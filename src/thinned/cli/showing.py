@@ -30,6 +30,8 @@ def description(model: Any) -> Iterator[str]:
     else:
         columns = [f"{spec.name} ({spec.kind})" for spec in model.schema_.columns]
         yield f"Columns: {listed(columns, _MAX_LISTED)}"
+        if outliers := model.fitted_.outlier_rows:
+            yield f"Outliers, left out of training: position {listed(outliers, _MAX_LISTED)}"
     for team in model.fitted_.ensemble.teams:
         epochs = max(len(member.loss_curve) for member in team.members)
         recipe = f"recipe {team.recipe.name}, with {team.weight:.0%} of the weight"

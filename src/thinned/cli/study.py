@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from thinned import atomic
-from thinned.cli.options import File, Reading, Roles, Seed
+from thinned.cli.options import File, OutlierRule, Outliers, Reading, Roles, Seed
 from thinned.cli.outputs import check_outputs
 from thinned.cli.terminal import emit, plain_errors, progress, say
 
@@ -36,6 +36,7 @@ def study(
         float,
         typer.Option(metavar="SHARE", help="A difference below this share of the loss does not matter."),
     ] = 0.02,
+    outliers: Outliers = OutlierRule.AUTO,
     seed: Seed = 0,
 ) -> None:
     """Find out whether dropout helps on a table, by tuning networks with it and without it."""
@@ -51,6 +52,7 @@ def study(
                 task=data.task,
                 groups=data.groups,
                 times=data.times,
+                outliers=outliers.value,
                 trials=trials,
                 seconds=seconds,
                 folds=folds,
@@ -72,7 +74,9 @@ def study(
         if out:
             from thinned.cli.fitting import fitted
 
-            estimator, _ = fitted(data, seed, **{**result.best_settings, "random_state": None})
+            estimator, _ = fitted(
+                data, seed, None, outliers.value, **{**result.best_settings, "random_state": None}
+            )
             estimator.save(out, weights_only=True)
         for path in filter(None, (json, report, out)):
             say(f"Wrote {path}")

@@ -20,6 +20,7 @@ from thinned.estimators import (
     fitting,
     format_1,
     inputs,
+    outliers,
     racing,
     references,
     saving,
@@ -78,7 +79,11 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         raise NotImplementedError
 
     def _training_weights(self, task: Task, data: Labelled, table: Values) -> Array | None:
-        raise NotImplementedError
+        return data.weights
+
+    def _outliers(self, y: Array, table: Values) -> Array:
+        """Booleans for the rows that `fit` leaves out of training."""
+        return np.zeros(len(y), bool)
 
     def _shown(self, task: Task, predictions: Array) -> Array:
         """As `predict` or `predict_proba` gives them."""
@@ -169,7 +174,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             start, table = work._start(data, given.y)
         task = work._updated_task(start.ensemble.task)
         rows = work._rows(task, data, table)
-        task = task.having_seen(data.y, rows.weights)
+        y_all = data.y
         if X_val is None:
             folds, in_time_order = folds_for(work, given, task, rows, start.seed, groups, times)
             trainer = work._trainer(start, task, rows, folds)
@@ -177,7 +182,14 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         else:
             validation = inputs.labelled(work, X_val, y_val, sample_weight_val).without_weightless()
             trainer = work._validated_trainer(start, task, rows, validation)
+            y_all = np.concatenate([y.reshape(len(y), -1) for y in (data.y, validation.y)])
             in_time_order = False
+        # An outlier gets no weight, so it trains nothing. It still counts as a miss in the calibration.
+        is_outlier = work._outliers(y_all, trainer.rows.values)
+        outliers.warn_of(y_all[is_outlier])
+        trainer.rows = trainer.rows.without(is_outlier)
+        is_outlier = is_outlier[trainer.known]
+        trainer.task = task.having_seen(data.y[~is_outlier])
         # Held-out rows are unseen only if all earlier training had the same rows in the same folds.
         checksum = checksum_of(rows, trainer.folds)
         if is_warm:
@@ -203,6 +215,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             fitted = fitting.fit(blank, trainer, teams, in_time_order, are_unseen, earlier)
             fitted = dataclasses.replace(fitted, references=references.of_training(fitted.ensemble, table))
         trainer.crew.finish()
+        fitted = dataclasses.replace(fitted, outlier_rows=given.counted()[is_outlier].tolist())
         work.fitted_ = fitted.with_rows(given.counted(), len(given.y))
         self.__dict__ = work.__dict__
         return self
@@ -248,7 +261,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         """An epoch on each of those sets of rows. The encoders learn from all the rows."""
         task = self._updated_task(start.ensemble.task)
         rows = self._rows(task, data, table)
-        task = task.having_seen(data.y, rows.weights)
+        task = task.having_seen(data.y)
         everything = Fold(np.arange(len(data.y)), np.empty(0, int))
         trainer = self._trainer(start, task, rows, [everything] * count("n_networks", self.n_networks))
         if start.ensemble.teams:
@@ -257,7 +270,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             recipe = efforts.lone_recipe(trainer.columns or (), task)
             teams = [trainer.new_team(recipe.under(self.get_params()), 0)]
         for batch in batches:
-            if rows.weights is None or rows.weights[batch].any():  # a lone target may be wild
+            if rows.weights is None or rows.weights[batch].any():  # a class may have no weight
                 trainer.folds = [Fold(batch, np.empty(0, int))]
                 trainer.one_epoch(teams)
         tried = [team.record() for team in teams]

@@ -4,18 +4,16 @@ Both give the task's predictions fold after fold, as a `Trial` has them, so `Tra
 `Trainer.held_out_rows`. Neither learns or chooses anything from a fold's held-out rows.
 """
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, Ridge
+from scipy import optimize, sparse
+from sklearn.linear_model import Ridge
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from thinned.estimators.ensemble import Team
 from thinned.estimators.recipes import Recipe
-from thinned.estimators.tasks import Labels, Numbers, Task
+from thinned.estimators.tasks import Classes, Labels, Numbers, Task
 from thinned.estimators.training import Trainer
 from thinned.kernels.matrix import Array
 
@@ -59,6 +57,32 @@ def constant(trainer: Trainer) -> Array:
     return np.concatenate([_constant(trainer, fold.train, len(fold.held_out)) for fold in trainer.folds])
 
 
+def _logistic(task: Classes, X: Array, targets: Array, weights: Array, penalty: float) -> tuple[Array, Array]:
+    """The coefficients (inputs, outputs) and the intercepts of a logistic regression with an L2 penalty.
+
+    scikit-learn's warns when it stops early, and silencing that would change every thread's warning filters.
+    """
+    truths = task.truths(targets)
+    terms = task.outputs if isinstance(task, Labels) else 1  # of which `row_losses` takes the mean
+    prior = task.first_bias(targets, weights)
+
+    def loss_and_gradient(flat: Array) -> tuple[float, Array]:
+        parameters = flat.reshape(-1, task.outputs)  # The last row is added to the prior.
+        probabilities = task.predictions(X @ parameters[:-1].astype(X.dtype) + parameters[-1] + prior)
+        errors = ((probabilities - truths) * weights[:, None]).astype(X.dtype)
+        # The weak penalty on the intercepts keeps a class that these rows lack possible.
+        pull = parameters * np.append(np.full(X.shape[1], penalty), 1)[:, None]
+        loss = terms * weights @ task.row_losses(probabilities, targets) + (pull * parameters).sum() / 2
+        gradient = np.vstack([X.T @ errors, errors.sum(axis=0)]) + pull
+        return loss / len(weights), gradient.ravel() / len(weights)
+
+    start = np.zeros((X.shape[1] + 1) * task.outputs)
+    options = {"maxiter": _ITERATIONS, "gtol": 1e-3}
+    found = optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
+    parameters = found.x.reshape(-1, task.outputs)
+    return parameters[:-1], parameters[-1] + prior
+
+
 def _linear(trainer: Trainer, features: Array, train: Array, penalty: float) -> Callable[[Array], Array]:
     """Learns from those rows, and gives the function from other rows to their predictions."""
     task = trainer.task
@@ -66,25 +90,10 @@ def _linear(trainer: Trainer, features: Array, train: Array, penalty: float) -> 
     targets = trainer.rows.targets[train]
     weights = trainer.rows.weights_of(train)
     weights = weights / weights.mean()
-
-    def logistic(labels: Array, classes: int) -> Callable[[Array], Array]:
-        seen = np.unique(labels)
-        model = LogisticRegression(C=1 / penalty, max_iter=_ITERATIONS, tol=1e-3)
-        if len(seen) > 1:
-            model.fit(X, labels, weights)
-
-        def probabilities(rows: Array) -> Array:
-            found = np.full((len(rows), classes), 0.5 / len(train))  # for a class that it never saw
-            found[:, seen] = model.predict_proba(features[rows]) if len(seen) > 1 else 1
-            return np.asarray(found / found.sum(axis=1, keepdims=True))
-
-        return probabilities
-
-    if isinstance(task, Labels):
-        labels = [logistic(column.astype(int), 2) for column in targets.T]
-        return lambda rows: np.column_stack([probabilities(rows)[:, 1] for probabilities in labels])
-    if not isinstance(task, Numbers):
-        return logistic(targets, task.outputs)
+    if isinstance(task, Classes):
+        coefficients, intercepts = _logistic(task, X, targets, weights, penalty)
+        return lambda rows: task.predictions(features[rows] @ coefficients + intercepts)
+    assert isinstance(task, Numbers)
     ridge = Ridge(penalty, solver="lsqr", max_iter=_ITERATIONS).fit(X, targets, weights)
     errors = ridge.predict(X).reshape(targets.shape) - targets
     floor = _MIN_RATE if task.log_link else -np.inf
@@ -120,11 +129,9 @@ def linear(trainer: Trainer) -> Array:
     random = np.random.default_rng(trainer.seed)
     predictions = []
     # On one thread the sums are the same on any machine, and such small products are no slower.
-    with warnings.catch_warnings(), threadpool_limits(1):
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
+    with threadpool_limits(1):
         for fold in trainer.folds:
-            train = random.permutation(fold.train)[:max_rows]
+            train = random.permutation(fold.train[trainer.rows.weights_of(fold.train) > 0])[:max_rows]
             model = _linear(trainer, features, train, _best_penalty(trainer, features, train))
             predictions.append(model(fold.held_out))
     return np.concatenate(predictions)

@@ -14,6 +14,7 @@ from scipy import sparse, special
 from thinned.estimators.calibration import UNCALIBRATED, Quantiles, Sets, Spread, Uncertainty
 from thinned.estimators.ensemble import Ensemble
 from thinned.estimators.familiarity import Familiarity
+from thinned.estimators.folds import Fold
 from thinned.estimators.novelty import Novelty
 from thinned.estimators.recent import Recent
 from thinned.estimators.tasks import Classes, Numbers
@@ -52,6 +53,8 @@ class Fitted:
     references: Sequence[Array] = ()  # for each team, the inputs that `explain` compares a row with
     tried: Sequence[Mapping[str, Any]] = ()  # a record of each recipe, those of no weight included
     held_out: Array | None = None  # predictions for each training row. No file holds them.
+    folds: Sequence[Fold] = ()  # of the rows that had weight. No file holds them.
+    outlier_rows: Sequence[int] = ()  # the positions of the rows that were left out of training
     folds_checksum: str = ""  # of the rows and folds that it trained on, or "" if it has seen others since
     recent: Recent | None = None  # the rows of `partial_fit`'s latest small batches. No file holds them.
     few_rows: int = 0  # all that `partial_fit` has had, while they are too few to give scales; then 0

@@ -30,7 +30,7 @@ def _bias(task: Numbers, held_out: HeldOut, rows: Rows) -> Array:
     return np.append(bias**3 / (bias**2 + _CHANCE_SHARE * noise + 1e-300), np.zeros(len(bias)))
 
 
-def _is_tame(rows: Rows, places: Array) -> Array:
+def _is_inlier(rows: Rows, places: Array) -> Array:
     return rows.weights_of(places) > 0
 
 
@@ -50,7 +50,7 @@ def calibrated(fitted: Fitted, rows: Rows) -> Quantiles | Sets:
         lambda values: np.stack(spread_of(fitted.ensemble, values, samples), axis=1), rows.values.take(places)
     )
     return Quantiles.learn(
-        Spread(*parts.swapaxes(0, 1)), rows.targets[places], _is_tame(rows, places), _floors(fitted)
+        Spread(*parts.swapaxes(0, 1)), rows.targets[places], _is_inlier(rows, places), _floors(fitted)
     )
 
 
@@ -72,7 +72,7 @@ def _cross_calibrated(fitted: Fitted, trainer: Trainer, held_out: HeldOut) -> Qu
     spread = Spread(task.means(held_out.predictions), sizes, np.zeros_like(sizes), between)
     # A held-out prediction is already a mean over one network of each team.
     surplus = sum(team.weight**2 for team in fitted.ensemble.teams)
-    return Quantiles.learn(spread, targets, _is_tame(rows, held_out.rows), _floors(fitted), surplus)
+    return Quantiles.learn(spread, targets, _is_inlier(rows, held_out.rows), _floors(fitted), surplus)
 
 
 def _on_all_rows(trainer: Trainer, teams: Sequence[Team], earlier: Sequence[Team]) -> list[Team]:
@@ -150,4 +150,5 @@ def fit(
         familiarity=Familiarity.learn(trainer.columns, trainer.rows.values, trainer.known, trainer.folds),
         importances=worth.losses,
         held_out=predictions[trainer.known],
+        folds=trainer.folds if trainer.known == slice(None) else (),
     )

@@ -13,20 +13,12 @@ from thinned.estimators import tasks
 from thinned.estimators.base import DropoutEstimator
 from thinned.estimators.calibration import Uncertainty, checked_coverage
 from thinned.estimators.inputs import Labelled
+from thinned.estimators.outliers import outlier_mask
 from thinned.estimators.parameters import PARAMETERS
 from thinned.estimators.tasks import Numbers, Task
-from thinned.estimators.wild import warn_of, wild_rows
 from thinned.kernels.matrix import Array
-from thinned.settings import number
+from thinned.settings import choice, number
 from thinned.tabular.values import Values
-
-
-def _tame_weights(data: Labelled, table: Values) -> Array | None:
-    """A wild target gets no weight, so it trains nothing. It still counts as a miss in the calibration."""
-    is_wild = wild_rows(tasks.target_columns(data.y), table)
-    if not is_wild.any():
-        return data.weights
-    return np.where(is_wild, 0, 1 if data.weights is None else data.weights).astype(np.float32)
 
 
 class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
@@ -37,6 +29,8 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         The last three are for counts, amounts above 0, and amounts that are often 0.
     tweedie_power : float
         Between 1, which is Poisson's, and 2, which is gamma's.
+    outliers : "auto" or "keep"
+        "auto" leaves a few targets out of `fit` if they are surely typos or sentinels; see `outlier_rows_`.
 
     Notes
     -----
@@ -66,6 +60,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         reading: Mapping[str, Any] | None = None,
         loss: str = "squared_error",
         tweedie_power: float = 1.5,
+        outliers: str = "auto",
         solver: str = "adam",
         alpha: float = 0.0,
         weight_decay: float | None = None,
@@ -97,7 +92,9 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         return tags
 
     def _new_task(self, data: Labelled, table: Values, classes: Array | None) -> Task:
-        return tasks.regression(data.y, _tame_weights(data, table), self.loss)
+        inliers = ~self._outliers(data.y, table)
+        weights = None if data.weights is None else data.weights[inliers]
+        return tasks.regression(data.y[inliers], weights, self.loss)
 
     def _updated_task(self, task: Task) -> Task:
         assert isinstance(task, Numbers)
@@ -109,15 +106,20 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
             )
         return updated
 
-    def _training_weights(self, task: Task, data: Labelled, table: Values) -> Array | None:
-        weights = _tame_weights(data, table)
-        if weights is not None:
-            warn_of(data.y[weights == 0])
-        return weights
+    def _outliers(self, y: Array, table: Values) -> Array:
+        # The losses with a log link are chosen for their long tails.
+        if choice("outliers", self.outliers, ["auto", "keep"]) == "keep" or self.loss in tasks.LOG_LINKS:
+            return super()._outliers(y, table)
+        return outlier_mask(tasks.target_columns(y), table)
 
     def _shown(self, task: Task, predictions: Array) -> Array:
         assert isinstance(task, Numbers)
         return task.shaped(task.in_units(task.means(predictions)))
+
+    @property
+    def outlier_rows_(self) -> Array:
+        """The positions of the rows of `fit` that were left out of training as outliers."""
+        return np.array(self._fitted.outlier_rows, np.int64)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """One epoch on these rows, at a constant rate. The first call fixes the scales of X and y."""

@@ -29,7 +29,7 @@ LOSSES = {
     "gamma": "gamma",
     "tweedie": "tweedie",
 }
-_LOG_LINKS = "poisson", "gamma", "tweedie"
+LOG_LINKS = "poisson", "gamma", "tweedie"
 
 
 class Task:
@@ -69,7 +69,7 @@ class Task:
         """Each fold gets an even share of the rows of each stratum."""
         return np.zeros(len(targets))
 
-    def having_seen(self, y: Array, weights: Array | None) -> Task:
+    def having_seen(self, y: Array) -> Task:
         """After training on those targets too."""
         return self
 
@@ -251,14 +251,12 @@ def target_columns(y: Array) -> Array:
 def regression(
     y: Array, weights: Array | None = None, loss: str = "squared_error", power: float = 1.5
 ) -> Numbers:
-    """The task of those numbers. Rows of weight 0 do not count in its scale."""
-    columns = target_columns(y)
-    counted = columns if weights is None else columns[weights > 0]
-    weights = None if weights is None else weights[weights > 0]
+    """The task of those numbers."""
+    counted = target_columns(y)
     # In units of the largest target, squares neither overflow nor vanish.
     unit = np.where(counted.any(axis=0), np.abs(counted).max(axis=0), 1)
     mean = np.average(counted / unit, 0, weights)
-    log_link = choice("loss", loss, LOSSES) in _LOG_LINKS
+    log_link = choice("loss", loss, LOSSES) in LOG_LINKS
     scale = mean if log_link else np.sqrt(np.average((counted / unit - mean) ** 2, 0, weights))
     return Numbers(
         centre=mean * unit * (not log_link),
@@ -293,7 +291,7 @@ class Numbers(Task):
 
     @property
     def log_link(self) -> bool:
-        return self.loss_name in _LOG_LINKS
+        return self.loss_name in LOG_LINKS
 
     @property
     def estimates_mean(self) -> bool:
@@ -317,9 +315,8 @@ class Numbers(Task):
             standardised = (columns - self.centre) / self.scale
         return np.asarray(np.clip(standardised, -_TARGET_LIMIT, _TARGET_LIMIT), np.float32)
 
-    def having_seen(self, y: Array, weights: Array | None) -> Task:
-        counted = target_columns(y if weights is None else y[weights > 0])
-        return replace(self, floor=np.where((counted < 0).any(axis=0), -np.inf, self.floor))
+    def having_seen(self, y: Array) -> Task:
+        return replace(self, floor=np.where((target_columns(y) < 0).any(axis=0), -np.inf, self.floor))
 
     def loss(self) -> nn.Loss:
         return nn.ErrorSizeLoss(LOSSES[choice("loss", self.loss_name, LOSSES)], self.power)

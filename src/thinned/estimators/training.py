@@ -41,6 +41,13 @@ class Rows(NamedTuple):
         """Ones, if the rows have no weights."""
         return np.ones(len(places)) if self.weights is None else self.weights[places]
 
+    def without(self, is_left_out: Array) -> Rows:
+        """With no weight on those rows."""
+        if not is_left_out.any():
+            return self
+        weights = self.weights_of(np.arange(len(is_left_out))) * ~is_left_out
+        return self._replace(weights=weights.astype(np.float32))
+
     def followed_by(self, later: Rows) -> Rows:
         weights = None
         if self.weights is not None or later.weights is not None:

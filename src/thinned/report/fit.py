@@ -76,6 +76,7 @@ def html(
         file=source.get("file"),
         target=source.get("target"),
         leaks=source.get("leaks", ()),
+        outliers=source.get("outliers") or estimator.fitted_.outlier_rows,
         rows=table.values.rows,
         held_out=len(outcomes.rows),
         classes=None if classes is None else list(classes),
@@ -121,7 +122,7 @@ def write_fit(
     rows = len(estimator.held_out_predictions_)
     if table.values.rows != rows or len(targets) != rows:
         raise ValueError(f"A report is made from the {rows:,} rows of fit. Give that X and that y.")
-    outcomes = outcomes_of(estimator, table, targets, sample_weight, groups, times)
+    outcomes = outcomes_of(estimator, table, targets, sample_weight)
     are_classes = isinstance(estimator, DropoutClassifier)
     leaks = leaks_in(table, targets, are_classes, None if groups is None else np.asarray(groups))
     source = {"target": getattr(y, "name", None), "leaks": leaks, "positive": positive}

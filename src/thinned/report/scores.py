@@ -1,6 +1,5 @@
 """Figures that people know, from held-out rows, beside those of a constant and of a linear model."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,11 +9,12 @@ from scipy import stats
 
 from thinned.estimators import DropoutClassifier, Estimator, baselines, inputs
 from thinned.estimators.crew import Crew
-from thinned.estimators.holding_out import folds_for
 from thinned.estimators.tasks import Numbers
 from thinned.estimators.training import Rows, Trainer
 from thinned.kernels.matrix import Array
 from thinned.tabular.schema import ReadTable
+
+_OTHER_ROWS = "The fit held out other rows. Give the sample_weight that it was given."
 
 
 class Outcomes(NamedTuple):
@@ -60,21 +60,18 @@ def positive_class(classes: Array, label: object = None) -> int | None:
 
 
 def _linear(
-    estimator: Estimator,
-    table: ReadTable,
-    y: Array,
-    weights: ArrayLike | None,
-    groups: ArrayLike | None,
-    times: ArrayLike | None,
+    estimator: Estimator, table: ReadTable, y: Array, weights: ArrayLike | None
 ) -> tuple[Array, Array]:
     """The rows that the estimator's folds hold out, and a linear model's predictions for them."""
     fitted = estimator.fitted_
     task = fitted.ensemble.task
     given = inputs.labelled(estimator, table, y, weights)
     data = given.without_weightless()
+    if max(indices.max() for fold in fitted.folds for indices in fold) >= len(data.y):
+        raise ValueError(_OTHER_ROWS)
     rows = Rows(data.X.values, task.targets(data.y), data.weights)
-    folds, _ = folds_for(estimator, given, task, rows, fitted.seed, groups, times)
-    trainer = Trainer(task, table.schema.columns, rows, folds, fitted.seed, Crew(1))
+    rows = rows.without(np.isin(given.counted(), fitted.outlier_rows))
+    trainer = Trainer(task, table.schema.columns, rows, list(fitted.folds), fitted.seed, Crew(1))
     places, firsts = np.unique(trainer.held_out_rows, return_index=True)
     predictions = baselines.linear(trainer)[firsts]
     if isinstance(task, Numbers):
@@ -83,21 +80,16 @@ def _linear(
 
 
 def outcomes_of(
-    estimator: Estimator,
-    table: ReadTable,
-    y: Array,
-    weights: ArrayLike | None = None,
-    groups: ArrayLike | None = None,
-    times: ArrayLike | None = None,
+    estimator: Estimator, table: ReadTable, y: Array, weights: ArrayLike | None = None
 ) -> Outcomes:
-    """For an estimator that was just fitted with these arguments. A linear model gets the same folds."""
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # the fit has warned of its folds
-        rows, linear = _linear(estimator, table, y, weights, groups, times)
+    """For an estimator that was just fitted with these arguments. Its outliers are not scored."""
+    rows, linear = _linear(estimator, table, y, weights)
     predictions = estimator.held_out_predictions_
     if not np.array_equal(rows, np.flatnonzero(~np.isnan(predictions.reshape(len(y), -1)[:, 0]))):
-        raise ValueError(
-            "The fit held out other rows. Give the same sample_weight, groups and times, and seed any cv."
-        )
+        raise ValueError(_OTHER_ROWS)
+    is_inlier = ~np.isin(rows, estimator.fitted_.outlier_rows)
+    rows = rows[is_inlier]
+    linear = linear[is_inlier]
     is_classifier = isinstance(estimator, DropoutClassifier)
     truth = (
         estimator.fitted_.classes.targets(inputs.plain(y[rows])) if is_classifier else y[rows].astype(float)

@@ -35,6 +35,7 @@ def study(
     groups: ArrayLike | None = None,
     times: ArrayLike | None = None,
     reading: Mapping[str, Any] | None = None,
+    outliers: str = "auto",
     trials: int | None = None,
     seconds: float | None = None,
     folds: int | None = None,
@@ -49,7 +50,8 @@ def study(
 ) -> Study:
     """Tune networks with and without dropout, and compare them on rows that the tuning never saw.
 
-    X, y and `reading` are what the estimators take. `task` is "auto", "classification" or "regression".
+    X, y, `reading` and `outliers` are what the estimators take.
+    `task` is "auto", "classification" or "regression".
     Rows of one of the `groups` are held out together, and so are copies of a row. With `times`, a number
     or a date for each row, every fold is tested on later rows than it trains on.
     Each arm tries `trials` settings in each fold (9 by default), or as many as fit in `seconds`.
@@ -90,7 +92,7 @@ def study(
     )
     if given > limit:
         table = table.take(np.sort(np.random.default_rng(seed).choice(given, limit, replace=False)))
-    parts = splits.split(table, task, folds, seed)
+    parts = splits.split(table, task, folds, seed, choice("outliers", outliers, ["auto", "keep"]) == "keep")
 
     with workers(n_jobs, scheduler, progress) as run:
         ready = run("Encoding", [(encoded, part.seen) for part in parts])

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinned.estimators import DropoutClassifier, folds, tasks, wild
+from thinned.estimators import DropoutClassifier, folds, outliers, tasks
 from thinned.estimators.folds import Fold
 from thinned.estimators.holding_out import with_copies
 from thinned.estimators.tasks import Task
@@ -121,12 +121,12 @@ def places(table: Table, kind: str, count: int, seed: int) -> list[Places]:
     return _in_time_order(table.times, count)
 
 
-def split(table: Table, kind: str, count: int, seed: int) -> list[Split]:
-    """A regression's scale comes from the rows that a fold sees. Wild targets take no part."""
-    if kind == "regression":
-        is_wild = wild.wild_rows(tasks.target_columns(table.y), table.values)
-        wild.warn_of(table.y[is_wild])
-        table = table.take(np.flatnonzero(~is_wild))
+def split(table: Table, kind: str, count: int, seed: int, keeps_outliers: bool = False) -> list[Split]:
+    """A regression's scale comes from the rows that a fold sees."""
+    if kind == "regression" and not keeps_outliers:
+        is_outlier = outliers.outlier_mask(tasks.target_columns(table.y), table.values)
+        outliers.warn_of(table.y[is_outlier])
+        table = table.take(np.flatnonzero(~is_outlier))
     found = []
     for seen, inner, test, units in places(table, kind, count, seed):
         task = tasks.classification(table.y) if kind == "classification" else tasks.regression(table.y[seen])
