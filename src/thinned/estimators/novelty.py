@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -44,11 +45,10 @@ class Novelty(NamedTuple):
         is_category = np.array([spec.is_categorical for spec in specs], bool)[columns]
         numbers = _with_gaps(values, columns)
         blanks = np.where(is_category, numbers == UNSEEN, np.isnan(numbers)).sum(axis=0)
-        numbers[:, np.isnan(numbers).all(axis=0)] = 0  # NumPy would warn of a column that is empty
-        with np.errstate(all="ignore"):
+        with warnings.catch_warnings(action="ignore"):  # of a column that is empty in these rows
             low, first, last, high = np.nanquantile(numbers, [0, 0.02, 0.98, 1], axis=0).reshape(4, -1)
             # Without its ends, which a sentinel would stretch.
-            unit = np.where(high > low, high / 2 - low / 2, 1)  # in which squares cannot overflow
+            unit = high / 2 - low / 2  # in which squares cannot overflow
             spread = np.nanstd(np.clip(numbers, first, last) / unit, axis=0) * unit
             spread = np.where(spread > 0, spread, high - low)
         spread = np.where(is_category | ~(spread > 0), np.inf, spread)
