@@ -45,3 +45,10 @@ def test_a_price_near_a_distant_one_is_predicted_like_it():
     dear, unknown, cheap = model.predict([[88], [np.nan], [10]])
     assert [dear, unknown, cheap] == pytest.approx([88, 0, 10], abs=5)
     assert model.predict([[87], [89]]) == pytest.approx(dear, abs=2)
+
+
+def test_intervals_widen_between_a_sentinel_and_the_range_but_not_at_it(missing):
+    rows = np.array([[0, 0], [-888.8, 0], [-400, 0]])
+    usual, at_sentinel, between = missing[3].predict(rows, return_std=True)[1]
+    assert at_sentinel < 2 * usual
+    assert between > 20 * usual

@@ -52,7 +52,7 @@ def cells_in_file(estimator, columns, path):
 
 
 @pytest.mark.parametrize("rows", [8, 15, 41, 300])
-@pytest.mark.parametrize("kind", [DropoutClassifier])
+@pytest.mark.parametrize("kind", [DropoutClassifier, DropoutRegressor])
 def test_a_file_holds_no_cell_that_occurs_once(tmp_path, kind, rows):
     X = table(rows)
     y = (X.dense * 0.37 + X.rare).round(2) if kind is DropoutRegressor else X.dense > X.dense.median()

@@ -15,6 +15,7 @@ from sklearn.utils import check_random_state
 
 from thinned import storage
 from thinned.estimators import (
+    checksums,
     efforts,
     explaining,
     fitting,
@@ -32,7 +33,7 @@ from thinned.estimators.crew import Crew, progress_for, thread_count, using_thre
 from thinned.estimators.ensemble import Ensemble, Member, Team
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.folds import Fold
-from thinned.estimators.holding_out import checksum_of, folds_for
+from thinned.estimators.holding_out import folds_for
 from thinned.estimators.inputs import Labelled
 from thinned.estimators.recent import Recent, if_few
 from thinned.estimators.recipes import is_auto
@@ -191,12 +192,12 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         is_outlier = is_outlier[trainer.known]
         trainer.task = task.having_seen(data.y[~is_outlier])
         # Held-out rows are unseen only if all earlier training had the same rows in the same folds.
-        checksum = checksum_of(rows, trainer.folds)
+        checksum = checksums.checksum_of(rows, trainer.folds)
         if is_warm:
             teams = carried_on(start.ensemble.teams, trainer, work.get_params())
         else:
             teams = racing.new_teams(trainer, work.get_params())
-        is_same = not is_warm or checksum == start.folds_checksum
+        is_same = not is_warm or checksums.matches(start.folds_checksum, rows, trainer.folds)
         is_fine_tuned = is_warm and any(team.recipe.fine_tuning for team in teams)
         earlier: list[Team] = []
         if is_warm and (in_time_order or (is_fine_tuned and is_same)):

@@ -32,8 +32,10 @@ def migrated(state: dict[str, Any]) -> dict[str, Any]:
     none = np.empty(0)
     return {
         "few_rows": 0,
+        "outlier_rows": [],
         **state,
         "encoders": [_encoder(encoder) for encoder in state["encoders"]],
+        "novelty": _with_sentinels(state["novelty"], sentinels=none),
         "familiarity": _with_sentinels(state["familiarity"], sentinels=none, sentinel_surprise=none),
     }
 

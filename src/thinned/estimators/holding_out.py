@@ -3,11 +3,9 @@
 import warnings
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, check_cv
 
@@ -34,19 +32,6 @@ def checked_times(times: ArrayLike, rows: int) -> Array:
     if pd.isna(moments).any() or isinstance(moments[0], str):
         raise ValueError("times must be numbers or dates, with none missing. For text use pd.to_datetime.")
     return moments
-
-
-def checksum_of(rows: Rows, splits: list[Fold]) -> str:
-    """Of their values, and not of how those lie in memory."""
-    numbers = rows.values.numbers
-    if sparse.issparse(numbers):
-        matrix = sparse.csr_array(numbers)
-        arrays = [matrix.data, matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)]
-    else:
-        arrays = [numbers]
-    arrays += [rows.targets, *(fold.train for fold in splits)]
-    texts = [rows.values.texts[k].tolist() for k in sorted(rows.values.texts)]
-    return str(joblib.hash(([joblib.hash(np.ascontiguousarray(array)) for array in arrays], texts)))
 
 
 def with_copies(groups: Array, rows: Rows, wanted: int) -> Array:

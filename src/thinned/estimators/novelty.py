@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +9,8 @@ import numpy as np
 
 from thinned.kernels.matrix import Array
 from thinned.tabular.columns.spec import ColumnSpec
+from thinned.tabular.encoding import sentinels
+from thinned.tabular.encoding.coarsening import bounds, replacements
 from thinned.tabular.values import UNSEEN, Values
 
 _MIN_EXAMPLES = 10  # of gaps or rare categories, from which the networks and the calibration know them
@@ -28,6 +29,20 @@ def _with_gaps(values: Values, columns: Array) -> Array:
     return numbers
 
 
+def _range(column: Array) -> tuple[float, float, float]:
+    """The ends and the spread of a column without its sentinels. With no range, the spread is infinite."""
+    _, distinct, counts = sentinels.separated(column)
+    if len(distinct) < 2:
+        return 0.0, 0.0, np.inf
+    low, high = bounds(distinct, counts).tolist()
+    unit = high / 2 - low / 2  # In this unit, squares cannot overflow.
+    scaled = np.repeat(replacements(distinct, counts), counts) / unit
+    # The ends are clipped, since an outlier would stretch the spread.
+    first, last = np.quantile(scaled, [0.02, 0.98])
+    spread = float(np.clip(scaled, first, last).std()) if first < last else 2.0
+    return low, high, spread * unit
+
+
 class Novelty(NamedTuple):
     """For each of the `columns` that count. Its worth is the deviation of the change that a shuffle makes."""
 
@@ -38,6 +53,8 @@ class Novelty(NamedTuple):
     high: Array
     spread: Array  # infinite for a category, which has no range
     worth: Array  # (columns, targets), on the targets' standardised scale
+    sentinel_columns: Array  # indices among `columns`
+    sentinels: Array  # Training showed these values too, though they lie beyond the range.
 
     @staticmethod
     def learn(specs: Sequence[ColumnSpec], values: Values, worth: Array) -> Novelty:
@@ -45,23 +62,13 @@ class Novelty(NamedTuple):
         is_category = np.array([spec.is_categorical for spec in specs], bool)[columns]
         numbers = _with_gaps(values, columns)
         blanks = np.where(is_category, numbers == UNSEEN, np.isnan(numbers)).sum(axis=0)
-        with warnings.catch_warnings(action="ignore"):  # of a column that is empty in these rows
-            low, first, last, high = np.nanquantile(numbers, [0, 0.02, 0.98, 1], axis=0).reshape(4, -1)
-            # Without its ends, which a sentinel would stretch.
-            unit = high / 2 - low / 2  # in which squares cannot overflow
-            spread = np.nanstd(np.clip(numbers, first, last) / unit, axis=0) * unit
-            spread = np.where(spread > 0, spread, high - low)
-        spread = np.where(is_category | ~(spread > 0), np.inf, spread)
+        ordered = np.flatnonzero(~is_category)
+        low, high, spread = np.tile([[0.0], [0.0], [np.inf]], len(columns))
+        for k in ordered:
+            low[k], high[k], spread[k] = _range(numbers[:, k])
         knows_blanks = blanks >= _MIN_EXAMPLES
-        return Novelty(
-            columns,
-            is_category,
-            knows_blanks,
-            np.nan_to_num(low),
-            np.nan_to_num(high),
-            spread,
-            worth[columns],
-        )
+        found = sentinels.of_columns(numbers, ordered)
+        return Novelty(columns, is_category, knows_blanks, low, high, spread, worth[columns], *found)
 
     def widened(self, deviation: Array, values: Values) -> Array:
         """Standard deviations (rows, targets), with what the model does not know of those rows."""
@@ -69,6 +76,9 @@ class Novelty(NamedTuple):
         is_unknown = np.where(self.is_category, numbers == UNSEEN, np.isnan(numbers)) & ~self.knows_blanks
         with np.errstate(over="ignore", invalid="ignore"):
             beyond = np.fmax(np.fmax(self.low - numbers, numbers - self.high) / self.spread, 0)
+            for k, value in zip(self.sentinel_columns, self.sentinels, strict=True):
+                distances = sentinels.distances(numbers[:, k], value) / self.spread[k]
+                beyond[:, k] = np.fmin(beyond[:, k], distances)
         variance = deviation**2
         squares = np.zeros_like(deviation)
         # Column by column, so that a row's sums are the same in any batch.

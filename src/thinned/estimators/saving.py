@@ -77,6 +77,7 @@ def _state(fitted: Fitted) -> dict[str, Any]:
         "references": list(fitted.references),
         "tried": list(fitted.tried),
         "folds_checksum": fitted.folds_checksum,
+        "outlier_rows": list(fitted.outlier_rows),
         "few_rows": fitted.few_rows,
     }
 
@@ -191,6 +192,7 @@ def _fitted(state: Mapping[str, Any], members: list[Member]) -> Fitted:
         references=state["references"],
         tried=state["tried"],
         folds_checksum=state["folds_checksum"],
+        outlier_rows=list(map(int, state["outlier_rows"])),
         few_rows=int(state["few_rows"]),
     )
 

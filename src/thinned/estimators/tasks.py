@@ -15,6 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from thinned import nn
 from thinned.kernels.matrix import Array
 from thinned.settings import choice, number
+from thinned.tabular.encoding.coarsening import rounded_up
 
 MAX_CLASSES = 10_000
 LOG_LIMIT = 30.0
@@ -253,6 +254,8 @@ def regression(
 ) -> Numbers:
     """The task of those numbers."""
     counted = target_columns(y)
+    if len(counted) == 1:  # The centre would be that cell, and a file must not hold it.
+        counted = np.sign(counted) * rounded_up(np.abs(counted).clip(_TINY))
     # In units of the largest target, squares neither overflow nor vanish.
     unit = np.where(counted.any(axis=0), np.abs(counted).max(axis=0), 1)
     mean = np.average(counted / unit, 0, weights)

@@ -14,6 +14,7 @@ from thinned.export.ensembles import Networks, stacked
 from thinned.export.graph import ROWS, Value, joined
 from thinned.export.inputs import Table
 from thinned.kernels.matrix import Array
+from thinned.tabular.encoding.sentinels import FLOAT32_ERROR
 from thinned.tabular.values import UNSEEN
 
 
@@ -27,7 +28,12 @@ def _widened(novelty: Novelty, deviation: Value, table: Table) -> Value:
     lost = (UNKNOWN_SHARE * novelty.worth) ** 2 * ~novelty.knows_blanks[:, None]
     variance = deviation * deviation + is_blank.cast(np.float64).op("MatMul", lost)
     outside = ((x - novelty.low) * -1.0).op("Max", x - novelty.high) / novelty.spread
-    beyond = outside.where(outside.is_known()).op("Clip", 0, MAX_DISTANCE)
+    outside = outside.where(outside.is_known())
+    for k, value in zip(novelty.sentinel_columns, novelty.sentinels, strict=True):
+        distance = (x.take([k]) - value).op("Abs") - FLOAT32_ERROR * abs(value)
+        elsewhere = np.where(np.arange(len(novelty.columns)) == k, 0, np.inf)
+        outside = outside.op("Min", (distance / novelty.spread[k]).where(distance.is_known()) + elsewhere)
+    beyond = outside.op("Clip", 0, MAX_DISTANCE)
     reach = (beyond * beyond).op("MatMul", novelty.worth**2).op("Sqrt")
     return variance.op("Sqrt") + reach * RANGE_SHARE + (reach * deviation).op("Sqrt") * EDGE_SHARE
 
