@@ -85,7 +85,7 @@ def _inside(folder, monkeypatch):
 @pytest.mark.parametrize("is_large", [False, True])
 def test_copied_cells_are_as_written_and_stay_beside_their_rows(is_large, table, monkeypatch):
     monkeypatch.setattr(files, "CHUNK_ROWS", 70)
-    monkeypatch.setattr(files, "BULK_BYTES", 0 if is_large else 1 << 30)
+    monkeypatch.setattr(files.text, "FOOT", 10 if is_large else 1 << 30)
     written = table.assign(x=table.x.map("{:.3f}".format), serial=[f"{10**19 + k}" for k in range(ROWS)])
     written.to_csv("written.csv", index=False)
     found = cells("amount", "written.csv", "--copy", "ID", "--copy", "2", "--copy", "last")

@@ -91,7 +91,7 @@ def test_only_a_target_that_was_never_negative_is_held_at_zero():
     task = tasks.regression(y)
     low = np.full(2, -9.0)
     assert_array_equal(np.sign(task.in_units(low)), [0, -1])
-    assert (task.having_seen(-y, None).in_units(low) < 0).all()
+    assert (task.having_seen(-y).in_units(low) < 0).all()
 
 
 @pytest.mark.parametrize(("name", "y"), [("gamma", CLAIMS), ("tweedie", CLAIMS - 1), ("poisson", CLAIMS - 1)])

@@ -46,8 +46,8 @@ def fitted(
         leaks = leaks_in(table, training.y, are_classes, training.groups)
     listed = [list(score) for score in scores.scores_of(outcomes)]
     estimator.source_ = {**source, "scores": listed, "leaks": leaks, "positive": positive}
-    if outliers := estimator.fitted_.outlier_rows:
-        estimator.source_["outliers"] = [int(training.row_numbers[k]) for k in outliers]
+    if left_out := estimator.fitted_.outlier_rows:
+        estimator.source_["outliers"] = training.row_numbers[left_out].tolist()
     return estimator, outcomes
 
 

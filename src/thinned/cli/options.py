@@ -40,6 +40,11 @@ class Effort(enum.StrEnum):
     THOROUGH = "thorough"
 
 
+class OutlierRule(enum.StrEnum):
+    AUTO = "auto"
+    KEEP = "keep"
+
+
 class Loss(enum.StrEnum):
     SQUARED_ERROR = "squared_error"
     ABSOLUTE_ERROR = "absolute_error"
@@ -63,6 +68,7 @@ def _holding_out(text: str) -> Any:
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, TSV, Parquet, xlsx, xls or ods table.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the splits, weights and masks.")]
+Outliers = Annotated[OutlierRule, typer.Option(help="With keep, no distant target is left out as a typo.")]
 
 
 @dataclasses.dataclass

@@ -69,7 +69,7 @@ def outlier_mask(columns: Array, values: Values) -> Array:
         rest = np.flatnonzero(~is_outlier)
         distances = y[rest] / 2 - np.median(y[rest] / 2)  # Halved, since a difference could overflow.
         for side in (distances, -distances):
-            most = min(_MAX_TYPOS, 1 + np.count_nonzero(side > 0) // _ROWS_PER_TYPO)
+            most = min(_MAX_TYPOS, 1 + int(np.count_nonzero(side > 0)) // _ROWS_PER_TYPO)
             rows = rest[_above_a_gap(side, most)]
             if len(rows) and not _are_explained(rows, values):
                 is_outlier[rows] = True

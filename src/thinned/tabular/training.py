@@ -26,6 +26,7 @@ class Training(NamedTuple):
     task: str  # "classification" or "regression"
     source: dict[str, Any]  # plain data, for an estimator's `source_`
     remarks: list[str]  # they may quote the file, so they are shown and not saved
+    row_numbers: Array  # of each row in the file
     groups: Array | None = None  # a code for each row
     times: Array | None = None  # a number for each row, or days since 1970
 
@@ -155,7 +156,9 @@ def read_training(
         "target_note": aim.note,
     }
     remarks = [*table.remarks, *totals, *aim.remarks]
-    return Training(ReadTable(schema, values), aim.y, aim.task, source, remarks, groups, times)
+    return Training(
+        ReadTable(schema, values), aim.y, aim.task, source, remarks, rows.index.to_numpy(), groups, times
+    )
 
 
 def notes_of(schema: Schema, source: Mapping[str, Any] | None) -> list[list[str]]:
