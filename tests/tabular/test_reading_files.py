@@ -326,3 +326,54 @@ def test_a_survey_with_a_question_over_several_columns_keeps_its_other_names(rea
     rows = "".join(f"{k},{'Bus' * (k % 2)},Car,{'ab'[k % 2]},{'pq'[k % 2]}\n" for k in range(40))
     table, frame = read("id,Which?,,one,two\n,Bus,Car,Response,Response\n" + rows)
     assert (table.names, len(frame)) == (["id", "Bus", "Car", "one", "two"], 40)
+
+
+def test_a_question_of_a_survey_is_found_above_its_one_response(read):
+    rows = "".join(f"{k},{'Bus' * (k % 2)},Car,{20 + k},{'pq'[k % 2]}\n" for k in range(40))
+    content = "id,Which?,,age,happy\n,Bus,Car,Open-Ended Response,Response\n" + rows
+    for expected in (["happy"], ["age", "Bus"]):
+        assert read(content, names=expected)[0].names == ["id", "Bus", "Car", "age", "happy"]
+
+
+def test_the_first_of_three_header_rows_gives_the_names(read):
+    table, frame = read('town,speed,heat\ntown,"How\nfast?",How hot?\n{id:1},{id:2},{id:3}\n' + LONG)
+    assert (table.names, len(frame)) == (NAMES, 60)
+
+
+@pytest.mark.parametrize("header", ["city,wind,rain\n", "town,heat,speed\n", "\ntown,2020,2021\n"])
+def test_a_second_table_of_the_same_width_is_not_read_as_more_rows(header, read):
+    content = "town,speed,heat\n" + LONG + header + BODY
+    row = 61 + header.count("\n")
+    with pytest.raises(ValueError, match=f"Row {row} may start a second table"):
+        read(content)
+    assert len(read(content, Options(skip_rows=f"{row}-"))[1]) == 60
+    assert read(content, Options(header_row=row))[1].to_numpy().tolist() == ROWS
+    assert len(read(content, Options(keep_rows=str(row)))[1]) == 65
+
+
+def test_a_first_row_with_a_gap_and_rare_categories_is_asked_about(read):
+    content = "x,colour,kind\n,teal,c\n" + "1.5,red,a\n2.5,blue,b\n" * 20
+    with pytest.raises(ValueError, match="--keep-rows 2 "):
+        read(content)
+    assert len(read(content, Options(keep_rows="2"))[1]) == 41
+
+
+@pytest.mark.parametrize("names", [["T (°C)", "PM (µg)", "y"], ["x", "µg/m³", "y"]])
+def test_units_alone_show_the_western_code_page(names, read):
+    assert read((",".join(names) + "\n" + BODY).encode("cp1252"))[0].names == names
+
+
+@pytest.mark.parametrize("separator", ["\t", ";"])
+def test_the_row_names_of_r_may_be_any_that_differ(separator, read):
+    frame = pd.DataFrame({"x": [1.5, 2.5, 4], "y": [7, 8, 9]}, ["Fiat 128", "Volvo", "17"])
+    table, cells = read(frame.to_csv(sep=separator, index_label=False))
+    assert (table.names, cells[0].tolist()) == (["Unnamed: 0", "x", "y"], list(frame.index))
+
+
+@pytest.mark.parametrize("rule", ["---", "__________"])
+def test_a_rule_may_start_the_footnotes(rule, read):
+    assert read(f"{CSV}{rule}\nSource: the census\n")[1].to_numpy().tolist() == ROWS
+
+
+def test_words_that_recur_in_columns_of_numbers_start_no_table(read):
+    assert len(read("doors,seats\n" + "2,2\n3,4\n4,4\n2,4\n5more,more\n" * 9)[1]) == 45

@@ -46,19 +46,14 @@ def _by_position(table: Table, schema: Schema, source: Mapping[str, Any], used: 
 
 
 def _by_name(table: Table, source: Mapping[str, Any], used: list[str]) -> list[int]:
-    exact: dict[str, list[int]] = {}
-    any_case: dict[str, list[int]] = {}
-    for place, name in enumerate(table.names):
-        exact.setdefault(name, []).append(place)
-        any_case.setdefault(name.casefold(), []).append(place)
     # In another letter case, a name may be that of another column, or of a target that is not on record.
     alike = Counter(name.casefold() for name in source.get("names", ()))
     places = []
     for name, count in Counter(map(tidy, used)).items():
         if count > 1:
             raise ValueError(f"A file cannot tell apart the model's columns named {name!r}. Rename one.")
-        found = exact.get(name) or (any_case.get(name.casefold()) if alike[name.casefold()] == 1 else None)
-        if not found:
+        found = table.places(name)
+        if not found or (table.names[found[0]] != name and alike[name.casefold()] != 1):
             raise table.lacks(name)
         if len(found) > 1:
             raise ValueError(f"Two columns are named {name!r}. Rename or remove one.")

@@ -10,7 +10,7 @@ import pandas as pd
 from thinned.tabular.io.layout import VALUE, Hints, Layout
 from thinned.tabular.io.records import HEAD, TEXT, Record, extent, filled
 
-_MARKED = re.compile(r"^(\W|\w\))|:(\s|$)|\uff1a")  # a leading mark or a colon
+_MARKED = re.compile(r"^([\W_]|\w\))|:(\s|$)|\uff1a")  # a leading mark or a colon
 _PROSE = re.compile(_MARKED.pattern + r"|\w\w\w\.$|\S\s+\S+\s+\S+\s+\S")  # or a full stop, or four words
 _WIDE = 1000  # columns
 _MAX_CHARACTERS = 30_000_000  # in a frame
@@ -40,6 +40,13 @@ def _without_side_notes(pieces: Iterable[Piece], layout: Layout) -> Iterator[Pie
         yield piece
 
 
+def _second_table(start: int, number: int, cells: list[str]) -> ValueError:
+    return ValueError(
+        f"Row {number} may start a second table, with {filled(cells)[0][:40]!r}. Pass --skip-rows {start}- "
+        f"for the first table, --header-row {number} for the second, or --keep-rows {number} if it is data."
+    )
+
+
 def _without_footnotes(pieces: Iterable[Piece], layout: Layout, hints: Hints) -> Iterator[Piece]:
     """Rows that look like footnotes are held back, and are data after all if data follows."""
     block = layout.block
@@ -51,7 +58,7 @@ def _without_footnotes(pieces: Iterable[Piece], layout: Layout, hints: Hints) ->
     def is_note(cells: list[str], is_apart: bool) -> bool:
         is_ragged = block.is_text and (len(cells) < layout.min_cells or extent(cells) > width)
         texts = filled(cells)
-        if width == 1 or VALUE.fullmatch(texts[0]) or not block.given(cells):
+        if width == 1 or VALUE.fullmatch(texts[0]) or not (is_ragged or block.given(cells)):
             return False
         column = list(map(str.strip, cells)).index(texts[0])
         is_prose = column not in prose and _is_prose(texts[0])
@@ -65,6 +72,17 @@ def _without_footnotes(pieces: Iterable[Piece], layout: Layout, hints: Hints) ->
             return is_prose and (is_apart or bool(_MARKED.search(texts[0])))
         return is_prose or is_apart
 
+    def is_header(cells: list[str], is_apart: bool) -> bool:
+        """Whether it has a name over each column of numbers, or starts as the header does after a gap."""
+        if is_apart and cells[:1] == layout.header[:1] and any(map(str.isalpha, cells[0])):
+            return True
+        numbers = (VALUE.fullmatch(cells[k].strip()) for k in block.numeric if k < len(cells))
+        if len(block.numeric) < 2 or any(numbers) or not block.is_heading(cells):
+            return False
+        # A word that other rows have too is a value, as in a column of 2, 4 and "more".
+        words = set(block.words(cells))
+        return sum(not words.isdisjoint(row) for _, row in data) < 2
+
     held: list[Record] = []
     last = 0  # the number of the last row that holds anything
     for piece in pieces:
@@ -77,16 +95,14 @@ def _without_footnotes(pieces: Iterable[Piece], layout: Layout, hints: Hints) ->
             if may_be_note and len(held) < HEAD and is_note(cells, is_apart):
                 held.append(piece)
                 continue
+            if may_be_note and is_header(cells, is_apart):
+                raise _second_table(held[0][0] if held else number, number, cells)
             last = number
         elif held:
             continue
         for number, cells in held:
             if len(filled(cells)) > 1 and block.words(cells):
-                raise ValueError(
-                    f"Row {number} may start a second table, with {filled(cells)[0][:40]!r}. Pass "
-                    f"--skip-rows {held[0][0]}- for the first table, --header-row {number} for the second, "
-                    f"or --keep-rows {number} if it is data."
-                )
+                raise _second_table(held[0][0], number, cells)
         yield from held
         held.clear()
         yield piece

@@ -74,11 +74,11 @@ class Table:
             places[name.casefold()].append(k)
         return places
 
-    def places(self, name: str, any_case: bool = True) -> list[int]:
+    def places(self, name: str) -> list[int]:
         """The columns of that name, or failing that, of that name in another letter case."""
         alike = self._places.get(tidy(name).casefold(), [])
         exact = [k for k in alike if self.names[k] == tidy(name)]
-        return exact if exact or not any_case else list(alike)
+        return exact or list(alike)
 
     def place(self, name: str, last: int) -> int:
         """Of the column that a user gives by name, by position from 1, or as "last", which is at `last`."""

@@ -1,5 +1,6 @@
 """The table is the largest consistent block of a file's cells, and its header stands directly above it."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -104,9 +105,14 @@ class Layout(NamedTuple):
 
 
 def _block_of(head: list[Record], is_text: bool, hints: Hints) -> Block:
-    """Comments do not count, since they may outnumber the rows of data."""
-    rows = [row for _, row in head]
-    return Block([row for row in rows if not is_comment(row)] or rows, is_text, hints.missing)
+    """Comments may outnumber the rows of data, and headings may vouch for each other, so neither counts."""
+    rows = [row for _, row in head if not is_comment(row)] or [row for _, row in head]
+    return Block(rows[_MAX_DESCRIPTIONS:] if len(rows) > 20 else rows, is_text, hints.missing)
+
+
+def _touches(upper: Record, lower: Record) -> bool:
+    """Whether no empty row stands between them. A cell of a text file may take several lines."""
+    return lower[0] <= upper[0] + 1 + "".join(upper[1]).count("\n")
 
 
 def _header_index(head: list[Record], block: Block, hints: Hints) -> int:
@@ -116,10 +122,11 @@ def _header_index(head: list[Record], block: Block, hints: Hints) -> int:
     rows = rows[: first + 200]
     # The first row may be a header that holds numbers, such as years.
     is_data = [k not in (0, first) and block.is_data(row) for k, row in enumerate(rows)]
+    touches = [_touches(*pair) for pair in itertools.pairwise(head[: len(rows)])]
 
     def rank(k: int) -> tuple[int, bool, bool, bool, bool]:
         below = range(k + 1, min(len(is_data), k + 2 + _MAX_DESCRIPTIONS))
-        reaches_data = any(is_data[j] and head[j][0] - head[k][0] == j - k for j in below)
+        reaches_data = any(is_data[j] and all(touches[k:j]) for j in below)
         is_heading = block.is_heading(rows[k])
         return hints.found(rows[k]), block.spans(rows[k]), is_heading, not is_comment(rows[k]), reaches_data
 
@@ -131,7 +138,7 @@ def _header_index(head: list[Record], block: Block, hints: Hints) -> int:
 
     index = max(filter(is_candidate, range(len(rows))), key=rank)
     above = [number for number, row in head[:index] if block.is_data(row) and not is_comment(row)]
-    is_confirmed = hints.found(rows[index]) or head[index - 1][0] + 1 < head[index][0]
+    is_confirmed = hints.found(rows[index]) or not _touches(head[index - 1], head[index])
     if len(above) > (2 if is_confirmed else 0):
         raise ValueError(
             f"Row {head[index][0]} looks like the header, but row {above[0]} above it looks like data. Pass "
@@ -145,9 +152,11 @@ def _has_row_names(rows: list[list[str]], separator: str | None, hints: Hints) -
     top, *below = rows
     if not separator or set(map(len, below)) != {len(top) + 1} or not any(row[-1].strip() for row in below):
         return False
-    if separator == " ":  # This is R's own separator, so the names may be any.
-        return not is_comment(top) and (hints.found(top) > 0 or any(map(NUMBER.fullmatch, below[0])))
-    return all(row[0] == str(k) for k, row in enumerate(below, 1))
+    names = [row[0] for row in below]
+    if separator == ",":  # A decimal comma in each row would add a cell too.
+        return names == [str(k + 1) for k in range(len(names))]
+    is_header = hints.found(top) > 0 or any(map(NUMBER.fullmatch, below[0]))
+    return is_header and not is_comment(top) and len(set(names)) == len(names)
 
 
 def _is_like_data(top: list[str], below: list[Record]) -> bool:
@@ -177,7 +186,7 @@ def _describes(record: Record, block: Block, hints: Hints) -> bool:
     new_words = [cell for k, cell in given.items() if k in block.closed]
     if hints.keep_doubtful or not new_words or len(words + new_words) < 2:
         return False
-    if block.numeric or len(set(new_words)) == 1:
+    if words or len(set(new_words)) == 1:
         return True
     raise ValueError(
         f"Row {number} has {new_words[0][:40]!r} and other words that no later row has. Pass --skip-rows "
@@ -229,9 +238,8 @@ def _skipped(above: list[Record]) -> list[str]:
 
 def _with_header(head: list[Record], index: int, is_text: bool, hints: Hints) -> Layout:
     top = head[index][1]
-    # Descriptions must not vouch for each other, so the columns are judged by the rows after them.
     below = head[index + 1 :]
-    block = _block_of(below[_MAX_DESCRIPTIONS:] if len(below) > 20 else below, is_text, hints)
+    block = _block_of(below, is_text, hints)
     width = _width(top, below, block)
 
     def padded(k: int) -> list[str]:
@@ -249,13 +257,14 @@ def _with_header(head: list[Record], index: int, is_text: bool, hints: Hints) ->
             bool(block.numeric) and not block.agrees(lower) and not any(map(VALUE.fullmatch, lower))
         )
         if (alone and all(alone)) or lacks_numbers or describes(index + 1):
-            # A word under several columns of words, such as a survey's "Response", names none of them.
-            lone = {k: lower[k] for k in block.vocabularies if k < width and k not in grouped}
-            counts = Counter(lone.values())
-            repeated = {k for k, word in lone.items() if counts[word] > 1}
-            names = _joined(names, ["" if k in repeated else name for k, name in enumerate(lower)])
+            # Outside the groups, the lower word may be no name, as with a survey's "Response".
+            lone = {k for k in range(width) if k not in grouped and lower[k] not in ("", names[k])}
+            words = [lower[k] for k in lone if k in block.vocabularies]
+            if len(set(words)) < len(words) or hints.found([names[k] for k in lone]):
+                lower = ["" if k in lone and names[k] else word for k, word in enumerate(lower)]
+            names = _joined(names, lower)
             last += 1
-    if last == index and index and head[index - 1][0] + 1 == head[index][0] and not hints.header_row:
+    if last == index and index and _touches(head[index - 1], head[index]) and not hints.header_row:
         upper = padded(index - 1)
         is_whole = not is_text or len(head[index - 1][1]) >= width
         if is_whole and len(filled(upper)) > 1 and not is_comment(upper) and _grouped(upper, names):

@@ -6,7 +6,7 @@ import csv
 import io
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 
 import chardet
@@ -36,6 +36,7 @@ _SEPARATORS = "\t;|,"  # the comma loses a tie, since it is also a decimal mark
 # Spreadsheets save tables in Unicode or a code page of Windows. Rarer encodings would only mislead.
 _ENCODINGS = ("utf-8", "gb18030", "cp950", *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))))
 _NON_ASCII_WORD = re.compile(rb"[A-Za-z]{0,20}+[\x80-\xff][@-\xff]*")
+_UNIT_SYMBOLS = set("°µ±²³‰€£©".encode("cp1252"))
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -57,6 +58,9 @@ def encoding_of(path: Path, earlier: str | None = None) -> str:
     words = b" ".join(dict.fromkeys(_NON_ASCII_WORD.findall(sample)))
     found = chardet.detect(words, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
     name = (found or "utf-8").replace("big5hkscs", "cp950")  # chardet has one name for all of Big5.
+    symbols = {byte for byte in set(words) if byte > 127}
+    if symbols <= _UNIT_SYMBOLS and symbols & set("°µ".encode("cp1252")):
+        name = "cp1252"  # Units are no prose, and chardet takes °C for a Korean syllable.
     if earlier and "utf" not in earlier.lower() and "utf" not in name:
         return earlier
     return name
@@ -126,8 +130,8 @@ def last_lines(path: Path, encoding: str, count: int) -> list[int]:
     return list(deque((number for number, line in lines if line.strip(_SEPARATORS + ' "\r\n')), count))
 
 
-def split(block: str, later: Iterator[str], separator: str, number: int) -> Iterator[tuple[Record, int]]:
-    """A block's rows, each with the number of the next. It reads `later` blocks only to close a quote."""
+def _split(block: str, later: Iterator[str], separator: str, number: int) -> Generator[Record, None, int]:
+    """Yield a block's rows, and return the next row's number. It reads `later` only to close a quote."""
     held: list[str] = []  # the lines of the row being read
 
     def lines(block: str) -> Iterator[str]:
@@ -153,11 +157,12 @@ def split(block: str, later: Iterator[str], separator: str, number: int) -> Iter
                     f"Row {number} opens a quote that it does not close. Close it, or pass --skip-rows "
                     f"{number}-{number}."
                 )
-            yield (number, cells), number + len(held)
+            yield number, cells
             number += len(held)
             held.clear()
     except csv.Error:
         raise too_long(number) from None
+    return number
 
 
 def _is_well_quoted(lines: list[str], separator: str) -> bool:
@@ -170,11 +175,10 @@ def _is_well_quoted(lines: list[str], separator: str) -> bool:
     return True
 
 
-def records_of(blocks: Iterator[str], separator: str, number: int = 1) -> Iterator[Record]:
+def records_of(blocks: Iterator[str], separator: str) -> Iterator[Record]:
+    number = 1
     for block in blocks:
-        for record, following in split(block, blocks, separator, number):
-            number = following
-            yield record
+        number = yield from _split(block, blocks, separator, number)
 
 
 def _regular_frame(block: str, separator: str, layout: Layout) -> pd.DataFrame | None:
@@ -222,10 +226,8 @@ def pieces_of(blocks: Iterator[str], separator: str, layout: Layout) -> Iterator
             frame.index += number
             number += len(frame)
             yield frame
-            continue
-        for record, following in split(block, blocks, separator, number):
-            number = following
-            yield record
+        else:
+            number = yield from _split(block, blocks, separator, number)
 
 
 def _fit_of(lines: list[str], separator: str, names: set[str]) -> tuple[int, list[list[str]]]:
