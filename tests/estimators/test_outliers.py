@@ -117,3 +117,9 @@ def test_a_fit_in_another_thread_leaves_the_warning_filters_alone(monkeypatch):
     thread.join()
     assert entered[-1] == "done"
     assert not [name for name in entered if name.startswith("thinned")]
+
+
+def test_a_typo_is_not_explained_by_one_of_many_rare_columns():
+    flags = np.eye(1500, 200)
+    assert outliers(np.where(ROWS == 7, 1e5, Y), flags) == [7]
+    assert outliers(np.where(ROWS == 7, 1e5, Y), flags[:, 5:8]) == []

@@ -159,3 +159,36 @@ def test_a_distant_target_that_may_be_real_is_asked_about(least, value):
         read_target(frame, 0, None, Choices(is_command=True))
     assert read_target(frame, 0, None, Choices(keep=("y",))).has.all()
     assert read_target(frame, 0, None, Choices(missing=(str(value),))).has.sum() == 20
+
+
+def test_a_contradiction_is_found_in_another_block_of_a_long_frame():
+    days = pd.date_range("2023-01-01", periods=40, freq="9D")
+    model = DropoutRegressor(8, max_iter=2, n_networks=1, random_state=0)
+    model.fit(pd.DataFrame({"x": days.strftime("%d/%m/%Y")}), np.arange(40.0))
+    with pytest.raises(ValueError, match=r"row 0 .*'10/13/2023' \(row 300000 "):
+        model.predict(pd.DataFrame({"x": ["03/10/2023"] + ["2023-10-03"] * 299_999 + ["10/13/2023"]}))
+
+
+def test_long_codes_that_come_back_as_floats_are_refused():
+    codes = [120200000000000001 + k % 3 for k in range(30)]
+    schema, _ = Schema.learn(pd.DataFrame({"x": codes}))
+    with pytest.raises(ValueError, match="lost their last digits"):
+        schema.read(pd.DataFrame({"x": [codes[0], None]}))
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "is_used"),
+    [
+        *[(name, 3, True) for name in ("acid", "Amount paid", "BID", "Atomic number")],
+        *[(name, 3, False) for name in ("shop_id", "ShopID", "userid", "Order No", "id_number")],
+        ("itemid", 1, False),
+    ],
+)
+def test_a_name_counts_rows_only_by_whole_words(name, step, is_used):
+    schema, _ = Schema.learn(pd.DataFrame({name: np.arange(60) * step, "x": np.arange(60) % 7}))
+    assert schema.columns[0].is_used == is_used
+
+
+def test_the_saved_note_names_a_sentinel_in_the_target():
+    frame = frame_of(pd.DataFrame({"y": np.r_[np.arange(20) / 4, -999, -999]}))
+    assert "-999 is taken as missing" in read_target(frame, 0, None, Choices(is_command=True)).note

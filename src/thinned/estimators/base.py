@@ -115,8 +115,8 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         values.check_storable([schema and schema.saved(), task.saved()])
         return Fitted(schema, self.n_features_in_, Ensemble(task, []), seed_of(self.random_state)), table
 
-    def _read(self, fitted: Fitted, X: Any) -> Values:
-        return inputs.read(fitted.schema, fitted.columns, X, self.reading)
+    def _read(self, fitted: Fitted, X: Any, styles: dict[Any, Any] | None = None) -> Values:
+        return inputs.read(fitted.schema, fitted.columns, X, self.reading, styles)
 
     def _rows(self, task: Task, data: Labelled, table: Values) -> Rows:
         return Rows(table, task.targets(data.y), self._training_weights(task, data, table))
@@ -297,15 +297,20 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             if rows <= size:
                 return fitted.in_blocks(answer, self._read(fitted, X))
             result = np.empty(0)
+            styles: dict[Any, Any] = {}  # A cell may contradict the reading of one in another block.
             for start in range(0, rows, size):
+                block = inputs.take(X, slice(start, min(start + size, rows)))
                 try:
-                    table = self._read(fitted, inputs.take(X, slice(start, min(start + size, rows))))
+                    table = self._read(fitted, block, styles)
                 except ValueError:
-                    table = self._read(fitted, X).take(slice(start, start + size))  # it names the true row
+                    break
                 part = fitted.in_blocks(answer, table)
                 result = result if start else np.empty((rows, *part.shape[1:]), part.dtype)
                 result[start : start + size] = part
-            return result
+            else:
+                return result
+            # A block was refused. Reading the whole table gives the message with the true row numbers.
+            return fitted.in_blocks(answer, self._read(fitted, X))
 
     def predict_familiarity(self, X: Any) -> Array:
         """For each row, from 0 to 1: the share of held-out rows that are at least as unusual.

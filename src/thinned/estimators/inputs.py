@@ -77,12 +77,14 @@ def learned(X: Any, reading: Reading) -> tuple[Schema | None, Values]:
     return (None, Values(X)) if sparse.issparse(X) else Schema.learn(X, reading)
 
 
-def read(schema: Schema | None, columns: int, X: Any, reading: Reading = None) -> Values:
-    """A checked later table's values."""
+def read(
+    schema: Schema | None, columns: int, X: Any, reading: Reading = None, styles: dict[Any, Any] | None = None
+) -> Values:
+    """A checked later table's values. `styles` is as in `Schema.read`."""
     if isinstance(X, ReadTable | Values):
         return X if isinstance(X, Values) else X.values
     if schema is not None:
-        return schema.read(X.toarray() if sparse.issparse(X) else X, reading)
+        return schema.read(X.toarray() if sparse.issparse(X) else X, reading, styles)
     if X.shape[1] != columns:
         raise ValueError(f"X has {X.shape[1]} features, but the model is expecting {columns}.")
     return Values(X if sparse.issparse(X) else sparse.csr_array(np.asarray(X, np.float64)))

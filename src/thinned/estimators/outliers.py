@@ -14,6 +14,8 @@ _TAIL = 20  # The targets below a gap, which tell how heavy the tail is.
 _MAX_CHANCE = 1e-3  # That such a tail leaves such a gap.
 _MAX_TYPOS = 3  # More than these are a population, such as the total losses among claims.
 _ROWS_PER_TYPO = 200
+_FEW_APART = 5  # So many rows, or the share below, may each stand out in some column and still be rare.
+_MAX_SHARE_APART = 0.01
 _SENTINEL = re.compile(r"-999+(\.9+)?")
 
 
@@ -30,23 +32,32 @@ def _above_a_gap(distances: Array, most: int) -> Array:
     return order[:0]
 
 
+def _farthest(column: Array, count: int) -> Array:
+    """So many rows of a column, in order, if they lie twice as far from its median as any other row."""
+    known = np.flatnonzero(~np.isnan(column))
+    if len(known) <= count:
+        return known[:0]
+    distances = np.abs(column[known] / 2 - np.median(column[known] / 2))
+    order = np.argpartition(-distances, count)
+    is_apart = distances[order[:count]].min() / 2 > distances[order[count]]
+    return np.sort(known[order[:count]]) if is_apart else known[:0]
+
+
 def _are_explained(rows: Array, values: Values) -> bool:
-    """Whether some column sets these rows apart too, by twice the distance of any other row."""
+    """Whether some column sets these rows apart too, which it would hardly do by chance."""
     if sparse.issparse(values.numbers):
         return False
-    is_other = np.ones(values.rows, bool)
-    is_other[rows] = False
+    rows = np.sort(rows)
+    groups = {tuple(_farthest(column, len(rows))) for column in values.numbers.T} - {()}
+    if len(rows) == 1:
+        # Among many skewed or rare columns, one or another sets many an ordinary row apart.
+        return tuple(rows) in groups and len(groups) <= max(_FEW_APART, _MAX_SHARE_APART * values.rows)
+    if tuple(rows) in groups:
+        return True
+    # Several rows may share a category, or a missing value, that no other row has.
     for column in values.numbers.T:
-        known = column[is_other & ~np.isnan(column)]
-        if not len(known):
-            continue
-        centre = np.median(known / 2)
-        own = np.abs(column[rows] / 2 - centre)
-        if (own / 2 > np.abs(known / 2 - centre).max()).all():
-            return True
-        # Several rows may share a category, or a missing value, that no other row has.
-        alike = np.isnan(column) if np.isnan(own[0]) else column == column[rows[0]]
-        if len(rows) > 1 and np.array_equal(alike, ~is_other):
+        alike = np.isnan(column) if np.isnan(column[rows[0]]) else column == column[rows[0]]
+        if np.array_equal(np.flatnonzero(alike), rows):
             return True
     return False
 

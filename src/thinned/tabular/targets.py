@@ -104,8 +104,8 @@ def _sentinels(numbers: Array) -> list[float]:
     return sorted({float(x) for x in suspects if not floor <= x <= rest[-1] + 3 * spread})
 
 
-def _numbers(spec: Number, cells: Cells, task: str | None, choices: Choices) -> tuple[Array, list[str]]:
-    """With NaN where there is no target, and a remark for each sentinel."""
+def _numbers(spec: Number, cells: Cells, task: str | None, choices: Choices) -> tuple[Array, list[float]]:
+    """With NaN where there is no target, and the sentinels that were taken for none."""
     numbers = spec.training_values(cells, choices, [] if task else ["--task classification"])
     sentinels = [] if spec.name in choices.keep else _sentinels(numbers)
     others = np.where(np.isin(numbers, sentinels), np.nan, numbers)
@@ -116,8 +116,7 @@ def _numbers(spec: Number, cells: Cells, task: str | None, choices: Choices) -> 
                 f"In the target {spec.name!r}, {x:.15g} repeats far from all other values. Pass "
                 f"--missing {x:.15g} if it marks a missing value, or else --keep {spec.name!r}."
             )
-    keep = f"--keep {spec.name!r} keeps it"
-    return others, [f"In {spec.name!r}, {x:g} is taken as missing ({keep})." for x in sentinels]
+    return others, sentinels
 
 
 def read_target(frame: Frame, place: int, task: str | None, choices: Choices) -> Target:
@@ -126,10 +125,11 @@ def read_target(frame: Frame, place: int, task: str | None, choices: Choices) ->
     task = task or ("classification" if name in choices.category else None)
     cells = Cells(name, frame.columns[place], choices.missing, frame.row_numbers)
     spec = _spec(cells, task, choices)
-    remarks: list[str] = []
+    remarks = []
+    sentinels: list[float] = []
     if isinstance(spec, Number):
         spec.style = _style(spec, cells, frame, choices)
-        values, remarks = _numbers(spec, cells, task, choices)
+        values, sentinels = _numbers(spec, cells, task, choices)
         has = ~np.isnan(values)
     else:
         values = _labels(cells, spec.exact)
@@ -138,6 +138,8 @@ def read_target(frame: Frame, place: int, task: str | None, choices: Choices) ->
         remarks.append(f"{(~has).sum():,} of {len(has):,} rows have no target, and are left out.")
     if has.sum() < MIN_ROWS:
         raise ValueError(f"Only {has.sum()} rows have a {name!r}. Training needs {MIN_ROWS} or more.")
+    # This goes into the note, which is saved, so that `show` and the report have it too.
+    left_out = "".join(f"; {x:g} is taken as missing (--keep {name!r} keeps it)" for x in sentinels)
     y = values[has]
     style = spec.style if len(spec.possible_styles(cells, choices)) == 1 else None
     task = task or (task_of(y) if spec.is_number else "classification")
@@ -145,7 +147,8 @@ def read_target(frame: Frame, place: int, task: str | None, choices: Choices) ->
     if len(distinct) < 2:
         raise ValueError(f"The target {name!r} is the same in every row. Choose another --target.")
     if task == "regression":
-        return Target(y, has, task, style, ", in ".join(["the target: regression", *spec.units]), remarks)
+        note = ", in ".join(["the target: regression", *spec.units])
+        return Target(y, has, task, style, note + left_out, remarks)
     if len(distinct) > max(MAX_NUMBERED_CLASSES, len(y) / 2):
         raise ValueError(
             f"The target {name!r} has {len(distinct):,} classes in {len(y):,} rows, too many to learn. "
@@ -162,4 +165,4 @@ def read_target(frame: Frame, place: int, task: str | None, choices: Choices) ->
     if (merged := spelled != y).any():
         pair = f"{y[merged][0][:40]!r} and {spelled[merged][0][:40]!r}"
         remarks.append(f"In {name!r}, {pair} are one class (--category keeps them apart).")
-    return Target(y, has, task, style, note, remarks)
+    return Target(y, has, task, style, note + left_out, remarks)

@@ -5,18 +5,21 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Self
 
 import numpy as np
 
 from thinned.tabular.columns import spellings
-from thinned.tabular.columns.cells import MISSING, Cells, word_key
+from thinned.tabular.columns.cells import MISSING, Cells, name_of, word_key
 from thinned.tabular.columns.spec import MAX_LEVELS, ColumnSpec
 from thinned.tabular.columns.unused import CONSTANT, EMPTY, Unused
 from thinned.tabular.encoding import CategoryBlock
 from thinned.tabular.frames import Vector
 from thinned.tabular.options import Choices
 from thinned.tabular.values import UNSEEN, Array, Tensor
+
+_FLOAT_DIGITS = 15
 
 
 def repeated(counts: Counter[str]) -> list[str]:
@@ -99,7 +102,18 @@ class Category(ColumnSpec):
         return self._alike.get(spellings.loose(text, self.exact), UNSEEN)
 
     def values(self, cells: Cells, style: str | None, choices: Choices) -> Array:
+        if cells.vector.dtype.kind == "f" and (lost := self._rounded_levels.intersection(cells.texts)):
+            raise ValueError(
+                f"Column {self.name!r} holds long codes, but comes as floats, such as {min(lost)}, which "
+                "have lost their last digits. Load it as text, as with pandas' dtype=str."
+            )
         return np.array([self.code_of(text) for text in cells.texts], np.float64)[cells.codes]
+
+    @functools.cached_property
+    def _rounded_levels(self) -> set[str]:
+        """What a float64 makes of the levels that have more digits than it keeps."""
+        codes = [level for level in self.levels if level.isdecimal() and len(level) > _FLOAT_DIGITS]
+        return {name_of(float(code)) for code in codes if float(code) != Decimal(code)}
 
     def shown(self, values: Array) -> Array:
         return np.array([*self.levels, None], object).take(values.astype(int))  # UNSEEN finds the last

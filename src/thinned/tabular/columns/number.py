@@ -19,7 +19,9 @@ from thinned.tabular.values import Array, Tensor
 
 _MANY = 20  # distinct values; fewer do as well as categories
 _COUNTER_NAME = re.compile(
-    r"unnamed: 0(\.\d+)?|\.+1|#|index|idx|level_0|obs|case|serial|record|subject|.*id"
+    r"unnamed: 0(\.\d+)?|\.+1|#|index|idx|level_0|obs|case|serial|record|subject"
+    r"|(.*[\W_])?id([\W_]*(no\.?|num(ber)?|code))?|.*(?-i:[a-z]I[dD])"
+    r"|(customer|client|user|member|account|order|invoice|ticket|patient|employee)[ _.]*(id|no\.?|num(ber)?)"
     r"|row[ _.]?(names?|num(ber)?)?|(s[lr]?|row|serial|case)?[ _.]*no\.?",
     re.IGNORECASE,
 )
@@ -168,7 +170,10 @@ def _counts_rows(name: str, numbers: Array) -> bool:
 
     It may be shuffled or thinned out. It would still leak the order of a table that was sorted by its target.
     """
-    if not _COUNTER_NAME.fullmatch(name) or not (numbers == numbers.round()).all():
+    if not _COUNTER_NAME.fullmatch(name):
+        # The ending of "itemid" is also that of "acid" and "paid", so only a count without gaps settles it.
+        return name.casefold().endswith("id") and bool((np.diff(np.sort(numbers)) == 1).all())
+    if not (numbers == numbers.round()).all():
         return False
     if numbers.min() > 1500 and numbers.max() < 2100:  # A table that is indexed by year has a trend to learn.
         return False
