@@ -66,15 +66,15 @@ class Block:
 
     def words(self, row: list[str]) -> list[str]:
         """The words that the row has in columns of numbers."""
-        return [
-            cell for k, cell in self.given(row).items() if k in self.numeric and not VALUE.fullmatch(cell)
-        ]
+        cells = (cell.strip() for k, cell in enumerate(row) if k in self.numeric)
+        return [cell for cell in cells if not VALUE.fullmatch(cell) and self.is_given(cell)]
 
     def agrees(self, row: list[str]) -> bool:
         """Whether any cell is of its column's type or in its vocabulary."""
         return any(
             VALUE.fullmatch(cell) if k in self.numeric else cell in self.vocabularies.get(k, ())
-            for k, cell in self.given(row).items()
+            for k, cell in enumerate(map(str.strip, row))
+            if self.is_given(cell)
         )
 
     def spans(self, row: list[str]) -> bool:
@@ -87,8 +87,10 @@ class Block:
         return self.spans(row) and self.agrees(row) and not self.words(row)
 
     def is_heading(self, row: list[str]) -> bool:
+        if self.agrees(row) or not self.spans(row):
+            return False
         words = self.words(row)
-        return self.spans(row) and not self.agrees(row) and len(set(words)) == len(words) == len(self.numeric)
+        return len(set(words)) == len(words) == len(self.numeric)
 
 
 class Layout(NamedTuple):
