@@ -147,7 +147,7 @@ class Schema:
     def _read_quickly(self, frame: Frame, numbers: Array, choices: Choices) -> dict[int, Any]:
         """Fill in typed numbers, and a few categories that are spelled as in training. Return the rest."""
         rest = {}
-        is_quick = not (choices.missing or choices.separator)  # In a text file, any column may show a style.
+        is_quick = not choices.missing
         has_few_rows = is_quick and frame.rows <= FEW_ROWS
         for k, place in zip(self.used, self._places(frame, self.used), strict=True):
             spec = self.columns[k]

@@ -64,8 +64,7 @@ class Number(Ordered):
 
     def possible_styles(self, cells: Cells, choices: Choices) -> Sequence[str]:
         if cells.numbers is not None:
-            # The fractions of a text file arrive typed only if they were written with a point.
-            return ["point"] if choices.separator and (cells.numbers % 1 > 0).any() else []
+            return []
         if cells.plain:
             return ["point"] if cells.plain.has_point else []
         return super().possible_styles(cells, choices)
@@ -74,18 +73,16 @@ class Number(Ordered):
         numbers = self.typed(cells, style)
         if numbers is None:
             return super().witnesses(cells, style, choices)
-        if not style or not self.possible_styles(cells, choices):
+        if not (cells.plain and cells.plain.has_point):
             return {}
         # These were parsed in bulk with a decimal point, so only their values show how they were written.
         is_fraction = abs(numbers - np.trunc(numbers)) > 0
         has_three_decimals = (numbers.round(3) == numbers) & (numbers.round(2) != numbers)
         in_doubt = has_three_decimals & (abs(numbers) > 1) & (abs(numbers) < 1000)
         roles = {"in doubt": in_doubt, "for": is_fraction & ~in_doubt}
-        if style == "comma":
-            roles = {"in doubt": in_doubt, "against": is_fraction}
         firsts = {role: int(rows.argmax()) for role, rows in roles.items() if rows.any()}
         return {
-            (style, role): f"'{numbers[k]}' (row {cells.row_numbers[k]} of column {self.name!r})"
+            ("point", role): f"'{numbers[k]}' (row {cells.row_numbers[k]} of column {self.name!r})"
             for role, k in firsts.items()
         }
 
