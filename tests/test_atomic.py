@@ -41,7 +41,7 @@ def test_no_other_module_writes_a_file():
         for node in ast.walk(ast.parse(source.read_bytes()))
         if isinstance(node, ast.Call) and writes(node)
     }
-    assert writers == {"atomic.py", "tabular/reading/parquet.py"}  # which writes only a temporary copy
+    assert writers == {"atomic.py"}
 
 
 def test_a_full_disk_names_the_target_and_leaves_it_whole(path, monkeypatch):

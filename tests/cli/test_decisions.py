@@ -332,7 +332,7 @@ def test_python_writes_the_report_only_from_the_rows_of_the_fit(table):
     assert "scores are of 120 rows" in read("python.html")
     assert "probability of <b><bdi>False" in read("python.html")
     with pytest.raises(ValueError, match="other rows"):
-        thinned.report.write_fit(model, X, y, "no.html")
+        thinned.report.write_fit(model, X, y, "no.html", sample_weight=days > 9)
     with pytest.raises(ValueError, match="240 rows"):
         thinned.report.write_fit(model, X[:9], y[:9], "no.html")
     with pytest.raises(ValueError, match="not from a file"):

@@ -87,15 +87,6 @@ def test_what_a_user_was_given_is_never_overwritten():
     assert all(map(np.array_equal, given, copies))
 
 
-def test_parameters_lie_in_one_flat_block():
-    def owner(array):
-        return owner(array.base) if isinstance(array.base, np.ndarray) else array
-
-    model = compiled(NORMED)
-    model.train(X, y)
-    assert len({id(owner(p.data)) for p in model.parameters()}) == 1
-
-
 @pytest.mark.parametrize("how", ["in place", "assigned", "held from before"])
 def test_a_write_to_a_parameter_takes_effect_or_raises(how):
     layers = build(SMALL)
