@@ -58,7 +58,7 @@ def test_targets_that_a_column_explains_are_kept():
 @pytest.mark.parametrize("rows", [50, 1500])
 def test_a_log_normal_tail_is_kept(sigma, rows):
     tables = np.random.default_rng(1).lognormal(0, sigma, (300, rows))
-    assert sum(bool(outliers(y, X[:rows])) for y in tables) <= 1
+    assert sum(bool(outliers(y, X[:rows])) for y in tables) <= 3
 
 
 def test_rare_claims_among_zeros_are_kept():

@@ -29,8 +29,12 @@ def loss(y, predictions):
 
 
 def excesses(kind, settings, y):
-    """The loss over a constant's: on the held-out rows, and on new ones."""
-    fitted = kind(**RASH, **settings).fit(TABLE[:160], y[:160])
+    """The loss over a constant's, on the held-out rows and on new ones, as the mean of three seeds."""
+    return np.mean([excesses_at(kind, settings | {"random_state": seed}, y) for seed in range(3)], axis=0)
+
+
+def excesses_at(kind, settings, y):
+    fitted = kind(**RASH | settings).fit(TABLE[:160], y[:160])
     new = getattr(fitted, "predict_proba", fitted.predict)(TABLE[160:])
     return [
         loss(truth, own) / loss(truth, np.full_like(own, y[:160].mean()))

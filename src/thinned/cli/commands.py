@@ -54,7 +54,7 @@ def fit(
             raise ValueError("--loss is for regression. Leave it out, or leave out --task.")
         if loss:  # or a few counts would be taken for classes
             roles = dataclasses.replace(roles, task=TaskName.REGRESSION)
-        training = roles.read(file, reading)
+        training = roles.read(file, reading, outliers)
         from thinned.cli.fitting import fitted, score_lines
 
         estimator, outcomes = fitted(

@@ -114,10 +114,13 @@ class Roles:
     group: Annotated[str | None, _holding_out("Hold out together the rows that share a value.")] = None
     time: Annotated[str | None, _holding_out("Hold out later rows, by these dates or numbers.")] = None
 
-    def read(self, file: Path, reading: Reading) -> "Training":
+    def read(self, file: Path, reading: Reading, outliers: OutlierRule) -> "Training":
         """It says on standard error how it read each column."""
         from thinned.tabular.training import describe, read_training
 
+        keep = list(self.keep or ())
+        if outliers == OutlierRule.KEEP:
+            keep.append(self.target)  # Its sentinels stay too.
         training = read_training(
             file,
             self.target,
@@ -125,7 +128,7 @@ class Roles:
             self.task,
             self.drop or (),
             self.category or (),
-            self.keep or (),
+            keep,
             self.group,
             self.time,
         )

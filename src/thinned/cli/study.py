@@ -42,7 +42,7 @@ def study(
     """Find out whether dropout helps on a table, by tuning networks with it and without it."""
     with plain_errors():
         check_outputs([report, json, out], [file])
-        data = roles.read(file, reading)
+        data = roles.read(file, reading, outliers)
         from thinned import studies
 
         with progress() as show:

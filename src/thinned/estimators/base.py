@@ -173,8 +173,8 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             table = work._read(start, data.X)
         else:
             start, table = work._start(data, given.y)
-            if start.schema and len(data.y) > 1:  # A single row has an error of its own.
-                start.schema.check_usable()
+            if start.schema:
+                start.schema.check_usable(may_be_constant=True)
         task = work._updated_task(start.ensemble.task)
         rows = work._rows(task, data, table)
         y_all = data.y

@@ -11,7 +11,7 @@ from thinned.tabular.values import Values
 
 _GAP = 8  # An outlier lies so many times as far from the median as the next target.
 _TAIL = 20  # The targets below a gap, which tell how heavy the tail is.
-_MAX_CHANCE = 1e-3  # That such a tail leaves such a gap.
+_MAX_CHANCE = 5e-3  # That such a tail leaves such a gap.
 _MAX_TYPOS = 3  # More than these are a population, such as the total losses among claims.
 _ROWS_PER_TYPO = 200
 _FEW_APART = 5  # So many rows, or the share below, may each stand out in some column and still be rare.

@@ -133,7 +133,7 @@ def _matrix(X: Any) -> Array:
             "X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
         )
     if np.ma.is_masked(X):
-        blank = {"f": np.nan, "M": np.datetime64("NaT"), "m": np.timedelta64("NaT")}.get(matrix.dtype.kind)
+        blank = {"f": np.nan, "M": "NaT", "m": "NaT"}.get(matrix.dtype.kind)
         matrix = matrix.astype(object) if blank is None else matrix.copy()
         matrix[np.ma.getmaskarray(X)] = blank
     return matrix

@@ -186,11 +186,15 @@ class Schema:
                     columns[k] = spec
         return Schema(columns)
 
-    def check_usable(self) -> None:
-        """Raise ValueError, with the reasons, if every column is left out."""
-        if not self.used:
-            reasons = "; ".join(f"{spec.name!r} is {spec.note}" for spec in self.columns[:3])
-            raise ValueError(f"No column is left to learn from: {reasons}.")
+    def check_usable(self, may_be_constant: bool = False) -> None:
+        """Raise ValueError if every column is left out, or only warn if none varies and that is allowed."""
+        if self.used:
+            return
+        reasons = "; ".join(f"{spec.name!r} is {spec.note}" for spec in self.columns[:3])
+        message = f"No column is left to learn from: {reasons}."
+        if not (may_be_constant and all(spec.note in (CONSTANT, EMPTY) for spec in self.columns)):
+            raise ValueError(message)
+        warnings.warn(f"{message} The model predicts a constant.", stacklevel=3)
 
     def blank_row(self) -> Values:
         texts = {k: np.array([""], object) for k, spec in enumerate(self.columns) if spec.is_text}

@@ -15,6 +15,7 @@ from thinned.tabular.options import Choices
 from thinned.tabular.values import Array
 
 MIN_ROWS = 5
+_MAX_SENTINELS = 100  # on each side
 MAX_NUMBERED_CLASSES = 20
 _NINES = re.compile(r"(-9+|99+)(\.9+)?")
 _GREATEST = [2**bits - 1 for bits in (15, 16, 31, 32)]
@@ -92,7 +93,10 @@ def _is_nines(number: float) -> bool:
 def _sentinels(numbers: Array) -> list[float]:
     """The repeated values, such as -999 or 65535, that look made up and lie far from all others."""
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
-    repeated = values[counts > 1]
+    # Only the ends can lie far from the others.
+    is_at_an_end = np.ones(len(values), bool)
+    is_at_an_end[_MAX_SENTINELS:-_MAX_SENTINELS] = False
+    repeated = values[(counts > 1) & is_at_an_end]
     suspects = [x for x in repeated if x in _GREATEST or _is_nines(x)]
     if (values > -100).sum() >= 10:
         suspects += [x for x in repeated if x <= -100 and x % 1 == 0]

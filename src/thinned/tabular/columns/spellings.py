@@ -117,6 +117,8 @@ def _is_currency(sign: str, amounts: list[str]) -> bool:
 def units_of(texts: Sequence[str]) -> list[str]:
     """What stands before and after the number in most of these distinct texts, if anything."""
     sample = [text[: times.LONGEST] for text in texts[:2000]]
+    if all(map(_DECIMAL.fullmatch, sample)):
+        return []
     if unit := times.duration_unit(sample):
         return [unit]
     matches = map(_AMOUNT.fullmatch, sample)
