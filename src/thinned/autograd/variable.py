@@ -1,4 +1,4 @@
-"""`Variable`, its arithmetic, and `record`, through which every operation enters a graph."""
+"""`Variable` and its arithmetic."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import copy
 import functools
 import math
 import operator
-import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -15,24 +14,15 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
 from thinned.autograd import protocols
-from thinned.autograd.context import context
-from thinned.autograd.graph import Changed, Graph
+from thinned.autograd.recorder import recorder_of
 from thinned.autograd.sparse import SparseRows
 from thinned.autograd.traced import Traced
 from thinned.kernels import pointwise
-from thinned.kernels.matrix import Array, Matrix
-from thinned.planner import arithmetic, inputs, products, shapes
-from thinned.planner.nodes import ABSENT, Entry, Operation
+from thinned.kernels.matrix import Array
+from thinned.planner import arithmetic, products, shapes
 from thinned.planner.values import Dims
 
 Axis = int | tuple[int, ...] | None
-# A graph runs unasked once it is this large, so that a loop which reads nothing keeps little. What is held
-# then is copied out and in again, so a forward pass on a whole data set should still fit.
-_MAX_NODES = 1024
-_MAX_ELEMENTS = 1 << 28
-_NUMBER: Entry = inputs.number, (), ABSENT, (), False, (), 1, ()
-_LAYOUT = operator.attrgetter("layout")
-_new = object.__new__
 _POWERS = {1.0: pointwise.copy, 2.0: pointwise.square, 0.5: pointwise.root}
 
 
@@ -204,6 +194,7 @@ class Variable(Traced):
 
 
 Operand = Variable | ArrayLike
+record = recorder_of(Variable)
 
 
 def _basic_key(items: tuple[object, ...]) -> tuple[Hashable, ...] | None:
@@ -248,75 +239,6 @@ def as_variable(x: Operand) -> Variable:
     if hasattr(x, "tocsr"):
         return Variable.owning(copy.deepcopy(SparseRows.of(x)))
     return Variable(x)
-
-
-def record(
-    operation: Operation,
-    operands: Sequence[Variable | float | None],
-    dims: Dims,
-    options: tuple[Hashable, ...] = (),
-    numbers: Sequence[float] = (),
-    like: Variable | None = None,
-    matrices: Sequence[Matrix] = (),
-    changes: Sequence[Changed] = (),
-    differentiable: bool = True,
-) -> Variable:
-    """Append an operation to this thread's graph, and compute nothing. `planner.nodes` has the terms."""
-    graph = context.graph
-    if graph is None or graph.done:
-        graph = context.graph = Graph()
-    for x in operands:
-        if isinstance(x, Variable) and x._values is None and x.origin is not graph:
-            x.compute()
-    if like is not None and like.origin is not graph:
-        like.compute()
-    for state in changes:
-        if state.pending and state not in graph.changes:
-            state.pending()
-    with graph.lock:
-        if graph.done:  # another thread has read a result meanwhile
-            graph = context.graph = Graph()
-        entries = graph.entries
-        places = []
-        tracked = False
-        for x in operands:
-            if x is None:
-                places.append(ABSENT)
-            elif isinstance(x, Variable):
-                places.append(x.node if x.origin is graph else x.node_in(graph))
-                tracked = tracked or x.tracked
-            else:
-                places.append(len(entries))
-                entries.append(_NUMBER)
-                graph.numbers.append(x)
-        rows_from = (
-            ABSENT if like is None else like.node if like.origin is graph else _add_rows(graph, like.dims)
-        )
-        result = _new(Variable)
-        result.origin = graph
-        result.node = node = len(entries)
-        result.dims = dims
-        result.tracked = tracked = tracked and differentiable and context.wants_gradients
-        layouts = tuple(map(_LAYOUT, matrices)) if matrices else ()
-        entries.append((operation, tuple(places), rows_from, dims, tracked, options, len(numbers), layouts))
-        graph.results[node] = weakref.ref(result)
-        if numbers:
-            graph.numbers += numbers
-        if matrices:
-            graph.matrices += matrices
-            for state in changes:
-                if not graph.recorded and not state.pending:
-                    state.pending = graph.run
-                    graph.changes.append(state)
-        graph.elements = elements = graph.elements + math.prod(dims)
-    if (node > _MAX_NODES or elements > _MAX_ELEMENTS) and not (graph.bounded or graph.recorded):
-        graph.run()
-    return result
-
-
-def _add_rows(graph: Graph, dims: Dims) -> int:
-    graph.entries.append((inputs.rows, (), ABSENT, dims, False, (), 0, ()))
-    return len(graph.entries) - 1
 
 
 def computed(formula: pointwise.Formula, *given: Operand, differentiable: bool = True) -> Variable:

@@ -71,7 +71,13 @@ class DataPass:
         """A user's layer may call this model while another trains, whose settings must not reach it."""
         learns = self.mode is Mode.TRAINING
         share = 1 / self.data.rows if learns else None
-        return override(mode=self.mode, wants_gradients=learns, rate_factor=self.rate_factor, row_share=share)
+        return override(
+            mode=self.mode,
+            network=self.network,
+            wants_gradients=learns,
+            rate_factor=self.rate_factor,
+            row_share=share,
+        )
 
     def _advance(self, for_replay: bool) -> Variable:
         return self.batches.advance(for_replay)
