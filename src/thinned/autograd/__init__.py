@@ -2,6 +2,7 @@
 
 from thinned.autograd.context import no_grad
 from thinned.autograd.functions import concatenate, maximum, minimum, operation, where
+from thinned.autograd.gradients import grad
 from thinned.autograd.parameter import Parameter, create_leaf
 from thinned.autograd.variable import Variable
 
@@ -10,6 +11,7 @@ __all__ = [
     "Variable",
     "concatenate",
     "create_leaf",
+    "grad",
     "maximum",
     "minimum",
     "no_grad",

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
+
+import numpy as np
 
 from thinned.autograd.graph import CLOCK, Graph
 from thinned.autograd.lag import Lag
@@ -16,21 +19,27 @@ from thinned.planner.rules import ADD, KEEP, Destination, Rule
 Seeds = dict[int, Array | None]  # the gradients of some nodes. None is the 1 of a loss itself.
 _MAX_BACKWARD_PLANS = 16  # of one plan
 _MAX_PASSES = 8  # of one learner
+_UNSHARED = contextlib.nullcontext()
 
 
 class Leaf(Protocol):
     def add_gradient(self, gradient: Array) -> None: ...
 
 
-class Trained(Protocol):
+class Receiver(Leaf, Protocol):
+    """What stores the gradient of a parameter."""
+
+    def gradient_matrix(self, adds: bool) -> Matrix: ...
+    def add_rows(self, batch: SparseRows, dz: Array) -> None: ...
+
+
+class Trained(Receiver, Protocol):
     """A parameter, as a backward pass sees it."""
 
     lag: Lag | None
 
     def before_update(self) -> None: ...
     def storing_rule(self) -> Rule: ...
-    def gradient_matrix(self, adds: bool) -> Matrix: ...
-    def add_rows(self, batch: SparseRows, dz: Array) -> None: ...
     def after_update(self) -> None: ...
 
 
@@ -72,7 +81,54 @@ class OwnOperation:
         return list(self.sources.values())
 
 
+class Selection(OwnOperation):
+    """Some elements that were taken from an array whose values were at hand, so that no graph reads it all.
+
+    `repeats` says that the index may name an element more than once.
+    """
+
+    def __init__(self, source: Source, dims: tuple[int, ...], index: Any, repeats: bool) -> None:
+        super().__init__([source], lambda gradient: ())
+        self.source = source
+        self.dims = dims
+        self.index = index
+        self.repeats = repeats
+
+
 Origin = Graph | OwnOperation
+
+
+class _Totals:
+    """The gradients that have arrived at each source. Each total is an array of its own, added to in place."""
+
+    def __init__(self) -> None:
+        self.of_nodes: dict[Origin, Seeds] = {}
+        self.of_leaves: Seeds = {}  # by id
+        self.leaves: dict[int, Leaf] = {}
+
+    def _place(self, source: Source) -> tuple[Seeds, int]:
+        if isinstance(source, Earlier):
+            return self.of_nodes.setdefault(source.origin, {}), source.node
+        self.leaves[id(source)] = source
+        return self.of_leaves, id(source)
+
+    def add(self, source: Source, gradient: Array) -> None:
+        totals, key = self._place(source)
+        total = totals.get(key)
+        if total is None:
+            totals[key] = np.array(gradient)
+        else:
+            total += gradient
+
+    def add_selected(self, selection: Selection, gradient: Array) -> None:
+        totals, key = self._place(selection.source)
+        total = totals.get(key)
+        if total is None:
+            total = totals[key] = np.zeros(selection.dims, np.float32)
+        if selection.repeats:
+            np.add.at(total, selection.index, gradient)
+        else:
+            total[selection.index] += gradient
 
 
 def stale_error() -> RuntimeError:
@@ -116,13 +172,19 @@ class BackwardPass:
     """One graph's backward pass, planned and bound to its parameters."""
 
     def __init__(
-        self, graph: Graph, seeds: Seeds, rules: Mapping[int, Rule], learner: Learner | None
+        self,
+        graph: Graph,
+        seeds: Seeds,
+        rules: Mapping[int, Rule],
+        learner: Learner | None,
+        receivers: Mapping[int, Receiver] | None = None,
     ) -> None:
         if graph.workspace is None:
             raise stale_error()
         self.workspace = workspace = graph.workspace
         self.parameters = cast(Mapping[int, tuple[Trained, int]], graph.parameters)
         self._read = graph.parameters
+        self._receivers = receivers or {}
         self.plan = plan = _planned(workspace.plan, seeds, rules, bool(learner and learner.clips))
         if graph.stale:
             for node in plan.read_parameters:
@@ -138,13 +200,17 @@ class BackwardPass:
                 self._bound += learner.begin_update(parameter, destination)
                 self._updated[parameter] = parameter.lag
             else:
-                self._bound.append(parameter.gradient_matrix(destination.rule != KEEP))
+                self._bound.append(self._receiver(node).gradient_matrix(destination.rule != KEEP))
                 self.stores = True
         workspace.bind(plan.bound, self._bound)
         if learner:
             workspace.bind([plan.updates.controls], [learner.controls])
         self._seeded = _seeded(seeds)
         self._mark = workspace.bound_for = object()
+
+    def _receiver(self, node: int) -> Receiver:
+        parameter = self.parameters[node][0]
+        return self._receivers.get(id(parameter), parameter)
 
     def begin_again(self, graph: Graph, seeds: Seeds) -> bool:
         """Make it ready for another graph on its workspace, if that needs nothing planned or bound anew."""
@@ -165,7 +231,7 @@ class BackwardPass:
                 parameter.after_update()
         for node, batch, dz in self.plan.row_outputs:
             values = self.workspace.matrix(dz).values.copy()
-            self.parameters[node][0].add_rows(SparseRows.read(self.workspace, batch, len(values)), values)
+            self._receiver(node).add_rows(SparseRows.read(self.workspace, batch, len(values)), values)
 
 
 def _seeded(seeds: Seeds) -> tuple[tuple[int, bool], ...]:
@@ -204,53 +270,67 @@ def _pass(graph: Graph, seeds: Seeds, learner: Learner | None, in_pieces: Collec
     return backward
 
 
-def differentiate(root: Origin, node: int, seed: Array | None, learner: Learner | None = None) -> None:
-    """Add a node's gradient to the leaves. A learner takes its step instead, during the pass where it can."""
+def differentiate(
+    root: Origin,
+    node: int,
+    seed: Array | None,
+    learner: Learner | None = None,
+    receivers: Mapping[int, Receiver] | None = None,
+) -> None:
+    """Add a node's gradient to the leaves. A learner takes its step instead, during the pass where it can.
+
+    With `receivers`, no leaf changes: each receiver gets the gradient of the leaf whose id is its key.
+    """
     origins = _origins(Earlier(root, node)) if root.sources else [root]
     in_pieces = scattered(origins)
     needs_all = learner and learner.clips and (in_pieces or len(origins) > 1)
     fused = None if needs_all else learner
-    arrived: dict[Origin, Seeds] = {root: {node: seed}}
+    totals = _Totals()
+    totals.of_nodes[root] = {node: seed}
     stored = False
     for origin in origins:
-        if origin not in arrived:
+        seeds = totals.of_nodes.pop(origin, None)
+        if seeds is None:
             continue
-        seeds = arrived.pop(origin)
         if isinstance(origin, OwnOperation):
-            gradients = _through_operation(origin, seeds)
+            _through_operation(origin, seeds, totals)
             stored = True
-        else:
+            continue
+        if receivers is None:
             backward = _pass(origin, seeds, fused, in_pieces)
-            gradients = _through_graph(origin, seeds, backward)
-            stored |= backward.stores
-        for source, gradient in gradients:
-            if isinstance(source, Earlier):
-                seeds = arrived.setdefault(source.origin, {})
-                earlier = seeds.get(source.node)
-                seeds[source.node] = gradient if earlier is None else earlier + gradient
-            else:
-                source.add_gradient(gradient)
+        else:
+            rules = {k: ADD for k, (each, _) in origin.parameters.items() if id(each) in receivers}
+            backward = BackwardPass(origin, seeds, rules, None, receivers)
+        borrows = len(origins) > 1 or backward.workspace.has_borrowed
+        with backward.workspace.borrowing() if borrows else _UNSHARED:
+            _through_graph(origin, seeds, backward, totals)
+        stored |= backward.stores
+    for key, gradient in totals.of_leaves.items():
+        leaf = totals.leaves[key] if receivers is None else receivers.get(key)
+        if leaf is not None and gradient is not None:
+            leaf.add_gradient(gradient)
     if learner and stored:
         learner.update()
         learner.zero_grad()
 
 
-def _through_graph(graph: Graph, seeds: Seeds, backward: BackwardPass) -> list[tuple[Source, Array]]:
+def _through_graph(graph: Graph, seeds: Seeds, backward: BackwardPass, totals: _Totals) -> None:
     workspace = backward.workspace
     for port in backward.plan.seeds:
         workspace.view(port)[...] = seeds[port.node]
     workspace.program(backward.plan.stages).run()
     backward.finish()
-    gradients = [
-        (cast(Source, graph.sources[port.node]), workspace.view(port).copy())
-        for port in backward.plan.outputs
-    ]
+    for port in backward.plan.outputs:
+        totals.add(cast(Source, graph.sources[port.node]), workspace.view(port))
     graph.differentiated = True
-    return gradients
 
 
-def _through_operation(operation: OwnOperation, seeds: Seeds) -> list[tuple[Source, Array]]:
+def _through_operation(operation: OwnOperation, seeds: Seeds, totals: _Totals) -> None:
     seed = seeds[0]
     assert seed is not None
-    pairs = zip(operation.sources.values(), operation.pullback(seed), strict=True)
-    return [(source, gradient) for source, gradient in pairs if source is not None and gradient is not None]
+    if isinstance(operation, Selection):
+        totals.add_selected(operation, seed)
+        return
+    for source, gradient in zip(operation.sources.values(), operation.pullback(seed), strict=True):
+        if source is not None and gradient is not None:
+            totals.add(source, gradient)

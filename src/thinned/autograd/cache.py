@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
@@ -17,10 +18,14 @@ from thinned.kernels.program import Frame
 from thinned.planner.plan import Port
 
 MAX_PLANS = 256
-_MAX_FRAMES = 8  # of one plan; more are made when they are needed, and not kept
-_MIN_BUDGET = 8 << 20  # bytes of frames, beside the latest. Their arenas may reserve several times that.
+_MAX_FRAMES = 256  # of one plan; more are made when they are needed, and not kept
+_MIN_BUDGET = 32 << 20  # bytes of frames, beside the latest. Their arenas may reserve several times that.
 _MAX_BUDGET = 1 << 30
 _LARGE_FRAME = 64 << 20
+# A frame with so many bytes for each buffer takes about as long to build again as to run. Few such are kept,
+# so that a loop over many shapes takes the memory of a few.
+_BULKY_BUFFER = 32 << 10
+_MAX_BULKY_PLANS = 6
 
 
 class Planned(Protocol):
@@ -36,16 +41,47 @@ class Tenant(Protocol):
         """Whether it has let go of its workspace, as it will if it can have no more use for it."""
 
 
+class _Commons:
+    """Memory that the workspaces of one plan use in turn."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.memory: dict[Buffer, Array] = {}
+
+
 class Workspace(Frame, Generic[_Plan]):
     """A frame for a plan, and the ways into and out of it."""
 
-    def __init__(self, plan: _Plan) -> None:
+    def __init__(self, plan: _Plan, commons: _Commons) -> None:
         super().__init__(plan.numbers, Arena().allocate)
         self.plan = plan
         self.tenant: weakref.ref[Tenant] | None = None
         self.bound_for: object = None  # marks whose matrices its backward passes point to
+        self.commons = commons
+        self.has_borrowed = False  # if so, a backward pass must be `borrowing`
+        self._is_borrowing = False
         self._slots: dict[Buffer, memoryview] = {}
         self._views: dict[Port, Array] = {}
+
+    @contextlib.contextmanager
+    def borrowing(self) -> Iterator[None]:
+        """Buffers that are first used in this block share their memory with the plan's other workspaces.
+
+        Their values last only for the block. So the segments of a loop need memory for one backward pass.
+        """
+        with self.commons.lock:
+            self.has_borrowed = self._is_borrowing = True
+            try:
+                yield
+            finally:
+                self._is_borrowing = False
+
+    def _memory(self, buffer: Buffer) -> Array:
+        if not self._is_borrowing:
+            return super()._memory(buffer)
+        if buffer not in self.commons.memory:
+            self.commons.memory[buffer] = super()._memory(buffer)
+        return self.commons.memory[buffer]
 
     def bind(self, buffers: Iterable[Buffer], matrices: Iterable[Matrix]) -> None:
         """Let those buffers stand for those matrices, which the caller keeps alive."""
@@ -75,6 +111,10 @@ class _Entry(Generic[_Plan]):
     was_evicted: bool = False
     last_use: int = 0
     leases: int = 0
+
+    @property
+    def is_bulky(self) -> bool:
+        return any(each.bytes > _BULKY_BUFFER * each.buffers > 0 for each in self.workspaces[:1])
 
 
 class Cache:
@@ -127,14 +167,21 @@ class Cache:
         latest_first = sorted(self._entries.items(), key=lambda item: -item[1].last_use)
         for key, _ in latest_first[MAX_PLANS:]:
             del self._entries[key]
+        bulky = [other for _, other in latest_first if other.is_bulky]
+        for other in bulky[_MAX_BULKY_PLANS:]:
+            other.workspaces = []
         kept = 0
         for _, other in latest_first:
             kept += sum(workspace.bytes for workspace in other.workspaces)
             if kept > self._budget and other.workspaces and other is not entry:
                 other.workspaces = []
                 other.was_evicted = True
-        entry.workspaces = [*entry.workspaces[1 - _MAX_FRAMES :], Workspace(entry.plan)]
-        return entry.workspaces[-1]
+        commons = entry.workspaces[0].commons if entry.workspaces else _Commons()
+        workspace = Workspace(entry.plan, commons)
+        if len(entry.workspaces) >= _MAX_FRAMES or sum(each.bytes for each in entry.workspaces) > _MAX_BUDGET:
+            del entry.workspaces[0]
+        entry.workspaces.append(workspace)
+        return workspace
 
 
 def _is_free(workspace: Workspace[_Plan]) -> bool:

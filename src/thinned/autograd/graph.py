@@ -21,6 +21,8 @@ from thinned.planner.nodes import Entry
 from thinned.planner.plan import Plan
 
 CLOCK = itertools.count()  # orders graphs by when they ran, so that each comes after those that it reads
+SEGMENT_NODES = 64  # the least in a segment of a loop, to repay the copies at its ends
+_MIN_LAPS = 3  # a network that is merely called twice stays in one graph
 
 
 class NotRecordable(BaseException):
@@ -70,6 +72,9 @@ class Graph:
         self.stale: set[Stored] = set()  # parameters that were updated after it ran
         self.afterwards: list[Callable[[], None]] = []  # to call after each replay
         self.elements = 0
+        self._reads: dict[int, int] = {}  # of each parameter's node, by the first `_counted` entries
+        self._counted = 0
+        self._last_repeated = -1  # the latest of those nodes to have been read twice
         self.recorded = recorded  # it is to be replayed, and never runs by itself
         self.bounded = False  # the dims of some of its nodes are only upper limits
         self.done = False
@@ -105,6 +110,23 @@ class Graph:
                 CACHE.vacate(workspace)
             self.arrays = {}
             self.entries = []
+
+    def ends_lap(self) -> bool:
+        """Whether the latest entry reads the last parameter of a loop's body, after a few laps of it.
+
+        A loop that is cut only there falls into segments of one structure, however many laps it makes.
+        """
+        reads = self._reads
+        for entry in self.entries[self._counted :]:
+            for node in entry[1]:
+                if node in reads:
+                    reads[node] += 1
+                    self._last_repeated = max(self._last_repeated, node)
+                elif node in self.parameters:
+                    reads[node] = 1
+        self._counted = len(self.entries)
+        last = self._last_repeated
+        return reads.get(last, 0) >= _MIN_LAPS and last in self.entries[-1][1]
 
     def _close(self) -> None:
         self.done = True

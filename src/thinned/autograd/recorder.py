@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from typing import Protocol, TypeVar
 
 from thinned.autograd.context import context
-from thinned.autograd.graph import Changed, Graph
+from thinned.autograd.graph import SEGMENT_NODES, Changed, Graph
 from thinned.autograd.traced import Traced
 from thinned.kernels.matrix import Matrix
 from thinned.planner import inputs
@@ -103,8 +103,9 @@ def recorder_of(kind: type[_Result]) -> Recorder[_Result]:
                         state.pending = graph.run
                         graph.changes.append(state)
             graph.elements = elements = graph.elements + math.prod(dims)
-        if (node > _MAX_NODES or elements > _MAX_ELEMENTS) and not (graph.bounded or graph.recorded):
-            graph.run()
+        if (node > SEGMENT_NODES or elements > _MAX_ELEMENTS) and not (graph.bounded or graph.recorded):
+            if node > _MAX_NODES or elements > _MAX_ELEMENTS or graph.ends_lap():
+                graph.run()
         return result
 
     return record

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from thinned.autograd import protocols
 from thinned.autograd.recorder import recorder_of
+from thinned.autograd.selection import is_at_hand, is_step_of_sequence, selected
 from thinned.autograd.sparse import SparseRows
 from thinned.autograd.traced import Traced
 from thinned.kernels import pointwise
@@ -186,8 +187,13 @@ class Variable(Traced):
     def __getitem__(self, index: Any) -> Variable:
         items = index if isinstance(index, tuple) else (index,)
         if (key := _basic_key(items)) is not None:
-            return record(shapes.subscript, (self,), _subscripted(self.shape, key), key)
+            dims = _subscripted(self.shape, key)
+            if is_at_hand(self) or is_step_of_sequence(self, dims):
+                return selected(Variable, self, shapes.as_key(key), repeats=False)
+            return record(shapes.subscript, (self,), dims, key)
         items = tuple(index_array(item) if isinstance(item, Variable) else item for item in items)
+        if is_at_hand(self):
+            return selected(Variable, self, items, repeats=True)
         rows, columns = (np.asarray(each[items]) for each in shapes.places(self.shape))
         places = Variable.owning(np.stack([rows.reshape(-1), columns.reshape(-1)]))
         return record(shapes.gather, (self, places), rows.shape)

@@ -36,6 +36,15 @@ def _copy_run(source: Floats, i: int, j: int, target: Floats, row: int, column: 
         target[row, column + k] = source[i, j + k]
 
 
+@subroutine
+def _add_run(source: Floats, i: int, target: Floats, row: int, column: int, length: int) -> None:
+    whole = length - length % LANES
+    for k in range(0, whole, LANES):
+        store(target, row, column + k, load(target, row, column + k) + load(source, i, k))
+    for k in range(whole, length):
+        target[row, column + k] += source[i, k]
+
+
 @kernel
 def reshape(
     task: int, x: Annotated[Floats, "_ _", UNPADDED], y: Annotated[Floats, "_ _", UNPADDED], tasks: int
@@ -82,7 +91,7 @@ def place(
     down: Annotated[Ints, "2 >=rows"],
     across: Annotated[Ints, "2 >=width"],
     contiguous: int,
-    adds: int,  # if places repeat; one task must then do them all
+    adds: int,  # to what is there; if places repeat, one task must do them all
     whole: Annotated[Floats, "_ _", UNPADDED],
     tasks: int,
 ) -> None:
@@ -90,7 +99,9 @@ def place(
     first, last = share(task, tasks, part.rows)
     for i in range(first, last):
         row, column = down[ROW, i], down[COLUMN, i]
-        if adds:
+        if adds and contiguous:
+            _add_run(part, i, whole, row, column, part.width)
+        elif adds:
             for j in range(part.width):
                 whole[row + across[ROW, j], column + across[COLUMN, j]] += part[i, j]
         elif contiguous:

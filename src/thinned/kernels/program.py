@@ -35,6 +35,11 @@ class Frame:
         self._matrices: dict[Buffer, Matrix] = {}
         self._programs: dict[tuple[Stages, ...], Program] = {}
 
+    @property
+    def buffers(self) -> int:
+        """How many it has, which is a measure of the Python that building it took."""
+        return len(self._matrices)
+
     def matrix(self, buffer: Buffer) -> Matrix:
         return self._matrices.get(buffer) or self._matrices.setdefault(buffer, self._new(buffer))
 
@@ -43,8 +48,7 @@ class Frame:
             return Matrix(EMPTY.memory)
         if buffer.home is Home.NUMBERS:
             return Matrix(self.numbers[buffer.offset : buffer.offset + int(buffer.width)])
-        memory = self._allocate(padded_shape(*buffer.shape, buffer.padding), buffer.dtype)
-        self.bytes += memory.nbytes
+        memory = self._memory(buffer)
         sizes = [
             self.matrix(size) if isinstance(size, Count) else None for size in (buffer.rows, buffer.width)
         ]
@@ -52,6 +56,11 @@ class Frame:
         if buffer.initial:
             memory[: buffer.shape[0], : buffer.shape[1]] = buffer.initial()
         return matrix
+
+    def _memory(self, buffer: Buffer) -> Array:
+        memory = self._allocate(padded_shape(*buffer.shape, buffer.padding), buffer.dtype)
+        self.bytes += memory.nbytes
+        return memory
 
     def program(self, *parts: Stages) -> "Program":
         """Those stages, one list after the other."""
@@ -68,7 +77,8 @@ class Program:
         self._shared_cycles = sum(part.shared_cycles for part in parts)
         scratch_bytes = max((sum(map(_bytes, stage.scratch.values())) for stage in stages), default=0)
         self._scratch = aligned_bytes(self._threads * scratch_bytes).reshape(self._threads, scratch_bytes)
-        self._kept: list[Array | Matrix] = []  # the table holds only their addresses
+        self._kept: list[Matrix] = []  # the table holds only their addresses
+        self._descriptors: dict[tuple[int, int, int], Array] = {}  # of scratch, by its offset and shape
         frame.bytes += self._scratch.nbytes
         table = np.zeros((len(stages), runner.ROW_WORDS), np.int64)
         head = 0
@@ -85,8 +95,10 @@ class Program:
         used = 0
         for k, name in enumerate(list(stage.kernel.parameters)[1:]):
             if name in stage.scratch:
-                descriptors = Matrix.for_each_row(self._scratch[:, used:], *stage.scratch[name])
-                self._kept.append(descriptors)
+                key = used, *stage.scratch[name]
+                if key not in self._descriptors:
+                    self._descriptors[key] = Matrix.for_each_row(self._scratch[:, used:], *key[1:])
+                descriptors = self._descriptors[key]
                 row[runner.ARGUMENTS + k] = descriptors.ctypes.data
                 row[runner.THREAD_STEPS + k] = descriptors.strides[0]
                 used += _bytes(stage.scratch[name])

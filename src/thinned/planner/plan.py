@@ -11,7 +11,7 @@ from thinned.kernels.matrix import Layout
 from thinned.kernels.stages import Bound, Stages
 from thinned.planner import arithmetic, inputs, nodes, rewrites, thinning
 from thinned.planner.nodes import Entry
-from thinned.planner.rules import Destination, Rule
+from thinned.planner.rules import ADD, KEEP, Destination, Rule
 from thinned.planner.updates import Updates, whole
 from thinned.planner.values import (
     Deferred,
@@ -19,6 +19,7 @@ from thinned.planner.values import (
     Forward,
     Gradient,
     Kept,
+    Region,
     RowGradient,
     SparseBatch,
     Value,
@@ -85,11 +86,14 @@ class BackwardPlan:
     ) -> None:
         self.stages = Stages(plan.forward.threads)
         self.one = filled(1, 1, lambda: 1)
+        self._zero = Buffer(1, 1)
         self.seeds: list[Port] = []
         self.outputs: list[Port] = []
         self.row_outputs: list[tuple[int, SparseBatch, Buffer]] = []  # of parameters that store theirs
         self.updates = Updates(self.stages, clips)
         self._gradients: dict[Value, list[Gradient]] = {}
+        self._regions: dict[Value, list[Region]] = {}
+        self._totals: dict[Value, Buffer] = {}  # of weights that several products add their gradients to
         self._destinations: dict[Value, Destination] = {}
         for index, value in plan.parameters.items():
             if index in rules and value.leaf and value.tracked:
@@ -115,13 +119,15 @@ class BackwardPlan:
     def update_for(
         self, weights: Value, user: Value, rows: Kept | None, columns: Kept | None
     ) -> Bound | None:
+        is_thinned = bool(rows or columns)
+        if self.wants(weights) and self._last_user[weights] is not user and not is_thinned:
+            return self._adding_to_total(weights)
         destination = self._destinations.get(weights)
         if not destination or self.updates.clips or self._last_user[weights] is not user:
             return None
-        is_thinned = bool(rows or columns)
         if not (weights.leaf and weights.leaf.fusable) or user.inputs.count(weights) > 1:
             return None
-        if is_thinned and (destination.rule.stores or weights in self._gradients):
+        if is_thinned and (destination.rule.stores or weights in self._gradients or weights in self._regions):
             return None
         earlier = self._sum(weights)
         self.updates.begin(destination)
@@ -131,6 +137,17 @@ class BackwardPlan:
             return update
         return Bound(updates.after_earlier, *shape, earlier=whole(self.stages, earlier), update=update)
 
+    def _adding_to_total(self, weights: Value) -> Bound:
+        """A rule by which all uses of some weights share one buffer for their gradients."""
+        rule = ADD if weights in self._totals else KEEP
+        if rule is KEEP:
+            self._totals[weights] = weights.buffer.like()
+            self._gradients.setdefault(weights, []).append(self._totals[weights])
+        total = self._totals[weights]
+        destination = Destination(rule, total.layout)
+        destination.target = total
+        return destination.bound((total.rows, total.width))
+
     def _seed(self, output: Port, value: Value, is_one: bool) -> None:
         gradient = self.one if is_one else value.buffer.like()
         if not is_one:
@@ -138,12 +155,23 @@ class BackwardPlan:
         self._gradients.setdefault(value, []).append(gradient)
 
     def _sum(self, value: Value) -> Gradient | None:
-        """All that has arrived at a value. Never in place: one gradient may have gone to several inputs."""
-        total, *others = self._gradients.pop(value, [None])
-        for other in others:
-            assert total and other
-            pair = [whole(self.stages, total), whole(self.stages, other)]
-            total = arithmetic.applied(self.stages, pointwise.add, pair, pair[0])
+        """All that has arrived at a value. A sum gets a new buffer, as a term may go to other inputs too."""
+        stages = self.stages
+        gradients = self._gradients.pop(value, [])
+        regions = self._regions.pop(value, [])
+        if len(gradients) < 2 and not regions:
+            return gradients[0] if gradients else None
+        terms = [whole(stages, gradient) for gradient in gradients]
+        if terms:
+            formula = pointwise.add if len(terms) > 1 else pointwise.copy
+            total = arithmetic.applied(stages, formula, terms[:2], terms[0])
+        else:
+            total = arithmetic.applied(stages, pointwise.copy, [self._zero], value.buffer)
+        for term in terms[2:]:
+            operands = {"a": total, "b": term, "c": None, "gradient": None, "y": total}
+            stages.by_rows(pointwise.apply(pointwise.add, 0), total.rows, int(total.width) / 2, **operands)
+        for region in regions:
+            region.add_to(total)
         return total
 
     def _propagate(self, plan: Plan) -> None:
@@ -151,7 +179,9 @@ class BackwardPlan:
             if value.pullback and self.wants(value) and (gradient := self._sum(value)):
                 parts = value.pullback(self, whole(self.stages, gradient))
                 for source, part in zip(value.inputs, parts, strict=True):
-                    if part and self.wants(source):
+                    if isinstance(part, Region):
+                        self._regions.setdefault(source, []).append(part)
+                    elif part and self.wants(source):
                         self._gradients.setdefault(source, []).append(part)
 
     def _finish(self, plan: Plan) -> None:
@@ -163,7 +193,12 @@ class BackwardPlan:
         for value, destination in self._destinations.items():
             parts = self._gradients.get(value, [])
             by_rows = [part for part in parts if isinstance(part, RowGradient)]
-            if destination.rule.stores and value.leaf and len(by_rows) == len(parts):
+            if (
+                destination.rule.stores
+                and value.leaf
+                and len(by_rows) == len(parts)
+                and value not in self._regions
+            ):
                 self.row_outputs += [(value.leaf.index, *part) for part in by_rows]
             elif gradient := self._sum(value):
                 remaining[destination] = gradient

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from thinned.kernels import moves, subsets
+from thinned.kernels import moves
 from thinned.kernels.buffers import Buffer, Size
 from thinned.kernels.host import STRIP
 from thinned.kernels.matrix import Array, Padding
 from thinned.kernels.stages import Stages
 from thinned.planner.nodes import Node
-from thinned.planner.values import Backward, Deferred, Dims, Forward, Value, matrix_shape
+from thinned.planner.values import Backward, Deferred, Dims, Forward, Region, Value, matrix_shape
 
 View = Callable[[Array], Array]  # a NumPy view of an array, such as a slice
 _MANY_ROWS = 2048
@@ -88,30 +88,27 @@ class _Part:
             self._sharing(stages)(moves.pick, rows, self._cycles(), whole=whole, part=part, **where)
         return part
 
-    def place(self, stages: Stages, part: Buffer, whole: Buffer) -> Buffer:
-        """No place may repeat. The others keep the zeros that a buffer starts with."""
+    def place(self, stages: Stages, part: Buffer, whole: Buffer, adds: bool = False) -> None:
+        """No place may repeat. The other places of the whole keep their values."""
         if not self.empty:
-            where = {"down": self.down, "across": self.across, "contiguous": self.contiguous, "adds": 0}
+            where = {"down": self.down, "across": self.across, "contiguous": self.contiguous, "adds": adds}
             self._sharing(stages)(moves.place, part.rows, self._cycles(), part=part, whole=whole, **where)
-        return whole
 
 
-def _scattered(stages: Stages, part: Buffer, down: Buffer, across: Buffer, whole: Buffer) -> Buffer:
-    """The sum of the part's elements at each place."""
-    stages.split(subsets.clear, whole.rows, int(whole.width) / 8, whole=whole)
+def _scatter(stages: Stages, part: Buffer, down: Buffer, across: Buffer, whole: Buffer) -> None:
+    """Add the part's elements to the whole, at places that may repeat."""
     if math.prod(part.shape):
         stages.add(moves.place, part=part, down=down, across=across, contiguous=0, adds=1, whole=whole)
-    return whole
 
 
 def viewed(forward: Forward, x: Value, view: View, repeats: bool = False) -> Value:
     """`repeats` says that the view shows some elements more than once, as a broadcast does."""
     part = _Part(x.dims, view)
 
-    def pullback(back: Backward, dy: Buffer) -> list[Buffer]:
+    def pullback(back: Backward, dy: Buffer) -> list[Region]:
         if repeats:
-            return [_scattered(back.stages, dy, part.down, part.across, x.buffer.like())]
-        return [part.place(back.stages, dy, x.buffer.like())]
+            return [Region(functools.partial(_scatter, back.stages, dy, part.down, part.across))]
+        return [Region(functools.partial(part.place, back.stages, dy, adds=True))]
 
     return forward.result(part.pick(forward, x.buffer), part.dims, [x], pullback)
 
@@ -149,7 +146,10 @@ def gather(forward: Forward, node: Node) -> Value:
     if int(flat.width):
         forward.add(moves.pick, whole=x.buffer, down=origin, across=across, contiguous=0, part=flat)
     picked = forward.result(
-        flat, flat.shape, [x], lambda back, dy: [_scattered(back.stages, dy, origin, across, x.buffer.like())]
+        flat,
+        flat.shape,
+        [x],
+        lambda back, dy: [Region(functools.partial(_scatter, back.stages, dy, origin, across))],
     )
     return reshaped(forward, picked, node.dims)
 

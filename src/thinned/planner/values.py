@@ -59,6 +59,12 @@ class RowGradient(NamedTuple):
 Gradient = Buffer | Partial | RowGradient
 
 
+class Region(NamedTuple):
+    """The gradient of a part of an array, such as a slice. All those of one array go into one buffer."""
+
+    add_to: Callable[[Buffer], None]  # appends the stages that add it to the gradient of the whole
+
+
 @dataclass(eq=False)
 class Leaf:
     """A parameter in a plan."""
@@ -81,10 +87,10 @@ class Backward(Protocol):
     def update_for(
         self, weights: Value, user: Value, rows: Kept | None, columns: Kept | None
     ) -> Bound | None:
-        """The rule that takes those weights' gradient block by block, if no later pass needs them."""
+        """The rule that takes those weights' gradient block by block, or None if it must be stored."""
 
 
-Pullback = Callable[[Backward, Buffer], Sequence[Gradient | None]]
+Pullback = Callable[[Backward, Buffer], Sequence[Gradient | Region | None]]
 
 
 @dataclass(eq=False)
