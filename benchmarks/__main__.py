@@ -11,7 +11,19 @@ from benchmarks.report import machine
 from benchmarks.sections import SECTIONS
 from benchmarks.workloads import WORKLOADS
 
-SPEED = ["train", "graphs", "dropout", "nodes", "sweep", "predict", "frames", "scaling", "startup", "growth"]
+SPEED = [
+    "train",
+    "graphs",
+    "sequences",
+    "dropout",
+    "nodes",
+    "sweep",
+    "predict",
+    "frames",
+    "scaling",
+    "startup",
+    "growth",
+]
 ACCURACY = [
     "suite",
     "kinds",

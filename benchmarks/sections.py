@@ -98,6 +98,15 @@ def graphs(records: Records) -> list[str]:
     return [markdown_table(header, rows), f"{_runs(records)}\n{provenance(records, 'numba', 'jax', 'torch')}"]
 
 
+def sequences(records: Records) -> list[str]:
+    rows = []
+    for name, record in records.items():
+        ours, theirs = record["thinned"], record["torch"]
+        rows.append([name, ours["first_ms"], ours["ms"], theirs["ms"], ours["mb"], theirs["mb"]])
+    header = ["Workload", "thinned, first round", "thinned", "PyTorch", "thinned, MB", "PyTorch, MB"]
+    return [markdown_table(header, rows), provenance(records, "numba", "torch")]
+
+
 def sweep(records: Records) -> list[str]:
     leads = figures.median_leads(records)
     if not leads:
@@ -274,6 +283,7 @@ SECTIONS: dict[str, Callable[[Records], list[str]]] = {
     "train-limit": limit,
     "train-headline": train_headline,
     "graphs": graphs,
+    "sequences": sequences,
     "sweep": sweep,
     "predict": predict,
     "frames": frames,

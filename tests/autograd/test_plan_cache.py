@@ -74,12 +74,21 @@ def test_a_loop_past_the_largest_budget_stays_within_it():
 
 
 def test_a_frame_has_one_tenant_at_a_time():
-    plans, tenants = Cache(), [Visit() for _ in range(20)]
+    plans, tenants = Cache(), [Visit() for _ in range(cache._MAX_FRAMES + 5)]
     frames = [use(plans, "same", 1, tenant)[0] for tenant in tenants]
-    assert len(set(frames)) == 20 and len({id(frame.plan) for frame in frames}) == 1
+    assert len(set(frames)) == len(tenants) and len({id(frame.plan) for frame in frames}) == 1
     assert kept_bytes(plans) == cache._MAX_FRAMES
     tenants.clear()
     assert use(plans, "same", 1)[0] in frames
+
+
+def test_few_frames_that_are_mostly_memory_are_kept():
+    plans = Cache()
+    for key in list(range(20)) * 4:
+        workspace = plans.lease(key, lambda: SimpleNamespace(numbers=0), Visit())
+        if not workspace.bytes:
+            workspace.matrix(Buffer(1, MB // 4))
+        assert kept_bytes(plans) < (cache._MAX_BULKY_PLANS + 2) * MB
 
 
 def test_a_frame_counts_the_bytes_of_its_buffers():

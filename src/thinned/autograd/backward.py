@@ -99,7 +99,7 @@ Origin = Graph | OwnOperation
 
 
 class _Totals:
-    """The gradients that have arrived at each source. Each total is an array of its own, added to in place."""
+    """The gradients that have arrived at each source. Each is an array of its own, added to in place."""
 
     def __init__(self) -> None:
         self.of_nodes: dict[Origin, Seeds] = {}

@@ -146,7 +146,8 @@ class Graph:
     def prepare(self, held: dict[int, Result]) -> Workspace[Plan]:
         """Plan it, or find its plan, and copy its arrays and numbers in."""
         key = _Structure(self.entries, list(held), get_num_threads())
-        self.workspace = workspace = CACHE.lease(key, lambda: Plan(*key), self)
+        # A replay takes no lock, so it must not get a workspace that shares memory with others.
+        self.workspace = workspace = CACHE.lease((key, self.recorded), lambda: Plan(*key), self)
         workspace.numbers[:] = self.numbers
         for port in workspace.plan.inputs:
             workspace.view(port)[...] = self.arrays[port.node]

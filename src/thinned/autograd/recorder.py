@@ -103,9 +103,9 @@ def recorder_of(kind: type[_Result]) -> Recorder[_Result]:
                         state.pending = graph.run
                         graph.changes.append(state)
             graph.elements = elements = graph.elements + math.prod(dims)
-        if (node > SEGMENT_NODES or elements > _MAX_ELEMENTS) and not (graph.bounded or graph.recorded):
-            if node > _MAX_NODES or elements > _MAX_ELEMENTS or graph.ends_lap():
-                graph.run()
+        is_long = node > SEGMENT_NODES and (node > _MAX_NODES or graph.ends_lap())
+        if (is_long or elements > _MAX_ELEMENTS) and not (graph.bounded or graph.recorded):
+            graph.run()
         return result
 
     return record
