@@ -56,11 +56,10 @@ def test_new_lengths_need_no_new_plans():
     layer = nn.Linear(4, 4)
     for length in range(40, 70):
         recurrence(autograd.Variable(normal(2, length, 4)), layer).backward()
-    plans = len(CACHE)
-    misses = set(CACHE._entries)
+    keys = set(CACHE._entries)
     for length in (71, 100, 203):
         recurrence(autograd.Variable(normal(2, length, 4)), layer).backward()
-    assert len(CACHE) == plans and set(CACHE._entries) == misses
+    assert set(CACHE._entries) == keys
 
 
 @pytest.mark.parametrize("is_pending", [False, True])
