@@ -39,8 +39,10 @@ TORCH = ("torch", "torch_bfloat16")
 GRAPHS = {
     "module": Comparison(("list",), 1.5),
     "loss": Comparison(("list",), 1.5),
+    "pure loss": Comparison(("list",), 1.3),
     "loop": Comparison(TORCH, 3.0),
     "gated": Comparison(("jax",), 1.5),
+    "pure gated": Comparison(("jax",), 1.5),
     "words": Comparison(TORCH, 3.0),
     "ids": Comparison(TORCH, 3.0),
 }
@@ -57,8 +59,13 @@ class Graph(Workload):
     embedding: int = 0
 
     @property
+    def kind(self) -> str:
+        """Its name, without the word that declares the user's code pure."""
+        return self.name.removeprefix("pure ")
+
+    @property
     def shapes(self) -> list[tuple[int, int]]:
-        if self.name == "gated":  # the values and their gates read the same input
+        if self.kind == "gated":  # the values and their gates read the same input
             return [super().shapes[0], *super().shapes]
         return super().shapes
 
@@ -69,7 +76,7 @@ class Graph(Workload):
         if self.name == "words":
             return self.word_counts(rows, rng)
         X, labels = synthetic(rows, self.widths[0] - self.embedding, seed=0)
-        if self.name == "loss":
+        if self.kind == "loss":
             targets = X[:, 0] * X[:, 1] + X[:, 2] + rng.standard_normal(rows, np.float32)
             return X, targets[:, None]
         if self.name == "ids":
@@ -105,4 +112,4 @@ def graph(name: str, sizes: dict[str, int]) -> Graph:
         return Graph(
             name, (embedding + inputs, width, 2), 0.2, batch, steps, table=table, embedding=embedding
         )
-    return Graph(name, (inputs, width, width, 1 if name == "loss" else 2), 0.2, batch, steps)
+    return Graph(name, (inputs, width, width, 1 if name.endswith("loss") else 2), 0.2, batch, steps)

@@ -10,5 +10,5 @@ from benchmarks.workloads import LEARNING_RATE
 class Trainer(with_thinned.Trainer):
     def __init__(self, workload: Graph, X: np.ndarray, y: np.ndarray) -> None:
         super().__init__(workload, X, y)
-        if workload.name == "loss":  # the absolute error is the pinball loss of the median, doubled
+        if workload.kind == "loss":  # the absolute error is the pinball loss of the median, doubled
             self.model.compile(optimizer="adam", loss="mae", lr=LEARNING_RATE, batch_size=workload.batch)

@@ -34,6 +34,10 @@ class Gated(nn.Module):
         return self.last(h + self.drop(self.relu(self.block(h))))
 
 
+class PureGated(Gated):
+    pure = True
+
+
 class Joined(nn.Module):
     def __init__(self, workload: Graph) -> None:
         self.embedding = nn.Embedding(workload.table, workload.embedding)
@@ -46,12 +50,20 @@ class Joined(nn.Module):
         return self.last(self.drop(self.relu(self.hidden(x))))
 
 
-MODULES = {"module": Perceptron, "loop": Perceptron, "gated": Gated, "ids": Joined}
+MODULES = {"module": Perceptron, "loop": Perceptron, "gated": Gated, "pure gated": PureGated, "ids": Joined}
 
 
 def pinball(output: Variable, target: Variable) -> Variable:
     error = target - output
     return (error.abs() + (2 * QUANTILE - 1) * error) / 2
+
+
+class PurePinball:
+    pure = True
+    __call__ = staticmethod(pinball)
+
+
+LOSSES = {"loss": pinball, "pure loss": PurePinball()}
 
 
 class Trainer:
@@ -68,7 +80,7 @@ class Trainer:
             self.optimizer = optim.Adam(self.network.parameters(), lr=LEARNING_RATE)
             self.rng = np.random.default_rng(0)
         else:
-            loss = pinball if workload.name == "loss" else "cross_entropy"
+            loss = LOSSES.get(workload.name, "cross_entropy")
             self.model = Model(layers)
             self.model.compile(optimizer="adam", loss=loss, lr=LEARNING_RATE, batch_size=workload.batch)
 

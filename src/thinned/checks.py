@@ -37,7 +37,7 @@ def check_finite(name: str, values: Array) -> None:
             raise ValueError(f"{name} has {what} in {where}. Fill in or remove such values.")
 
 
-def relative_weights(sample_weight: ArrayLike, rows: int) -> Array:
+def relative_weights(sample_weight: ArrayLike | Variable, rows: int) -> Array:
     """A column of weights with mean 1, or all 0."""
     weights = numeric("sample_weight", sample_weight).astype(np.float64)
     if weights.shape != (rows,):

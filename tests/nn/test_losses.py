@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import reference
+import thinned
 from helpers import assert_close, check_gradients, compiled, leaf, normal, numeric_gradient
 from thinned import nn
 
@@ -135,3 +136,86 @@ def test_the_gradient_follows_what_is_done_with_the_loss():
 def test_a_label_out_of_range_is_named(label):
     with pytest.raises(ValueError, match=rf"(?is)(?=.*(label|class)).*{label}"):
         nn.CrossEntropyLoss()(leaf(normal(2, OUTPUTS)), np.array([0, label]))
+
+
+def kl_rows(z, target):
+    return (target * (np.log(target) - z)).sum(axis=1)
+
+
+POSITIVE = np.abs(REAL) + 0.1
+WITH_TARGET_GRADIENT = {  # the class, its arguments, the target, and the float64 losses of the rows
+    **{
+        case: (kind, args, target, lambda z, y, name=name, args=args: reference.LOSSES[name](z, y, *args))
+        for case, (name, kind, args, target) in CASES.items()
+        if case in ("smoothed-soft", "binary-soft", "mse", "mae", "huber-narrow", "gaussian")
+    },
+    "poisson": ("PoissonLoss", (), POSITIVE, lambda z, y: (np.exp(z) - y * z).mean(1)),
+    "gamma": ("GammaLoss", (), POSITIVE, lambda z, y: (z + y * np.exp(-z)).mean(1)),
+    "tweedie": ("TweedieLoss", (), POSITIVE, lambda z, y: 2 * (np.exp(z / 2) + y * np.exp(-z / 2)).mean(1)),
+    "kl": ("KLDivLoss", (), SOFT, kl_rows),
+}
+
+
+@pytest.mark.parametrize("case", WITH_TARGET_GRADIENT)
+def test_the_target_and_the_weights_get_their_gradients(case):
+    kind, args, target, rows = WITH_TARGET_GRADIENT[case]
+    arrays = [np.array(x, float) for x in (normal(ROWS, OUTPUTS), target, WEIGHTS + 1)]
+    leaves = [leaf(x) for x in arrays]
+    loss = getattr(nn, kind)(*args)(*leaves)
+    loss.backward()
+
+    def twin(z, y, weights):
+        return np.average(rows(z, y), weights=weights)
+
+    assert_close(loss.item(), twin(*arrays))
+    for k, each in enumerate(leaves):
+        expected = numeric_gradient(lambda x, k=k: twin(*arrays[:k], x, *arrays[k + 1 :]), arrays[k])
+        assert_close(each.grad, expected, 1e-4)
+
+
+@weightings
+@pytest.mark.parametrize(
+    ("kind", "target", "shape"),
+    [
+        (nn.CrossEntropyLoss, LABELS, (ROWS,)),
+        (nn.MSELoss, REAL, REAL.shape),
+        (nn.KLDivLoss, np.eye(OUTPUTS)[LABELS], REAL.shape),
+        (nn.GaussianNLLLoss, REAL[:, :3], (ROWS, 3)),
+        (nn.ErrorSizeLoss, REAL[:, :3], (ROWS, 3)),
+    ],
+)
+def test_reductions_agree_with_the_fused_mean(kind, target, shape, weights):
+    fused, summed = leaf(normal(ROWS, OUTPUTS)), leaf(normal(ROWS, OUTPUTS))
+    mean = kind()(fused, target, weights)
+    total = kind(reduction="sum")(summed, target, weights)
+    each = kind(reduction="none")(summed, target, weights)
+    count = ROWS if kind is nn.KLDivLoss else np.prod(shape)
+    (mean + total / count).backward()
+    assert each.shape == shape
+    assert_close([total.item(), each.data.sum()], [mean.item() * count] * 2)
+    assert_close(summed.grad, fused.grad)
+
+
+def test_a_masked_class_adds_nothing_to_an_unreduced_loss():
+    z = leaf([[0, 0, -np.inf]])
+    loss = nn.CrossEntropyLoss(reduction="sum")(z, [0])
+    loss.backward()
+    assert_close(loss.item(), np.log(2))
+    assert_close(z.grad, [[-0.5, 0.5, 0]])
+
+
+@pytest.mark.parametrize("reduction", ["mean", "batchmean", "none"])
+def test_kl_divergence_in_a_model_and_its_file(reduction, tmp_path):
+    loss = nn.KLDivLoss(reduction=reduction)
+    check_in_model(loss, lambda z: kl_rows(z, SOFT), SOFT, WEIGHTS)
+    compiled(loss=loss).save(tmp_path / "model")
+    assert thinned.load(tmp_path / "model").loss.reduction == reduction
+
+
+def test_what_has_no_meaning_is_refused():
+    with pytest.raises(ValueError, match="averages the loss"):
+        compiled(loss=nn.MSELoss(reduction="sum"))
+    with pytest.raises(ValueError, match="reduction must be"):
+        nn.MSELoss(reduction="batchmean")
+    with pytest.raises(ValueError, match="indices can have no gradient"):
+        nn.CrossEntropyLoss()(REAL, leaf(LABELS))

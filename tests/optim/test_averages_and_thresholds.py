@@ -165,3 +165,40 @@ def test_a_change_in_a_callback_holds_from_the_next_step(change):
 
     (model := compiled(epochs=2)).train(X, y, callbacks=[Between()])
     assert bits(model) == bits(twin)
+
+
+@pytest.mark.parametrize("through_data", [False, True])
+def test_written_weights_are_where_averaged_training_goes_on(through_data):
+    model = compiled(epochs=2, average=0.9)
+    start = model.state_dict()
+    model.train(X, y)
+    if through_data:
+        for name, tensor in model.network.tensors().items():
+            tensor[...] = start[name]
+    else:
+        model.load_state_dict(start := model.state_dict())
+    model.optimizer.lr = 0
+    model.train(X, y)
+    for name, tensor in model.state_dict().items():
+        assert_close(tensor, start[name])
+
+
+def test_batch_norm_statistics_are_those_of_the_averaged_weights(tmp_path):
+    def fresh():
+        prng.seed(1, 2)
+        model = Model([nn.Linear(7, 9), nn.BatchNorm1d(9), nn.Dropout(0.2), nn.Linear(9, 3)])
+        model.compile(lr=0.1, epochs=3, batch_size=16, average=0.99)
+        return model
+
+    def interrupt(model, step):
+        if step == 7:
+            raise KeyboardInterrupt
+
+    (model := fresh()).train(X, y)
+    linear, norm = model.layers[:2]
+    assert_close(norm.running_mean.data, linear(X).data.mean(0))
+    assert (norm.momentum, norm.state_dict()["num_batches_tracked"]) == (0.1, 15)
+    with pytest.raises(KeyboardInterrupt):
+        fresh().train(X, y, callbacks=[Each(interrupt)], checkpoint=tmp_path / "run")
+    (resumed := thinned.load(tmp_path / "run", resume=True)).train(X, y)
+    assert bits(resumed) == bits(model)

@@ -19,6 +19,7 @@ class _Context(threading.local):
     graph: Graph | None = None  # where this thread's operations go, until it has run
     mode: Mode | None = None  # None leaves it to each module
     network: Any = None  # the module to which that mode applies
+    learner: Any = None  # the optimiser of the `Model.train` that is running
     wants_gradients = True
     rate_factor = 1.0  # on every dropout rate, from a model's schedule
     row_share: float | None = None  # one over the rows that a model trains on

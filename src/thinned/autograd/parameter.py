@@ -213,6 +213,11 @@ class Parameter(Variable):
         if self.gradient is None and not self.row_gradients:
             if not self.tracked:
                 return None
+            if context.learner and context.learner.rule_for(self):
+                raise RuntimeError(
+                    "Model.train applies each gradient as it is computed, and keeps no .grad. To get one, "
+                    "call model.loss(model.network(X), y).backward() first, or write your own loop."
+                )
             self.gradient = Matrix.zeros(self.matrix.layout)
             self._is_blank = True
         gradient = self.gradient_matrix() if self.row_gradients else self.gradient

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Annotated
 
+from thinned.kernels import pointwise
 from thinned.kernels.compiler import Kernel, kernel, subroutine
 from thinned.kernels.host import LANES
 from thinned.kernels.lang import maths
@@ -27,47 +28,62 @@ from thinned.kernels.lang.vectors import (
 )
 from thinned.kernels.signature import OPTIONAL, UNPADDED
 
-Formula = Callable[[Value, Value, Value], tuple[Value, Value]]  # output, target, setting: loss, slope
+# A formula takes the output z, the target y and a setting. It gives the loss and its slopes in z and in y,
+# so it also serves `kernels.pointwise`.
+Terms = tuple[Value, Value, Value]
+Formula = Callable[[Value, Value, Value], Terms]
 
 
-def given(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
+def given(z: Value, y: Value, a: Value) -> Terms:
     """The output is itself a loss."""
-    return z, splat(1.0)
+    return z, splat(1.0), splat(0.0)
 
 
-def squared(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
-    return (z - y) * (z - y), (z - y) * 2.0
+def squared_error(z: Value, y: Value, a: Value) -> Terms:
+    return (z - y) * (z - y), (z - y) * 2.0, (y - z) * 2.0
 
 
-def absolute(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
-    return abs(z - y), where(z > y, 1.0, where(z < y, -1.0, 0.0))
+def absolute_error(z: Value, y: Value, a: Value) -> Terms:
+    slope = where(z > y, 1.0, where(z < y, -1.0, 0.0))
+    return abs(z - y), slope, -slope
 
 
-def huber(z: Value, y: Value, delta: Value) -> tuple[Value, Value]:
+def huber(z: Value, y: Value, delta: Value) -> Terms:
     slope = minimum(maximum(z - y, -delta), delta)
-    return slope * (z - y - slope * 0.5), slope
+    return slope * (z - y - slope * 0.5), slope, -slope
 
 
-def poisson(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
-    return exp(z) - y * z, exp(z) - y
+def poisson(z: Value, y: Value, a: Value) -> Terms:
+    return exp(z) - y * z, exp(z) - y, -z
 
 
-def gamma(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
-    return z + y * exp(-z), 1.0 - y * exp(-z)
+def gamma(z: Value, y: Value, a: Value) -> Terms:
+    return z + y * exp(-z), 1.0 - y * exp(-z), exp(-z)
 
 
-def tweedie(z: Value, y: Value, power: Value) -> tuple[Value, Value]:
+def tweedie(z: Value, y: Value, power: Value) -> Terms:
     rising = exp(z * (2.0 - power))
-    falling = y * exp(z * (1.0 - power))
-    return rising / (2.0 - power) + falling / (power - 1.0), rising - falling
+    decay = exp(z * (1.0 - power))
+    falling = y * decay
+    return rising / (2.0 - power) + falling / (power - 1.0), rising - falling, decay / (power - 1.0)
 
 
-def logistic(z: Value, y: Value, a: Value) -> tuple[Value, Value]:
-    return maximum(z, 0.0) - z * y + maths.log1p(exp(-abs(z))), maths.sigmoid(z) - y
+LOG_LINKED = poisson, gamma, tweedie  # their output is the logarithm of the mean
+
+
+def logistic(z: Value, y: Value, a: Value) -> Terms:
+    return maximum(z, 0.0) - z * y + maths.log1p(exp(-abs(z))), maths.sigmoid(z) - y, -z
+
+
+def kl_divergence(z: Value, y: Value, a: Value) -> Terms:
+    """A target of 0 adds nothing, even where z is minus infinity. NaN in z still reaches the loss."""
+    log_ratio = where(y > 0.0, pointwise.log(y)[0] - z, where(z != z, z, 0.0))
+    return y * log_ratio, -y, where(y > 0.0, log_ratio + 1.0, 0.0)
 
 
 @functools.cache
 def elementwise(formula: Formula) -> Kernel:
+    sums_row = formula is kl_divergence  # a row is one distribution
     function = inline(formula)
 
     def loss(
@@ -83,10 +99,10 @@ def elementwise(formula: Formula) -> Kernel:
         """Each row's weighted mean of the formula, and dz in the same pass, since both need z and y."""
         first, last = share(task, tasks, z.rows)
         for i in range(first, last):
-            weight = (weights[i, 0] if weights.rows else 1.0) / z.width
+            weight = (weights[i, 0] if weights.rows else 1.0) / (1 if sums_row else z.width)
             total = splat(0.0)
             for j in range(0, z.width, LANES):
-                value, slope = function(load(z, i, j), load(y, i, j), splat(setting[0]))
+                value, slope, _ = function(load(z, i, j), load(y, i, j), splat(setting[0]))
                 total = total + trimmed(value, j, z.width)
                 store(dz, i, j, trimmed(slope * (weight / z.rows), j, z.width))
             losses[i] = lane_sum(total) * weight
@@ -223,7 +239,7 @@ def with_error_size(formula: Formula) -> Kernel:
     never drowns the predictions' gradient, as a Gaussian likelihood's does where errors are small.
     """
     function = inline(formula)
-    logarithmic = formula in (poisson, gamma, tweedie)
+    logarithmic = formula in LOG_LINKED
 
     def loss_and_size(
         task: int,
@@ -241,7 +257,7 @@ def with_error_size(formula: Formula) -> Kernel:
             weight = (weights[i, 0] if weights.rows else 1.0) / y.width
             total = 0.0
             for j in range(y.width):
-                value, slope = function(splat(z[i, j]), splat(y[i, j]), splat(setting[0]))
+                value, slope, _ = function(splat(z[i, j]), splat(y[i, j]), splat(setting[0]))
                 error = abs((_scalar_exp(z[i, j]) if logarithmic else z[i, j]) - y[i, j])
                 total += _first_lane(value)
                 dz[i, j] = _first_lane(slope) * weight / z.rows

@@ -22,6 +22,7 @@ class Batches:
         self.cursor = longs(0, 0, rows, size, 0)
         self.halt = longs(0)  # set by a kernel that meets a value which is not finite
         self.words = self.cursor.memory[0]
+        self.exact_rows = False  # whether a recording serves only batches of one number of rows
         self._order = EMPTY
         self._sources: dict[int, list[Matrix]] = {}
         self._longest_rows: dict[int, int] = {}
@@ -49,7 +50,7 @@ class Batches:
 
     @property
     def current(self) -> slice:
-        """The places of the batch that was taken last."""
+        """The indices of the batch that was taken last."""
         return slice(self.words.item(START), self.position)
 
     @property
@@ -60,20 +61,27 @@ class Batches:
     def halted(self) -> int:
         return self.halt.memory.item()  # type: ignore[no-any-return]
 
+    @property
+    def next_rows(self) -> int:
+        """The number of rows in the next batch, which after the last one is the first of a new epoch."""
+        return min(self.size, self.rows - self.position) or self.size
+
     def advance(self, for_replay: bool, factors: Matrix = EMPTY, controls: Matrix = EMPTY) -> Variable:
         """The next batch, as a Variable with its rows and no columns.
 
-        One for replay has room for a full batch. A batch of all rows is rounded up, so few plans serve.
+        One for replay has room for a full batch, unless `exact_rows` is set. A batch of all rows is rounded
+        up, so few plans serve.
         """
         start = self.position
         self._next = slice(start, min(start + self.size, self.rows))
-        rows = self._next.stop - start
-        if for_replay:
+        rows = self.next_rows
+        is_bounded = for_replay and not self.exact_rows
+        if is_bounded:
             rows = self.size if self.size < self.rows else 1 << max(self.size - 1, 0).bit_length()
         batch = record(
-            batches.advance, (), (rows, 0), (for_replay,), matrices=(self.cursor, factors, controls)
+            batches.advance, (), (rows, 0), (is_bounded,), matrices=(self.cursor, factors, controls)
         )
-        if for_replay and isinstance(batch.origin, Graph):
+        if is_bounded and isinstance(batch.origin, Graph):
             batch.origin.bounded = True
         return batch
 

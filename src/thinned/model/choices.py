@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from thinned import nn
 from thinned.autograd.variable import Variable
 from thinned.nn import named_losses
-from thinned.nn.losses import FunctionLoss
+from thinned.nn.losses import FunctionLoss, check_reduction
 from thinned.optim import Optimizer
 from thinned.settings import is_built_in
 
@@ -30,6 +30,13 @@ def loss_for(network: nn.Sequential, loss: str | nn.Loss | Callable[[Any, Any], 
                 f"{kind.__name__} takes logits and applies {squash.__name__} itself. "
                 f"Remove the last {squash.__name__} layer."
             )
+    if isinstance(loss, nn.KLDivLoss) and isinstance(last, nn.Softmax):
+        raise ValueError(
+            "KLDivLoss takes log probabilities. Remove the last Softmax layer and use "
+            'loss="cross_entropy", which has the same gradient.'
+        )
+    if isinstance(loss, nn.Loss):
+        check_reduction(loss)
     if isinstance(loss, nn.Loss) and type(loss).__call__ is nn.Loss.__call__:
         return loss
     return FunctionLoss(loss)

@@ -47,19 +47,19 @@ def _floats(name: str, array: Array) -> Array:
     return array.astype(np.float32)
 
 
-def _matrix(X: object) -> Input:
+def _only_input(X: object) -> Input:
     if isinstance(X, SparseRows):  # an encoder's
         return X
     if hasattr(X, "tocsr"):
         return _sparse_rows(X)
     array = numeric("X", X)
-    if array.ndim != 2:
-        cure = (
-            "X.reshape(1, -1) for one row or X.reshape(-1, 1) for one column"
-            if array.ndim < 2
-            else "X.reshape(len(X), -1)"
+    if array.ndim < 2:
+        raise ValueError(
+            f"X must have rows and columns, but its shape is {array.shape}. Use X.reshape(1, -1) for one "
+            "row or X.reshape(-1, 1) for one column."
         )
-        raise ValueError(f"X must have rows and columns, but its shape is {array.shape}. Use {cure}.")
+    if array.ndim > 2:  # only a matrix is checked as its batches are read
+        check_finite("X", array)
     return _floats("X", array)
 
 
@@ -79,8 +79,12 @@ def inputs(X: Any) -> tuple[Input, ...]:
         return (_floats("X", X if X.dtype in _READ_IN_PLACE else numeric("X", X)),)
     if isinstance(X, list) and len({getattr(each, "shape", None) for each in X} - {None}) > 1:
         raise ValueError("X is a list of arrays of different shapes. For several inputs, pass a tuple.")
+    if isinstance(X, list) and any(getattr(each, "ndim", 0) > 1 for each in X):
+        raise ValueError(
+            "X is a list of matrices. For several inputs, pass a tuple. For one input, pass np.stack(X)."
+        )
     if not _are_several(X):
-        return (_matrix(X),)
+        return (_only_input(X),)
     found = tuple(_one_of_several(f"X[{k}]", each) for k, each in enumerate(X))
     if len({each.shape[0] for each in found}) > 1:
         raise ValueError(
@@ -90,7 +94,7 @@ def inputs(X: Any) -> tuple[Input, ...]:
 
 
 def labelled(X: object, y: Any, sample_weight: ArrayLike | None, loss: Loss) -> Data:
-    """Checked, except for NaN in a single dense X, which is found as it is read."""
+    """Checked, except for NaN in a single dense matrix X, which is found as it is read."""
     several = _are_several(y)
     if several and not isinstance(loss, FunctionLoss):
         if len(y) != inputs(X)[0].shape[0]:
@@ -131,8 +135,9 @@ def validation(given: object, training: Data, loss: Loss) -> Data:
             check_finite("X", checked.inputs[0])
     except ValueError as error:
         raise ValueError(f"In validation_data: {error}") from None
+    # Only the last axis must agree, since sequences may have another length.
     got, wanted = (
-        " and ".join(str(np.prod(x.shape[1:], dtype=int)) for x in each.inputs)
+        " and ".join(str(x.shape[-1] if len(x.shape) > 1 else 1) for x in each.inputs)
         for each in (checked, training)
     )
     if got != wanted:

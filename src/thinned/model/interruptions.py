@@ -1,6 +1,8 @@
 """Keeps signals and other threads from seeing a model in the middle of a step."""
 
 import contextlib
+import ctypes
+import functools
 import os
 import signal
 import threading
@@ -22,6 +24,32 @@ def _terminate(number: int, frame: FrameType | None) -> None:
     raise _Terminated(128 + number)
 
 
+_SIGACTION_BYTES = 512  # more than any system's `struct sigaction`, which is only ever copied here
+_sigaction = ctypes.CDLL(None).sigaction if os.name == "posix" else None
+
+
+def _c_handler_restorer(number: int) -> Callable[[], object]:
+    """A function that puts back the system's present handler of the signal.
+
+    `signal.signal` overwrites a handler that a library such as polars or faulthandler has installed in C,
+    and `signal.getsignal` cannot see one.
+    """
+    if _sigaction is None:
+        return lambda: None
+    action = ctypes.create_string_buffer(_SIGACTION_BYTES)
+    _sigaction(number, None, action)
+    return functools.partial(_sigaction, number, action, None)
+
+
+def _swap_python_handler(number: int, handler: _Handler) -> None:
+    """Replace one Python function by another. A handler in C stays in front, and passes the signal on."""
+    restore = _c_handler_restorer(number)
+    try:
+        signal.signal(number, handler)
+    finally:
+        restore()
+
+
 class HeldSignals:
     """Inside the `with` block, signal handlers wait for `deliver`. A second Ctrl-C does not wait.
 
@@ -40,10 +68,13 @@ class HeldSignals:
         for number in _SIGNALS:
             handler = signal.getsignal(number)
             if number == signal.SIGTERM and handler == signal.SIG_DFL and self._hold_termination:
-                handler = _terminate
-            if callable(handler):
-                self._handlers[number] = handler
+                # A handler in C would not pass this one on to Python, so it steps aside until the end.
+                self._restore_termination = _c_handler_restorer(number)
+                self._handlers[number] = _terminate
                 signal.signal(number, self._hold)
+            elif callable(handler):
+                self._handlers[number] = handler
+                _swap_python_handler(number, self._hold)
         return self
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
@@ -63,8 +94,13 @@ class HeldSignals:
 
     def _restore(self) -> None:
         for number, handler in self._handlers.items():
-            if signal.getsignal(number) == self._hold:  # a callback may have set another
-                signal.signal(number, signal.SIG_DFL if handler is _terminate else handler)
+            if signal.getsignal(number) != self._hold:  # a callback has set another
+                continue
+            if handler is _terminate:
+                signal.signal(number, signal.SIG_DFL)
+                self._restore_termination()
+            else:
+                _swap_python_handler(number, handler)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._restore()

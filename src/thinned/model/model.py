@@ -114,7 +114,8 @@ class Model(ModelState):
                 `Optimizer`; or an instance.
             loss: "cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "poisson", "gamma",
                 "tweedie" or "gaussian"; an instance; or your `function(output, target)`, which gives a
-                Variable with a loss for each row.
+                Variable with a loss for each row. With `function.pure = True` it gets the target as a
+                Variable, and is not called at every step.
             lr: The learning rate of an optimiser that is chosen by name.
             epochs: What `train` takes by default.
             batch_size: The rows in a step.
@@ -172,7 +173,7 @@ class Model(ModelState):
         """Train, and give the run's `History`. An interrupted run keeps its `shuffle` and `patience`.
 
         Args:
-            X: (rows, columns), dense or sparse. A tuple of arrays is several inputs.
+            X: (rows, columns), dense or sparse, or an array with more axes. A tuple is several inputs.
             y: (rows,) or (rows, k), as the loss says. For a loss of your own it may be a tuple too.
             epochs: How many more. By default the compiled number, or the rest of an interrupted run.
             shuffle: Rows are shuffled unless it is False.
@@ -232,11 +233,15 @@ class Model(ModelState):
         monitor: Callable[["Model"], float] | None,
         checkpoint: str | os.PathLike[str] | None,
     ) -> Hooks:
-        watchers = [callback for callback in callbacks if type(callback).on_step is not Callback.on_step]
+        def defined(name: str) -> list[Callable[..., Any]]:
+            methods = [getattr(callback, name) for callback in callbacks]
+            default = getattr(Callback, name)
+            return [functools.partial(x, self) for x in methods if getattr(x, "__func__", x) is not default]
+
         return Hooks(
-            on_step=[functools.partial(callback.on_step, self) for callback in watchers],
-            on_pause=[functools.partial(callback.on_pause, self) for callback in callbacks],
-            on_epoch=[functools.partial(callback.on_epoch, self) for callback in callbacks],
+            on_step=defined("on_step"),
+            on_pause=defined("on_pause"),
+            on_epoch=defined("on_epoch"),
             monitor=None if monitor is None else functools.partial(monitor, self),
             save=None if checkpoint is None else functools.partial(self.save, checkpoint),
         )
@@ -263,7 +268,7 @@ class Model(ModelState):
         A row's result does not depend on the others.
 
         Args:
-            X: (rows, columns), dense or sparse, or a tuple of inputs.
+            X: As for `train`.
 
         Returns:
             Float32 of (rows, outputs).

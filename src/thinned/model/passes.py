@@ -1,9 +1,10 @@
 """What is done to each batch: predicting, scoring or learning.
 
-Each is written once, as calls of layers that build a graph. If all the layers are pure, that graph is built
-once and replayed by compiled code. Otherwise it is built for every batch. The plans are the same either way.
+Each is written once, as calls of layers that build a graph. If the layers and the loss are pure, that graph
+is built once and replayed by compiled code. Otherwise it is built for every batch, with the same plans.
 """
 
+import functools
 import time
 from collections.abc import Callable
 from typing import ClassVar, TypeVar
@@ -24,7 +25,7 @@ from thinned.model.batches import Batches
 from thinned.model.data import Data, Input
 from thinned.nn import Sequential
 from thinned.nn.edits import Snapshot
-from thinned.nn.losses import FunctionLoss, Loss, as_columns
+from thinned.nn.losses import FunctionLoss, Loss, as_columns, check_reduction
 from thinned.nn.module import Module
 from thinned.optim.optimizer import Optimizer
 from thinned.planner import batches as operations
@@ -107,6 +108,9 @@ class DataPass:
         """What a recording depends on, beside the layers."""
         return [get_num_threads(), context.ablations, context.mask_controls]
 
+    def _is_pure(self) -> bool:
+        return self.network.is_pure()
+
     def is_as_recorded(self) -> bool:
         """Whether the layers are still those of its recording."""
         return self._snapshot is not None and self._snapshot.holds()
@@ -125,7 +129,7 @@ class DataPass:
         if self.is_recorded():
             return self._recording
         self._recording = self._snapshot = None
-        if not (self._may_record and self.network.is_pure()):
+        if not (self._may_record and self._is_pure()):
             return None
         snapshot = Snapshot(self.network) if keeps else None
         try:
@@ -141,10 +145,13 @@ class DataPass:
     def run(
         self, steps: int, recording: Recording[Variable | None] | None, must_pause: Callable[[], bool] = bool
     ) -> int:
-        """Take so many batches, and tell how many it took: fewer if it must pause and has no recording."""
+        """Take so many batches, and tell how many it took: fewer if it must pause or change recordings."""
         self.batches.words[STEP] = 0
         started = time.perf_counter()
         if recording:
+            if self.batches.exact_rows:  # a short last batch has a recording of its own
+                full_batches = (self.batches.rows - self.batches.position) // self.batches.size
+                steps = min(steps, max(full_batches, 1))
             recording.run(steps, self.batches.halt)
         else:
             steps = self._build_and_run(steps, must_pause)
@@ -178,12 +185,14 @@ class DataPass:
         left = max(self.batches.left, 1)
         while left:
             left -= self.run(min(self.pace, left), recording)
+            if left and self.batches.exact_rows and self.batches.next_rows < self.batches.size:
+                recording = self.record(keeps=again)
 
 
 def check_all(data: Data) -> None:
     """Raise ValueError for NaN or infinity in X, with all cores if it is large."""
     (X, *others) = data.inputs
-    if isinstance(X, np.ndarray) and not others:
+    if isinstance(X, np.ndarray) and X.ndim == 2 and not others:  # other inputs are checked already
         if X.size < 4 * _BATCH_ELEMENTS:
             check_finite("X", X)
         else:
@@ -263,15 +272,48 @@ class Scoring(DataPass):
         self.total = self._total.memory[0]
         self._calls = 0
         self.outputs: int | None = None  # for which the targets were checked
-        self._may_record &= not isinstance(loss, FunctionLoss) and type(loss).measure is Loss.measure
+        # A user's loss may ask for shapes, so a short batch cannot share the recording of a full one.
+        self.batches.exact_rows = isinstance(loss, FunctionLoss)
+        self._by_rows: dict[int, tuple[Recording[Variable | None] | None, Snapshot | None, list[object]]] = {}
+
+    def _is_pure(self) -> bool:
+        return self.loss.is_pure() and super()._is_pure()
+
+    def record(self, keeps: bool = True) -> Recording[Variable | None] | None:
+        if not self.batches.exact_rows:
+            return super().record(keeps)
+        rows = self.batches.next_rows
+        self._recording, self._snapshot, self._recorded_for = self._by_rows.pop(rows, (None, None, []))
+        recording = super().record(keeps)
+        self._by_rows[rows] = recording, self._snapshot, self._recorded_for
+        return recording
+
+    def forget_own_loss(self) -> None:
+        """Call this after the user's code has run, which may have changed anything that their loss reads."""
+        self._by_rows.clear()
+
+    @functools.cached_property
+    def _target_matrices(self) -> list[Array]:
+        """Each y as float32 rows and columns, which a kernel can gather."""
+        return [np.require(y.reshape(len(y), -1), np.float32, "A") for y in self.data.targets]
+
+    def _own_targets(self, batch: Variable) -> list[Variable] | list[Array]:
+        """The batch of each y in its own shape: a Variable for a pure loss, and else an array of its type."""
+        if not self.loss.is_pure():
+            return [self.batches.as_array(y) for y in self.data.targets]
+        return [
+            self.batches.as_variable(matrix, batch).reshape(len(batch), *y.shape[1:])
+            for matrix, y in zip(self._target_matrices, self.data.targets, strict=True)
+        ]
 
     def _build(self, for_replay: bool) -> Variable:
         output, batch = self.forward(for_replay)
-        targets: Variable | Array | tuple[Array, ...]
-        if isinstance(self.loss, FunctionLoss):  # it gets the user's own y, of any type and shape
-            arrays = tuple(map(self.batches.as_array, self.data.targets))
-            targets = arrays if len(arrays) > 1 else arrays[0]
+        targets: object
+        if isinstance(self.loss, FunctionLoss):
+            own = self._own_targets(batch)
+            targets = tuple(own) if len(own) > 1 else own[0]
         else:
+            check_reduction(self.loss)
             output = as_columns(output)
             if self.outputs != output.dims[1]:
                 self.loss.check(self.data.targets[0], output.dims[1])
@@ -292,6 +334,7 @@ class Scoring(DataPass):
     def mean(self) -> float:
         self.total[0] = self.batches.words[END] = 0
         self._calls += 1
+        self.forget_own_loss()
         self.run_all(again=self._calls > 1)
         return float(self.total[0]) / self.data.rows
 
@@ -330,7 +373,6 @@ class Learning(Scoring):
             loss.descend(None, self.optimizer)
 
     def _build_and_run(self, steps: int, must_pause: Callable[[], bool]) -> int:
-        self.optimizer.zero_grad()
         try:
             return super()._build_and_run(steps, must_pause)
         finally:

@@ -70,6 +70,8 @@ class ModelState:
     def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
         """Take the values of a `state_dict`. If any name or shape is wrong, nothing changes."""
         self.network.load_state_dict(state)
+        if self.optimizer:
+            self.optimizer.averages.clear()  # training and its average both start from these weights
 
     def adopt_new_layers(self) -> None:
         """An optimiser that was chosen by name trains whatever layers the model has now."""

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thinned import prng
+from thinned.autograd.context import override
 from thinned.kernels import pcg
 from thinned.kernels.batches import STEP
 from thinned.kernels.matrix import Array, Matrix
@@ -24,6 +25,7 @@ from thinned.model.interruptions import HeldSignals
 from thinned.model.passes import Learning, Scoring
 from thinned.model.progress import History, RunArguments
 from thinned.model.state import ModelState
+from thinned.model.statistics import estimate_statistics
 from thinned.optim import Optimizer
 from thinned.settings import count, number
 
@@ -138,6 +140,7 @@ class TrainingRun:
         with (
             HeldSignals(hold_termination=self.hooks.save is not None) as self._signals,
             showing(verbose, progress.epochs, progress.goal - progress.epochs) as self.display,
+            override(learner=self.learning.optimizer),
         ):
             try:
                 return self._epochs()
@@ -179,6 +182,8 @@ class TrainingRun:
         if save or self._signals.pending:
             self._save()
             self._between_steps = False  # nothing is left to save if a handler raises
+            if self._signals.pending:
+                self.learning.forget_own_loss()
             self._signals.deliver()
             self._between_steps = True
 
@@ -247,6 +252,7 @@ class TrainingRun:
         self._set_factors(steps, batch_size)
         with self._changing():
             learning.optimizer.show_averages(False)
+            learning.optimizer.zero_grad()  # an earlier gradient must not pass for that of these steps
             started = time.perf_counter()
             with working_alone(sharing.alone):
                 steps = learning.run(steps, recording, lambda: bool(self._signals.pending))
@@ -263,6 +269,8 @@ class TrainingRun:
             on_pause()
         for on_step in self.hooks.on_step:
             on_step(progress.steps)
+        if self.hooks.on_pause or self.hooks.on_step:
+            learning.forget_own_loss()
 
     def _validation_loss(self) -> float | None:
         if self.hooks.monitor:
@@ -273,6 +281,8 @@ class TrainingRun:
         progress = self.progress
         with self._changing():
             self.learning.optimizer.show_averages()
+            if self.learning.optimizer.averages:
+                estimate_statistics(self.learning)
         val_loss = self._validation_loss()
         with self._changing():
             progress.history.loss.append(progress.loss_sum / progress.rows)
@@ -280,12 +290,14 @@ class TrainingRun:
             progress.leave_epoch()
             if self._fallback:
                 self._fallback.note_epoch(progress.epochs, progress.history.loss[-1], progress.steps)
-            if self.arguments.validated:  # a run that is finished without its validation rows has gaps
+            if self.arguments.validated:  # a run that is finished without its validation rows has NaN
                 self._note_validation(math.nan if val_loss is None else val_loss)
         self.display.end_epoch(progress.history.loss[-1], val_loss)
         for on_epoch in self.hooks.on_epoch:
             if on_epoch(progress.history):
                 progress.goal = progress.epochs
+        if self.hooks.on_epoch or self.hooks.monitor:
+            self.learning.forget_own_loss()
 
     def _note_validation(self, val_loss: float) -> None:
         progress = self.progress

@@ -1,27 +1,33 @@
 """What all losses share, and the user's function as one.
 
-A row's loss is the mean over its outputs, and a batch's is the weighted mean over rows.
+A row's loss is the mean over its outputs, and a batch's is the weighted mean over rows. One fused kernel
+gives that mean and its gradient in the output. Other reductions, and gradients in the target or the weights,
+come from the unreduced loss by ordinary operations.
 """
 
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from thinned.autograd.variable import Operand, Variable, as_variable, record
+from thinned.autograd.variable import Operand, Variable, as_variable, computed, record
 from thinned.checks import check_finite, numeric, relative_weights
 from thinned.kernels import losses
 from thinned.kernels.compiler import Kernel
 from thinned.kernels.matrix import Array
+from thinned.nn.module import Module
 from thinned.planner import batches
-from thinned.settings import Configured
+from thinned.settings import Configured, choice
 
 
 class Loss(Configured):
     """The base of the built-in losses. For a loss of your own, pass a function to `Model.compile`.
 
-    Call one as `loss(output, target, sample_weight=None)`.
+    Call one as `loss(output, target, sample_weight=None)`. A target or weights that need a gradient
+    get one.
+
+    Args:
+        reduction: "mean", "sum", or "none" for the loss of each element, as in PyTorch.
 
     Example:
         >>> loss = nn.MSELoss()
@@ -29,15 +35,29 @@ class Loss(Configured):
         3.0
     """
 
-    kernel: ClassVar[Kernel]
+    formula: ClassVar[losses.Formula]  # of a loss that treats each element alike
+    reductions: ClassVar[tuple[str, ...]] = "mean", "sum", "none"
+    reduction = "mean"
     target_range: ClassVar[tuple[float, float]] = -np.inf, np.inf
     outputs_per_target: ClassVar[int] = 1
+
+    def __init__(self, *, reduction: str = "mean") -> None:
+        self.reduction = choice("reduction", reduction, self.reductions)
+
+    @property
+    def kernel(self) -> Kernel:
+        """The fused kernel."""
+        return losses.elementwise(type(self).formula)
 
     @property
     def setting(self) -> float:
         return 0.0
 
-    def targets(self, y: ArrayLike) -> Array:
+    def is_pure(self) -> bool:
+        """Whether a `Model` may replay it without calling it at every step."""
+        return type(self).measure is Loss.measure or _declares_pure(self)
+
+    def targets(self, y: Operand) -> Array:
         """y as float32 rows and columns."""
         array = numeric("y", y)
         if array.ndim not in (1, 2):
@@ -64,10 +84,18 @@ class Loss(Configured):
         """The weighted mean loss of rows and columns that have been checked."""
         return record(batches.loss, (output, targets, weights), (), (self.kernel,), (self.setting,))
 
-    def __call__(
-        self, output: Operand, target: ArrayLike, sample_weight: ArrayLike | None = None
-    ) -> Variable:
-        """The loss of a batch, as a Variable with one number.
+    def unreduced(self, z: Variable, y: Variable) -> Variable:
+        """The losses, as (rows, k), of rows and columns that have been checked."""
+        return computed(type(self).formula, z, y, self.setting)
+
+    def _unreduced_shape(self, output: Variable, target_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return output.shape if self.outputs_per_target == 1 else target_shape
+
+    def _mean(self, unreduced: Variable) -> Variable:
+        return unreduced.mean()
+
+    def __call__(self, output: Operand, target: Operand, sample_weight: Operand | None = None) -> Variable:
+        """The loss of a batch, as a Variable with one number unless `reduction` is "none".
 
         Args:
             output: The network's, (rows,) or (rows, outputs).
@@ -77,15 +105,49 @@ class Loss(Configured):
         Raises:
             ValueError: The shapes do not agree, or a target or a weight is out of range.
         """
-        z = as_columns(as_variable(output))
+        output = as_variable(output)
+        z = as_columns(output)
         targets = self.targets(target)
         if not len(z) or len(targets) != len(z):
             raise ValueError(
                 f"The output has {len(z)} rows and the target {len(targets)}. Both need the same, above 0."
             )
         self.check(targets, z.shape[1])
-        weights = None if sample_weight is None else Variable.owning(relative_weights(sample_weight, len(z)))
-        return self.measure(z, Variable(targets), weights)
+        weights = None if sample_weight is None else _weight_column(sample_weight, len(z))
+        y = as_columns(target) if isinstance(target, Variable) and target.tracked else Variable(targets)
+        if self.reduction == "mean" and not y.tracked and (weights is None or not weights.tracked):
+            return self.measure(z, y, weights)
+        unreduced = self.unreduced(z, y)
+        if weights is not None:
+            unreduced = unreduced * weights
+        if choice("reduction", self.reduction, self.reductions) == "none":
+            return unreduced.reshape(self._unreduced_shape(output, numeric("y", target).shape))
+        return unreduced.sum() if self.reduction == "sum" else self._mean(unreduced)
+
+
+def _weight_column(sample_weight: Operand, rows: int) -> Variable:
+    """The weights relative to their mean, as (rows, 1), with any gradient that they need."""
+    checked = relative_weights(sample_weight, rows)
+    if not (isinstance(sample_weight, Variable) and sample_weight.tracked):
+        return Variable.owning(checked)
+    column = sample_weight.reshape(rows, 1)
+    return column / column.mean() if checked.any() else column
+
+
+def _declares_pure(loss: object) -> bool:
+    """As with a `Module`, a subclass does not inherit the promise."""
+    if isinstance(loss, Module):
+        return loss.is_pure()
+    return bool(getattr(loss, "__dict__", {}).get("pure", vars(type(loss)).get("pure", False)))
+
+
+def check_reduction(loss: Loss) -> None:
+    """A `Model` averages the losses of its rows, which suits every reduction but the sum."""
+    if loss.reduction == "sum":
+        raise ValueError(
+            'A Model averages the loss over rows, so it cannot use reduction="sum". Use "mean", with a '
+            "larger learning rate for SGD, or write your own loop."
+        )
 
 
 def as_columns(output: Variable | tuple[Variable, ...]) -> Variable:
@@ -103,12 +165,15 @@ def as_columns(output: Variable | tuple[Variable, ...]) -> Variable:
 class FunctionLoss(Loss):
     """A user's `function(output, target)`, which gives a loss for each row or element, or their mean."""
 
-    kernel = losses.elementwise(losses.given)
+    formula = losses.given
 
     def __init__(self, function: Callable[[Any, Any], Variable]) -> None:
         self.function = function
 
-    def targets(self, y: ArrayLike) -> Array:
+    def is_pure(self) -> bool:
+        return _declares_pure(self.function)
+
+    def targets(self, y: Operand) -> Array:
         check_finite("y", array := np.atleast_1d(numeric("y", y)))
         return array
 

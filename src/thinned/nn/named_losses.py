@@ -1,10 +1,13 @@
 """The built-in losses, and the names by which `compile` knows them."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
 
-from thinned.kernels import losses
+from thinned.autograd.functions import where
+from thinned.autograd.variable import Variable, computed
+from thinned.kernels import losses, pointwise
 from thinned.kernels.compiler import Kernel
 from thinned.kernels.matrix import Array
 from thinned.nn.losses import Loss
@@ -18,6 +21,7 @@ class CrossEntropyLoss(Loss):
 
     Args:
         label_smoothing: The share of each target that is spread evenly over all classes.
+        reduction: "mean", "sum" or "none".
 
     Shapes:
         The output is (rows, classes), and the target (rows,) or (rows, classes).
@@ -30,15 +34,37 @@ class CrossEntropyLoss(Loss):
         0.693
     """
 
-    kernel = losses.cross_entropy
     target_range = 0, 1
 
-    def __init__(self, label_smoothing: float = 0.0) -> None:
+    def __init__(self, label_smoothing: float = 0.0, *, reduction: str = "mean") -> None:
+        super().__init__(reduction=reduction)
         self.label_smoothing = number("label_smoothing", label_smoothing, 0, 1)
 
     @property
     def setting(self) -> float:
         return self.label_smoothing
+
+    @property
+    def kernel(self) -> Kernel:
+        return losses.cross_entropy
+
+    def unreduced(self, z: Variable, y: Variable) -> Variable:
+        classes = z.shape[1]
+        if y.shape[1] == 1:
+            if y.tracked:
+                raise ValueError(
+                    "Class indices can have no gradient. Pass target.detach(), or rows of probabilities."
+                )
+            y = computed(pointwise.equal, y, np.arange(classes), differentiable=False)
+        wanted = y * (1 - self.label_smoothing) + self.label_smoothing / classes
+        shifted = z - z.detach().max(1, keepdims=True)
+        surprise = shifted.exp().sum(1, keepdims=True).log() - shifted
+        # A class that is masked by a logit of minus infinity adds nothing, unless it is wanted.
+        is_masked = where(wanted == 0, surprise == np.inf, 0.0)
+        return (wanted * where(is_masked, 0.0, surprise)).sum(1, keepdims=True)
+
+    def _unreduced_shape(self, output: Variable, target_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return target_shape[:1]
 
     def check(self, targets: Array, outputs: int) -> None:
         if not 2 <= outputs <= _MAX_CLASSES:
@@ -65,6 +91,9 @@ class CrossEntropyLoss(Loss):
 class BCEWithLogitsLoss(Loss):
     """Sigmoid and binary cross-entropy, on logits. Targets lie from 0 to 1.
 
+    Args:
+        reduction: "mean", "sum" or "none".
+
     Shapes:
         The output and the target are both (rows,) or (rows, k).
 
@@ -76,12 +105,41 @@ class BCEWithLogitsLoss(Loss):
         0.693
     """
 
-    kernel = losses.elementwise(losses.logistic)
+    formula = losses.logistic
     target_range = 0, 1
+
+
+class KLDivLoss(Loss):
+    """The Kullback-Leibler divergence `y * (log(y) - z)` of log probabilities z from probabilities y.
+
+    Args:
+        reduction: "sum", "none", or "mean", which sums each row and averages the rows. PyTorch calls that
+            "batchmean", and so may you.
+
+    Shapes:
+        The output and the target are both (rows, classes).
+
+    Raises:
+        ValueError: The shapes do not agree, or a target is outside [0, 1].
+
+    Example:
+        >>> round(nn.KLDivLoss()(np.log([[0.5, 0.5]]), [[1.0, 0.0]]).item(), 3)
+        0.693
+    """
+
+    formula = losses.kl_divergence
+    reductions = "mean", "batchmean", "sum", "none"
+    target_range = 0, 1
+
+    def _mean(self, unreduced: Variable) -> Variable:
+        return unreduced.sum() / len(unreduced)
 
 
 class MSELoss(Loss):
     """The squared error.
+
+    Args:
+        reduction: "mean", "sum" or "none".
 
     Shapes:
         The output and the target are both (rows,) or (rows, k).
@@ -94,11 +152,14 @@ class MSELoss(Loss):
         4.0
     """
 
-    kernel = losses.elementwise(losses.squared)
+    formula = losses.squared_error
 
 
 class MAELoss(Loss):
     """The absolute error.
+
+    Args:
+        reduction: "mean", "sum" or "none".
 
     Shapes:
         The output and the target are both (rows,) or (rows, k).
@@ -111,7 +172,7 @@ class MAELoss(Loss):
         2.0
     """
 
-    kernel = losses.elementwise(losses.absolute)
+    formula = losses.absolute_error
 
 
 class HuberLoss(Loss):
@@ -119,6 +180,7 @@ class HuberLoss(Loss):
 
     Args:
         delta: The error at which it turns linear, above 0.
+        reduction: "mean", "sum" or "none".
 
     Shapes:
         The output and the target are both (rows,) or (rows, k).
@@ -131,9 +193,10 @@ class HuberLoss(Loss):
         1.5
     """
 
-    kernel = losses.elementwise(losses.huber)
+    formula = losses.huber
 
-    def __init__(self, delta: float = 1.0) -> None:
+    def __init__(self, delta: float = 1.0, *, reduction: str = "mean") -> None:
+        super().__init__(reduction=reduction)
         self.delta = positive("delta", delta)
 
     @property
@@ -143,6 +206,9 @@ class HuberLoss(Loss):
 
 class PoissonLoss(Loss):
     """`exp(z) - y * z`, where the output z is the log of the rate.
+
+    Args:
+        reduction: "mean", "sum" or "none".
 
     Shapes:
         The output and the target are both (rows,) or (rows, k).
@@ -155,12 +221,15 @@ class PoissonLoss(Loss):
         0.718
     """
 
-    kernel = losses.elementwise(losses.poisson)
+    formula = losses.poisson
     target_range = 0, np.inf
 
 
 class GammaLoss(Loss):
     """`z + y * exp(-z)`, for amounts above 0, where the output z is the log of the mean.
+
+    Args:
+        reduction: "mean", "sum" or "none".
 
     Shapes:
         The output and the target are both (rows,) or (rows, k).
@@ -173,7 +242,7 @@ class GammaLoss(Loss):
         2.0
     """
 
-    kernel = losses.elementwise(losses.gamma)
+    formula = losses.gamma
     target_range = 0, np.inf
 
 
@@ -186,6 +255,7 @@ class TweedieLoss(Loss):
 
     Args:
         power: Between 1, which is Poisson's, and 2, which is gamma's.
+        reduction: "mean", "sum" or "none".
 
     Shapes:
         The output and the target are both (rows,) or (rows, k).
@@ -198,10 +268,11 @@ class TweedieLoss(Loss):
         2.0
     """
 
-    kernel = losses.elementwise(losses.tweedie)
+    formula = losses.tweedie
     target_range = 0, np.inf
 
-    def __init__(self, power: float = 1.5) -> None:
+    def __init__(self, power: float = 1.5, *, reduction: str = "mean") -> None:
+        super().__init__(reduction=reduction)
         self.power = _tweedie_power(power)
 
     @property
@@ -211,6 +282,9 @@ class TweedieLoss(Loss):
 
 class GaussianNLLLoss(Loss):
     """The normal negative log-likelihood. For k targets the output has k means, then k log variances.
+
+    Args:
+        reduction: "mean", "sum" or "none".
 
     Shapes:
         The output is (rows, 2 * k), and the target (rows, k).
@@ -223,8 +297,16 @@ class GaussianNLLLoss(Loss):
         0.919
     """
 
-    kernel = losses.gaussian
     outputs_per_target = 2
+
+    @property
+    def kernel(self) -> Kernel:
+        return losses.gaussian
+
+    def unreduced(self, z: Variable, y: Variable) -> Variable:
+        k = y.shape[1]
+        log_variance = z[:, k:]
+        return 0.5 * (math.log(2 * math.pi) + log_variance + (z[:, :k] - y) ** 2 * (-log_variance).exp())
 
 
 class ErrorSizeLoss(Loss):
@@ -236,6 +318,7 @@ class ErrorSizeLoss(Loss):
     Args:
         loss: "mse", "mae", "huber", "poisson", "gamma" or "tweedie".
         power: As for `TweedieLoss`.
+        reduction: "mean", "sum" or "none".
 
     Shapes:
         The output is (rows, 2 * k), and the target (rows, k).
@@ -250,25 +333,36 @@ class ErrorSizeLoss(Loss):
 
     outputs_per_target = 2
     _FORMULAS: ClassVar = {
-        "mse": losses.squared,
-        "mae": losses.absolute,
+        "mse": losses.squared_error,
+        "mae": losses.absolute_error,
         "huber": losses.huber,
         "poisson": losses.poisson,
         "gamma": losses.gamma,
         "tweedie": losses.tweedie,
     }
 
-    def __init__(self, loss: str = "mse", power: float = 1.5) -> None:
+    def __init__(self, loss: str = "mse", power: float = 1.5, *, reduction: str = "mean") -> None:
+        super().__init__(reduction=reduction)
         self.power = _tweedie_power(power)
         self.loss = choice("loss", loss, self._FORMULAS)
 
     @property
-    def kernel(self) -> Kernel:  # type: ignore[override]
+    def kernel(self) -> Kernel:
         return losses.with_error_size(self._FORMULAS[self.loss])
 
     @property
     def setting(self) -> float:
         return self.power if self.loss == "tweedie" else 1.0  # or Huber's delta
+
+    def unreduced(self, z: Variable, y: Variable) -> Variable:
+        k = y.shape[1]
+        formula = self._FORMULAS[self.loss]
+        predictions = z[:, :k]
+        means = predictions.exp() if formula in losses.LOG_LINKED else predictions
+        errors = (means - y).abs().detach()
+        size_loss = computed(losses.poisson, z[:, k:], errors, 0.0)
+        # The sizes get their gradient, and add nothing to the value.
+        return computed(formula, predictions, y, self.setting) + (size_loss - size_loss.detach())
 
 
 BY_NAME: dict[str, type[Loss]] = {

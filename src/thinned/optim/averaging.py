@@ -19,14 +19,13 @@ class Average:
             parameter.data[...] = parameter.as_array(self.matrix)
 
     def hide(self, parameter: Parameter) -> None:
-        """What was written to the parameter meanwhile moves both the average and the weights."""
+        """A value that was written to the parameter meanwhile replaces both the average and the weight."""
         if self.latest is not None:
             shown = parameter.data
             average = parameter.as_array(self.matrix)
-            with np.errstate(all="ignore"):  # training that has diverged is reported elsewhere
-                change = shown - average
-                average[...] = shown
-                np.add(parameter.as_array(self.latest), change, out=shown)
+            is_untouched = shown == average
+            average[...] = shown
+            np.copyto(shown, parameter.as_array(self.latest), where=is_untouched)
             self.latest = None
 
     def tensors(self, parameter: Parameter) -> dict[str, Array]:
