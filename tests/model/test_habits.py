@@ -118,3 +118,19 @@ def test_a_handler_in_c_outlasts_training(tmp_path):
             faulthandler.unregister(signal.SIGUSR1)
             signal.signal(signal.SIGUSR1, before)
     assert len(seen) == (tmp_path / "dumps").read_text().count("most recent call first") == 2
+
+
+def test_a_pure_function_may_call_a_built_in_loss():
+    calls = []
+
+    def loss(output, target):
+        calls.append(target)
+        return nn.CrossEntropyLoss()(output, target)
+
+    loss.pure = True
+    own = compiled(loss=loss, epochs=3)
+    history = own.train(X, y)
+    assert len(calls) <= 3  # in 15 steps, since each call makes a recording
+    assert_close(history.loss, compiled(epochs=3).train(X, y).loss)
+    with pytest.raises(ValueError, match="label 3"):
+        own.train(X, np.append(y[:-1], 3))

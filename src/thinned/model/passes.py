@@ -25,7 +25,7 @@ from thinned.model.batches import Batches
 from thinned.model.data import Data, Input
 from thinned.nn import Sequential
 from thinned.nn.edits import Snapshot
-from thinned.nn.losses import FunctionLoss, Loss, as_columns, check_reduction
+from thinned.nn.losses import FunctionLoss, Loss, as_columns, check_reduction, note_source
 from thinned.nn.module import Module
 from thinned.optim.optimizer import Optimizer
 from thinned.planner import batches as operations
@@ -91,7 +91,13 @@ class DataPass:
     def forward(self, for_replay: bool) -> tuple[Variables, Variable]:
         """The network's output for the next batch, and that batch."""
         batch = self._advance(for_replay)
-        output = self.network(*[self._input(source, batch) for source in self.data.inputs])
+        try:
+            output = self.network(*[self._input(source, batch) for source in self.data.inputs])
+        except ValueError as error:
+            shape = self.data.inputs[0].shape
+            if len(shape) > 2:
+                error.add_note(f"X has shape {shape}. If the layers take flat rows, put nn.Flatten() first.")
+            raise
         check_rows(output, batch)
         return output, batch
 
@@ -297,20 +303,23 @@ class Scoring(DataPass):
         """Each y as float32 rows and columns, which a kernel can gather."""
         return [np.require(y.reshape(len(y), -1), np.float32, "A") for y in self.data.targets]
 
-    def _own_targets(self, batch: Variable) -> list[Variable] | list[Array]:
+    def _own_targets(self, batch: Variable, for_replay: bool) -> list[Variable] | list[Array]:
         """The batch of each y in its own shape: a Variable for a pure loss, and else an array of its type."""
         if not self.loss.is_pure():
             return [self.batches.as_array(y) for y in self.data.targets]
-        return [
-            self.batches.as_variable(matrix, batch).reshape(len(batch), *y.shape[1:])
-            for matrix, y in zip(self._target_matrices, self.data.targets, strict=True)
-        ]
+        targets = []
+        for matrix, y in zip(self._target_matrices, self.data.targets, strict=True):
+            target = self.batches.as_variable(matrix, batch).reshape(len(batch), *y.shape[1:])
+            if for_replay:
+                note_source(target, y)
+            targets.append(target)
+        return targets
 
     def _build(self, for_replay: bool) -> Variable:
         output, batch = self.forward(for_replay)
         targets: object
         if isinstance(self.loss, FunctionLoss):
-            own = self._own_targets(batch)
+            own = self._own_targets(batch, for_replay)
             targets = tuple(own) if len(own) > 1 else own[0]
         else:
             check_reduction(self.loss)

@@ -19,6 +19,8 @@ from thinned.nn.module import Module
 from thinned.planner import batches
 from thinned.settings import Configured, choice
 
+_SOURCE = "_rows_of"  # the attribute in which `note_source` keeps its array
+
 
 class Loss(Configured):
     """The base of the built-in losses. For a loss of your own, pass a function to `Model.compile`.
@@ -107,21 +109,25 @@ class Loss(Configured):
         """
         output = as_variable(output)
         z = as_columns(output)
-        targets = self.targets(target)
-        if not len(z) or len(targets) != len(z):
+        source = getattr(target, _SOURCE, None)
+        targets = self.targets(target if source is None else source)
+        if source is not None or (isinstance(target, Variable) and target.tracked):
+            y = as_columns(as_variable(target))
+        else:
+            y = Variable(targets)
+        if not len(z) or len(y) != len(z):
             raise ValueError(
-                f"The output has {len(z)} rows and the target {len(targets)}. Both need the same, above 0."
+                f"The output has {len(z)} rows and the target {len(y)}. Both need the same, above 0."
             )
         self.check(targets, z.shape[1])
         weights = None if sample_weight is None else _weight_column(sample_weight, len(z))
-        y = as_columns(target) if isinstance(target, Variable) and target.tracked else Variable(targets)
         if self.reduction == "mean" and not y.tracked and (weights is None or not weights.tracked):
             return self.measure(z, y, weights)
         unreduced = self.unreduced(z, y)
         if weights is not None:
             unreduced = unreduced * weights
         if choice("reduction", self.reduction, self.reductions) == "none":
-            return unreduced.reshape(self._unreduced_shape(output, numeric("y", target).shape))
+            return unreduced.reshape(self._unreduced_shape(output, as_variable(target).shape))
         return unreduced.sum() if self.reduction == "sum" else self._mean(unreduced)
 
 
@@ -139,6 +145,11 @@ def _declares_pure(loss: object) -> bool:
     if isinstance(loss, Module):
         return loss.is_pure()
     return bool(getattr(loss, "__dict__", {}).get("pure", vars(type(loss)).get("pure", False)))
+
+
+def note_source(batch: Variable, y: Array) -> None:
+    """A recorded batch of y has no values yet, so a built-in loss that is given it checks all of y."""
+    setattr(batch, _SOURCE, y)
 
 
 def check_reduction(loss: Loss) -> None:
