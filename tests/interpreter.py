@@ -4,6 +4,7 @@ Every operation runs at once, on copies, so nothing that is written later change
 """
 
 import contextlib
+import copy
 import functools
 import math
 import operator
@@ -129,6 +130,18 @@ class Node:
     __ge__ = comparison(operator.ge)
     __lt__ = comparison(operator.lt)
     __le__ = comparison(operator.le)
+
+    def __and__(self, other):
+        return Node(np.logical_and(self.data, other.data))
+
+    def __or__(self, other):
+        return Node(np.logical_or(self.data, other.data))
+
+    def __xor__(self, other):
+        return Node(np.logical_xor(self.data, other.data))
+
+    def __invert__(self):
+        return Node(self.data == 0)
 
     def __bool__(self):
         return bool(self.data)
@@ -272,6 +285,34 @@ def minimum(a, b):
     return -maximum(-lift(a), -lift(b))
 
 
+def mover(function):
+    def form(x, *arguments):
+        arguments = copy.deepcopy(arguments)
+        return moved(x, lambda a: function(a, *arguments))
+
+    return form
+
+
+def array_split(x, sections, axis):
+    return [moved(x, lambda a, k=k: np.array_split(a, sections, axis)[k]) for k in range(sections)]
+
+
+def einsum(subscripts, a, b):
+    left, right, output = subscripts.replace("->", ",").split(",")
+
+    def backward(g, y, a, b):
+        return [
+            np.einsum(f"{output},{right},{left}->{left}", g, b, np.ones(a.shape)),
+            np.einsum(f"{output},{left},{right}->{right}", g, a, np.ones(b.shape)),
+        ]
+
+    return apply(functools.partial(np.einsum, subscripts), [a, b], backward)
+
+
+def curve(function, slope):
+    return lambda x: apply(function, [x], lambda g, y, a: [g * slope(a)])
+
+
 def sine_times(a, b):
     return apply(lambda a, b: np.sin(a) * b, [a, b], lambda g, y, a, b: [g * np.cos(a) * b, g * np.sin(a)])
 
@@ -391,4 +432,21 @@ def names():
         create_leaf=lambda array, requires_grad=False: Parameter(array) if requires_grad else Node(array),
     )
     prng = SimpleNamespace(rand=lambda: world.generator.rand())
-    return {"nn": nn, "autograd": autograd, "prng": prng, "sine_times": sine_times, "descend": descend}
+    movers = np.transpose, np.swapaxes, np.moveaxis, np.take_along_axis, np.repeat, np.tile, np.broadcast_to
+    numpy = SimpleNamespace(
+        **{function.__name__: mover(function) for function in movers},
+        array_split=array_split,
+        einsum=einsum,
+        sin=curve(np.sin, np.cos),
+        cos=curve(np.cos, lambda a: -np.sin(a)),
+        expm1=curve(np.expm1, np.exp),
+        log1p=curve(np.log1p, lambda a: 1 / (1 + a)),
+    )
+    return {
+        "np": numpy,
+        "nn": nn,
+        "autograd": autograd,
+        "prng": prng,
+        "sine_times": sine_times,
+        "descend": descend,
+    }

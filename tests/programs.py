@@ -331,6 +331,37 @@ class Program:
         self.choices.shuffle(parts)
         return f"autograd.concatenate([{', '.join(parts)}], axis={axis - self.pick(0, len(shape))})"
 
+    def permuted(self):
+        x, shape = self.subject(len)
+        order = self.choices.sample(range(len(shape)), len(shape))
+        axis = order[0]
+        picks = self.rng.integers(shape[axis], size=(*shape[:axis], 2, *shape[axis + 1 :]))
+        return self.pick(
+            f"np.transpose({x}, {order})",
+            f"np.swapaxes({x}, {axis}, -1)",
+            f"np.moveaxis({x}, {axis}, {order[-1]})",
+            f"np.array_split({x}, 2, {axis})[{self.pick(0, 1)}]",
+            f"np.take_along_axis({x}, given({self.keep(picks)}), {axis})",
+            f"np.repeat({x}, 2, {axis})",
+            f"np.tile({x}, (2, 1))",
+            f"np.broadcast_to({x}, {(2, *shape)})",
+        )
+
+    def contracted(self):
+        x, shape = self.subject(len)
+        sizes = dict(zip("abcdefghij", shape, strict=False))
+        left = "".join(sizes)
+        sizes["z"] = 3
+        right = "".join(self.choices.sample(list(sizes), self.pick(1, 2)))
+        labels = sorted({*left, *right})
+        output = "".join(self.choices.sample(labels, self.choices.randint(0, len(labels))))
+        other = self.operand(tuple(sizes[label] for label in right), scale=0.3)
+        return f"np.einsum('{left},{right}->{output}', {x}, {other})"
+
+    def curved(self):
+        x, _ = self.subject()
+        return self.pick(f"np.sin({x})", f"np.cos({x})", f"np.expm1({x})", f"np.log1p({self.positive(x)})")
+
     def compared(self):
         return f" {self.pick('<', '<=', '>', '>=')} ".join(self.pair())
 
@@ -342,6 +373,7 @@ class Program:
         mask = f"given({self.keep(self.rng.random(shape[-1:]) < 0.5)})"
         return self.pick(
             f"autograd.where({x} > {self.number()}, {first}, {second})",
+            f"autograd.where(({x} > {low}) {self.pick(*'&|^')} ~({x} > {low + 1}), {first}, {second})",
             f"autograd.where({mask}, {first}, {second})",
             f"autograd.maximum({first}, {second})",
             f"autograd.minimum({first}, {second})",
@@ -474,6 +506,9 @@ EXPRESSIONS = {
     Program.sliced: 2,
     Program.gathered: 2,
     Program.joined: 2,
+    Program.permuted: 3,
+    Program.contracted: 2,
+    Program.curved: 1,
     Program.compared: 1,
     Program.selected: 6,
     Program.detached: 1,

@@ -26,7 +26,14 @@ def descend(parameters, lr):
     optim.SGD(parameters, lr=lr).step()
 
 
-LIBRARY = {"nn": nn, "autograd": autograd, "prng": prng, "sine_times": sine_times, "descend": descend}
+LIBRARY = {
+    "np": np,
+    "nn": nn,
+    "autograd": autograd,
+    "prng": prng,
+    "sine_times": sine_times,
+    "descend": descend,
+}
 
 
 def run_on_thinned(program):

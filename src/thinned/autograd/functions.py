@@ -1,23 +1,19 @@
-"""Operations on several Variables, operations of the user's own, and what NumPy's names stand for."""
+"""Operations on several Variables, and operations of the user's own."""
 
-import functools
-import operator
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
-from thinned.autograd import protocols
 from thinned.autograd.backward import OwnOperation, stale_error
 from thinned.autograd.context import context
 from thinned.autograd.parameter import Parameter
 from thinned.autograd.traced import float_array
-from thinned.autograd.variable import Operand, Variable, as_variable, computed, product, record
+from thinned.autograd.variable import Operand, Variable, as_variable, computed, product, record, typed_like
 from thinned.kernels import pointwise
-from thinned.kernels.activations import tanh
 from thinned.kernels.matrix import Array
-from thinned.planner import activations, shapes
+from thinned.planner import shapes
 
 
 def concatenate(variables: Iterable[Operand], axis: int | None = -1) -> Variable:
@@ -47,7 +43,7 @@ def concatenate(variables: Iterable[Operand], axis: int | None = -1) -> Variable
             f"Cannot join shapes {[x.shape for x in parts]} along axis {axis}: the others must agree."
         )
     dims = (*sizes[0][:axis], sum(dims[axis] for dims in sizes), *sizes[0][axis + 1 :])
-    return record(shapes.concatenate, parts, dims, (axis,))
+    return typed_like(record(shapes.concatenate, parts, dims, (axis,)), *parts)
 
 
 def where(condition: Operand, a: Operand, b: Operand) -> Variable:
@@ -69,7 +65,7 @@ def where(condition: Operand, a: Operand, b: Operand) -> Variable:
         condition = condition.detach() if condition.tracked else condition
     else:
         condition = np.asarray(condition) != 0
-    return computed(pointwise.select, condition, a, b)
+    return typed_like(computed(pointwise.select, condition, a, b), a, b)
 
 
 def maximum(a: Operand, b: Operand) -> Variable:
@@ -85,7 +81,7 @@ def maximum(a: Operand, b: Operand) -> Variable:
         >>> autograd.maximum([-1.0, 2.0], 0).data
         array([0., 2.], dtype=float32)
     """
-    return computed(pointwise.maximum, a, b)
+    return typed_like(computed(pointwise.maximum, a, b), a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Variable:
@@ -101,7 +97,7 @@ def minimum(a: Operand, b: Operand) -> Variable:
         >>> autograd.minimum([-1.0, 2.0], 0).data
         array([-1.,  0.], dtype=float32)
     """
-    return computed(pointwise.minimum, a, b)
+    return typed_like(computed(pointwise.minimum, a, b), a, b)
 
 
 def matmul(left: Operand, right: Operand) -> Variable:
@@ -179,73 +175,3 @@ def _unbroadcast(gradient: Array, shape: tuple[int, ...]) -> Array:
         raise ValueError(f"backward gave a gradient of shape {gradient.shape} for an input of shape {shape}.")
     axes = (*range(extra), *(extra + k for k, n in enumerate(shape) if n == 1))
     return np.asarray(gradient.sum(axes, np.float64), np.float32).reshape(shape)
-
-
-def _tanh(x: Operand) -> Variable:
-    x = as_variable(x)
-    return record(activations.activation, (x,), x.dims, (tanh,), (0.0,))
-
-
-def _stack(arrays: Iterable[Operand], axis: int = 0) -> Variable:
-    parts = [as_variable(x) for x in arrays]
-    axis = normalize_axis_index(axis, parts[0].ndim + 1)
-    return concatenate([x.reshape(*x.shape[:axis], 1, *x.shape[axis:]) for x in parts], axis)
-
-
-def _with_ndim(ndim: int, arrays: Iterable[Operand]) -> list[Variable]:
-    parts = map(as_variable, arrays)
-    return [x if x.ndim >= ndim else x.reshape(*[1] * (ndim - x.ndim), *x.shape) for x in parts]
-
-
-def _hstack(tup: Iterable[Operand]) -> Variable:
-    parts = _with_ndim(1, tup)
-    return concatenate(parts, 0 if parts[0].ndim == 1 else 1)
-
-
-def _on_variable(method: Callable[..., Variable]) -> Callable[..., Variable]:
-    return lambda x, *others, **options: method(as_variable(x), *others, **options)
-
-
-_FORMULAS: dict[np.ufunc, pointwise.Formula] = {
-    np.add: pointwise.add,
-    np.subtract: pointwise.subtract,
-    np.multiply: pointwise.multiply,
-    np.divide: pointwise.divide,
-    np.negative: pointwise.negative,
-    np.square: pointwise.square,
-    np.sqrt: pointwise.root,
-    np.exp: pointwise.exp,
-    np.log: pointwise.log,
-    np.absolute: pointwise.absolute,
-    np.maximum: pointwise.maximum,
-    np.minimum: pointwise.minimum,
-}
-_COMPARISONS = {
-    np.less: operator.lt,
-    np.less_equal: operator.le,
-    np.greater: operator.gt,
-    np.greater_equal: operator.ge,
-    np.equal: operator.eq,
-    np.not_equal: operator.ne,
-}
-protocols.UFUNCS.update(
-    {ufunc: functools.partial(computed, formula) for ufunc, formula in _FORMULAS.items()}
-    | {np.matmul: matmul, np.power: _on_variable(operator.pow)}
-    | {ufunc: _on_variable(compare) for ufunc, compare in _COMPARISONS.items()}
-)
-protocols.UFUNCS[np.tanh] = _tanh
-protocols.FUNCTIONS.update(
-    {
-        np.concatenate: lambda arrays, axis=0: concatenate(arrays, axis),
-        np.stack: _stack,
-        np.hstack: _hstack,
-        np.vstack: lambda tup: concatenate(_with_ndim(2, tup), 0),
-        np.where: where,
-        np.clip: _on_variable(Variable.clip),
-        np.sum: Variable.sum,
-        np.mean: Variable.mean,
-        np.max: Variable.max,
-        np.min: Variable.min,
-        np.reshape: Variable.reshape,
-    }
-)

@@ -6,35 +6,34 @@ import copy
 import functools
 import math
 import operator
-from collections.abc import Hashable
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
-from thinned.autograd import protocols
+from thinned.autograd import indices, protocols, spellings
+from thinned.autograd.methods import ArrayMethods, Axis
 from thinned.autograd.recorder import recorder_of
-from thinned.autograd.selection import is_at_hand, is_step_of_sequence, selected
 from thinned.autograd.sparse import SparseRows
-from thinned.autograd.traced import Traced
 from thinned.kernels import pointwise
 from thinned.kernels.matrix import Array
 from thinned.planner import arithmetic, products, shapes
+from thinned.planner.axes import permute
 from thinned.planner.values import Dims
 
-Axis = int | tuple[int, ...] | None
 _POWERS = {1.0: pointwise.copy, 2.0: pointwise.square, 0.5: pointwise.root}
 
 
-class Variable(Traced):
+class Variable(ArrayMethods):
     """A float32 array that remembers how it is computed.
 
     Layers and arithmetic return Variables; `create_leaf` makes one from an array. Only leaves keep
     a `.grad`. Operations run when a result is read, and give what they would have given at once.
 
     Args:
-        data: An array of any shape. One of float32 is not copied.
+        data: An array of any shape. One of float32 is not copied. One of booleans gives a condition.
 
     Raises:
         ValueError: `data` does not hold real numbers.
@@ -47,12 +46,39 @@ class Variable(Traced):
         array([2., 4.], dtype=float32)
     """
 
-    is_condition = False  # it came from a comparison, and indexes as booleans do
+    is_condition = False  # Its type is boolean. Kernels see 1 and 0.
+    _adds_conditions = False  # It counts, where NumPy would give their "or", so it is no index.
+    _may_be_pair = False  # It came from `x.max(1)`, which in PyTorch gives values and indices.
 
     __array__ = protocols.as_array
     __array_ufunc__ = protocols.call_ufunc
     __array_function__ = protocols.call_function
     __hash__ = object.__hash__
+
+    def __init__(self, data: ArrayLike) -> None:
+        if getattr(data, "__name__", None) == "values":
+            raise TypeError(spellings.advice("x.max(axis) as values and indices"))
+        super().__init__(data)
+        if _is_boolean(data):
+            self.is_condition = True
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """bool for a condition, and else float32."""
+        return np.dtype(bool if self.is_condition else np.float32)
+
+    @property
+    def data(self) -> Array:
+        """The values. Writes to it take effect on the operations that follow. A condition's are read-only."""
+        if not self.is_condition:
+            return super().data
+        truths = np.asarray(self.values() != 0)
+        truths.flags.writeable = False
+        return truths
+
+    @data.setter
+    def data(self, values: ArrayLike) -> None:
+        self.data[...] = self._checked(values, "data")
 
     @staticmethod
     def owning(values: Array | SparseRows) -> Variable:
@@ -63,10 +89,18 @@ class Variable(Traced):
 
     def detach(self) -> Variable:
         """The same values, cut off from the gradient."""
-        return record(arithmetic.compute, (self,), self.dims, (pointwise.copy,), differentiable=False)
+        result = record(arithmetic.compute, (self,), self.dims, (pointwise.copy,), differentiable=False)
+        return typed_like(result, self)
+
+    def copy(self) -> Variable:
+        """The same values in memory of their own. The gradient passes."""
+        return typed_like(computed(pointwise.copy, self), self)
 
     def __add__(self, other: Operand) -> Variable:
-        return computed(pointwise.add, self, other)
+        result = computed(pointwise.add, self, other)
+        if (self.is_condition or self._adds_conditions) and _is_boolean(other):
+            result._adds_conditions = True
+        return result
 
     def __sub__(self, other: Operand) -> Variable:
         return computed(pointwise.subtract, self, other)
@@ -75,7 +109,8 @@ class Variable(Traced):
         return computed(pointwise.subtract, other, self)
 
     def __mul__(self, other: Operand) -> Variable:
-        return computed(pointwise.multiply, self, other)
+        result = computed(pointwise.multiply, self, other)
+        return typed_like(result, other) if self.is_condition else result
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -122,8 +157,24 @@ class Variable(Traced):
     def __eq__(self, other: Any) -> Any:
         return compared(pointwise.equal, self, other) if self._compares_with(other) else NotImplemented
 
-    def __ne__(self, other: object) -> Any:
-        return (self == other) == 0 if self._compares_with(other) else NotImplemented
+    def __ne__(self, other: Any) -> Any:
+        return compared(pointwise.unequal, self, other) if self._compares_with(other) else NotImplemented
+
+    def __and__(self, other: Operand) -> Variable:
+        return _joined(pointwise.multiply, self, other)
+
+    def __or__(self, other: Operand) -> Variable:
+        return _joined(pointwise.maximum, self, other)
+
+    def __xor__(self, other: Operand) -> Variable:
+        return _joined(pointwise.unequal, self, other)
+
+    __rand__ = __and__
+    __ror__ = __or__
+    __rxor__ = __xor__
+
+    def __invert__(self) -> Variable:
+        return _joined(pointwise.unequal, self, True)
 
     def exp(self) -> Variable:
         """e to the power of each element."""
@@ -149,7 +200,9 @@ class Variable(Traced):
             pointwise.clip, self, -math.inf if min is None else min, math.inf if max is None else max
         )
 
-    def _reduced(self, kind: str, axis: Axis, keepdims: bool) -> Variable:
+    def _reduced(self, kind: str, axis: Axis, keepdims: bool, others: dict[str, object]) -> Variable:
+        if others:
+            spellings.refuse_keywords(others)
         ndim = len(self.dims)
         axes = tuple(range(ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, ndim)))
         dims = self.dims if keepdims and axes == (1,) and ndim == 2 else self.shape
@@ -158,72 +211,113 @@ class Variable(Traced):
         dims = tuple(1 if k in axes else n for k, n in enumerate(dims) if keepdims or k not in axes)
         return record(arithmetic.reduce, (self,), dims, (kind, axes))
 
-    def sum(self, axis: Axis = None, keepdims: bool = False) -> Variable:
+    def sum(self, axis: Axis = None, keepdims: bool = False, **others: object) -> Variable:
         """As in NumPy, added up in float64."""
-        return self._reduced("sum", axis, keepdims)
+        return self._reduced("sum", axis, keepdims, others)
 
-    def mean(self, axis: Axis = None, keepdims: bool = False) -> Variable:
+    def mean(self, axis: Axis = None, keepdims: bool = False, **others: object) -> Variable:
         """As in NumPy, added up in float64."""
-        return self._reduced("mean", axis, keepdims)
+        return self._reduced("mean", axis, keepdims, others)
 
-    def max(self, axis: Axis = None, keepdims: bool = False) -> Variable:
-        """As in NumPy. Equal largest elements share the gradient."""
-        return self._reduced("max", axis, keepdims)
+    def _extreme(self, kind: str, axis: Axis = None, keepdims: bool = False, **others: object) -> Variable:
+        if isinstance(axis, Variable):
+            raise TypeError(spellings.advice("x.max(other)"))
+        return typed_like(self._reduced(kind, axis, keepdims, others), self)
 
-    def min(self, axis: Axis = None, keepdims: bool = False) -> Variable:
-        """As in NumPy. Equal smallest elements share the gradient."""
-        return self._reduced("min", axis, keepdims)
+    def max(self, *arguments: Any, **options: Any) -> Variable:
+        """As in NumPy, with `axis` and `keepdims`. Equal largest elements share the gradient."""
+        result = self._extreme("max", *arguments, **options)
+        result._may_be_pair = bool(arguments)
+        return result
+
+    def min(self, *arguments: Any, **options: Any) -> Variable:
+        """As in NumPy, with `axis` and `keepdims`. Equal smallest elements share the gradient."""
+        result = self._extreme("min", *arguments, **options)
+        result._may_be_pair = bool(arguments)
+        return result
 
     def reshape(self, *shape: Any) -> Variable:
         """The same elements in another shape."""
         wanted = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
-        return record(shapes.reshape, (self,), _reshaped(self.shape, tuple(map(operator.index, wanted))))
+        dims = indices.reshaped(self.shape, tuple(map(operator.index, wanted)))
+        result = record(shapes.reshape, (self,), dims)
+        return _as_condition(result) if self.is_condition else result
 
     @property
     def T(self) -> Variable:
         """With its axes reversed."""
-        return record(shapes.transpose, (self,), self.shape[::-1])
+        return typed_like(record(shapes.transpose, (self,), self.shape[::-1]), self)
+
+    def transpose(self, *axes: Any) -> Variable:
+        """As in NumPy: with all its axes in that order, or else reversed. `swapaxes` exchanges two."""
+        given = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
+        if not axes or given is None:
+            return self.T
+        order = normalize_axis_tuple(given, self.ndim)
+        if len(axes) == 2 and (self.ndim, order) != (2, (1, 0)):  # PyTorch would give another result.
+            raise ValueError(spellings.advice("x.transpose(a, b)"))
+        if len(order) != self.ndim:
+            raise ValueError(f"The axes {order} must name each of the {self.ndim} axes once.")
+        if order == tuple(range(self.ndim)):
+            return self.copy()
+        if order == (1, 0):
+            return self.T
+        return typed_like(record(permute, (self,), tuple(self.shape[axis] for axis in order), order), self)
+
+    def __iter__(self) -> Iterator[Variable]:
+        if self._may_be_pair and len(self) == 2:
+            raise TypeError(spellings.advice("x.max(axis) as values and indices"))
+        return (self[k,] for k in range(len(self)))
 
     def __getitem__(self, index: Any) -> Variable:
+        if self._may_be_pair and type(index) is int and index in (0, 1):
+            raise TypeError(spellings.advice("x.max(axis) as values and indices"))
         items = index if isinstance(index, tuple) else (index,)
-        if (key := _basic_key(items)) is not None:
-            dims = _subscripted(self.shape, key)
-            if is_at_hand(self) or is_step_of_sequence(self, dims):
-                return selected(Variable, self, shapes.as_key(key), repeats=False)
-            return record(shapes.subscript, (self,), dims, key)
+        if (key := indices.basic_key(items)) is not None:
+            result = record(shapes.subscript, (self,), indices.subscripted(self.shape, key), key)
+            return _as_condition(result) if self.is_condition else result
+        for position, item in enumerate(items):
+            is_numeric = isinstance(item, Variable) and not item.is_condition
+            if is_numeric and (
+                item._adds_conditions or indices.could_be_mask(self.shape, items, position, item.values())
+            ):
+                raise IndexError(indices.AMBIGUOUS)
         items = tuple(index_array(item) if isinstance(item, Variable) else item for item in items)
-        if is_at_hand(self):
-            return selected(Variable, self, items, repeats=True)
         rows, columns = (np.asarray(each[items]) for each in shapes.places(self.shape))
         places = Variable.owning(np.stack([rows.reshape(-1), columns.reshape(-1)]))
-        return record(shapes.gather, (self, places), rows.shape)
+        return typed_like(record(shapes.gather, (self, places), rows.shape), self)
 
 
 Operand = Variable | ArrayLike
 record = recorder_of(Variable)
 
 
-def _basic_key(items: tuple[object, ...]) -> tuple[Hashable, ...] | None:
-    """An index of integers, slices, None and Ellipsis as `shapes.as_key` takes it, or None for any other."""
-    key: list[Hashable] = []
-    for item in items:
-        if type(item) is slice:
-            key.append(tuple([end and operator.index(end) for end in (item.start, item.stop, item.step)]))
-        elif item is None or item is Ellipsis or type(item) is int or isinstance(item, np.integer):
-            key.append(item)
-        else:
-            return None
-    return tuple(key)
+def _is_boolean(x: object) -> bool:
+    if isinstance(x, Variable):
+        return x.is_condition
+    return np.asarray(x).dtype.kind == "b"
 
 
-@functools.lru_cache(1024)
-def _subscripted(dims: Dims, key: tuple[Hashable, ...]) -> Dims:
-    return tuple(np.broadcast_to(0, dims)[shapes.as_key(key)].shape)
+def _as_condition(result: Variable) -> Variable:
+    result.is_condition = True
+    return result
 
 
-@functools.lru_cache(1024)
-def _reshaped(dims: Dims, wanted: Dims) -> Dims:
-    return np.broadcast_to(0, dims).reshape(wanted).shape
+def typed_like(result: Variable, *sources: Operand) -> Variable:
+    """The new result of an operation, as a condition if all that its elements come from are boolean."""
+    for x in sources:
+        if not _is_boolean(x):
+            return result
+    return _as_condition(result)
+
+
+def _joined(formula: pointwise.Formula, a: Operand, b: Operand) -> Variable:
+    if not (_is_boolean(a) and _is_boolean(b)):
+        raise TypeError(
+            "&, |, ^ and ~ take conditions. Put each comparison in brackets, as in (x > 0) & (x < 1), and "
+            "turn numbers into a condition with x != 0."
+        )
+    return compared(formula, a, b)
 
 
 _broadcast = functools.lru_cache(1024)(np.broadcast_shapes)
@@ -263,10 +357,8 @@ def computed(formula: pointwise.Formula, *given: Operand, differentiable: bool =
 
 
 def compared(formula: pointwise.Formula, a: Operand, b: Operand) -> Variable:
-    """1 where the comparison holds, and 0 elsewhere."""
-    result = computed(formula, a, b, differentiable=False)
-    result.is_condition = True
-    return result
+    """The condition that a formula gives as 1 and 0."""
+    return _as_condition(computed(formula, a, b, differentiable=False))
 
 
 def product(x: Variable, w: Variable, bias: Variable | None = None, flipped: bool = False) -> Variable:

@@ -68,6 +68,28 @@ def log(a: Value) -> ValueAndSlopes:
     return where(a == math.inf, math.inf, y), 1.0 / a
 
 
+def expm1(a: Value) -> ValueAndSlopes:
+    grown: Value = exp(a)[0]  # type: ignore[assignment]
+    return where(abs(a) < 1.0, maths.expm1(a), grown - 1.0), grown
+
+
+def log1p(a: Value) -> ValueAndSlopes:
+    return where(abs(a) < 0.5, maths.log1p(a), log(a + 1.0)[0]), 1.0 / (a + 1.0)
+
+
+def logaddexp(a: Value, b: Value) -> ValueAndSlopes:
+    gap = where(a == b, 0.0, a - b)  # Equal infinities have no difference.
+    return maths.log1p(maths.exp(-abs(gap))) + maximum(a, b)[0], maths.sigmoid(gap), maths.sigmoid(-gap)
+
+
+def sin(a: Value) -> ValueAndSlopes:
+    return llvm("sin", a), llvm("cos", a)
+
+
+def cos(a: Value) -> ValueAndSlopes:
+    return llvm("cos", a), -llvm("sin", a)
+
+
 def absolute(a: Value) -> ValueAndSlopes:
     return abs(a), where(a > 0.0, 1.0, where(a < 0.0, -1.0, 0.0))
 
@@ -105,6 +127,10 @@ def at_most(a: Value, b: Value) -> ValueAndSlopes:
 
 def equal(a: Value, b: Value) -> ValueAndSlopes:
     return (where(a == b, 1.0, 0.0),)
+
+
+def unequal(a: Value, b: Value) -> ValueAndSlopes:
+    return (where(a == b, 0.0, 1.0),)
 
 
 @inline

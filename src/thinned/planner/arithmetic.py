@@ -14,7 +14,16 @@ from thinned.planner import shapes
 from thinned.planner.nodes import Node
 from thinned.planner.values import Backward, Deferred, Dims, Forward, Value, matrix_shape
 
-_CYCLES = {pointwise.exp: 1.0, pointwise.log: 2.0, pointwise.power: 50.0}  # for each element
+_CYCLES: dict[pointwise.Formula, float] = {  # for each element
+    pointwise.exp: 1.0,
+    pointwise.expm1: 2.0,
+    pointwise.log: 2.0,
+    pointwise.log1p: 3.0,
+    pointwise.logaddexp: 3.0,
+    pointwise.sin: 20.0,
+    pointwise.cos: 20.0,
+    pointwise.power: 50.0,
+}
 _UNIT_SLOPES = {(pointwise.add, 1), (pointwise.add, 2), (pointwise.subtract, 1), (pointwise.copy, 1)}
 # These have slopes of 0 where they give 0, which a product after them can skip in its backward pass.
 _GATES = pointwise.multiply, pointwise.maximum, pointwise.minimum, pointwise.clip, pointwise.select
