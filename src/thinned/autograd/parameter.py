@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 
 from thinned.autograd.context import context
 from thinned.autograd.graph import Graph, NotRecordable
+from thinned.autograd.in_place import InPlace, View
 from thinned.autograd.lag import Lag
 from thinned.autograd.sparse import SparseRows
 from thinned.autograd.traced import float_array
-from thinned.autograd.variable import Variable
+from thinned.autograd.variable import Operand, Variable, index_array
 from thinned.kernels.matrix import Array, Matrix, Padding
 from thinned.planner import inputs
 from thinned.planner.inputs import Storage
@@ -33,8 +34,15 @@ class _Loan:
         self.__array_interface__ = array.__array_interface__
 
 
-class Parameter(Variable):
+def _carries_gradient(x: Operand) -> bool:
+    return context.wants_gradients and isinstance(x, Variable) and x.tracked
+
+
+class Parameter(InPlace, Variable):
     """A leaf with its own copy of the values, which graphs read in place.
+
+    `p -= x`, `p[index] = x` and `p.copy_(x)` change it in place. As in PyTorch, they need `no_grad`
+    while it requires a gradient.
 
     Args:
         data: An array of any shape.
@@ -50,6 +58,7 @@ class Parameter(Variable):
 
     storage: ClassVar[Storage] = Storage.FLAT
     decays = True  # whether an optimiser's weight decay applies
+    is_buffer = False  # a constant or a statistic, which `Module.parameters` leaves out
     lag: Lag | None = None  # while its idle rows are left to catch up
     pending: Callable[[], None] | None = None  # runs a graph that is going to change it
     updates = 0  # by optimisers
@@ -133,15 +142,77 @@ class Parameter(Variable):
             self.lag.may_be_written = True
         loan = (self._loan and self._loan()) or _Loan(values)
         self._loan = weakref.ref(loan)
-        return self._shown(np.asarray(loan))
+        return np.asarray(loan).view(View)
 
     @data.setter
     def data(self, values: ArrayLike) -> None:
         self.data[...] = self._checked(values, "data")
         self.clear_padding()
 
-    def _shown(self, array: Array) -> Array:
-        return array if self.storage is Storage.FLAT else array.view(_Strided)
+    @property
+    def requires_grad(self) -> bool:
+        """Whether `backward` reaches it. Set it to False to freeze a parameter."""
+        return self.tracked
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        self.tracked = bool(wanted)
+        if wanted:
+            self.is_buffer = False
+
+    def requires_grad_(self, requires_grad: bool = True) -> Parameter:
+        """Set `requires_grad`, and return the parameter."""
+        self.requires_grad = requires_grad
+        return self
+
+    def _writable(self) -> Array:
+        if self.tracked and context.wants_gradients:
+            raise RuntimeError(
+                "A leaf that requires a gradient cannot be changed in place here. To update it, do so under "
+                "`with autograd.no_grad():`. To compute with it, write y = p + x in place of p += x."
+            )
+        values = np.asarray(self.data)
+        self.clear_padding()
+        return values
+
+    def _operand(self, x: Operand) -> Array:
+        if not self.tracked and _carries_gradient(x):
+            raise RuntimeError("Writing this into a leaf would cut its gradient. Write x.detach() instead.")
+        return super()._operand(x)
+
+    def _augmented(self, function: np.ufunc, other: Operand) -> Any:
+        if not self.tracked and _carries_gradient(other):
+            return NotImplemented  # Python then computes a new Variable, which keeps the other's gradient
+        return self._combine(function, other)
+
+    def __iadd__(self, other: Operand) -> Any:
+        return self._augmented(np.add, other)
+
+    def __isub__(self, other: Operand) -> Any:
+        return self._augmented(np.subtract, other)
+
+    def __imul__(self, other: Operand) -> Any:
+        return self._augmented(np.multiply, other)
+
+    def __itruediv__(self, other: Operand) -> Any:
+        return self._augmented(np.divide, other)
+
+    def __ipow__(self, other: Operand) -> Any:
+        return self._augmented(np.power, other)
+
+    def __imatmul__(self, other: Operand) -> Any:
+        return self._augmented(np.matmul, other)
+
+    def __setitem__(self, index: Any, values: Operand) -> None:
+        items = index if isinstance(index, tuple) else (index,)
+        key = tuple(index_array(item) if isinstance(item, Variable) else item for item in items)
+        array = self._operand(values)
+        self._writable()[key] = array
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear its gradient. With False, one that it has becomes zeros, on which optimisers still step."""
+        keeps_zeros = not set_to_none and self.has_gradient()
+        self.grad = np.zeros(self.dims, np.float32) if keeps_zeros else None
 
     def clear_padding(self) -> None:
         """A step that was not finite leaves NaN in the padding too, where new values do not reach."""
@@ -223,7 +294,7 @@ class Parameter(Variable):
         gradient = self.gradient_matrix() if self.row_gradients else self.gradient
         assert gradient
         self._spare = None
-        return self._shown(self.as_array(gradient))
+        return self.as_array(gradient).view(View)
 
     @grad.setter
     def grad(self, values: ArrayLike | None) -> None:
@@ -261,30 +332,6 @@ class Table(Parameter):
         return Matrix.copy_of(array, Padding.VECTORS)
 
 
-class _Strided(np.ndarray[Any, Any]):
-    """Flattening a view with gaps makes a copy. It is read-only, so that a write raises and is not lost."""
-
-    def _guarded(self, result: Array) -> Array:
-        if not self.flags.c_contiguous and not np.may_share_memory(result, self):
-            result.flags.writeable = False
-        return result
-
-    def reshape(self, *shape: Any, **options: Any) -> Any:
-        return self._guarded(np.asarray(self).reshape(*shape, **options))
-
-    def ravel(self, order: Any = "C") -> Any:
-        return self._guarded(np.asarray(self).ravel(order))
-
-    def copy(self, order: Any = "C") -> Any:
-        return np.asarray(self).copy(order)
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array  # results of arithmetic are ordinary arrays
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self))
-
-
 def is_finite(matrix: Matrix) -> bool:
     return bool(np.isfinite([matrix.memory.min(initial=0), matrix.memory.max(initial=0)]).all())
 
@@ -294,7 +341,8 @@ def create_leaf(array: ArrayLike, requires_grad: bool = False) -> Parameter:
 
     Args:
         array: Of any shape.
-        requires_grad: Whether `backward` fills its `.grad`, which has the same shape.
+        requires_grad: Whether `backward` fills its `.grad`, which has the same shape. Without that
+            it is a buffer: a module saves it, but leaves it out of `parameters`.
 
     Raises:
         ValueError: `array` does not hold real numbers.
@@ -303,4 +351,6 @@ def create_leaf(array: ArrayLike, requires_grad: bool = False) -> Parameter:
         >>> autograd.create_leaf([1, 2], requires_grad=True)
         Variable([1. 2.], requires_grad=True)
     """
-    return Parameter(array, requires_grad)
+    leaf = Parameter(array, requires_grad)
+    leaf.is_buffer = not requires_grad
+    return leaf

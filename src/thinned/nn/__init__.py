@@ -1,5 +1,9 @@
 """Layers and losses."""
 
+from typing import TYPE_CHECKING
+
+from thinned.autograd.parameter import Parameter
+from thinned.nn import functional, lacking
 from thinned.nn.activations import (
     ELU,
     GELU,
@@ -14,6 +18,7 @@ from thinned.nn.activations import (
     Softplus,
     Tanh,
 )
+from thinned.nn.containers import ModuleDict, ModuleList
 from thinned.nn.control import ablate, rate_for_width, set_rates_by_width
 from thinned.nn.dropconnect import DropConnect
 from thinned.nn.dropout import (
@@ -47,6 +52,9 @@ from thinned.nn.residual import Residual
 from thinned.nn.sequential import Sequential
 from thinned.nn.stochastic import Stochastic, parity
 
+if not TYPE_CHECKING:  # a type checker would take it to mean that every name exists
+    __getattr__ = lacking.refuse_name
+
 __all__ = [
     "ELU",
     "GELU",
@@ -76,7 +84,10 @@ __all__ = [
     "MSELoss",
     "MixedActivation",
     "Module",
+    "ModuleDict",
+    "ModuleList",
     "NodeDropout",
+    "Parameter",
     "PoissonLoss",
     "ReLU",
     "Residual",
@@ -89,6 +100,7 @@ __all__ = [
     "Tanh",
     "TweedieLoss",
     "ablate",
+    "functional",
     "kaiming_normal",
     "kaiming_uniform",
     "parity",

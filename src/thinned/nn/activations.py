@@ -239,6 +239,12 @@ class MixedActivation(Module):
 class Softmax(Module):
     """Probabilities along the last axis. Leave it out under cross-entropy, which takes logits.
 
+    Args:
+        dim: Only -1. `functional.softmax` takes any axis.
+
+    Raises:
+        ValueError: `dim` is not -1.
+
     Shapes:
         Any shape in, and the same shape out.
 
@@ -248,6 +254,12 @@ class Softmax(Module):
     """
 
     pure = True
+
+    def __init__(self, dim: int = -1) -> None:
+        if dim != -1:
+            raise ValueError(
+                f"Softmax takes the last axis. Write nn.Softmax(), or nn.functional.softmax(x, dim={dim})."
+            )
 
     def forward(self, x: Variable) -> Variable:
         return record(norms.softmax, (x,), x.dims)

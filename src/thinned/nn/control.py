@@ -28,7 +28,7 @@ class _HasNetwork(Protocol):
 
 
 def _find(network: Module, layer: Address) -> Module:
-    modules = {name.rstrip("."): module for name, module in network.named_modules()}
+    modules = {name.rstrip("."): module for name, module in network.prefixed_modules()}
     if isinstance(layer, Module) and layer in modules.values():
         return layer
     if isinstance(layer, int | np.integer) and layer < 0 and isinstance(network, Sequential):

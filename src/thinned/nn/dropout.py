@@ -69,6 +69,10 @@ class Dropout(UnitNoise):
         self, p: float = 0.5, shared_axes: int | Iterable[int] = (), inverted: bool = True, min_keep: int = 0
     ) -> None:
         super().__init__(p)
+        if isinstance(shared_axes, bool | np.bool_):
+            raise TypeError(
+                f"The second argument of Dropout is shared_axes, not inplace. Write nn.Dropout({p})."
+            )
         axes = shared_axes if isinstance(shared_axes, Iterable) else [shared_axes]
         self.shared_axes = tuple(map(operator.index, axes))
         self.inverted = bool(inverted)
@@ -156,7 +160,7 @@ class NodeDropout(Dropout):
         return set(range(ndim - 1))
 
     def _thins(self, x: Variable) -> int:
-        if context.mode is Mode.TRAINING:  # in a Model's step
+        if context.mode is Mode.TRAINING and self._follows_model():  # in a Model's step
             return activations.WITH_STATISTICS
         return activations.ALWAYS if self.mode is Mode.TRAINING else super()._thins(x)
 
@@ -348,7 +352,8 @@ class ConcreteDropout(UnitNoise):
             return self.forward(x.reshape(1)).reshape(())
         if self._is_supplied:  # that mask does not depend on the rate
             return Noise(mask=self._mask_for(x)).on(x)
-        weight = context.row_share or 0.0  # outside a Model the user adds the penalty
+        # Outside a Model the user adds the penalty.
+        weight = (context.row_share or 0.0) if self._follows_model() else 0.0
         if weight and self.entropy_weight is not None:
             weight = self.entropy_weight
         operands = x, self._mask_for(x), self.logit

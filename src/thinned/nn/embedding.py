@@ -35,6 +35,11 @@ class Embedding(Module):
     """
 
     def __init__(self, n: int, width: int, init: Initialiser | None = None) -> None:
+        if init is not None and not callable(init):
+            raise TypeError(
+                f"init must be a function, got {init!r}. Embedding has no padding_idx: multiply its output "
+                "by (indices != padding)[..., None]."
+            )
         n = unit_count("n", n)
         width = unit_count("width", width)
         if n * max(width, 16) > MAX_WEIGHTS:  # rows are padded, on some CPUs to 16

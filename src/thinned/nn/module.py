@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from thinned.autograd.context import Mode, context
 from thinned.autograd.parameter import Parameter
 from thinned.autograd.variable import Operand, Variable, as_variable
 from thinned.kernels.matrix import Array
+from thinned.nn.lacking import MODULE_MEMBERS, Lacking
 from thinned.nn.noise import Noise
 from thinned.settings import Configured, count
 
@@ -23,6 +25,17 @@ MAX_WEIGHTS = 500_000_000  # in one layer; with Adam's state they take 6 GB
 Units = (
     int | slice | range | list[int] | tuple[int, ...] | set[int] | Array
 )  # an index into a layer's outputs
+
+
+_Member = TypeVar("_Member")
+
+
+def _once(named: Iterable[tuple[str, _Member]]) -> list[tuple[str, _Member]]:
+    """A member that is shared keeps only its first name."""
+    first: dict[int, tuple[str, _Member]] = {}
+    for name, member in named:
+        first.setdefault(id(member), (name, member))
+    return list(first.values())
 
 
 class Ablation(NamedTuple):
@@ -64,6 +77,20 @@ class _Answer(int):
         return repr(bool(self))
 
 
+# What `training` is in sampling. It is false, and yet `functional.dropout` knows to drop.
+WHILE_SAMPLING: Any = _Answer(False)
+# By network: the count of edits when its modules were listed, and their ids.
+_LISTED: weakref.WeakKeyDictionary[Module, tuple[int, set[int]]] = weakref.WeakKeyDictionary()
+
+
+def _is_inside(module: Module, network: Module) -> bool:
+    edits, ids = _LISTED.get(network, (-1, set()))
+    if edits != EDITS.count or id(module) not in ids:  # a list can grow without an edit
+        ids = set(map(id, network.modules()))
+        _LISTED[network] = EDITS.count, ids
+    return id(module) in ids
+
+
 def _one_of_several(x: Any) -> object:
     is_real = isinstance(x, np.ndarray) and x.dtype.kind == "f"
     return as_variable(x) if is_real or hasattr(x, "tocsr") else x
@@ -72,8 +99,8 @@ def _one_of_several(x: Any) -> object:
 class Module(Configured):
     """A layer. Subclasses write `forward`.
 
-    Attributes that are modules, leaves from `create_leaf`, or lists, tuples and dicts of them are
-    found and saved. Leaves with `requires_grad` are trained.
+    Attributes that are modules, parameters, buffers from `create_leaf`, or lists, tuples and dicts of them
+    are found and saved. Leaves with `requires_grad` are trained.
 
     A class may set `pure = True` if its `forward` depends only on its arguments and attributes, and
     changes nothing. A `Model` then need not call it at every step. Subclasses do not inherit that.
@@ -96,12 +123,17 @@ class Module(Configured):
 
     pure: ClassVar[bool] = False
     keeps_units: ClassVar[bool] = False  # whether output j is still unit j, so that its ablation goes on
-    _mode = Mode.TRAINING
+    _mode: Mode | None = None  # until the user chooses one
 
     def __init_subclass__(cls) -> None:
         cls.pure = vars(cls).get("pure", False)
 
     def __setattr__(self, name: str, value: object) -> None:
+        if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
+            raise TypeError(
+                f"{type(self).__name__}.{name} is a leaf, and a {type(value).__name__} in its place would be "
+                f"neither trained nor saved. To set its values, assign to {name}.data."
+            )
         super().__setattr__(name, value)
         EDITS.count += 1
 
@@ -149,8 +181,14 @@ class Module(Configured):
                 items = value.items() if isinstance(value, dict) else enumerate(value)
                 pending += [(f"{name}.{key}", item) for key, item in items][::-1]
 
-    def named_modules(self, prefix: str = "", above: tuple[Module, ...] = ()) -> Iterator[tuple[str, Module]]:
-        """This module and all inside it, each with the prefix of its names in `state_dict`."""
+    def named_children(self) -> list[tuple[str, Module]]:
+        """The modules directly inside it, each once and with its name."""
+        return _once((name, member) for name, member in self._members() if isinstance(member, Module))
+
+    def prefixed_modules(
+        self, prefix: str = "", above: tuple[Module, ...] = ()
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all inside it, at each of their places, with the prefix of `state_dict`."""
         if len(above) > MAX_DEPTH:
             raise ValueError(
                 f"Modules are nested over the limit of {MAX_DEPTH} levels. Put them side by side in one list."
@@ -158,51 +196,119 @@ class Module(Configured):
         yield prefix, self
         for name, member in self._members():
             if isinstance(member, Module) and member not in (*above, self):
-                yield from member.named_modules(f"{prefix}{name}.", (*above, self))
+                yield from member.prefixed_modules(f"{prefix}{name}.", (*above, self))
+
+    named_modules = prefixed_modules
 
     def modules(self) -> list[Module]:
-        """This module and all inside it."""
-        return [module for _, module in self.named_modules()]
+        """This module and all inside it, each once."""
+        return list(dict.fromkeys(module for _, module in self.prefixed_modules()))
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call the function on all modules inside this one and then on this one, children first."""
+        seen = set()
+
+        def visit(module: Module) -> None:
+            seen.add(module)
+            for child in module.children():
+                if child not in seen:
+                    visit(child)
+            fn(module)
+
+        visit(self)
+        return self
+
+    def _named_leaves(self) -> list[tuple[str, Parameter]]:
+        return _once(
+            (prefix + name, member)
+            for prefix, module in self.prefixed_modules()
+            for name, member in module._members()
+            if isinstance(member, Parameter)
+        )
 
     def leaves(self) -> list[Parameter]:
-        """Parameters, frozen ones and running statistics included, each once."""
-        found = (member for module in self.modules() for _, member in module._members())
-        return list(dict.fromkeys(member for member in found if isinstance(member, Parameter)))
+        """Parameters and buffers, such as running statistics, each once."""
+        return [leaf for _, leaf in self._named_leaves()]
+
+    def named_parameters(self) -> list[tuple[str, Parameter]]:
+        """The parameters, each once and with its name in `state_dict`."""
+        return [(name, leaf) for name, leaf in self._named_leaves() if not leaf.is_buffer]
 
     def parameters(self) -> list[Parameter]:
-        """The leaves that training changes, each once."""
-        return [leaf for leaf in self.leaves() if leaf.requires_grad]
+        """The parameters, each once. Frozen ones are among them, and buffers are not."""
+        return [leaf for _, leaf in self.named_parameters()]
 
     def num_parameters(self) -> int:
         """How many numbers training changes."""
-        return sum(parameter.size for parameter in self.parameters())
+        return sum(parameter.size for parameter in self.parameters() if parameter.requires_grad)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Unfreeze all its parameters, or with False freeze them."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear the gradient of each parameter."""
+        for parameter in self.parameters():
+            parameter.zero_grad(set_to_none)
 
     def _set_mode(self, mode: Mode) -> Self:
         for module in self.modules():
             module._mode = mode
         return self
 
-    def train(self, on: bool = True) -> Self:
-        """Switch this module and all inside it to training."""
-        return self._set_mode(Mode.TRAINING if on else Mode.EVALUATION)
+    def train(self, mode: bool = True) -> Self:
+        """Switch this module and all inside it to training, or with False to evaluation."""
+        self._set_mode(Mode.TRAINING if mode else Mode.EVALUATION)
+        for module in self.modules()[:0:-1]:
+            if type(module).train is not Module.train:  # it may keep a part of itself frozen
+                module.train(mode)
+        return self
 
     def eval(self) -> Self:
         """Switch this module and all inside it to evaluation."""
-        return self._set_mode(Mode.EVALUATION)
+        self.train(False)
+        return self
 
     def sampling(self) -> Self:
         """Switch this module and all inside it to sampling: one mask for all rows, and frozen statistics."""
         return self._set_mode(Mode.SAMPLING)
 
+    def _follows_model(self) -> bool:
+        """Whether a `Model` call is running in this thread, and decides this module's mode.
+
+        It does for its own modules, and for those that nobody has put in a mode, such as a layer that
+        `forward` builds. So a teacher in evaluation mode stays in it.
+        """
+        if context.mode is None:
+            return False
+        # Sampling cuts the network in two, and names only its first part in the context.
+        if self._mode is None or context.network is None or context.mode is Mode.SAMPLING:
+            return True
+        return _is_inside(self, context.network)
+
     @property
     def mode(self) -> Mode:
-        """The mode of the `Model` call that is running in this thread, or else the module's own."""
-        return context.mode or self._mode
+        """The mode of the `Model` call that it follows, or else its own."""
+        mode = context.mode if self._follows_model() else self._mode
+        return mode or Mode.TRAINING
+
+    @property
+    def training(self) -> bool:
+        """Whether `mode` is training."""
+        mode = self.mode
+        return WHILE_SAMPLING if mode is Mode.SAMPLING else mode is Mode.TRAINING
+
+    @training.setter
+    def training(self, on: bool) -> None:
+        self._mode = Mode.TRAINING if on else Mode.EVALUATION
 
     @property
     def is_training(self) -> _Answer:
         """Whether `mode` is training. `self.is_training()` and `self.is_training` both tell."""
-        return _Answer(self.mode is Mode.TRAINING)
+        mode = self.mode
+        return WHILE_SAMPLING if mode is Mode.SAMPLING else _Answer(mode is Mode.TRAINING)
 
     def _own_tensors(self) -> dict[str, Array]:
         return {name: np.asarray(x.data) for name, x in self._members() if isinstance(x, Parameter)}
@@ -211,7 +317,7 @@ class Module(Configured):
         """`state_dict` as views, not copies."""
         return {
             prefix + name: x
-            for prefix, module in self.named_modules()
+            for prefix, module in self.prefixed_modules()
             for name, x in module._own_tensors().items()
         }
 
@@ -256,9 +362,13 @@ class Module(Configured):
         return f"{type(self).__name__}(\n" + textwrap.indent("\n".join(own + children), "  ") + "\n)"
 
 
+for _name in MODULE_MEMBERS:
+    setattr(Module, _name, Lacking(_name))
+
+
 def checked_depth(layer: Module, parent: Module) -> Module:
     """The layer, unless it would lie too deep inside the parent."""
-    list(layer.named_modules(above=(parent,)))
+    list(layer.prefixed_modules(above=(parent,)))
     return layer
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from thinned.autograd.context import context
-from thinned.autograd.parameter import Parameter
+from thinned.autograd.parameter import Parameter, create_leaf
 from thinned.autograd.variable import Variable, record
 from thinned.kernels.matrix import Array, longs
 from thinned.nn.module import Module, check_width, one_each, unit_count
@@ -79,8 +79,8 @@ class BatchNorm1d(_Normalisation):
     def __init__(self, n: int, eps: float = 1e-5, momentum: float = 0.1) -> None:
         super().__init__(n, eps)
         self.momentum = number("momentum", momentum, 0, 1)
-        self.running_mean = Parameter(np.zeros(n), requires_grad=False)
-        self.running_var = Parameter(np.ones(n), requires_grad=False)
+        self.running_mean = create_leaf(np.zeros(n))
+        self.running_var = create_leaf(np.ones(n))
         self._batches = longs(0)
 
     def _own_tensors(self) -> dict[str, Array]:

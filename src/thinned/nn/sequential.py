@@ -1,18 +1,20 @@
 """Layers in a row."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from thinned.autograd.context import context
-from thinned.autograd.parameter import Parameter
-from thinned.nn.module import Ablation, Module, checked_depth
+from thinned.nn.containers import ModuleList
+from thinned.nn.module import Ablation, Module
 
 
-class Sequential(Module):
+class Sequential(ModuleList):
     """Applies its layers in turn. A layer that gives a tuple hands its items to the next as arguments.
 
     Args:
-        layers: The modules, in the order in which they run.
+        layers: The modules, in the order in which they run, or the first of them. A lone
+            `Sequential` counts as a list of its layers.
+        more: The other modules, as in `Sequential(a, b)`.
 
     Raises:
         TypeError: A layer is no instance of `Module`.
@@ -26,28 +28,13 @@ class Sequential(Module):
 
     pure = True
 
-    def __init__(self, layers: Iterable[Module] = ()) -> None:
-        self.layers: list[Module] = []
-        for layer in layers:
-            self.append(layer)
-
-    def append(self, layer: Module) -> None:
-        """Add a layer at the end."""
-        if not isinstance(layer, Module):
-            raise TypeError(f"A layer must be an instance of nn.Module, such as nn.ReLU(); got {layer!r}.")
-        self.layers.append(checked_depth(layer, self))
-
-    def __len__(self) -> int:
-        return len(self.layers)
-
-    def __iter__(self) -> Iterator[Module]:
-        return iter(self.layers)
+    def __init__(self, layers: Iterable[Module] | Module = (), *more: Module) -> None:
+        is_one_layer = isinstance(layers, Module) and type(layers) not in (Sequential, ModuleList)
+        given: Any = (layers, *more) if more or is_one_layer else layers
+        super().__init__(given)
 
     def __getitem__(self, index: int | slice) -> Module:
         return Sequential(self.layers[index]) if isinstance(index, slice) else self.layers[index]
-
-    def _members(self) -> Iterator[tuple[str, Module | Parameter]]:
-        return ((name.removeprefix("layers."), member) for name, member in super()._members())
 
     def children(self) -> Iterable[Module]:
         return self.layers if type(self) is Sequential else super().children()

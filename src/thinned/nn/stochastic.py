@@ -117,7 +117,7 @@ class Stochastic(Module):
         """The dropout rate in this call: 0 in evaluation, and else p under the model's schedule."""
         if self.mode is Mode.EVALUATION:
             return 0.0
-        if context.rate_factor == 1:
+        if context.rate_factor == 1 or not self._follows_model():
             return self.p
         name = f"The rate of {type(self).__name__} times the factor of dropout_schedule"
         return self._checked(name, self.p * context.rate_factor)

@@ -13,10 +13,13 @@ from thinned.autograd.lag import Lag
 from thinned.autograd.parameter import Parameter, Weight, is_finite
 from thinned.autograd.sparse import SparseRows, room_for
 from thinned.autograd.variable import Variable
-from thinned.kernels import idle, updates
+from thinned.kernels import updates
 from thinned.kernels.matrix import Array, Matrix, doubles
 from thinned.kernels.threads import get_num_threads
+from thinned.optim import snapshots
 from thinned.optim.averaging import Average
+from thinned.optim.groups import Group as Group
+from thinned.optim.groups import can_lag, checked_leaves, unchanged
 from thinned.planner.plan import Given, UpdatePlan
 from thinned.planner.rules import Destination, Rule
 from thinned.planner.values import RowGradient
@@ -34,28 +37,6 @@ class Constants(NamedTuple):
     eps: float = 0.0
     nesterov: bool = False
     decoupled: bool = False  # weight decay is not added to the gradient: the formula multiplies by `shrink`
-
-
-class Group(dict[str, Any]):
-    """Parameters, under "params", and their own settings. For the others it shows the optimiser's."""
-
-    def __init__(self, defaults: dict[str, Any], items: Mapping[str, Any]) -> None:
-        super().__init__(items)
-        self.defaults = defaults
-        self.shared = doubles(*[0] * updates.SHARED_SETTINGS)  # as the kernels read them
-
-    def __missing__(self, name: str) -> Any:
-        return self.defaults[name]
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return super().get(name, self.defaults.get(name, default))
-
-
-def _leaves(given: Variable | Iterable[object]) -> list[Parameter]:
-    leaves = [given] if isinstance(given, Variable) else list(given)
-    if not all(isinstance(leaf, Parameter) for leaf in leaves):
-        raise TypeError("An optimiser takes leaves: module.parameters(), or results of create_leaf.")
-    return list(dict.fromkeys(cast(list[Parameter], leaves)))
 
 
 class Optimizer(Configured):
@@ -138,7 +119,7 @@ class Optimizer(Configured):
             raise ValueError(
                 f'A group has "params" and any of {", ".join(allowed)}, but this one has {", ".join(group)}.'
             )
-        leaves = _leaves(group["params"])
+        leaves = checked_leaves(group["params"])
         if not set(leaves).isdisjoint(self.leaves):
             raise ValueError("A parameter is in two groups. Put each in one only.")
         self.param_groups.append(Group({}, {**group, "params": leaves}))
@@ -147,6 +128,55 @@ class Optimizer(Configured):
         except (TypeError, ValueError):
             self.param_groups.pop()
             raise
+
+    def settings(self) -> dict[str, Any]:
+        """A lone group's settings count as the optimiser's, so a rate that was set there is saved."""
+        own = super().settings()
+        groups = vars(self).get("param_groups", ())
+        return {name: dict.get(groups[0], name, x) for name, x in own.items()} if len(groups) == 1 else own
+
+    def state_dict(self) -> dict[str, Any]:
+        """Copies of its settings and its state, as plain values and arrays. Parameters go by their index."""
+        indices = {leaf: index for index, leaf in enumerate(self.leaves)}
+        return {
+            "kind": type(self).__name__,
+            "defaults": {name: getattr(self, name) for name in self._setting_names},
+            "param_groups": [
+                {**group.defaults, **group, "params": [indices[leaf] for leaf in group["params"]]}
+                for group in self.param_groups
+            ],
+            "state": {
+                index: snapshots.saved_state(leaf, self.states[leaf], self.averages.get(leaf))
+                for leaf, index in indices.items()
+                if leaf in self.states
+            },
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take the settings and the state of a `state_dict`. Training then resumes to the same bits."""
+        leaves = self.leaves
+        sizes = [len(group["params"]) for group in self.param_groups]
+        if not (
+            state_dict.get("kind") == type(self).__name__
+            and sizes == [len(group["params"]) for group in state_dict["param_groups"]]
+            and all(snapshots.fits(leaves[index], saved) for index, saved in state_dict["state"].items())
+        ):
+            raise ValueError(
+                f"This state is not that of a thinned {type(self).__name__} with these groups and shapes of "
+                "parameters. Build the optimiser as the saved one was built."
+            )
+        self.reset()
+        for name, value in state_dict["defaults"].items():
+            setattr(self, name, value)
+        for group, saved in zip(self.param_groups, state_dict["param_groups"], strict=True):
+            for name in saved.keys() - {"params"}:
+                if name in group.keys() or saved[name] != group.get(name):  # noqa: SIM118
+                    group[name] = saved[name]
+        self.refresh()
+        for index, saved in state_dict["state"].items():
+            leaf = leaves[index]
+            if average := snapshots.restore_state(leaf, self.state(leaf, len(saved["moments"])), saved):
+                self.averages[leaf] = average
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "passes": {}}
@@ -206,7 +236,7 @@ class Optimizer(Configured):
         for group in self.param_groups:
             settings += (*group, *group.values(), *group["params"])
         is_same = len(settings) == len(self._refreshed_for) and all(
-            map(_unchanged, settings, self._refreshed_for)
+            map(unchanged, settings, self._refreshed_for)
         )
         if is_same:
             return
@@ -226,11 +256,11 @@ class Optimizer(Configured):
         formula = own._checked_formula()
         group.shared.memory[0] = [settings.get(place, 0) for place in range(updates.SHARED_SETTINGS)]
         rules = {}
-        for leaf in _leaves(group["params"]):
+        for leaf in checked_leaves(group["params"]):
             limits_norm = own.max_norm is not None and isinstance(leaf, Weight)
             thresholds = bool(own.l1) and leaf.decays
             averages = bool(own.average)
-            lags = _can_lag(formula, settings) and not (limits_norm or thresholds or averages)
+            lags = can_lag(formula, settings) and not (limits_norm or thresholds or averages)
             rules[leaf] = Rule(formula, leaf.decays, limits_norm, lags, thresholds, averages), group.shared
         return rules
 
@@ -337,31 +367,11 @@ class Optimizer(Configured):
         self.controls.memory[0, updates.RATE_FACTOR] = 1
         self.update()
 
-    def zero_grad(self) -> None:
+    def zero_grad(self, set_to_none: bool = True) -> None:
         """Clear each parameter's `.grad`. `step` skips a parameter until it has a gradient again."""
         for group in self.param_groups:
             for leaf in group["params"]:
-                leaf.gradient = None
-                leaf.row_gradients = ()
-
-
-def _unchanged(now: object, before: object) -> bool:
-    """A list or an array may have been changed in place. Those of parameters are compared item by item."""
-    return (
-        now is before
-        and not isinstance(now, np.ndarray)
-        and not (isinstance(now, list) and now and not isinstance(now[0], Parameter))
-    )
-
-
-def _can_lag(formula: updates.Formula, settings: Mapping[int, float]) -> bool:
-    """Whether steps without a gradient have a closed form. Decay that enters an adaptive rule has none."""
-    if formula not in idle.IDLE_STEPS:
-        return False
-    if formula in (updates.sgd, updates.sgd_momentum):
-        return True
-    converges = formula is not updates.adam or settings[updates.BETA1] < settings[updates.BETA2]
-    return converges and not settings.get(updates.DECAY)
+                leaf.zero_grad(set_to_none)
 
 
 def _gradient(leaf: Parameter) -> Matrix | tuple[SparseRows, Array]:

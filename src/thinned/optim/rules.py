@@ -1,5 +1,7 @@
 """The optimisers. Their formulas and defaults are PyTorch's."""
 
+import numpy as np
+
 from thinned.kernels import updates
 from thinned.optim.optimizer import Constants, Optimizer, Parameters
 from thinned.settings import number
@@ -52,6 +54,8 @@ class SGD(Optimizer):
         super().__init__(parameters, lr, weight_decay, max_norm, clip_norm, l1, average)
 
     def constants(self) -> Constants:
+        if self.nesterov and not isinstance(self.nesterov, bool | np.bool_):
+            raise TypeError(f"nesterov must be True or False, got {self.nesterov!r}. SGD has no dampening.")
         if self.nesterov and not self.momentum:
             raise ValueError("nesterov=True needs a momentum above 0, such as momentum=0.9.")
         return Constants(beta1=_fraction("momentum", self.momentum), nesterov=bool(self.nesterov))
@@ -231,9 +235,9 @@ class Adagrad(Optimizer):
         self,
         parameters: Parameters,
         lr: float = 1e-2,
+        *,  # PyTorch's third argument is lr_decay
         eps: float = 1e-10,
         weight_decay: float = 0.0,
-        *,
         max_norm: float | None = None,
         clip_norm: float | None = None,
         l1: float = 0.0,

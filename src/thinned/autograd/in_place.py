@@ -1,0 +1,87 @@
+"""PyTorch's in-place methods, and the views of a parameter's memory that users are given."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from thinned.autograd.variable import Operand, Variable
+from thinned.kernels.matrix import Array
+
+
+class InPlace:
+    """Methods that overwrite the array from `_writable`, and record no gradient."""
+
+    def _writable(self) -> Array:
+        raise NotImplementedError
+
+    def _operand(self, x: Operand) -> Array:
+        return x.values() if isinstance(x, Variable) else np.asarray(x)
+
+    def _combine(self, function: Callable[..., object], other: Operand) -> Self:
+        values = self._operand(other)
+        target = self._writable()
+        function(target, values, out=target)
+        return self
+
+    def copy_(self, source: Operand) -> Self:
+        """Take the values of the source, with broadcasting."""
+        values = self._operand(source)
+        self._writable()[...] = values
+        return self
+
+    fill_ = copy_
+
+    def zero_(self) -> Self:
+        """Set every element to 0."""
+        return self.copy_(0.0)
+
+    def add_(self, other: Operand, *, alpha: float = 1.0) -> Self:
+        """Add `alpha * other`."""
+        return self._combine(np.add, alpha * self._operand(other))
+
+    def sub_(self, other: Operand, *, alpha: float = 1.0) -> Self:
+        """Subtract `alpha * other`."""
+        return self.add_(other, alpha=-alpha)
+
+    def mul_(self, other: Operand) -> Self:
+        """Multiply by the other."""
+        return self._combine(np.multiply, other)
+
+    def div_(self, other: Operand) -> Self:
+        """Divide by the other."""
+        return self._combine(np.divide, other)
+
+    def clamp_(self, min: Any = None, max: Any = None) -> Self:
+        """Bring each element within the bounds. None is no bound."""
+        return self.copy_(self._writable().clip(min, max))
+
+
+class View(InPlace, np.ndarray[Any, Any]):
+    """A parameter's `.data` or `.grad`.
+
+    Flattening a view with gaps makes a copy. That is read-only, so that a write raises and is not lost.
+    """
+
+    def _writable(self) -> Array:
+        return np.asarray(self)
+
+    def _guarded(self, result: Array) -> Array:
+        if not self.flags.c_contiguous and not np.may_share_memory(result, self):
+            result.flags.writeable = False
+        return result
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return self._guarded(np.asarray(self).reshape(*shape, **options))
+
+    def ravel(self, order: Any = "C") -> Any:
+        return self._guarded(np.asarray(self).ravel(order))
+
+    def copy(self, order: Any = "C") -> Any:
+        return np.asarray(self).copy(order)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array  # results of arithmetic are ordinary arrays
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))

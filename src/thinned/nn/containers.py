@@ -1,0 +1,111 @@
+"""PyTorch's containers of modules. Plain lists and dicts do as well, but have no `parameters` or `eval`."""
+
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from typing import Self
+
+from thinned.autograd.parameter import Parameter
+from thinned.nn.module import Module, checked_depth
+
+
+class Container(Module):
+    """Holds modules in `layers`, and names them by their index or key alone."""
+
+    def _checked(self, layer: object) -> Module:
+        if not isinstance(layer, Module):
+            raise TypeError(f"A layer must be an instance of nn.Module, such as nn.ReLU(); got {layer!r}.")
+        return checked_depth(layer, self)
+
+    def _members(self) -> Iterator[tuple[str, Module | Parameter]]:
+        return ((name.removeprefix("layers."), member) for name, member in super()._members())
+
+
+class ModuleList(Container):
+    """A list of modules, with no `forward`.
+
+    Args:
+        layers: The modules.
+
+    Raises:
+        TypeError: A layer is no instance of `Module`.
+
+    Example:
+        >>> list(nn.ModuleList([nn.Linear(4, 3)]).state_dict())
+        ['0.weight', '0.bias']
+    """
+
+    pure = True
+
+    def __init__(self, layers: Iterable[Module] = ()) -> None:
+        self.layers: list[Module] = []
+        self.extend(layers)
+
+    def append(self, layer: Module) -> Self:
+        """Add a layer at the end."""
+        self.layers.append(self._checked(layer))
+        return self
+
+    def extend(self, layers: Iterable[Module]) -> Self:
+        """Add layers at the end."""
+        for layer in list(layers):
+            self.append(layer)
+        return self
+
+    def insert(self, index: int, layer: Module) -> None:
+        """Add a layer before that index."""
+        self.layers.insert(index, self._checked(layer))
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self.layers)
+
+    def __getitem__(self, index: int | slice) -> Module:
+        return ModuleList(self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def __setitem__(self, index: int, layer: Module) -> None:
+        self.layers[index] = self._checked(layer)
+
+
+class ModuleDict(Container):
+    """A dict of modules, with no `forward`.
+
+    Args:
+        layers: The modules, by name.
+
+    Raises:
+        TypeError: A layer is no instance of `Module`.
+
+    Example:
+        >>> list(nn.ModuleDict({"head": nn.Linear(4, 3)}).state_dict())
+        ['head.weight', 'head.bias']
+    """
+
+    pure = True
+
+    def __init__(self, layers: Mapping[str, Module] | Iterable[tuple[str, Module]] = ()) -> None:
+        self.layers = {name: self._checked(layer) for name, layer in dict(layers).items()}
+
+    def keys(self) -> KeysView[str]:
+        """The names."""
+        return self.layers.keys()
+
+    def values(self) -> ValuesView[Module]:
+        """The modules."""
+        return self.layers.values()
+
+    def items(self) -> ItemsView[str, Module]:
+        """Each name with its module."""
+        return self.layers.items()
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.layers)
+
+    def __getitem__(self, name: str) -> Module:
+        return self.layers[name]
+
+    def __setitem__(self, name: str, layer: Module) -> None:
+        self.layers[name] = self._checked(layer)
