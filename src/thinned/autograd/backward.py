@@ -29,7 +29,7 @@ class Leaf(Protocol):
 class Receiver(Leaf, Protocol):
     """What stores the gradient of a parameter."""
 
-    def gradient_matrix(self, adds: bool) -> Matrix: ...
+    def gradient_matrix(self) -> Matrix: ...
     def add_rows(self, batch: SparseRows, dz: Array) -> None: ...
 
 
@@ -40,6 +40,8 @@ class Trained(Receiver, Protocol):
 
     def before_update(self) -> None: ...
     def storing_rule(self) -> Rule: ...
+    def spare_gradient(self) -> Matrix: ...
+    def keep_gradient(self, gradient: Matrix) -> None: ...
     def after_update(self) -> None: ...
 
 
@@ -192,15 +194,21 @@ class BackwardPass:
                 if stored in graph.stale and graph.matrices[place] is stored.matrix:
                     raise stale_error()
         self.stores = bool(plan.row_outputs)
+        workspace.bound_for = None  # Ctrl-C may leave it half bound
         self._bound: list[Matrix] = []
-        self._updated: dict[Trained, Lag | None] = {}
+        self._written: dict[Trained, Matrix] = {}  # these become gradients only once they are whole
+        self.updated: dict[Trained, Lag | None] = {}
         for node, destination in plan.destinations:
             parameter = self.parameters[node][0]
             if learner and not destination.rule.stores:
                 self._bound += learner.begin_update(parameter, destination)
-                self._updated[parameter] = parameter.lag
+                self.updated[parameter] = parameter.lag
+            elif destination.rule == KEEP:
+                self._written[parameter] = parameter.spare_gradient()
+                self._bound.append(self._written[parameter])
+                self.stores = True
             else:
-                self._bound.append(self._receiver(node).gradient_matrix(destination.rule != KEEP))
+                self._bound.append(self._receiver(node).gradient_matrix())
                 self.stores = True
         workspace.bind(plan.bound, self._bound)
         if learner:
@@ -217,16 +225,18 @@ class BackwardPass:
         is_bound = self.workspace.bound_for is self._mark and self._read == graph.parameters
         if not is_bound or self.stores or graph.stale or self._seeded != _seeded(seeds):
             return False
-        for parameter, lag in self._updated.items():
+        for parameter, lag in self.updated.items():
             if parameter.lag is not lag:
                 return False
-        for parameter in self._updated:
+        for parameter in self.updated:
             parameter.before_update()
         return True
 
     def finish(self) -> None:
         """After its stages have run."""
-        for parameter, lag in self._updated.items():
+        for parameter, gradient in self._written.items():
+            parameter.keep_gradient(gradient)
+        for parameter, lag in self.updated.items():
             if lag:
                 parameter.after_update()
         for node, batch, dz in self.plan.row_outputs:
@@ -268,6 +278,33 @@ def _pass(graph: Graph, seeds: Seeds, learner: Learner | None, in_pieces: Collec
                 learner.passes.clear()
             learner.passes[graph.workspace] = backward
     return backward
+
+
+def store_afresh(graph: Graph, loss: int) -> bool:
+    """The usual pass of a user's loop, from a loss to parameters of its graph that have no gradient yet.
+
+    It spares the bookkeeping of `differentiate`. In any other case it changes nothing, and gives False.
+    """
+    workspace = graph.workspace
+    if workspace is None or workspace.has_borrowed or graph.sources or graph.stale:
+        return False
+    parameters = cast(Mapping[int, tuple[Trained, int]], graph.parameters)
+    afresh = {parameter for parameter, _ in parameters.values() if parameter.storing_rule() is KEEP}
+    if len(afresh) < len(parameters) or workspace.plan.lags:
+        return False
+    plan = workspace.plan.backward_plans.get(loss)
+    if plan is None:
+        plan = _planned(workspace.plan, {loss: None}, _rules(graph, None, ()), False)
+        workspace.plan.backward_plans[loss] = plan
+    reached = [parameters[node][0] for node, _ in plan.destinations]
+    gradients = [parameter.spare_gradient() for parameter in reached]
+    workspace.bound_for = None
+    workspace.bind(plan.bound, gradients)
+    workspace.program(plan.stages).run()
+    for parameter, gradient in zip(reached, gradients, strict=True):
+        parameter.keep_gradient(gradient)
+    graph.differentiated = True
+    return True
 
 
 def differentiate(

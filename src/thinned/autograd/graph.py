@@ -71,6 +71,7 @@ class Graph:
         self.changes: list[Changed] = []
         self.stale: set[Stored] = set()  # parameters that were updated after it ran
         self.afterwards: list[Callable[[], None]] = []  # to call after each replay
+        self.wanted: list[int] = []  # the results that were held when it was planned
         self.elements = 0
         self._reads: dict[int, int] = {}  # of each parameter's node, by the first `_counted` entries
         self._counted = 0
@@ -97,9 +98,9 @@ class Graph:
                 self.bind()
                 program = workspace.program(workspace.plan.forward)
             except Exception:
-                self._close()  # it would fail again, and with it all that this thread does next
+                self.close()  # it would fail again, and with it all that this thread does next
                 raise
-            self._close()
+            self.close()
             program.run()
             self.deliver(held)
             if self.sources:  # those that no result needs would keep every earlier graph alive
@@ -128,12 +129,22 @@ class Graph:
         last = self._last_repeated
         return reads.get(last, 0) >= _MIN_LAPS and last in self.entries[-1][1]
 
-    def _close(self) -> None:
-        self.done = True
+    def close(self) -> None:
         self.ran_at = next(CLOCK)
+        self.done = True
         self.known = {}
         for state in self.changes:
             state.pending = None
+
+    def take_back(self, first: int) -> None:
+        """Forget the entries from `first` on, and all that was added for them."""
+        del self.entries[first:]
+        del self.numbers[sum(entry[6] for entry in self.entries) :]
+        del self.matrices[sum(len(entry[7]) for entry in self.entries) :]
+        self.known = {key: node for key, node in self.known.items() if node < first}
+        for by_node in (self.arrays, self.results, self.parameters, self.sources):
+            for node in [node for node in by_node if node >= first]:
+                del by_node[node]
 
     def sources_of(self, node: int) -> list[object]:
         """Where that result's gradient leaves this graph, once it has run."""
@@ -145,13 +156,19 @@ class Graph:
 
     def prepare(self, held: dict[int, Result]) -> Workspace[Plan]:
         """Plan it, or find its plan, and copy its arrays and numbers in."""
-        key = _Structure(self.entries, list(held), get_num_threads())
+        self.wanted = list(held)
+        key = _Structure(self.entries.copy(), self.wanted, get_num_threads())
         # A replay takes no lock, so it must not get a workspace that shares memory with others.
         self.workspace = workspace = CACHE.lease((key, self.recorded), lambda: Plan(*key), self)
+        self.copy_in()
+        return workspace
+
+    def copy_in(self) -> None:
+        workspace = self.workspace
+        assert workspace
         workspace.numbers[:] = self.numbers
         for port in workspace.plan.inputs:
             workspace.view(port)[...] = self.arrays[port.node]
-        return workspace
 
     def bind(self) -> None:
         """Point the plan to this graph's matrices, with their rows up to date where it reads them."""

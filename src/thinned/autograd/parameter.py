@@ -232,6 +232,7 @@ class Parameter(InPlace, Variable):
             self._readers = []
         if self.lag:
             self.lag.absorb()
+            self.lag.is_shown = False  # Ctrl-C may come before `after_update`
 
     def after_update(self) -> None:
         if self.lag:
@@ -252,12 +253,22 @@ class Parameter(InPlace, Variable):
     def storing_rule(self) -> Rule:
         return KEEP if self.gradient is None and not self.row_gradients else ADD
 
-    def gradient_matrix(self, adds: bool = True) -> Matrix:
-        """The gradient so far, in memory that the user does not hold, for a rule to add to or to replace."""
+    def spare_gradient(self) -> Matrix:
+        """While it has no gradient: memory for one, which may still hold an old one."""
+        if self._spare is None:
+            self._spare = Matrix.zeros(self.matrix.layout)
+        return self._spare
+
+    def keep_gradient(self, gradient: Matrix) -> None:
+        self._is_blank = False
+        self.gradient = gradient
+
+    def gradient_matrix(self) -> Matrix:
+        """The gradient so far, in memory that the user does not hold, for a rule to add to."""
         if self.gradient is None:
-            self.gradient = self._spare = self._spare or Matrix.zeros(self.matrix.layout)
-            if adds:
-                self.gradient.memory[:] = 0
+            spare = self.spare_gradient()
+            spare.memory[:] = 0
+            self.gradient = spare
         elif self.gradient is not self._spare:
             self.gradient = self._spare = self.gradient.copy()
         for batch, dz in self.row_gradients:

@@ -1,7 +1,6 @@
 """`record`, through which every operation enters a graph."""
 
 import math
-import operator
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import Protocol, TypeVar
@@ -9,7 +8,7 @@ from typing import Protocol, TypeVar
 from thinned.autograd.context import context
 from thinned.autograd.graph import SEGMENT_NODES, Changed, Graph
 from thinned.autograd.traced import Traced
-from thinned.kernels.matrix import Matrix
+from thinned.kernels.matrix import Layout, Matrix
 from thinned.planner import inputs
 from thinned.planner.nodes import ABSENT, Entry, Operation
 from thinned.planner.values import Dims
@@ -20,8 +19,9 @@ _Result = TypeVar("_Result", bound=Traced, covariant=True)
 _MAX_NODES = 1024
 _MAX_ELEMENTS = 1 << 28
 _NUMBER: Entry = inputs.number, (), ABSENT, (), False, (), 1, ()
-_LAYOUT = operator.attrgetter("layout")
 _new = object.__new__
+_weak = weakref.ref
+_product = math.prod
 
 
 class Recorder(Protocol[_Result]):
@@ -57,52 +57,59 @@ def recorder_of(kind: type[_Result]) -> Recorder[_Result]:
         graph = context.graph
         if graph is None or graph.done:
             graph = context.graph = Graph()
-        for x in operands:
-            if isinstance(x, Traced) and x._values is None and x.origin is not graph:
-                x.compute()
         if like is not None and like.origin is not graph:
             like.compute()
         for state in changes:
             if state.pending and state not in graph.changes:
                 state.pending()
+        for x in operands:
+            if isinstance(x, Traced) and x.origin is not graph and x._values is None:
+                x.compute()
         with graph.lock:
             if graph.done:  # another thread has read a result meanwhile
                 graph = context.graph = Graph()
             entries = graph.entries
-            places = []
-            tracked = False
-            for x in operands:
-                if x is None:
-                    places.append(ABSENT)
-                elif isinstance(x, Traced):
-                    places.append(x.node if x.origin is graph else x.node_in(graph))
-                    tracked = tracked or x.tracked
+            first = len(entries)
+            try:
+                places = []
+                tracked = False
+                for x in operands:
+                    if x is None:
+                        places.append(ABSENT)
+                    elif isinstance(x, Traced):
+                        places.append(x.node if x.origin is graph else x.node_in(graph))
+                        if x.tracked:
+                            tracked = True
+                    else:
+                        places.append(len(entries))
+                        entries.append(_NUMBER)
+                        graph.numbers.append(x)
+                if like is None:
+                    rows_from = ABSENT
                 else:
-                    places.append(len(entries))
-                    entries.append(_NUMBER)
-                    graph.numbers.append(x)
-            rows_from = (
-                ABSENT if like is None else like.node if like.origin is graph else _add_rows(graph, like.dims)
-            )
-            result = _new(kind)
-            result.origin = graph
-            result.node = node = len(entries)
-            result.dims = dims
-            result.tracked = tracked = tracked and differentiable and context.wants_gradients
-            layouts = tuple(map(_LAYOUT, matrices)) if matrices else ()
-            entries.append(
-                (operation, tuple(places), rows_from, dims, tracked, options, len(numbers), layouts)
-            )
-            graph.results[node] = weakref.ref(result)
-            if numbers:
-                graph.numbers += numbers
-            if matrices:
-                graph.matrices += matrices
-                for state in changes:
-                    if not graph.recorded and not state.pending:
-                        state.pending = graph.run
-                        graph.changes.append(state)
-            graph.elements = elements = graph.elements + math.prod(dims)
+                    rows_from = like.node if like.origin is graph else _add_rows(graph, like.dims)
+                result = _new(kind)
+                result.origin = graph
+                result.node = node = len(entries)
+                result.dims = dims
+                result.tracked = tracked = tracked and differentiable and context.wants_gradients
+                layouts: tuple[Layout, ...] = ()
+                if matrices:
+                    for matrix in matrices:
+                        layouts += (matrix.layout,)
+                    graph.matrices += matrices
+                    for state in changes:
+                        if not graph.recorded and state not in graph.changes:
+                            state.pending = graph.run
+                            graph.changes.append(state)
+                if numbers:
+                    graph.numbers += numbers
+                entries.append((operation, tuple(places), rows_from, dims, tracked, options, len(numbers), layouts))
+                graph.results[node] = _weak(result)
+                graph.elements = elements = graph.elements + _product(dims)
+            except BaseException:  # Ctrl-C too must not leave half an operation in the graph
+                graph.take_back(first)
+                raise
         is_long = node > SEGMENT_NODES and (node > _MAX_NODES or graph.ends_lap())
         if (is_long or elements > _MAX_ELEMENTS) and not (graph.bounded or graph.recorded):
             graph.run()

@@ -7,7 +7,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thinned.autograd.backward import Earlier, Learner, Origin, OwnOperation, Source, differentiate
+from thinned.autograd.backward import Earlier, Learner, Origin, OwnOperation, Source, differentiate, store_afresh
 from thinned.autograd.graph import Graph
 from thinned.autograd.sparse import SparseRows, room_for
 from thinned.kernels.matrix import Array
@@ -219,6 +219,9 @@ class Traced:
     def descend(self, seed: Array | None, learner: Learner | None = None) -> None:
         """`backward` without its checks, or a learner's step on that gradient."""
         self.compute()
+        if seed is None and learner is None and isinstance(self.origin, Graph):
+            if store_afresh(self.origin, self.node):
+                return
         if seed is None and (self.origin is None or isinstance(self.origin, OwnOperation)):
             seed = np.ones(self.dims, np.float32)
         if self.origin is not None:

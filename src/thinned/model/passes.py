@@ -15,6 +15,7 @@ from thinned.autograd.backward import Learner
 from thinned.autograd.context import Mode, context, override, run_pending
 from thinned.autograd.graph import NotRecordable
 from thinned.autograd.recording import Recording
+from thinned.autograd.repetition import Steps
 from thinned.autograd.sparse import SparseRows
 from thinned.autograd.variable import Variable, record
 from thinned.checks import check_finite
@@ -376,13 +377,12 @@ class Learning(Scoring):
         return self.batches.advance(for_replay, self._factors, self.optimizer.controls)
 
     def _step(self) -> None:
-        loss = self._build(False)
-        loss.compute()
-        if loss.tracked and not self.batches.halted:
-            loss.descend(None, self.optimizer)
+        self._steps.take(self._build(False))
 
     def _build_and_run(self, steps: int, must_pause: Callable[[], bool]) -> int:
+        self._steps = Steps(self.optimizer, self.batches.halt)
         try:
             return super()._build_and_run(steps, must_pause)
         finally:
             self.optimizer.passes.clear()  # callbacks may change anything
+            del self._steps
