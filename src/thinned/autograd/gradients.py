@@ -23,7 +23,7 @@ class _Total:
         else:
             self.values = np.zeros(leaf.shape, np.float32)
 
-    def gradient_matrix(self, adds: bool) -> Matrix:
+    def gradient_matrix(self) -> Matrix:
         return self._matrix
 
     def add_gradient(self, gradient: Array) -> None:
