@@ -219,9 +219,9 @@ class Traced:
     def descend(self, seed: Array | None, learner: Learner | None = None) -> None:
         """`backward` without its checks, or a learner's step on that gradient."""
         self.compute()
-        if seed is None and learner is None and isinstance(self.origin, Graph):
-            if store_afresh(self.origin, self.node):
-                return
+        is_plain = seed is None and learner is None
+        if is_plain and isinstance(self.origin, Graph) and store_afresh(self.origin, self.node):
+            return
         if seed is None and (self.origin is None or isinstance(self.origin, OwnOperation)):
             seed = np.ones(self.dims, np.float32)
         if self.origin is not None:

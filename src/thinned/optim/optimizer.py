@@ -18,6 +18,7 @@ from thinned.kernels.matrix import Array, Matrix, doubles
 from thinned.kernels.threads import get_num_threads
 from thinned.optim import snapshots
 from thinned.optim.averaging import Average
+from thinned.optim.bound_update import BoundUpdate, dense_gradients
 from thinned.optim.groups import Group as Group
 from thinned.optim.groups import can_lag, checked_leaves, unchanged
 from thinned.planner.plan import Given, UpdatePlan
@@ -74,6 +75,7 @@ class Optimizer(Configured):
     KINDS: ClassVar[dict[tuple[str, str], type["Optimizer"]]] = {}
     # A static method (coefficients, weights, gradient, *states) that gives (weights, *states).
     formula: updates.Formula
+    _last_update: BoundUpdate | None = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -179,7 +181,7 @@ class Optimizer(Configured):
                 self.averages[leaf] = average
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "passes": {}}
+        return {**vars(self), "passes": {}, "_last_update": None}
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
@@ -276,8 +278,9 @@ class Optimizer(Configured):
         """A parameter's settings, which count its steps, and then at least so many moments."""
         state = self.states.get(parameter)
         if state is None:
-            state = self.states[parameter] = [doubles(*[0] * updates.SETTINGS)]
+            state = [doubles(*[0] * updates.SETTINGS)]
             state[0].memory[0, updates.POWERS] = 1
+            self.states[parameter] = state
         while len(state) <= moments:
             state.append(Matrix.zeros(parameter.matrix.layout))
         return state
@@ -291,8 +294,8 @@ class Optimizer(Configured):
         matrices = [leaf.matrix, self._rules[leaf][1], *state[: 1 + moments]]
         if destination.average:
             if leaf not in self.averages:
-                self.averages[leaf] = Average(leaf)
                 state[0].memory[0, updates.AVERAGE_POWER] = 1
+                self.averages[leaf] = Average(leaf)
             matrices.append(self.averages[leaf].matrix)
         lag = leaf.lag
         if lag and not (
@@ -336,6 +339,12 @@ class Optimizer(Configured):
 
     def update(self) -> None:
         """`step` with the settings that the kernels already have."""
+        dense = dense_gradients(self._rules)
+        last = self._last_update
+        if last and last.setting == (dense, get_num_threads(), self.arrangement()):
+            last.run()
+            return
+        self._last_update = last = None  # this frees its workspace
         gradients = {leaf: _gradient(leaf) for leaf in self._rules if leaf.has_gradient()}
         given = tuple([_given(self._rules[leaf][0], leaf, gradient) for leaf, gradient in gradients.items()])
         key = given, self.clips, get_num_threads()
@@ -355,6 +364,9 @@ class Optimizer(Configured):
         workspace.program(plan.stages).run()
         for leaf in gradients:
             leaf.after_update()
+        if dense:
+            setting = dense, get_num_threads(), self.arrangement()
+            self._last_update = BoundUpdate(workspace, visit, bound, list(gradients), setting)
 
     def step(self) -> None:
         """Update each parameter that has a gradient."""
