@@ -104,7 +104,9 @@ def recorder_of(kind: type[_Result]) -> Recorder[_Result]:
                             graph.changes.append(state)
                 if numbers:
                     graph.numbers += numbers
-                entries.append((operation, tuple(places), rows_from, dims, tracked, options, len(numbers), layouts))
+                entries.append(
+                    (operation, tuple(places), rows_from, dims, tracked, options, len(numbers), layouts)
+                )
                 graph.results[node] = _weak(result)
                 graph.elements = elements = graph.elements + _product(dims)
             except BaseException:  # Ctrl-C too must not leave half an operation in the graph

@@ -47,7 +47,7 @@ class Steps:
 
 
 class _Repetition:
-    """Keeps the workspace of a graph whose backward pass updated the parameters, with all that is bound to it.
+    """Keeps the workspace of a graph that took a whole step, with all that is bound to it.
 
     An equal graph then needs no look-up and no binding, and one call runs both of its passes.
     """

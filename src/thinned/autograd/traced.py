@@ -7,7 +7,15 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thinned.autograd.backward import Earlier, Learner, Origin, OwnOperation, Source, differentiate, store_afresh
+from thinned.autograd.backward import (
+    Earlier,
+    Learner,
+    Origin,
+    OwnOperation,
+    Source,
+    differentiate,
+    store_afresh,
+)
 from thinned.autograd.graph import Graph
 from thinned.autograd.sparse import SparseRows, room_for
 from thinned.kernels.matrix import Array

@@ -14,7 +14,14 @@ class BoundUpdate:
     Backward passes write to the same matrices in every step, so it usually serves the next one too.
     """
 
-    def __init__(self, workspace: Workspace[UpdatePlan], visit: Visit, matrices: list[Matrix], leaves: list[Parameter], setting: object) -> None:
+    def __init__(
+        self,
+        workspace: Workspace[UpdatePlan],
+        visit: Visit,
+        matrices: list[Matrix],
+        leaves: list[Parameter],
+        setting: object,
+    ) -> None:
         self.setting = setting  # all that it was made for
         self._program = workspace.program(workspace.plan.stages)
         self._kept = workspace, visit, matrices  # the program has only their addresses
