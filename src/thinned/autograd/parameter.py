@@ -203,7 +203,7 @@ class Parameter(InPlace, Variable):
     def __imatmul__(self, other: Operand) -> Any:
         return self._augmented(np.matmul, other)
 
-    def __setitem__(self, index: Any, values: Operand) -> None:
+    def __setitem__(self, index: Any, values: Operand) -> None:  # type: ignore[override]
         items = index if isinstance(index, tuple) else (index,)
         key = tuple(index_array(item) if isinstance(item, Variable) else item for item in items)
         array = self._operand(values)
