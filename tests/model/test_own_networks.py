@@ -148,9 +148,7 @@ def test_numpy_passes_the_gradient_on(function):
     assert_close(leaf.grad.ravel(), np.array(slopes), 1e-4)
 
 
-@pytest.mark.parametrize(
-    "function", [np.asarray, np.sort, np.arctan, np.linalg.norm, lambda x: np.array([x])]
-)
+@pytest.mark.parametrize("function", [np.asarray, np.sort, np.arctan, np.median, lambda x: np.array([x])])
 def test_numpy_never_cuts_it_in_silence(function):
     leaf = autograd.create_leaf(X, requires_grad=True)
     with pytest.raises(TypeError, match="gradient"):
