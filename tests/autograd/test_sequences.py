@@ -100,6 +100,21 @@ def test_many_parts_of_an_array_take_a_few_copies_of_it(part):
     assert peak < 40 * 4 * leaf.size
 
 
+@pytest.mark.parametrize("join", [np.stack, np.concatenate])
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_the_states_of_a_loop_are_joined_with_their_gradients(join, axis):
+    gain = autograd.create_leaf(np.ones(3), requires_grad=True)
+    start = normal(2, 3)
+    states = [start]
+    for _ in range(150):
+        states.append(gain * states[-1])
+    whole = join(states, axis)
+    assert_close(whole.data, join([start] * 151, axis))
+    weights = [normal(2, 3, seed=t) for t in range(151)]
+    whole.backward(join(weights, axis))
+    assert_close(gain.grad, sum(t * start.astype(float) * w for t, w in enumerate(weights)).sum(0))
+
+
 def test_grad_gives_the_gradients_of_leaves_and_parameters_and_stores_none():
     layer = nn.Linear(6, 6)
     values = 0.1 * normal(3, 50, 6)

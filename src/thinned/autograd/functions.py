@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from thinned.autograd.backward import OwnOperation, stale_error
 from thinned.autograd.context import context
 from thinned.autograd.parameter import Parameter
+from thinned.autograd.selection import are_steps_of_sequence, joined
 from thinned.autograd.traced import float_array
 from thinned.autograd.variable import Operand, Variable, as_variable, computed, product, record, typed_like
 from thinned.kernels import pointwise
@@ -42,6 +43,8 @@ def concatenate(variables: Iterable[Operand], axis: int | None = -1) -> Variable
         raise ValueError(
             f"Cannot join shapes {[x.shape for x in parts]} along axis {axis}: the others must agree."
         )
+    if are_steps_of_sequence(parts):
+        return joined(Variable, parts, axis, stacks=False)
     dims = (*sizes[0][:axis], sum(dims[axis] for dims in sizes), *sizes[0][axis + 1 :])
     return typed_like(record(shapes.concatenate, parts, dims, (axis,)), *parts)
 

@@ -14,6 +14,7 @@ from thinned.autograd import protocols
 from thinned.autograd.einsum import einsum
 from thinned.autograd.functions import concatenate, matmul, maximum, minimum, operation, where
 from thinned.autograd.methods import Axis
+from thinned.autograd.selection import are_steps_of_sequence, joined
 from thinned.autograd.variable import (
     Operand,
     Variable,
@@ -45,7 +46,10 @@ def _expand_dims(a: Variable, axis: Shape) -> Variable:
 
 
 def _stack(arrays: Iterable[Operand], axis: int = 0) -> Variable:
-    return concatenate([_expand_dims(as_variable(x), axis) for x in arrays], axis)
+    parts = [as_variable(x) for x in arrays]
+    if are_steps_of_sequence(parts):
+        return joined(Variable, parts, axis, stacks=True)
+    return concatenate([_expand_dims(x, axis) for x in parts], axis)
 
 
 def _with_ndim(ndim: int, arrays: Iterable[Operand]) -> list[Variable]:
