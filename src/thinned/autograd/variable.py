@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from thinned.autograd import indices, protocols, spellings
 from thinned.autograd.methods import ArrayMethods, Axis
 from thinned.autograd.recorder import recorder_of
+from thinned.autograd.selection import is_at_hand, is_step_of_sequence, selected
 from thinned.autograd.sparse import SparseRows
 from thinned.kernels import pointwise
 from thinned.kernels.matrix import Array
@@ -274,7 +275,11 @@ class Variable(ArrayMethods):
             raise TypeError(spellings.advice("x.max(axis) as values and indices"))
         items = index if isinstance(index, tuple) else (index,)
         if (key := indices.basic_key(items)) is not None:
-            result = record(shapes.subscript, (self,), indices.subscripted(self.shape, key), key)
+            dims = indices.subscripted(self.shape, key)
+            if is_at_hand(self) or is_step_of_sequence(self, dims):
+                result = selected(Variable, self, shapes.as_key(key), repeats=False)
+            else:
+                result = record(shapes.subscript, (self,), dims, key)
             return _as_condition(result) if self.is_condition else result
         for position, item in enumerate(items):
             is_numeric = isinstance(item, Variable) and not item.is_condition
@@ -283,6 +288,8 @@ class Variable(ArrayMethods):
             ):
                 raise IndexError(indices.AMBIGUOUS)
         items = tuple(index_array(item) if isinstance(item, Variable) else item for item in items)
+        if is_at_hand(self):
+            return typed_like(selected(Variable, self, items, repeats=True), self)
         rows, columns = (np.asarray(each[items]) for each in shapes.places(self.shape))
         places = Variable.owning(np.stack([rows.reshape(-1), columns.reshape(-1)]))
         return typed_like(record(shapes.gather, (self, places), rows.shape), self)
