@@ -137,7 +137,7 @@ def test_no_function_of_numpy_lets_values_out_without_their_gradient():
 )
 def test_a_pytorch_idiom_gets_our_spelling(line, spelling):
     with pytest.raises((TypeError, ValueError, AttributeError), match=spelling):
-        exec(line, {"x": leaf(normal(2, 3))})
+        exec(line, {"x": leaf(normal(2, 3)) * 2})
 
 
 def test_noise_follows_the_seed_and_its_distribution():
