@@ -131,3 +131,28 @@ def test_a_controlled_mask_gives_every_batch_the_same_sub_networks(control):
         samples = model.sample(np.ones((1100, 8)), 3)
     assert samples[:, 0].std(axis=0).all()
     assert_close(samples, np.broadcast_to(samples[:, :1], samples.shape))
+
+
+class _Functional(nn.Module):
+    def __init__(self, p):
+        self.p = p
+
+    def forward(self, x):
+        return nn.functional.dropout(x, self.p, self.training)
+
+
+def test_functional_dropout_is_drawn_anew_for_each_sample():
+    ones = np.ones((3, 40), np.float32)
+    assert Model([_Functional(0.5)]).sample(ones, 20).std(axis=0).min() > 0
+    with pytest.raises(ValueError, match="no dropout"):
+        Model([_Functional(0.0)]).sample(ones, 20)
+
+
+def test_a_module_outside_the_model_does_not_sample():
+    outside = nn.Dropout(0.5).eval()
+
+    class Calls(nn.Module):
+        def forward(self, x):
+            return outside(x)
+
+    assert Model([nn.GaussianDropout(0.01), Calls()]).sample(np.ones((3, 40), np.float32), 5).all()

@@ -44,7 +44,7 @@ _OTHERS = (
 
 
 def refuse_unknown(network: nn.Module) -> None:
-    for prefix, layer in network.named_modules():
+    for prefix, layer in network.prefixed_modules():
         is_listed = type(layer) is getattr(nn, type(layer).__name__, None)
         known = (is_listed and isinstance(layer, (*_ACTIVATIONS, *_OTHERS))) or noise.is_described(layer)
         if not known or "forward" in vars(layer) or layer in context.ablations:
@@ -60,7 +60,7 @@ def refuse_unknown(network: nn.Module) -> None:
 
 
 def _first_prefix(network: nn.Module) -> str:
-    return next(prefix for prefix, layer in network.named_modules() if type(layer) is not nn.Sequential)
+    return next(prefix for prefix, layer in network.prefixed_modules() if type(layer) is not nn.Sequential)
 
 
 def index_columns(embedding: nn.Embedding, rest: list[nn.Module]) -> int | None:

@@ -6,29 +6,38 @@ from collections.abc import Iterator
 import numpy as np
 
 from thinned import prng
-from thinned.autograd.context import Mode, context, run_pending
+from thinned.autograd.context import Mode, context, override, run_pending
 from thinned.autograd.graph import NotRecordable
 from thinned.autograd.recording import Recording
 from thinned.model.data import Data
 from thinned.model.passes import DataPass, Outputs, Variables, as_tuple, check_rows, map_outputs
-from thinned.nn import Sequential
+from thinned.nn import Module, Sequential
 from thinned.nn.stochastic import control_rewinder, drops
 from thinned.settings import count
 
 
+_NO_DROPOUT = (
+    "This model has no dropout, so all its samples would be the same. Add a dropout layer with p above 0, or "
+    "use predict."
+)
+
+
+def _may_draw(layer: Module) -> bool:
+    """A user's own `forward` may call `nn.functional.dropout` or `autograd.randn`."""
+    return drops(layer) or any(not type(each).__module__.startswith("thinned.") for each in layer.modules())
+
+
 class Sampling(DataPass):
-    """Runs the layers before the first dropout once for a batch, and the rest once for each sample."""
+    """Runs the layers that draw nothing once for a batch, and all after them once for each sample."""
 
     mode = Mode.SAMPLING
 
     def __init__(self, network: Sequential, data: Data) -> None:
         layers = network.flat()
-        first = next((k for k, layer in enumerate(layers) if drops(layer)), None)
+        first = next((k for k, layer in enumerate(layers) if _may_draw(layer)), None)
         if first is None:
-            raise ValueError(
-                "This model has no dropout, so all its samples would be the same. Add a dropout layer "
-                "with p above 0, or use predict."
-            )
+            raise ValueError(_NO_DROPOUT)
+        self._has_dropout_layer = drops(network)
         if context.ablations:  # units must stay off across the cut, so there is none
             layers = [network]
             first = 0
@@ -40,7 +49,7 @@ class Sampling(DataPass):
         self._common = self.network(*[self._input(source, self._batch) for source in self.data.inputs])
 
     def _sub_network(self) -> Variables:
-        with self.own_context():
+        with self.own_context(), override(network=self._rest):
             outputs: Variables = self._rest(*as_tuple(self._common))
         check_rows(outputs, self._batch)
         return outputs
@@ -66,6 +75,8 @@ class Sampling(DataPass):
                     with prng.using(generator):
                         outputs = self._sub_network()
                     run_pending()
+                if not self._has_dropout_layer and self.data.rows and generator.get_state() == start:
+                    raise ValueError(_NO_DROPOUT)
                 yield sample, self.batches.current, outputs
 
     def stacked(self, n_samples: int, seed: int | None) -> Outputs:

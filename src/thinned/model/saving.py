@@ -63,7 +63,7 @@ def _declared_size(description: object) -> int:
 def _named_leaves(network: nn.Module) -> list[tuple[str, nn.Module, str, Parameter]]:
     return [
         (prefix + name, module, name, leaf)
-        for prefix, module in network.named_modules()
+        for prefix, module in network.prefixed_modules()
         for name, leaf in module._members()
         if isinstance(leaf, Parameter)
     ]

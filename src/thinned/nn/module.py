@@ -198,7 +198,9 @@ class Module(Configured):
             if isinstance(member, Module) and member not in (*above, self):
                 yield from member.prefixed_modules(f"{prefix}{name}.", (*above, self))
 
-    named_modules = prefixed_modules
+    def named_modules(self) -> list[tuple[str, Module]]:
+        """This module and all inside it, each once and with its name."""
+        return _once((prefix.removesuffix("."), module) for prefix, module in self.prefixed_modules())
 
     def modules(self) -> list[Module]:
         """This module and all inside it, each once."""
@@ -283,8 +285,7 @@ class Module(Configured):
         """
         if context.mode is None:
             return False
-        # Sampling cuts the network in two, and names only its first part in the context.
-        if self._mode is None or context.network is None or context.mode is Mode.SAMPLING:
+        if self._mode is None or context.network is None:
             return True
         return _is_inside(self, context.network)
 
