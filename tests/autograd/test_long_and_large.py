@@ -29,7 +29,7 @@ def test_a_sum_of_earlier_losses_is_not_walked_at_each_step(monkeypatch):
         loss.backward()
         optimizer.step()
         values.append(loss.item())
-    assert walked == [1] * 20
+    assert walked == [1] * 19  # the first step has no earlier graph, and needs no walk
     assert total.item() == pytest.approx(sum(values), rel=1e-5)
 
 

@@ -161,6 +161,10 @@ class BackwardPlan:
         regions = self._regions.pop(value, [])
         if len(gradients) < 2 and not regions:
             return gradients[0] if gradients else None
+        if not gradients and len(regions) == 1 and regions[0].write_to:
+            total = value.buffer.like()  # its other places keep the zeros that it starts with
+            regions[0].write_to(total)
+            return total
         terms = [whole(stages, gradient) for gradient in gradients]
         if terms:
             formula = pointwise.add if len(terms) > 1 else pointwise.copy

@@ -108,7 +108,8 @@ def viewed(forward: Forward, x: Value, view: View, repeats: bool = False) -> Val
     def pullback(back: Backward, dy: Buffer) -> list[Region]:
         if repeats:
             return [Region(functools.partial(_scatter, back.stages, dy, part.down, part.across))]
-        return [Region(functools.partial(part.place, back.stages, dy, adds=True))]
+        write_to = functools.partial(part.place, back.stages, dy)
+        return [Region(functools.partial(write_to, adds=True), write_to)]
 
     return forward.result(part.pick(forward, x.buffer), part.dims, [x], pullback)
 

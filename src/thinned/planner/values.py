@@ -63,6 +63,7 @@ class Region(NamedTuple):
     """The gradient of a part of an array, such as a slice. All those of one array go into one buffer."""
 
     add_to: Callable[[Buffer], None]  # appends the stages that add it to the gradient of the whole
+    write_to: Callable[[Buffer], None] | None = None  # or that write only its places, unless those repeat
 
 
 @dataclass(eq=False)
