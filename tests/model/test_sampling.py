@@ -144,6 +144,8 @@ class _Functional(nn.Module):
 def test_functional_dropout_is_drawn_anew_for_each_sample():
     ones = np.ones((3, 40), np.float32)
     assert Model([_Functional(0.5)]).sample(ones, 20).std(axis=0).min() > 0
+    assert not Model([_Functional(0.5), nn.GaussianDropout(0.01)]).sample(ones, 20).all(axis=0).any()
+    assert Model([_Functional(0.5), nn.GaussianDropout(0.01)]).sample(ones, 20).any(axis=0).all()
     with pytest.raises(ValueError, match="no dropout"):
         Model([_Functional(0.0)]).sample(ones, 20)
 

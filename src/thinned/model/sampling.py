@@ -11,20 +11,14 @@ from thinned.autograd.graph import NotRecordable
 from thinned.autograd.recording import Recording
 from thinned.model.data import Data
 from thinned.model.passes import DataPass, Outputs, Variables, as_tuple, check_rows, map_outputs
-from thinned.nn import Module, Sequential
+from thinned.nn import Sequential
 from thinned.nn.stochastic import control_rewinder, drops
 from thinned.settings import count
-
 
 _NO_DROPOUT = (
     "This model has no dropout, so all its samples would be the same. Add a dropout layer with p above 0, or "
     "use predict."
 )
-
-
-def _may_draw(layer: Module) -> bool:
-    """A user's own `forward` may call `nn.functional.dropout` or `autograd.randn`."""
-    return drops(layer) or any(not type(each).__module__.startswith("thinned.") for each in layer.modules())
 
 
 class Sampling(DataPass):
@@ -34,10 +28,10 @@ class Sampling(DataPass):
 
     def __init__(self, network: Sequential, data: Data) -> None:
         layers = network.flat()
-        first = next((k for k, layer in enumerate(layers) if _may_draw(layer)), None)
-        if first is None:
-            raise ValueError(_NO_DROPOUT)
+        # Without a dropout layer, a `forward` may still call `nn.functional.dropout` or `autograd.randn`.
+        first = next((k for k, layer in enumerate(layers) if drops(layer)), 0)
         self._has_dropout_layer = drops(network)
+        self._whole = network
         if context.ablations:  # units must stay off across the cut, so there is none
             layers = [network]
             first = 0
@@ -46,7 +40,15 @@ class Sampling(DataPass):
 
     def _step(self) -> None:
         self._batch = self._advance(False)
-        self._common = self.network(*[self._input(source, self._batch) for source in self.data.inputs])
+        inputs = [self._input(source, self._batch) for source in self.data.inputs]
+        generator = prng.PCG32(0)
+        start = generator.get_state()
+        with prng.using(generator):
+            self._common = self.network(*inputs)
+        if generator.get_state() != start:  # These layers draw too, so each sample must run them.
+            self.network = Sequential()
+            self._rest = self._whole
+            self._common = self.network(*inputs)
 
     def _sub_network(self) -> Variables:
         with self.own_context(), override(network=self._rest):
