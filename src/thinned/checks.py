@@ -24,9 +24,11 @@ def numeric(name: str, values: Any) -> Array:
 
 def check_finite(name: str, values: Array) -> None:
     """Reads the array in blocks that stay in the cache, and copies none of it."""
+    if values.dtype.kind != "f" or not values.size:
+        return
     largest = np.finfo(np.float32).max
     block = max(1, (1 << 16) // max(1, values[:1].size))
-    for start in range(0, len(values) if values.dtype.kind == "f" and values.size else 0, block):
+    for start in range(0, len(values), block):
         part = values[start : start + block]
         if not -largest <= part.min() <= part.max() <= largest:
             row, *columns = np.argwhere(~(np.abs(part) <= largest))[0]

@@ -15,6 +15,10 @@ class Mode(enum.Enum):
     SAMPLING = "sampling"
 
 
+# Layers ask for these in every call, and Python 3.11 is slow to find them in their class.
+TRAINING, EVALUATION, SAMPLING = Mode
+
+
 class _Context(threading.local):
     graph: Graph | None = None  # where this thread's operations go, until it has run
     mode: Mode | None = None  # None leaves it to each module

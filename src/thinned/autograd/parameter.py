@@ -76,6 +76,8 @@ class Parameter(InPlace, Variable):
         self.matrix = self._matrix_of(array)
         self._values = self.as_array(self.matrix)
         self._readers: list[weakref.ref[Graph]] = []
+        # Every step reads these, which is quicker when the instance has them itself.
+        self.origin = self.pending = self.lag = self._loan = None
         self._entries: list[Entry] = [  # its node in a graph, frozen and not
             (inputs.parameter, (), ABSENT, self.dims, tracked, (self.storage,), 0, (self.matrix.layout,))
             for tracked in (False, True)
@@ -104,7 +106,8 @@ class Parameter(InPlace, Variable):
 
     def node_in(self, graph: Graph) -> int:
         entries = graph.entries
-        node = graph.known.get(id(self))
+        key = id(self)
+        node = graph.known.get(key)
         if node is not None and entries[node][4] == self.tracked:
             return node
         if self.pending and self not in graph.changes:
@@ -116,11 +119,12 @@ class Parameter(InPlace, Variable):
             graph.matrices.append(self.matrix.copy())
             return node
         graph.matrices.append(self.matrix)
-        graph.known[id(self)] = node
+        graph.known[key] = node
         if not graph.recorded:
-            self._readers.append(graph.ref)
-            if not len(self._readers) % _READERS_KEPT:
-                self._readers = [reader for reader in self._readers if reader()]
+            readers = self._readers
+            readers.append(graph.ref)
+            if not len(readers) % _READERS_KEPT:
+                self._readers = [reader for reader in readers if reader()]
         return node
 
     def release(self) -> None:
@@ -211,8 +215,11 @@ class Parameter(InPlace, Variable):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Clear its gradient. With False, one that it has becomes zeros, on which optimisers still step."""
-        keeps_zeros = not set_to_none and self.has_gradient()
-        self.grad = np.zeros(self.dims, np.float32) if keeps_zeros else None
+        if not set_to_none and self.has_gradient():
+            self.grad = np.zeros(self.dims, np.float32)
+        else:
+            self.gradient = None
+            self.row_gradients = ()
 
     def clear_padding(self) -> None:
         """A step that was not finite leaves NaN in the padding too, where new values do not reach."""

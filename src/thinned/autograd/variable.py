@@ -370,4 +370,7 @@ def compared(formula: pointwise.Formula, a: Operand, b: Operand) -> Variable:
 
 def product(x: Variable, w: Variable, bias: Variable | None = None, flipped: bool = False) -> Variable:
     """x @ w + bias along the last axis of x. With `flipped`, w is a linear layer's weight."""
-    return record(products.product, (x, w, bias), (*x.dims[:-1], w.dims[0 if flipped else 1]), (flipped,))
+    width = w.dims[0 if flipped else 1]
+    dims = x.dims
+    dims = (dims[0], width) if len(dims) == 2 else (*dims[:-1], width)
+    return record(products.product, (x, w, bias), dims, (flipped,))

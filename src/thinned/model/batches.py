@@ -73,11 +73,13 @@ class Batches:
         up, so few plans serve.
         """
         start = self.position
-        self._next = slice(start, min(start + self.size, self.rows))
-        rows = self.next_rows
+        size = self.size
+        end = min(start + size, self.rows)
+        self._next = slice(start, end)
+        rows = end - start or size
         is_bounded = for_replay and not self.exact_rows
         if is_bounded:
-            rows = self.size if self.size < self.rows else 1 << max(self.size - 1, 0).bit_length()
+            rows = size if size < self.rows else 1 << max(size - 1, 0).bit_length()
         batch = record(
             batches.advance, (), (rows, 0), (is_bounded,), matrices=(self.cursor, factors, controls)
         )

@@ -104,20 +104,21 @@ class Dropout(UnitNoise):
 
     def noise(self, x: Variable) -> Noise:
         rate = self.rate
-        shared = self._shared(len(x.dims))
-        width = x.dims[-1] if x.dims and len(x.dims) - 1 not in shared else 1
+        dims = x.dims
+        shared = self._shared(len(dims))
+        width = dims[-1] if dims and len(dims) - 1 not in shared else 1
         # The expected output over the input is the same in every mode, whatever a schedule makes of p.
         gain = 1.0 if self.inverted else self.keep_probability(width)
         if not rate:
             return NO_NOISE if gain == 1 else Noise(gain)
-        kept_share = keep_probability(rate, self.min_keep, width)
+        kept_share = keep_probability(rate, self.min_keep, width) if self.min_keep else 1 - rate
         factor = gain / kept_share if kept_share else 1.0
         if shared or self.min_keep or self in context.mask_controls:
             thins = self._thins(x) if x.ndim == 2 and shared == {0} else activations.NEVER
             return Noise(factor, mask=self._mask_for(x), thins=thins)
         # The usual case: the mask is drawn as it is applied, and made again only if the user asks.
-        start = reserve(x, (ROWS, width), moves_on=rate < 1)
-        self._remember(functools.partial(_drawn_again, start, rate, x.dims))
+        start = reserve(x, (ROWS, width), rate < 1)
+        self._remember(functools.partial(_drawn_again, start, rate, dims))
         return Noise(factor, start, rate)
 
 

@@ -74,7 +74,8 @@ class Linear(Module):
         return {**super().settings(), "bias": self.bias is not None}
 
     def _bias(self) -> Parameter | None:
-        return None if self.bias is None else one_each(self, self.bias, self.n_out)
+        bias = self.bias
+        return None if bias is None else one_each(self, bias, self.weight.dims[0])
 
     def _weights_on(self) -> Variable | None:
         """A mask on the transposed weights, if `ablate` has switched some off."""
@@ -93,7 +94,8 @@ class Linear(Module):
         return product(x, weight, self._bias())
 
     def forward(self, x: Variable) -> Variable:
-        check_width(self, x, self.n_in)
+        weight = self.weight
+        check_width(self, x, weight.dims[1])
         if context.ablations and self._weights_on() is not None:
             return self._masked(x)
-        return product(x, self.weight, self._bias(), flipped=True)
+        return product(x, weight, self._bias(), True)

@@ -65,7 +65,8 @@ class Loss(Configured):
         if array.ndim not in (1, 2):
             raise ValueError(f"y must have one or two dimensions, not shape {array.shape}.")
         check_finite("y", array)
-        return np.require(array[:, None] if array.ndim == 1 else array, np.float32, "A")
+        columns = (array[:, None] if array.ndim == 1 else array).astype(np.float32, copy=False)
+        return columns if columns.flags.aligned else columns.copy()
 
     def check(self, targets: Array, outputs: int) -> None:
         """Refuse targets that do not suit so many outputs."""
@@ -115,12 +116,13 @@ class Loss(Configured):
             y = as_columns(as_variable(target))
         else:
             y = Variable(targets)
-        if not len(z) or len(y) != len(z):
+        rows, outputs = z.shape
+        if not rows or len(y) != rows:
             raise ValueError(
-                f"The output has {len(z)} rows and the target {len(y)}. Both need the same, above 0."
+                f"The output has {rows} rows and the target {len(y)}. Both need the same, above 0."
             )
-        self.check(targets, z.shape[1])
-        weights = None if sample_weight is None else _weight_column(sample_weight, len(z))
+        self.check(targets, outputs)
+        weights = None if sample_weight is None else _weight_column(sample_weight, rows)
         if self.reduction == "mean" and not y.tracked and (weights is None or not weights.tracked):
             return self.measure(z, y, weights)
         unreduced = self.unreduced(z, y)

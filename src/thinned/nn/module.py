@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thinned.autograd.context import Mode, context
+from thinned.autograd.context import TRAINING, Mode, context
 from thinned.autograd.parameter import Parameter
 from thinned.autograd.variable import Operand, Variable, as_variable
 from thinned.kernels.matrix import Array
@@ -150,6 +150,9 @@ class Module(Configured):
 
     def __call__(self, x: Any, *more: Any, **options: Any) -> Any:
         """One argument becomes a Variable. Of several, arrays of integers stay as they are."""
+        if type(x) is Variable and not (more or options or context.ablations):  # the usual call, kept short
+            result = self.forward(x)
+            return result if type(result) is Variable else self._checked_output(result)
         if more:
             x = x if isinstance(x, np.ndarray) and x.dtype.kind in "iu" else self._argument(x)
             more = tuple(map(_one_of_several, more))
@@ -159,13 +162,16 @@ class Module(Configured):
         if ablation and ablation.bypassed:
             result = (x, *more) if more else x
         else:
-            result = self.forward(x, *more, **options)
+            result = self._checked_output(self.forward(x, *more, **options))
+        return ablation.silenced(result) if ablation and ablation.units else result
+
+    def _checked_output(self, result: Any) -> Any:
         if result is None or isinstance(result, np.ndarray):
             raise TypeError(
                 f"{type(self).__name__}.forward returned {type(result).__name__}, which has no gradient. "
                 "Return a Variable: compute with x and not x.data, or use autograd.operation."
             )
-        return ablation.silenced(result) if ablation and ablation.units else result
+        return result
 
     def children(self) -> Iterable[Module]:
         """The modules directly inside it."""
@@ -292,8 +298,10 @@ class Module(Configured):
     @property
     def mode(self) -> Mode:
         """The mode of the `Model` call that it follows, or else its own."""
-        mode = context.mode if self._follows_model() else self._mode
-        return mode or Mode.TRAINING
+        own = self._mode
+        if own is None:
+            return context.mode or TRAINING
+        return (context.mode or own) if self._follows_model() else own
 
     @property
     def training(self) -> bool:
@@ -380,7 +388,7 @@ def unit_count(name: str, value: object) -> int:
 
 
 def check_width(layer: Module, x: Variable, width: int) -> None:
-    if x.dims[-1:] != (width,):
+    if not x.dims or x.dims[-1] != width:
         got = x.dims[-1] if x.dims else "a single number"
         raise ValueError(
             f"{layer!r} takes {width} columns, but its input has {got}. "

@@ -27,8 +27,8 @@ class Draws(NamedTuple):
 def reserve(x: Variable, size: tuple[int, int], moves_on: bool = True) -> Variable:
     """Move the thread's generator past the draws of a mask for x, and give where they start."""
     generator = prng.generator()
-    options = (*size, moves_on)
-    return record(masks.reserve, (), (4,), options, like=x, matrices=(generator.words,), changes=(generator,))
+    rows, width = size
+    return record(masks.reserve, (), (4,), (rows, width, moves_on), (), x, (generator.words,), (generator,))
 
 
 def size_of(dims: Dims, follows_rows: bool) -> tuple[int, int]:
@@ -94,10 +94,11 @@ class Noise(NamedTuple):
     thins: int = activations.NEVER
 
     def on(self, x: Variable) -> Variable:
-        if self.mask is None and (self.shift or self.kept_shift):
+        factor, start, rate, mask, shift, kept_shift, thins = self
+        if mask is None and (shift or kept_shift):
             raise ValueError("A Noise has shifts only with a mask. Give it one, or leave the shifts out.")
-        numbers = self.factor, self.shift, self.kept_shift, keep_limit(self.rate)
-        return record(activations.noise, (x, self.start, self.mask), x.dims, (self.thins,), numbers)
+        numbers = factor, shift, kept_shift, keep_limit(rate)
+        return record(activations.noise, (x, start, mask), x.dims, (thins,), numbers)
 
 
 NO_NOISE = Noise()

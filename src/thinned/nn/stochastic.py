@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thinned.autograd.context import Mode, context, override
+from thinned.autograd.context import EVALUATION, SAMPLING, context, override
 from thinned.autograd.recording import once_computed
 from thinned.autograd.traced import float_array
 from thinned.autograd.variable import Variable
@@ -115,7 +115,7 @@ class Stochastic(Module):
     @property
     def rate(self) -> float:
         """The dropout rate in this call: 0 in evaluation, and else p under the model's schedule."""
-        if self.mode is Mode.EVALUATION:
+        if self.mode is EVALUATION:
             return 0.0
         if context.rate_factor == 1 or not self._follows_model():
             return self.p
@@ -187,7 +187,7 @@ class Stochastic(Module):
         return mask
 
     def _remember(self, read: Callable[[], Array]) -> None:
-        if context.mode is not Mode.SAMPLING:
+        if context.mode is not SAMPLING:
             once_computed(setattr, self._last, "read", read)
 
     def _mask(self, x: Variable, dims: Dims, size: tuple[int, int]) -> Variable:
@@ -242,7 +242,7 @@ class UnitNoise(Stochastic):
 
     def _shared(self, ndim: int) -> set[int]:
         """The axes along which the mask is the same. A sample is one sub-network for all rows."""
-        return {0} if self.mode is Mode.SAMPLING and ndim > 1 else set()
+        return {0} if self.mode is SAMPLING and ndim > 1 else set()
 
     def _mask_for(self, x: Variable) -> Variable:
         shared = self._shared(x.ndim)

@@ -46,10 +46,8 @@ def can_lag(formula: updates.Formula, settings: Mapping[int, float]) -> bool:
     return converges and not settings.get(updates.DECAY)
 
 
-def unchanged(now: object, before: object) -> bool:
-    """A list or an array may have been changed in place. Those of parameters are compared item by item."""
-    return (
-        now is before
-        and not isinstance(now, np.ndarray)
-        and not (isinstance(now, list) and now and not isinstance(now[0], Parameter))
-    )
+def may_change_in_place(setting: object) -> bool:
+    """Whether the same object can hold other values later. Lists of parameters are compared item by item."""
+    if isinstance(setting, list):
+        return bool(setting) and not isinstance(setting[0], Parameter)
+    return isinstance(setting, np.ndarray)

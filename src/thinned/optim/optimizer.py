@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, cast
 
@@ -20,7 +21,7 @@ from thinned.optim import snapshots
 from thinned.optim.averaging import Average
 from thinned.optim.bound_update import BoundUpdate, dense_gradients
 from thinned.optim.groups import Group as Group
-from thinned.optim.groups import can_lag, checked_leaves, unchanged
+from thinned.optim.groups import can_lag, checked_leaves, may_change_in_place
 from thinned.planner.plan import Given, UpdatePlan
 from thinned.planner.rules import Destination, Rule
 from thinned.planner.values import RowGradient
@@ -237,18 +238,18 @@ class Optimizer(Configured):
         settings = [getattr(self, name) for name in self._setting_names]
         for group in self.param_groups:
             settings += (*group, *group.values(), *group["params"])
-        is_same = len(settings) == len(self._refreshed_for) and all(
-            map(unchanged, settings, self._refreshed_for)
-        )
-        if is_same:
+        before = self._refreshed_for
+        if len(settings) == len(before) and all(map(operator.is_, settings, before)):
             return
+        self._refreshed_for = []  # until the kernels have all the new settings
         self.controls.memory[0, updates.GRADIENT_SCALE] = 1
         if self.clip_norm is not None:
             self.controls.memory[0, updates.CLIP_NORM] = positive("clip_norm", self.clip_norm)
         self._rules = {
             leaf: entry for group in self.param_groups for leaf, entry in self._group_rules(group).items()
         }
-        self._refreshed_for = settings
+        if not any(map(may_change_in_place, settings)):
+            self._refreshed_for = settings
 
     def _group_rules(self, group: Group) -> dict[Parameter, tuple[Rule, Matrix]]:
         group.defaults = {name: getattr(self, name) for name in self._setting_names}
@@ -370,7 +371,7 @@ class Optimizer(Configured):
 
     def step(self) -> None:
         """Update each parameter that has a gradient."""
-        if any(average.latest for average in self.averages.values()):
+        if self.averages and any(average.latest for average in self.averages.values()):
             raise RuntimeError(
                 "The parameters show their averages, so this gradient is not that of the weights. Call "
                 "show_averages(False) before the forward pass."
