@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import struct
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -61,6 +62,7 @@ class Workspace(Frame, Generic[_Plan]):
         self.has_borrowed = False  # if so, a backward pass must be `borrowing`
         self._is_borrowing = False
         self._slots: dict[Buffer, memoryview] = {}
+        self._pack = struct.Struct(f"{plan.numbers}d").pack_into
         self._views: dict[Port, Array] = {}
 
     @contextlib.contextmanager
@@ -82,6 +84,9 @@ class Workspace(Frame, Generic[_Plan]):
         if buffer not in self.commons.memory:
             self.commons.memory[buffer] = super()._memory(buffer)
         return self.commons.memory[buffer]
+
+    def set_numbers(self, numbers: Iterable[float]) -> None:
+        self._pack(self.numbers, 0, *numbers)  # NumPy takes several times as long to convert a list
 
     def bind(self, buffers: Iterable[Buffer], matrices: Iterable[Matrix]) -> None:
         """Let those buffers stand for those matrices, which the caller keeps alive."""

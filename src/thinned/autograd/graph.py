@@ -7,6 +7,7 @@ their structure. What a gradient needs stays in the plan's workspace for as long
 from __future__ import annotations
 
 import itertools
+import operator
 import threading
 import weakref
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from thinned.planner.nodes import Entry
 from thinned.planner.plan import Plan
 
 CLOCK = itertools.count()  # orders graphs by when they ran, so that each comes after those that it reads
+_DIMS = operator.itemgetter(3)  # of an entry
 SEGMENT_NODES = 64  # the least in a segment of a loop, to repay the copies at its ends
 _MIN_LAPS = 3  # a network that is merely called twice stays in one graph
 
@@ -55,7 +57,7 @@ class _Structure(NamedTuple):
 
     def __hash__(self) -> int:
         """Comparing two structures is much quicker than hashing all of one."""
-        return hash((len(self.entries), *[entry[3] for entry in self.entries[-3:]], *self.wanted))
+        return hash((len(self.entries), *map(_DIMS, self.entries[-3:]), *self.wanted))
 
 
 class Graph:
@@ -166,7 +168,7 @@ class Graph:
     def copy_in(self) -> None:
         workspace = self.workspace
         assert workspace
-        workspace.numbers[:] = self.numbers
+        workspace.set_numbers(self.numbers)
         for port in workspace.plan.inputs:
             workspace.view(port)[...] = self.arrays[port.node]
 

@@ -63,7 +63,7 @@ def recorder_of(kind: type[_Result]) -> Recorder[_Result]:
             if state.pending and state not in graph.changes:
                 state.pending()
         for x in operands:
-            if isinstance(x, Traced) and x.origin is not graph and x._values is None:
+            if type(x) is kind and x.origin is not graph and x._values is None:  # only results can be pending
                 x.compute()
         with graph.lock:
             if graph.done:  # another thread has read a result meanwhile
@@ -74,12 +74,12 @@ def recorder_of(kind: type[_Result]) -> Recorder[_Result]:
                 places = []
                 tracked = False
                 for x in operands:
-                    if x is None:
-                        places.append(ABSENT)
-                    elif isinstance(x, Traced):
+                    if isinstance(x, Traced):
                         places.append(x.node if x.origin is graph else x.node_in(graph))
                         if x.tracked:
                             tracked = True
+                    elif x is None:
+                        places.append(ABSENT)
                     else:
                         places.append(len(entries))
                         entries.append(_NUMBER)

@@ -73,7 +73,9 @@ class CrossEntropyLoss(Loss):
                 f'{outputs}. For a single output use loss="binary_cross_entropy".'
             )
         if targets.shape[1] == 1:
-            wrong = np.floor(np.minimum(np.abs(targets), outputs - 1)) != targets  # only a label stays as it is
+            wrong = (
+                np.floor(np.minimum(np.abs(targets), outputs - 1)) != targets
+            )  # only a label stays as it is
             if np.count_nonzero(wrong):
                 raise ValueError(
                     f"The label {targets[wrong.argmax(), 0]:g} in row {wrong.argmax()} is out of range: with "
