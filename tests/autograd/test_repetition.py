@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from thinned import Model, nn, optim, prng
+from thinned import Model, autograd, nn, optim, prng
 from thinned.autograd import repetition
 
 ROWS = 8
@@ -77,3 +77,39 @@ def test_a_model_trains_as_a_loop_does(change, monkeypatch):
     assert (network.drop.last_mask == looped.drop.last_mask).all()
     if change == "holds":
         np.testing.assert_allclose(network.hidden.data, looped.hidden.data, atol=1e-5)
+
+
+@pytest.mark.parametrize("change", ["rate", "reset", "reads", "assigns", "skips", "twice", "other"])
+def test_a_loop_follows_a_change_between_equal_steps(change):
+    w = autograd.create_leaf([1.0, -2.0], requires_grad=True)
+    other = autograd.create_leaf([5.0, 5.0], requires_grad=True)
+    optimizer = optim.SGD([w], lr=0.1, momentum=0.5)
+    expected = np.array([1.0, -2.0])
+    velocity = np.zeros(2)
+    for step in range(8):
+        now = change if step in (3, 4) else None
+        optimizer.zero_grad()
+        if now == "skips":
+            optimizer.step()
+            continue
+        (w * w).sum().backward()
+        gradient = 2 * expected
+        if now == "rate":
+            optimizer.lr /= 2
+        if now == "reset":
+            optimizer.reset()
+            velocity = np.zeros(2)
+        if now == "reads":
+            w.grad[0] = gradient[0] = 7
+        if now == "assigns":
+            w.grad = gradient = np.ones(2)
+        if now == "twice":
+            (w * w).sum().backward()
+            gradient = 2 * gradient
+        if now == "other":  # its graph and its update have the same plans
+            (other * other).sum().backward()
+            optim.SGD([other], lr=0.3, momentum=0.5).step()
+        optimizer.step()
+        velocity = 0.5 * velocity + gradient
+        expected = expected - optimizer.lr * velocity
+        np.testing.assert_allclose(w.data, expected, atol=1e-5)

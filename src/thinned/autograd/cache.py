@@ -86,7 +86,7 @@ class Workspace(Frame, Generic[_Plan]):
         return self.commons.memory[buffer]
 
     def set_numbers(self, numbers: Iterable[float]) -> None:
-        self._pack(self.numbers, 0, *numbers)  # NumPy takes several times as long to convert a list
+        self._pack(self.numbers.data, 0, *numbers)  # NumPy takes several times as long to convert a list
 
     def bind(self, buffers: Iterable[Buffer], matrices: Iterable[Matrix]) -> None:
         """Let those buffers stand for those matrices, which the caller keeps alive."""
