@@ -17,8 +17,9 @@ PROGRAMS = int(os.environ.get("THINNED_PROGRAMS", "300"))
 
 
 def sine_times(a, b):
-    sine = np.sin(a.data)
-    slope = np.cos(a.data) * b.data
+    angle = a.data.astype(np.float32)  # NumPy takes the sine of a condition's booleans in float16.
+    sine = np.sin(angle)
+    slope = np.cos(angle) * b.data
     return autograd.operation(sine * b.data, [a, b], lambda g: [g * slope, g * sine])
 
 

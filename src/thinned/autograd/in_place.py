@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from thinned.autograd import spellings
 from thinned.autograd.variable import Operand, Variable
 from thinned.kernels.matrix import Array
 
@@ -66,6 +67,15 @@ class View(InPlace, np.ndarray[Any, Any]):
     def _writable(self) -> Array:
         return np.asarray(self)
 
+    @property  # type: ignore[override]
+    def data(self) -> Self:
+        """Itself, as in PyTorch's `p.grad.data`. NumPy would give a memoryview, which has no arithmetic."""
+        return self
+
+    @data.setter
+    def data(self, values: Operand) -> None:
+        self.copy_(values)
+
     def _guarded(self, result: Array) -> Array:
         if not self.flags.c_contiguous and not np.may_share_memory(result, self):
             result.flags.writeable = False
@@ -85,3 +95,8 @@ class View(InPlace, np.ndarray[Any, Any]):
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))
+
+
+for _name in spellings.ATTRIBUTES | spellings.ARRAY_ATTRIBUTES:
+    if not hasattr(View, _name):
+        setattr(View, _name, spellings.Lacking(_name, "A NumPy array, such as a .data or a .grad,"))

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import NoReturn
 
-_IN_PLACE = "a new Variable, as in x = x + y, or write to x.data where no gradient is needed"
+_COPIES = "To change a parameter p, write to p.data[index]: p[index], p.T and p.detach() are copies"
+_IN_PLACE = f"a new Variable, as in x = x + y. {_COPIES}"
 _ON_THE_CPU = "x itself, which is float32 and on the CPU"
 
 ATTRIBUTES = {
@@ -43,12 +44,19 @@ ATTRIBUTES = {
     "bool": "x != 0",
     "long": "x.data.astype(int)",
     "int": "x.data.astype(int)",
+    "normal_": "p.data = mean + std * autograd.randn(*p.shape) for a parameter p",
+    "uniform_": "p.data = low + (high - low) * autograd.rand(*p.shape) for a parameter p",
     "requires_grad_": "x.requires_grad = True",
     **dict.fromkeys(["mm", "bmm", "matmul"], "x @ y"),
     **dict.fromkeys(["to", "cpu", "cuda", "device", "double", "half", "contiguous", "type_as"], _ON_THE_CPU),
     **dict.fromkeys(["add_", "sub_", "mul_", "div_", "copy_", "fill_", "zero_", "scatter_"], _IN_PLACE),
     **{name: f"np.{name}(x)" for name in ["tanh", "sin", "cos", "square", "log1p", "expm1"]},
     **{name: f"nn.functional.{name}(x)" for name in ["relu", "sigmoid", "softmax", "log_softmax"]},
+}
+# The `.data` and `.grad` of a parameter are arrays, which lack these too.
+ARRAY_ATTRIBUTES = {
+    "detach": "x itself, which has no gradient",
+    **{name: f"np.{name}(x)" for name in ["abs", "exp", "log", "sign", "sqrt"]},
 }
 KEYWORDS = {
     "dim": "axis=",
@@ -60,18 +68,18 @@ KEYWORDS = {
 }
 IDIOMS = {
     "x.size(axis)": "x.shape[axis], or x.shape",
-    "x[...] = value": "x = np.where(mask, value, x) or np.concatenate. Without a gradient, write to x.data",
+    "x[...] = value": f"x = np.where(mask, value, x) or np.concatenate. {_COPIES}",
     "x.transpose(a, b)": "x.swapaxes(a, b). NumPy's transpose takes the new order of all the axes",
     "x.flatten(axis)": "x.reshape(len(x), -1), or another reshape",
     "x.max(axis) as values and indices": "x.max(axis=axis) and x.argmax(axis), and likewise for min",
     "x.max(other)": "np.maximum(x, other) or np.minimum(x, other)",
     "x.var() or x.std() without ddof": "ddof=1 for PyTorch's result, or ddof=0 for NumPy's",
 }
-_SPELLINGS = ATTRIBUTES | KEYWORDS | IDIOMS
+_SPELLINGS = ATTRIBUTES | ARRAY_ATTRIBUTES | KEYWORDS | IDIOMS
 
 
-def advice(name: str) -> str:
-    return f"A Variable does not have PyTorch's `{name}`. Use {_SPELLINGS[name]}."
+def advice(name: str, subject: str = "A Variable") -> str:
+    return f"{subject} does not have PyTorch's `{name}`. Use {_SPELLINGS[name]}."
 
 
 def refuse_keywords(keywords: Mapping[str, object]) -> NoReturn:
@@ -82,13 +90,14 @@ def refuse_keywords(keywords: Mapping[str, object]) -> NoReturn:
 class Lacking:
     """An attribute that only raises. A `__getattr__` would slow down the reading of every other one."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, subject: str = "A Variable") -> None:
         self.name = name
+        self.subject = subject
 
     def __get__(self, instance: object, owner: type | None = None) -> "Lacking":
         if instance is None:
             return self
-        raise AttributeError(advice(self.name))
+        raise AttributeError(advice(self.name, self.subject))
 
 
 class Size(int):

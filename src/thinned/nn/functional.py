@@ -10,6 +10,7 @@ from thinned.autograd.functions import where
 from thinned.autograd.variable import Operand, Variable, as_variable, record
 from thinned.kernels import activations as formulas
 from thinned.nn.dropout import Dropout
+from thinned.nn.lacking import refuse_function
 from thinned.nn.module import WHILE_SAMPLING
 from thinned.planner import activations, norms
 from thinned.settings import choice, number, positive
@@ -28,6 +29,7 @@ __all__ = [
     "softplus",
     "tanh",
 ]
+__getattr__ = refuse_function
 
 
 def _operand(input: Operand, inplace: bool = False) -> Variable:

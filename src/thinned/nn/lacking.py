@@ -24,6 +24,20 @@ NN_NAMES = {
     "Dropout1d": "Use nn.Dropout(p, shared_axes=-1).",
     "utils": "To clip gradients, give the optimiser clip_norm=.",
 }
+FUNCTIONAL_NAMES = {
+    "cross_entropy": "Use nn.CrossEntropyLoss()(logits, target).",
+    "binary_cross_entropy_with_logits": "Use nn.BCEWithLogitsLoss()(logits, target).",
+    "mse_loss": "Use nn.MSELoss()(output, target).",
+    "huber_loss": "Use nn.HuberLoss()(output, target).",
+    "kl_div": "Use nn.KLDivLoss()(log_probabilities, probabilities).",
+    "binary_cross_entropy": NN_NAMES["BCELoss"],
+    "nll_loss": NN_NAMES["NLLLoss"],
+    "l1_loss": NN_NAMES["L1Loss"],
+    "smooth_l1_loss": NN_NAMES["SmoothL1Loss"],
+    "linear": "Use x @ weight.T + bias.",
+    "one_hot": "Use np.eye(classes)[labels].",
+    "normalize": "Use x / np.linalg.norm(x, axis=1, keepdims=True).clip(1e-12).",
+}
 
 
 class Lacking:
@@ -40,3 +54,8 @@ class Lacking:
 
 def refuse_name(name: str) -> NoReturn:
     raise AttributeError(f"module 'thinned.nn' has no attribute {name!r}. {NN_NAMES.get(name, '')}".strip())
+
+
+def refuse_function(name: str) -> NoReturn:
+    advice = FUNCTIONAL_NAMES.get(name, "")
+    raise AttributeError(f"module 'thinned.nn.functional' has no attribute {name!r}. {advice}".strip())
