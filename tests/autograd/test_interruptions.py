@@ -9,10 +9,19 @@ import pytest
 
 import thinned
 from thinned import autograd, nn, optim, prng
+from thinned.autograd.cache import CACHE
 from thinned.autograd.context import run_pending
 
 PACKAGE = str(Path(thinned.__file__).parent)
 X = np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3)
+
+
+@pytest.fixture(autouse=True)
+def with_new_locks_afterwards():
+    """A trace function can raise just before a `with` block releases its lock, where no signal is handled."""
+    yield
+    run_pending()
+    CACHE.clear()
 
 
 def is_interrupted(action, line):

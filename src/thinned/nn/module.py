@@ -298,10 +298,9 @@ class Module(Configured):
     @property
     def mode(self) -> Mode:
         """The mode of the `Model` call that it follows, or else its own."""
-        own = self._mode
-        if own is None:
+        if self._mode is None or self._follows_model():
             return context.mode or TRAINING
-        return (context.mode or own) if self._follows_model() else own
+        return self._mode
 
     @property
     def training(self) -> bool:

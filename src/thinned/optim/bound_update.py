@@ -1,11 +1,16 @@
-"""An optimiser's update, kept ready for the next step of a user's loop."""
+"""The gradients that an update takes, and an update that is kept ready for the next step of a loop."""
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from thinned.autograd.cache import Visit, Workspace
 from thinned.autograd.parameter import Parameter
-from thinned.kernels.matrix import Matrix
-from thinned.planner.plan import UpdatePlan
+from thinned.autograd.sparse import SparseRows, room_for
+from thinned.kernels.matrix import Array, Matrix
+from thinned.planner.plan import Given, UpdatePlan
+from thinned.planner.rules import Rule
+from thinned.planner.values import RowGradient
 
 
 class BoundUpdate:
@@ -41,3 +46,27 @@ def dense_gradients(leaves: Iterable[Parameter]) -> list[object] | None:
             return None
         matrices.append(leaf.gradient if leaf.has_gradient() else None)
     return matrices
+
+
+def gradient_of(leaf: Parameter) -> Matrix | tuple[SparseRows, Array]:
+    if leaf.gradient and leaf.row_gradients:
+        return leaf.gradient_matrix()
+    if leaf.gradient or len(leaf.row_gradients) == 1:
+        return leaf.gradient or leaf.row_gradients[0]
+    batches, parts = zip(*leaf.row_gradients, strict=True)
+    return SparseRows.stacked(list(batches)), np.concatenate(parts)
+
+
+def as_given(rule: Rule, leaf: Parameter, gradient: Matrix | tuple[SparseRows, Array]) -> Given:
+    if isinstance(gradient, Matrix):
+        return Given(rule, leaf.matrix.layout)
+    return Given(rule, leaf.matrix.layout, gradient[0].shape[0], room_for(gradient[0].entries))
+
+
+def copy_rows_in(
+    workspace: Workspace[UpdatePlan], planned: RowGradient, batch: SparseRows, dz: Array
+) -> None:
+    workspace.matrix(planned.dz).values[:] = dz
+    workspace.matrix(planned.batch.starts).memory[0] = batch.starts
+    workspace.matrix(planned.batch.columns).memory[0, : batch.entries] = batch.columns
+    workspace.matrix(planned.batch.values).memory[0, : batch.entries] = batch.values

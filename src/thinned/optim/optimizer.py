@@ -6,23 +6,21 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, cast
 
-import numpy as np
-
 from thinned.autograd.backward import BackwardPass, Trained
-from thinned.autograd.cache import CACHE, Visit, Workspace
+from thinned.autograd.cache import CACHE, Visit
 from thinned.autograd.lag import Lag
 from thinned.autograd.parameter import Parameter, Weight, is_finite
-from thinned.autograd.sparse import SparseRows, room_for
+from thinned.autograd.sparse import SparseRows
 from thinned.autograd.variable import Variable
 from thinned.kernels import updates
 from thinned.kernels.matrix import Array, Matrix, doubles
 from thinned.kernels.threads import get_num_threads
 from thinned.optim import snapshots
 from thinned.optim.averaging import Average
-from thinned.optim.bound_update import BoundUpdate, dense_gradients
+from thinned.optim.bound_update import BoundUpdate, as_given, copy_rows_in, dense_gradients, gradient_of
 from thinned.optim.groups import Group as Group
 from thinned.optim.groups import can_lag, checked_leaves, may_change_in_place
-from thinned.planner.plan import Given, UpdatePlan
+from thinned.planner.plan import UpdatePlan
 from thinned.planner.rules import Destination, Rule
 from thinned.planner.values import RowGradient
 from thinned.settings import Configured, number, positive
@@ -346,8 +344,10 @@ class Optimizer(Configured):
             last.run()
             return
         self._last_update = last = None  # this frees its workspace
-        gradients = {leaf: _gradient(leaf) for leaf in self._rules if leaf.has_gradient()}
-        given = tuple([_given(self._rules[leaf][0], leaf, gradient) for leaf, gradient in gradients.items()])
+        gradients = {leaf: gradient_of(leaf) for leaf in self._rules if leaf.has_gradient()}
+        given = tuple(
+            [as_given(self._rules[leaf][0], leaf, gradient) for leaf, gradient in gradients.items()]
+        )
         key = given, self.clips, get_num_threads()
         visit = Visit()
         workspace = CACHE.lease(key, lambda: UpdatePlan(*key), visit)
@@ -358,7 +358,7 @@ class Optimizer(Configured):
         ):
             bound += self.begin_update(leaf, destination)
             if isinstance(planned, RowGradient):
-                _copy_in(workspace, planned, *cast(tuple[SparseRows, Array], gradient))
+                copy_rows_in(workspace, planned, *cast(tuple[SparseRows, Array], gradient))
             else:
                 bound.append(cast(Matrix, gradient))
         workspace.bind(plan.bound, bound)
@@ -385,25 +385,3 @@ class Optimizer(Configured):
         for group in self.param_groups:
             for leaf in group["params"]:
                 leaf.zero_grad(set_to_none)
-
-
-def _gradient(leaf: Parameter) -> Matrix | tuple[SparseRows, Array]:
-    if leaf.gradient and leaf.row_gradients:
-        return leaf.gradient_matrix()
-    if leaf.gradient or len(leaf.row_gradients) == 1:
-        return leaf.gradient or leaf.row_gradients[0]
-    batches, parts = zip(*leaf.row_gradients, strict=True)
-    return SparseRows.stacked(list(batches)), np.concatenate(parts)
-
-
-def _given(rule: Rule, leaf: Parameter, gradient: Matrix | tuple[SparseRows, Array]) -> Given:
-    if isinstance(gradient, Matrix):
-        return Given(rule, leaf.matrix.layout)
-    return Given(rule, leaf.matrix.layout, gradient[0].shape[0], room_for(gradient[0].entries))
-
-
-def _copy_in(workspace: Workspace[UpdatePlan], planned: RowGradient, batch: SparseRows, dz: Array) -> None:
-    workspace.matrix(planned.dz).values[:] = dz
-    workspace.matrix(planned.batch.starts).memory[0] = batch.starts
-    workspace.matrix(planned.batch.columns).memory[0, : batch.entries] = batch.columns
-    workspace.matrix(planned.batch.values).memory[0, : batch.entries] = batch.values
