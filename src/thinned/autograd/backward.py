@@ -236,9 +236,8 @@ class BackwardPass:
         """After its stages have run."""
         for parameter, gradient in self._written.items():
             parameter.keep_gradient(gradient)
-        for parameter, lag in self.updated.items():
-            if lag:
-                parameter.after_update()
+        for parameter in self.updated:
+            parameter.after_update()
         for node, batch, dz in self.plan.row_outputs:
             values = self.workspace.matrix(dz).values.copy()
             self._receiver(node).add_rows(SparseRows.read(self.workspace, batch, len(values)), values)

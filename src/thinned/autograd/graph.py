@@ -43,6 +43,8 @@ class Stored(Protocol):
     matrix: Matrix
     lag: Lag | None
 
+    def use_panels(self) -> None: ...
+
 
 class Changed(Protocol):
     """State that a graph changes, such as a generator. It runs that graph before anyone looks at it."""
@@ -163,6 +165,12 @@ class Graph:
         # A replay takes no lock, so it must not get a workspace that shares memory with others.
         self.workspace = workspace = CACHE.lease((key, self.recorded), lambda: Plan(*key), self)
         self.copy_in()
+        for index in workspace.plan.multiplied:
+            parameter, place = self.parameters[index]
+            if self.matrices[place] is parameter.matrix and not parameter.matrix.is_in_panels:
+                before = parameter.matrix
+                parameter.use_panels()
+                self.matrices[:] = [parameter.matrix if each is before else each for each in self.matrices]
         return workspace
 
     def copy_in(self) -> None:

@@ -108,7 +108,9 @@ class Lag:
         """From `tensors`, where the weights are as they were shown then."""
         lag = Lag(weights, _FORMULAS[int(tensors["rule"])], state)
         now = len(tensors["table"]) - 1
-        lag._base.values[tensors["steps"] < now] = tensors["base"]
+        base = lag._base.values.copy()
+        base[tensors["steps"] < now] = tensors["base"]
+        lag._base.write(base)
         lag._steps.memory[:, idle.UPDATED] = tensors["steps"]
         lag._steps.memory[:, idle.SHOWN] = now
         lag._table.memory[: now + 1] = tensors["table"]

@@ -23,6 +23,7 @@ from thinned.planner.inputs import Storage
 from thinned.planner.nodes import ABSENT, Entry
 from thinned.planner.rules import ADD, KEEP, Rule
 
+_NOT_PENDING = np.empty(0, np.float32)  # for `_values`, which is None only in a result that is pending
 _READERS_KEPT = 64  # before those that are gone are swept out
 
 
@@ -62,6 +63,7 @@ class Parameter(InPlace, Variable):
     lag: Lag | None = None  # while its idle rows are left to catch up
     pending: Callable[[], None] | None = None  # runs a graph that is going to change it
     updates = 0  # by optimisers
+    may_be_written = False  # the user has been given a copy of the matrix, which `absorb` must take over
     # Its gradient is the sum of a matrix in its own layout and of sparse batches, each with its dz.
     gradient: Matrix | None = None
     row_gradients: tuple[tuple[SparseRows, Array], ...] = ()
@@ -78,6 +80,7 @@ class Parameter(InPlace, Variable):
         self._readers: list[weakref.ref[Graph]] = []
         # Every step reads these, which is quicker when the instance has them itself.
         self.origin = self.pending = self.lag = self._loan = None
+        self.may_be_written = False
         self._entries: list[Entry] = [  # its node in a graph, frozen and not
             (inputs.parameter, (), ABSENT, self.dims, tracked, (self.storage,), 0, (self.matrix.layout,))
             for tracked in (False, True)
@@ -90,13 +93,27 @@ class Parameter(InPlace, Variable):
         """A view, in this parameter's shape, of a matrix in its layout."""
         return matrix.values.reshape(self.dims)
 
-    def values(self) -> Array:
+    def write(self, matrix: Matrix, values: Array) -> None:
+        """The reverse of `as_array`, which of a matrix in panels gives only a copy."""
+        matrix.write(values.reshape(matrix.shape))
+
+    def use_panels(self) -> None:
+        """Move to a matrix in panels, if this kind of parameter can."""
+
+    def absorb(self) -> None:
+        """Take over what the user has written to a copy of the matrix, if they were given one."""
+
+    def catch_up(self) -> None:
+        """Bring the matrix up to date."""
         if context.graph and context.graph.recorded:
             raise NotRecordable
         if self.pending:
             self.pending()
         if self.lag:
             self.lag.show()
+
+    def values(self) -> Array:
+        self.catch_up()
         return self.as_array(self.matrix)
 
     @property
@@ -112,6 +129,8 @@ class Parameter(InPlace, Variable):
             return node
         if self.pending and self not in graph.changes:
             self.pending()
+        if self.may_be_written:
+            self.absorb()
         node = len(entries)
         entries.append(self._entries[self.tracked])
         graph.parameters[node] = self, len(graph.matrices)
@@ -144,6 +163,7 @@ class Parameter(InPlace, Variable):
             self.release()
         if self.lag:
             self.lag.may_be_written = True
+        self.may_be_written = self.matrix.is_in_panels
         loan = (self._loan and self._loan()) or _Loan(values)
         self._loan = weakref.ref(loan)
         return np.asarray(loan).view(View)
@@ -223,7 +243,8 @@ class Parameter(InPlace, Variable):
 
     def clear_padding(self) -> None:
         """A step that was not finite leaves NaN in the padding too, where new values do not reach."""
-        self.matrix.memory[:, self.matrix.shape[1] :] = 0
+        if not self.matrix.is_in_panels:  # else `absorb` does it
+            self.matrix.memory[:, self.matrix.shape[1] :] = 0
 
     def before_update(self) -> None:
         """The graphs that read it run first, and can no longer give a gradient that needs it."""
@@ -250,11 +271,13 @@ class Parameter(InPlace, Variable):
 
     def settle(self) -> None:
         """Let every row catch up for good."""
+        self.absorb()
         if self.lag:
             self.lag.settle()
             self.lag = None
 
     def is_finite(self) -> bool:
+        self.absorb()
         return self.lag.is_finite() if self.lag else is_finite(self.matrix)
 
     def storing_rule(self) -> Rule:
@@ -330,15 +353,74 @@ class Parameter(InPlace, Variable):
 
 
 class Weight(Parameter):
-    """A linear layer's weights. `.data` is (outputs, inputs), and the matrix has a row for each input."""
+    """A linear layer's weights. `.data` is (outputs, inputs), and the matrix has a row for each input.
+
+    Once a wide product trains it, the matrix is in panels, of which NumPy has no view. Users then see a copy,
+    which is written back before the matrix is next read, and renewed after each step while they hold it.
+    """
 
     storage = Storage.FLIPPED
+    _shown: Array | None = None  # that copy
+    _is_shown = False  # whether it is up to date
+    _may_move = True  # no optimiser has yet been bound to its matrix
 
     def _matrix_of(self, array: Array) -> Matrix:
         return Matrix.copy_of(array.T)
 
     def as_array(self, matrix: Matrix) -> Array:
         return matrix.values.T
+
+    def write(self, matrix: Matrix, values: Array) -> None:
+        matrix.write(values.T)
+
+    def use_panels(self) -> None:
+        if self._may_move and not self.lag:
+            self._may_move = False
+            self._shown = self.matrix.values if self.is_lent else None
+            self._is_shown = self.may_be_written = self.is_lent
+            self.matrix = self.matrix.in_panels()
+            self._values = _NOT_PENDING
+
+    def absorb(self) -> None:
+        if self.may_be_written:
+            assert self._shown is not None
+            self.matrix.write(self._shown)
+            self.may_be_written = self.is_lent
+
+    def _show(self) -> None:
+        if self._shown is None:
+            self._shown = np.empty(self.matrix.shape, np.float32)
+        self.matrix.read_into(self._shown)
+        self._is_shown = True
+
+    def values(self) -> Array:
+        if not self.matrix.is_in_panels:
+            return super().values()
+        self.absorb()
+        self.catch_up()
+        if not self._is_shown:
+            self._show()
+        assert self._shown is not None
+        return self._shown.T
+
+    def before_update(self) -> None:
+        if self.may_be_written:
+            self.absorb()
+        Parameter.before_update(self)
+        self._may_move = self._is_shown = self.may_be_written = False
+        if self._shown is not None and not self.is_lent:
+            self._shown = None
+
+    def after_update(self) -> None:
+        super().after_update()
+        if self._shown is not None and self.is_lent:
+            self._show()
+            self.may_be_written = True
+
+    def __getstate__(self) -> dict[str, object]:
+        # A pickled matrix comes back row by row.
+        fresh = {"_shown": None, "_is_shown": False, "may_be_written": False, "_may_move": True}
+        return super().__getstate__() | fresh
 
 
 class Table(Parameter):

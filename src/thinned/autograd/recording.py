@@ -15,7 +15,8 @@ from thinned.kernels.matrix import Matrix
 from thinned.kernels.signature import StageError
 
 _Result = TypeVar("_Result")
-_STATE = operator.attrgetter("lag", "tracked", "pending")
+_MAY_BE_WRITTEN = operator.attrgetter("may_be_written")
+_STATE = operator.attrgetter("lag", "tracked", "pending", "matrix")
 
 
 class Recording(Generic[_Result]):
@@ -71,6 +72,9 @@ class Recording(Generic[_Result]):
             return False
         if self._states != list(map(_STATE, self._parameters)):
             return False
+        if any(map(_MAY_BE_WRITTEN, self._parameters)):
+            for parameter in self._parameters:
+                parameter.absorb()
         if self._backward and not self._backward.begin_again(self._graph, self._seeds):
             return False
         if self._has_lags:

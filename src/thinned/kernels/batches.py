@@ -3,12 +3,13 @@
 import functools
 from typing import Annotated
 
+from thinned.kernels.blocks import owned
 from thinned.kernels.compiler import Kernel, kernel
 from thinned.kernels.host import LANES
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
 from thinned.kernels.lang.values import F32, MatrixRef, Site, Value
 from thinned.kernels.lang.vectors import lane_sum, load, minimum, prefetch, share, splat, store
-from thinned.kernels.signature import OPTIONAL, UNPADDED
+from thinned.kernels.signature import FLAT, OPTIONAL, UNPADDED
 from thinned.kernels.updates import RATE_FACTOR
 
 # The words of a cursor: where this batch starts and ends, the rows in all, the most rows in a batch,
@@ -57,32 +58,31 @@ def _element(source: MatrixRef, i: Value, j: Value) -> Value:
 def gather(dtype: str) -> Kernel:
     def gather(
         task: int,
-        source: Annotated[Floats, "_ width", UNPADDED],
+        source: Annotated[Floats, "_ width", UNPADDED, FLAT],
         order: Order,
         cursor: Cursor,
         batch: Annotated[Floats, "_ width"],
         halt: Annotated[Longs, "1 1"],
-        tasks: int,
+        grid: int,
     ) -> None:
         """Copy a batch of rows, in the given order if there is one. The source has any strides."""
-        first, last = share(task, tasks, batch.rows)
+        first, last, left, right = owned(task, grid, batch.rows, batch.width)
         start = cursor[START]
-        width = batch.width
-        whole = width - width % LANES if source.step == 1 else 0
-        ahead = 16 if width <= 128 else 4  # rows, whose fetching overlaps
+        whole = right - (right - left) % LANES if source.step == 1 else left
+        ahead = 16 if right - left <= 128 else 4  # rows, whose fetching overlaps
         # x - x is 0 unless x is infinite or NaN
         poison = splat(0.0)
         tail_poison = 0.0
         for i in range(first, last):
             row = order[start + i] if order.rows else start + i
             soon = order[minimum(start + i + ahead, order.width - 1)] if order.rows else row + ahead
-            prefetch(source, soon, width - 1)
-            for j in range(0, whole, LANES):
+            prefetch(source, soon, right - 1)
+            for j in range(left, whole, LANES):
                 prefetch(source, soon, j)
                 vector = _vector(source, row, j)
                 store(batch, i, j, vector)
                 poison = poison + (vector - vector)
-            for j in range(whole, width):
+            for j in range(whole, right):
                 element = _element(source, row, j)
                 batch[i, j] = element
                 tail_poison += element - element
@@ -97,7 +97,7 @@ def deliver(
     task: int,
     batch: Annotated[Floats, "_ width"],
     cursor: Cursor,
-    out: Annotated[Floats, "_ width", UNPADDED],
+    out: Annotated[Floats, "_ width", UNPADDED, FLAT],
     tasks: int,
 ) -> None:
     """Copy a batch to its rows of an array that has no padding."""

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thinned.kernels.blocks import BLOCK
 from thinned.kernels.matrix import Array, Layout, Padding
+
+_MIN_ROWS_IN_PANELS = 4  # fewer rows would only waste a panel's padding
 
 
 class Home(enum.Enum):
@@ -28,11 +31,17 @@ class Buffer:
     home: Home = Home.FRAME
     initial: Callable[[], Array] | None = None
     offset: int = 0  # among the numbers
+    in_panels: bool = False  # as `Matrix` describes
 
     @property
     def shape(self) -> tuple[int, int]:
         """The most rows and columns that it can have."""
         return int(self.rows), int(self.width)
+
+    @property
+    def size(self) -> int:
+        """The most elements that it can have."""
+        return int(self.rows) * int(self.width)
 
     @property
     def layout(self) -> Layout:
@@ -41,6 +50,11 @@ class Buffer:
     def like(self) -> Buffer:
         """A new buffer of floats with this shape."""
         return Buffer(self.rows, self.width)
+
+    def owned_like(self) -> Buffer:
+        """`like`, for a buffer that tasks may share out by columns."""
+        rows, width = self.shape
+        return Buffer(self.rows, self.width, in_panels=rows >= _MIN_ROWS_IN_PANELS and width > BLOCK)
 
 
 class Count(Buffer):

@@ -120,7 +120,10 @@ class Kernel:
         function = self._function
         sources = _fingerprint() + "".join(each.instructions() for each in self._pasted)
         function.__qualname__ = f"{self.name}_{hashlib.sha256(sources.encode()).hexdigest()[:16]}"
-        parameters = [MatrixType(p.dtype) if p.dtype else numba.int64 for p in self.parameters.values()]
+        parameters = [
+            MatrixType(p.dtype, p.may_be_in_panels) if p.dtype else numba.int64
+            for p in self.parameters.values()
+        ]
         # What `numba.cfunc` does, but with a cache that notices damage.
         options = {"error_model": "numpy", "_nrt": False}
         compiled = ccallback.CFunc(function, (parameters, numba.void), locals={}, options=options)

@@ -16,7 +16,7 @@ _enabled = FEATURES.split(",")
 LANES = 16 if "+avx512f" in _enabled else 8 if "+avx" in _enabled else 4  # floats in a register
 _REGISTERS = 32 if LANES == 16 or not IS_X86 else 16
 
-PANEL = 8 * LANES  # columns that a sparse product sums in registers
+PANEL = min(8 * LANES, 64)  # columns of a tile of weights, which a sparse product sums in registers
 STRIP = _REGISTERS // 8 * LANES  # columns of a dense tile; six rows of them fill 3/4 of the registers
+GRADIENT_PANEL = min(PANEL, 2 * STRIP)  # columns whose sums and weights both fit in the registers
 LINE = 16  # floats in a cache line
-WORD = 64  # units whose non-zero marks share an int64

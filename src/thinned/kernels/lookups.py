@@ -14,11 +14,11 @@ from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs
 from thinned.kernels.lang.system import invoke_bound
 from thinned.kernels.lang.vectors import fma, load, maximum, minimum, narrowed, prefetch, share, splat, store
 from thinned.kernels.matrix import round_up
-from thinned.kernels.signature import OPTIONAL, UNPADDED, Scratch
+from thinned.kernels.signature import FLAT, OPTIONAL, UNPADDED, Scratch
 
 Starts = Annotated[Longs, "1 >=rows+1"]
 Columns = Annotated[Ints, "1 entries"]
-Values = Annotated[Floats, "1 entries", UNPADDED]
+Values = Annotated[Floats, "1 entries", UNPADDED, FLAT]
 
 # The rows of `groups`. For each column in use: its number, and its first entry. For each entry: the next one
 # of its column, or -1, and its row.

@@ -12,6 +12,7 @@ from typing import Annotated
 from llvmlite import ir
 
 from thinned.kernels import pcg
+from thinned.kernels.blocks import owned
 from thinned.kernels.compiler import Kernel, Pasted, kernel
 from thinned.kernels.host import LANES
 from thinned.kernels.lang import maths
@@ -99,16 +100,16 @@ def draw(formula: Formula) -> Kernel:
         settings: Annotated[Doubles, "1 1"],
         logit: Annotated[Floats, "1 1", OPTIONAL],
         mask: Annotated[Floats, "_ _"],
-        tasks: int,
+        grid: int,
     ) -> None:
-        """Fill the mask. Each task leaps to its first row's draws, so any split gives the same mask."""
-        first, last = share(task, tasks, mask.rows)
-        row_states, next_vector = pcg.lane_states(start, pcg.leap(start, first * mask.width))
+        """Fill the mask. Each task leaps to its first draw, so any split gives the same mask."""
+        first, last, left, right = owned(task, grid, mask.rows, mask.width)
+        row_states, next_vector = pcg.lane_states(start, pcg.leap(start, first * mask.width + left))
         next_row = pcg.leap(start, mask.width)
         for i in range(first, last):
             states = row_states
             row_states = pcg.all_stepped(row_states, next_row)
-            for j in range(0, mask.width, LANES):
+            for j in range(left, right, LANES):
                 store(mask, i, j, trimmed(function(pcg.draws(states), settings, logit), j, mask.width))
                 states = pcg.all_stepped(states, next_vector)
 

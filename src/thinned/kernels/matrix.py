@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import enum
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ Array = NDArray[Any]
 ALIGNMENT = 4 * LINE  # bytes
 
 # The words of a descriptor, which is what a kernel receives. Strides count elements.
-ADDRESS, STRIDE, STEP, ROW_LIMIT, COLUMN_LIMIT, ROWS_AT, WIDTH_AT, _ROWS, _WIDTH, _WORDS = range(10)
+# Element (i, j) lies at i * STRIDE + j + j // PANEL * SKIP, and SKIP is 0 unless the matrix is in panels.
+ADDRESS, STRIDE, STEP, SKIP, ROW_LIMIT, COLUMN_LIMIT, ROWS_AT, WIDTH_AT, _ROWS, _WIDTH, _WORDS = range(11)
 _Descriptor = ctypes.c_int64 * _WORDS
 _DTYPE_NAMES = {np.dtype(name): name for name in ("float32", "float64", "int32", "int64", "uint8")}
 
@@ -35,8 +37,8 @@ def aligned_bytes(size: int, allocate: Callable[[int, DTypeLike], Array] = np.em
     return raw[-raw.ctypes.data % ALIGNMENT :][:size]
 
 
-def aligned_zeros(shape: tuple[int, int], dtype: DTypeLike = np.float32) -> Array:
-    memory = aligned_bytes(shape[0] * shape[1] * np.dtype(dtype).itemsize)
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+    memory = aligned_bytes(math.prod(shape) * np.dtype(dtype).itemsize)
     memory[:] = 0
     return memory.view(dtype).reshape(shape)
 
@@ -63,6 +65,11 @@ def padded_shape(rows: int, width: int, padding: Padding) -> tuple[int, int]:
     return rows, columns + LINE if rows > 1 and columns >= 8 * LINE else columns
 
 
+def panels_shape(rows: int, width: int) -> tuple[int, int, int]:
+    """Of a matrix in panels. An odd number of rows keeps its panels in different sets of the cache."""
+    return ceil_div(width, PANEL), rows | 1, PANEL
+
+
 class Layout(NamedTuple):
     """All that a plan knows of a matrix."""
 
@@ -76,6 +83,10 @@ class Matrix:
     """Memory with a number of rows and a width.
 
     Either size may be a matrix of one word, which kernels set as they run, up to the layout's size.
+
+    Memory of three axes holds the matrix in panels: PANEL columns of all the rows, and then the next ones.
+    A core that owns some columns then has a stretch of memory to itself. Side by side in each row, the
+    CPU's prefetchers would keep taking lines from the other cores.
     """
 
     __slots__ = ("_sizes", "address", "layout", "memory", "words")
@@ -88,19 +99,25 @@ class Matrix:
         rows: Matrix | None = None,
         width: Matrix | None = None,
     ) -> None:
-        self.memory = memory = memory if memory.ndim == 2 else memory[None]
+        self.memory = memory = memory if memory.ndim > 1 else memory[None]
         self.layout = layout = layout or Layout(
             memory.shape[0], memory.shape[1], _DTYPE_NAMES[memory.dtype], Padding.NONE
         )
         self._sizes = rows, width
         descriptor = _Descriptor()
         self.address = ctypes.addressof(descriptor)
-        stride, step = memory.strides
+        *_, stride, step = memory.strides
+        skip = 0
+        limits = memory.shape
+        if self.is_in_panels:
+            skip = memory.strides[0] // memory.itemsize - PANEL
+            limits = memory.shape[1], len(memory) * PANEL
         descriptor[:] = [
             memory.ctypes.data,
             stride // memory.itemsize,
             step // memory.itemsize,
-            *memory.shape,
+            skip,
+            *limits,
             rows.words[ADDRESS] if rows else self.address + 8 * _ROWS,
             width.words[ADDRESS] if width else self.address + 8 * _WIDTH,
             layout.rows,
@@ -139,7 +156,18 @@ class Matrix:
         data = memory.ctypes.data
         own = descriptors.ctypes.data
         for descriptor in descriptors:
-            descriptor[:] = data, columns, 1, rows, columns, own + 8 * _ROWS, own + 8 * _WIDTH, rows, columns
+            descriptor[:] = (
+                data,
+                columns,
+                1,
+                0,
+                rows,
+                columns,
+                own + 8 * _ROWS,
+                own + 8 * _WIDTH,
+                rows,
+                columns,
+            )
             data += memory.strides[0]
             own += descriptor.nbytes
         return descriptors
@@ -149,7 +177,37 @@ class Matrix:
         return _rebuilt, (self.values, self.layout)
 
     def copy(self) -> Matrix:
-        return _rebuilt(self.values, self.layout)
+        memory = aligned_bytes(self.memory.nbytes).view(self.memory.dtype).reshape(self.memory.shape)
+        memory[:] = self.memory
+        return Matrix(memory, self.layout)
+
+    @property
+    def is_in_panels(self) -> bool:
+        return self.memory.ndim == 3
+
+    def in_panels(self) -> Matrix:
+        """A copy in panels."""
+        copy = Matrix(aligned_zeros(panels_shape(*self.shape)), self.layout)
+        copy.write(self.values)
+        return copy
+
+    def read_into(self, values: Array) -> Array:
+        """Copy all the values of a matrix in panels to an array."""
+        rows, width = self.shape
+        for panel, j in zip(self.memory, range(0, width, PANEL), strict=True):
+            values[:, j : j + PANEL] = panel[:rows, : width - j]
+        return values
+
+    def write(self, values: Array) -> None:
+        """Replace all its values. It clears the padding, in which a step that was not finite leaves NaN."""
+        rows, width = self.shape
+        if not self.is_in_panels:
+            self.memory[:rows, :width] = values
+            self.memory[:, width:] = 0
+            return
+        for panel, j in zip(self.memory, range(0, width, PANEL), strict=True):
+            panel[:rows, : width - j] = values[:, j : j + PANEL]
+        self.memory[-1, :, (width - 1) % PANEL + 1 :] = 0
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -158,9 +216,16 @@ class Matrix:
 
     @property
     def values(self) -> Array:
-        """A view without the padding, at the size that it had in the last step."""
+        """A view without the padding, at the size that it had in the last step.
+
+        Of a matrix in panels it is a read-only copy.
+        """
         rows, width = self._sizes
-        return self.memory[
+        memory = self.memory
+        if self.is_in_panels:
+            memory = self.read_into(np.empty(self.shape, memory.dtype))
+            memory.flags.writeable = False
+        return memory[
             : rows.memory.item() if rows else self.layout.rows,
             : width.memory.item() if width else self.layout.width,
         ]

@@ -5,9 +5,9 @@ import math
 from typing import Annotated
 
 from thinned.kernels.compiler import Kernel, kernel, subroutine
-from thinned.kernels.host import LANES
+from thinned.kernels.host import LANES, PANEL
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, inline
-from thinned.kernels.lang.values import F64, Value
+from thinned.kernels.lang.values import F64, MatrixRef, Value
 from thinned.kernels.lang.vectors import (
     lane_bits,
     lane_max,
@@ -19,6 +19,7 @@ from thinned.kernels.lang.vectors import (
     splat,
     store,
     trimmed,
+    where,
 )
 from thinned.kernels.signature import UNPADDED
 
@@ -27,22 +28,28 @@ from thinned.kernels.signature import UNPADDED
 ROW, COLUMN = range(2)
 
 
-@subroutine
-def _copy_run(source: Floats, i: int, j: int, target: Floats, row: int, column: int, length: int) -> None:
-    whole = length - length % LANES
-    for k in range(0, whole, LANES):
-        store(target, row, column + k, load(source, i, j + k))
-    for k in range(whole, length):
-        target[row, column + k] = source[i, j + k]
+@inline
+def _room(m: MatrixRef, j: Value, length: Value) -> Value:
+    """How many of so many columns from j on lie side by side."""
+    return where(m.skip != 0, minimum(PANEL - j % PANEL, length), length)  # type: ignore[no-any-return]
 
 
 @subroutine
-def _add_run(source: Floats, i: int, target: Floats, row: int, column: int, length: int) -> None:
-    whole = length - length % LANES
-    for k in range(0, whole, LANES):
-        store(target, row, column + k, load(target, row, column + k) + load(source, i, k))
-    for k in range(whole, length):
-        target[row, column + k] += source[i, k]
+def _move_run(
+    source: Floats, i: int, j: int, target: Floats, row: int, column: int, length: int, adds: int
+) -> None:
+    end = j + length
+    while j < end:
+        run = _room(target, column, _room(source, j, end - j))
+        whole = run - run % LANES
+        for k in range(0, whole, LANES):
+            vector = load(source, i, j + k)
+            store(target, row, column + k, load(target, row, column + k) + vector if adds else vector)
+        for k in range(whole, run):
+            element = source[i, j + k]
+            target[row, column + k] = target[row, column + k] + element if adds else element
+        j += run
+        column += run
 
 
 @kernel
@@ -57,7 +64,7 @@ def reshape(
     row, column = first // y.width, first % y.width
     while first < last:
         length = minimum(minimum(x.width - j, y.width - column), last - first)
-        _copy_run(x, i, j, y, row, column, length)
+        _move_run(x, i, j, y, row, column, length, 0)
         first += length
         i, j = (i + 1, 0) if j + length == x.width else (i, j + length)
         row, column = (row + 1, 0) if column + length == y.width else (row, column + length)
@@ -78,7 +85,7 @@ def pick(
     for i in range(first, last):
         row, column = down[ROW, i], down[COLUMN, i]
         if contiguous:
-            _copy_run(whole, row, column, part, i, 0, part.width)
+            _move_run(whole, row, column, part, i, 0, part.width, 0)
         else:
             for j in range(part.width):
                 part[i, j] = whole[row + across[ROW, j], column + across[COLUMN, j]]
@@ -99,13 +106,11 @@ def place(
     first, last = share(task, tasks, part.rows)
     for i in range(first, last):
         row, column = down[ROW, i], down[COLUMN, i]
-        if adds and contiguous:
-            _add_run(part, i, whole, row, column, part.width)
+        if contiguous:
+            _move_run(part, i, 0, whole, row, column, part.width, adds)
         elif adds:
             for j in range(part.width):
                 whole[row + across[ROW, j], column + across[COLUMN, j]] += part[i, j]
-        elif contiguous:
-            _copy_run(part, i, 0, whole, row, column, part.width)
         else:
             for j in range(part.width):
                 whole[row + across[ROW, j], column + across[COLUMN, j]] = part[i, j]

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import numpy as np
 
+from thinned.kernels.blocks import owned
 from thinned.kernels.compiler import kernel, subroutine
 from thinned.kernels.host import LANES, STRIP
 from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
@@ -124,10 +125,10 @@ def batch_norm(
     training: int,
     y: Annotated[Floats, "rows width", TILED],
     statistics: Annotated[Floats, "3 width", TILED],
-    tasks: int,
+    grid: int,
 ) -> None:
     """Tasks share out the columns. One row has no variance, so it takes the running statistics."""
-    left, right = share(task, tasks, x.width, STRIP)
+    _, _, left, right = owned(task, grid, x.rows, x.width)
     rows = x.rows
     momentum = settings[1]
     measured = training != 0 and rows > 1
@@ -183,10 +184,10 @@ def batch_norm_gradient(
     dx: Annotated[Floats, "rows width", TILED],
     d_gain: Annotated[Floats, "1 width", TILED],
     d_shift: Annotated[Floats, "1 width", TILED],
-    tasks: int,
+    grid: int,
 ) -> None:
     """The gradients of `batch_norm`, from its statistics. Tasks share out the columns: no sum is split."""
-    left, right = share(task, tasks, x.width, STRIP)
+    _, _, left, right = owned(task, grid, x.rows, x.width)
     each = 1.0 / x.rows if training != 0 and x.rows > 1 else 0.0  # a row's part in the statistics
     for j in range(left, right, STRIP):
         mean = load(statistics, MEAN, j, STRIP)

@@ -5,13 +5,14 @@ import math
 from collections.abc import Callable
 from typing import Annotated
 
+from thinned.kernels.blocks import owned
 from thinned.kernels.compiler import Kernel, kernel
 from thinned.kernels.elementwise import scaled
 from thinned.kernels.host import LANES
 from thinned.kernels.lang import maths, vectors
 from thinned.kernels.lang.bridge import Doubles, Floats, inline
 from thinned.kernels.lang.values import I64, MatrixRef, Value, llvm
-from thinned.kernels.lang.vectors import load, share, splat, sqrt, store, trimmed, where
+from thinned.kernels.lang.vectors import load, splat, sqrt, store, trimmed, where
 from thinned.kernels.signature import OPTIONAL
 
 ValueAndSlopes = tuple[Value | float, ...]
@@ -157,12 +158,12 @@ def apply(formula: Formula, term: int) -> Kernel:
         c: Annotated[Floats, "rows|1 width|1", OPTIONAL],
         gradient: Annotated[Floats, "rows width", OPTIONAL],
         y: Annotated[Floats, "rows width"],
-        tasks: int,
+        grid: int,
     ) -> None:
         """y = the term, times the gradient if there is one. Where either is 0, so is their product."""
-        first, last = share(task, tasks, y.rows)
+        first, last, left, right = owned(task, grid, y.rows, y.width)
         for i in range(first, last):
-            for j in range(0, y.width, LANES):
+            for j in range(left, right, LANES):
                 value = compute(i, j, a, b, c)
                 if term and gradient.rows:
                     arrived = load(gradient, i, j)

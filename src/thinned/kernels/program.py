@@ -17,6 +17,7 @@ from thinned.kernels.matrix import (
     aligned_zeros,
     longs,
     padded_shape,
+    panels_shape,
     round_up,
 )
 from thinned.kernels.stages import Argument, Bound, Stage, Stages
@@ -28,7 +29,7 @@ _NEVER_HALTS = longs(0)
 class Frame:
     """The memory of a plan's buffers. One thread at a time may use it."""
 
-    def __init__(self, numbers: int = 0, allocate: Callable[[tuple[int, int], str], Array] = aligned_zeros):
+    def __init__(self, numbers: int = 0, allocate: Callable[[tuple[int, ...], str], Array] = aligned_zeros):
         self.numbers = np.zeros(numbers)
         self.bytes = 0
         self._allocate = allocate
@@ -58,7 +59,10 @@ class Frame:
         return matrix
 
     def _memory(self, buffer: Buffer) -> Array:
-        memory = self._allocate(padded_shape(*buffer.shape, buffer.padding), buffer.dtype)
+        shape = (
+            panels_shape(*buffer.shape) if buffer.in_panels else padded_shape(*buffer.shape, buffer.padding)
+        )
+        memory = self._allocate(shape, buffer.dtype)
         self.bytes += memory.nbytes
         return memory
 
@@ -103,7 +107,7 @@ class Program:
                 row[runner.THREAD_STEPS + k] = descriptors.strides[0]
                 used += _bytes(stage.scratch[name])
             else:
-                argument = stage.tasks if name == "tasks" else stage.arguments[name]
+                argument = {"tasks": stage.tasks, "grid": stage.grid.word, **stage.arguments}[name]
                 row[runner.ARGUMENTS + k] = self._word(argument, frame)
 
     def _word(self, argument: Argument, frame: Frame) -> int:

@@ -9,52 +9,56 @@ from typing import Annotated
 
 from thinned.kernels.compiler import Kernel
 from thinned.kernels.elementwise import rectified
-from thinned.kernels.host import LANES, PANEL, WORD
+from thinned.kernels.host import LANES, PANEL
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
 from thinned.kernels.lang.values import Index, MatrixRef, Value
 from thinned.kernels.lang.vectors import (
+    Panel,
     bit_range,
     fma,
     following,
     lane_bits,
     load,
+    load_panel,
     lowest_bit,
     minimum,
     share,
     splat,
     store,
+    store_panel,
 )
 from thinned.kernels.lookups import Columns, Starts, Values
 from thinned.kernels.matrix import round_up
 from thinned.kernels.signature import TILED, Scratch
-from thinned.kernels.sparse import Panel
 
 # The rows of `links`. Each link makes the weights of an INPUT: those of its PARENT, which an earlier link has
 # made, or zeros for NO_PARENT, plus a multiple of the layer's row SOURCE.
 INPUT, PARENT, SOURCE = range(3)
 NO_PARENT = -1
-_WIDE_PANEL = PANEL * 3 // 2
-_DEPTH = min(WORD, PANEL)  # inputs at a time, whose busiest rows of weights stay in the first cache
+_PIECE = 4 * LANES  # columns that share an address
+_DEPTH = PANEL  # inputs at a time, whose busiest rows of weights stay in the first cache
 
 
 def panel_for(outputs: int) -> int:
-    return PANEL if outputs % _WIDE_PANEL else _WIDE_PANEL
+    """Twelve, eight or four vectors: the most that do not reach past the padding."""
+    return next(vectors * LANES for vectors in (12, 8, 4) if not round_up(outputs, PANEL) % (vectors * LANES))
 
 
 @inline
 def _load(m: MatrixRef, i: Index, j: Index, width: int) -> Panel:
-    return tuple(load(m, i, j + at) for at in range(0, width, LANES))
+    return tuple(vector for at in range(0, width, _PIECE) for vector in load_panel(m, i, j + at, _PIECE))
 
 
 @inline
 def _store(m: MatrixRef, i: Index, j: Index, sums: Panel) -> None:
-    for k, total in enumerate(sums):
-        store(m, i, j + k * LANES, total)
+    for k in range(0, len(sums), _PIECE // LANES):
+        store_panel(m, i, j + k * LANES, sums[k : k + _PIECE // LANES])
 
 
 @inline
 def _add_row(sums: Panel, factor: Value, w: MatrixRef, i: Index, j: Index) -> Panel:
-    return tuple(fma(factor, load(w, i, j + k * LANES), total) for k, total in enumerate(sums))
+    row = _load(w, i, j, len(sums) * LANES)
+    return tuple(fma(factor, vector, total) for vector, total in zip(row, sums, strict=True))
 
 
 @inline

@@ -8,7 +8,7 @@ Kernels have no bounds checks, so each matrix is annotated with its shape:
 |---|---|
 | `rows` | the same wherever that name stands |
 | `rows|1` | that, or 1 to be broadcast |
-| `>=rows`, `>=rows+1`, `>=2*rows`, `>=inputs/WORD`, `4` | at least so many |
+| `>=rows`, `>=rows+1`, `>=2*rows`, `4` | at least so many |
 | `_` | any |
 
 Floats are padded to whole vectors, unless they are marked TILED or UNPADDED.
@@ -19,11 +19,11 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol, get_args
 
 from thinned.kernels.buffers import Size
-from thinned.kernels.host import WORD
-from thinned.kernels.matrix import Padding, ceil_div
+from thinned.kernels.matrix import Padding
 
 TILED = Padding.TILES
 UNPADDED = Padding.NONE
+FLAT = "flat"  # it is never in panels, so its addresses take less arithmetic
 OPTIONAL = "optional"  # None may be given, and the kernel sees a matrix without rows
 
 
@@ -64,6 +64,7 @@ class Declared(NamedTuple):
     padding: Padding = Padding.NONE
     optional: bool = False
     scratch: Scratch | None = None
+    may_be_in_panels: bool = False
 
 
 def declared(annotation: object, dtype: str | None = None) -> Declared:
@@ -72,10 +73,11 @@ def declared(annotation: object, dtype: str | None = None) -> Declared:
     _, own_dtype, *marks = get_args(annotation)
     dtype = dtype or own_dtype
     scratch = next((mark for mark in marks if isinstance(mark, Scratch)), None)
-    shape = next((mark for mark in marks if isinstance(mark, str) and mark != OPTIONAL), "")
+    shape = next((mark for mark in marks if isinstance(mark, str) and mark not in (OPTIONAL, FLAT)), "")
     usual = Padding.VECTORS if dtype == "float32" else Padding.NONE
     padding = next((mark for mark in marks if isinstance(mark, Padding)), usual)
-    return Declared(dtype, tuple(shape.split()), padding, OPTIONAL in marks, scratch)
+    may_be_in_panels = dtype == "float32" and not scratch and FLAT not in marks
+    return Declared(dtype, tuple(shape.split()), padding, OPTIONAL in marks, scratch, may_be_in_panels)
 
 
 def check(
@@ -119,6 +121,4 @@ def _holds(rule: str, size: Size, sizes: Mapping[str, Size]) -> bool:
     name = rule.removeprefix(">=")
     if name.startswith("2*"):
         return int(size) >= 2 * int(sizes[name.removeprefix("2*")])
-    if name.endswith("/WORD"):
-        return int(size) >= ceil_div(int(sizes[name.removesuffix("/WORD")]), WORD)
     return int(size) >= int(sizes[name.removesuffix("+1")]) + name.endswith("+1")

@@ -11,7 +11,7 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import joblib
 import numpy as np
@@ -87,7 +87,6 @@ class _Board(threading.local):
     """Where a leading thread meets its helpers. It outlasts a run, so that they can stay for the next."""
 
     def __init__(self) -> None:
-        self.closed = False  # to helpers
         self.set_up(1)
 
     def set_up(self, threads: int) -> None:
@@ -133,21 +132,9 @@ def _help(board: Matrix, absent: collections.deque[int], thread: int) -> None:
     absent.append(thread)
 
 
-@contextlib.contextmanager
-def working_alone(alone: bool) -> Iterator[None]:
-    """If `alone`, this thread does all the tasks of its tables itself."""
-    board = POOL.board
-    was_closed = board.closed
-    board.closed = alone
-    try:
-        yield
-    finally:
-        board.closed = was_closed
-
-
 def lead(table: Matrix, steps: int, halt: Matrix, threads: int, shared_cycles: float) -> None:
     """Run a table in this thread, with helpers if it has work to share."""
-    if not shared_cycles or POOL.board.closed:
+    if not shared_cycles:
         runner.run.function(table.address, _NO_HELPERS.address, 0, steps, halt.address, YIELD_CORE)
         return
     board = POOL.board

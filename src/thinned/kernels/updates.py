@@ -7,8 +7,8 @@ The formulas here are those whose idle steps `kernels.idle` can sum up. Any othe
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Annotated, NamedTuple, cast
+from collections.abc import Callable, Sequence
+from typing import Annotated, NamedTuple
 
 from llvmlite import ir
 
@@ -16,7 +16,7 @@ from thinned.kernels.compiler import Kernel, Pasted, kernel
 from thinned.kernels.host import LANES, STRIP
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
 from thinned.kernels.lang.system import invoke_bound
-from thinned.kernels.lang.values import F32, F64, I32, MatrixRef, Value
+from thinned.kernels.lang.values import F32, F64, I32, MatrixRef, Site, Value
 from thinned.kernels.lang.vectors import (
     fma,
     lane_bits,
@@ -26,7 +26,6 @@ from thinned.kernels.lang.vectors import (
     minimum,
     permuted,
     prefetch,
-    prefetch_for_write,
     share,
     splat,
     sqrt,
@@ -166,16 +165,65 @@ def _blend(kept: Value, new: Value, old: Value) -> Value:
     return (old ^ ((old ^ new) & kept)).bits_as(F32)
 
 
-@functools.cache
-def rule(formula: Formula, by_columns: bool = False, finishes: bool = False) -> Kernel:
-    """A rule `by_columns` changes only the kept columns. It takes whole rows, whatever left and right.
+class Fused:
+    """A rule's arithmetic, as inline functions for any kernel that has the rule bound to its matrices.
 
     One that `finishes` then moves each weight towards 0 by a threshold, and adds it to any average.
     """
-    pasted = _pasted(formula)
-    states = state_count(formula)
-    stores = formula in (keep_gradient, add_gradient)
-    trims = formula.__module__ != __name__  # only those above are known to leave the padding at zero
+
+    def __init__(self, formula: Formula, finishes: bool) -> None:
+        self.pasted = _pasted(formula)
+        self._matrices = 1 + state_count(formula)
+        self._stores = formula in (keep_gradient, add_gradient)
+        # Only the formulas above are known to leave the padding at zero.
+        self._trims = formula.__module__ != __name__
+        self._finishes = finishes
+
+    def update(
+        self, c: Coefficients, g: Value, kept: Value | None, i: Value, j: Value, matrices: Sequence[MatrixRef]
+    ) -> None:
+        """One vector of the weights, the two states and the average. Only `kept` lanes change, if given."""
+
+        def write(m: MatrixRef, new: Value) -> None:
+            store(m, i, j, new if kept is None else _blend(kept, new, load(m, i, j)))
+
+        *changed, average = *matrices[: self._matrices], matrices[-1]
+        w, *moments = [load(m, i, j) for m in changed]
+        if not self._stores:
+            g = fma(c.decay, w, g * c.gradient_scale)
+        w, *moments = _stepped(self.pasted.formula, c, w, g, *moments)
+        if self._trims:
+            w, *moments = [trimmed(x, j, changed[0].width) for x in (w, *moments)]
+        if self._finishes:
+            w = w - minimum(maximum(w, -c.threshold), c.threshold)
+        for m, new in zip(changed, (w, *moments), strict=True):
+            write(m, new)
+        if self._finishes:
+            with Site.builder.if_then((average.rows != 0).ir):
+                old = load(average, i, j)
+                write(average, fma(w - old, c.average_share, old))
+
+    def prefetch(self, i: Value, j: Value, width: int, matrices: Sequence[MatrixRef]) -> None:
+        for m in matrices[: self._matrices]:
+            prefetch(m, i, j, width)
+        if self._finishes:
+            prefetch(matrices[-1], i, j, width)
+
+
+def bound_matrices(rule: MatrixRef) -> list[MatrixRef]:
+    """The target, the two states and the average of a bound rule."""
+    return [rule.bound(k, F32) for k in range(1, 5)]
+
+
+@inline
+def bound_coefficients(rule: MatrixRef) -> tuple[Value, ...]:
+    return _coefficients(rule.bound(5, F64))  # type: ignore[no-any-return]
+
+
+@functools.cache
+def rule(formula: Formula, by_columns: bool = False, finishes: bool = False) -> Kernel:
+    """A rule `by_columns` changes only the kept columns. It takes whole rows, whatever left and right."""
+    fused = Fused(formula, finishes)
 
     @inline
     def update(
@@ -186,29 +234,9 @@ def rule(formula: Formula, by_columns: bool = False, finishes: bool = False) -> 
         soon: Value,
         j: Value,
         *matrices: MatrixRef,
-    ) -> Value:
-        c = Coefficients(*coefficients)
-        matrices = matrices[: 1 + states]
-        w, *moments = [load(m, i, j) for m in matrices]
-        if not stores:
-            g = fma(c.decay, w, g * c.gradient_scale)
-        w, *moments = _stepped(pasted.formula, c, w, g, *moments)
-        if trims:
-            w, *moments = [trimmed(x, j, matrices[0].width) for x in (w, *moments)]
-        if finishes:
-            w = w - minimum(maximum(w, -c.threshold), c.threshold)
-        for m, new in zip(matrices, (w, *moments), strict=True):
-            prefetch_for_write(m, soon, j)
-            store(m, i, j, _blend(kept, new, load(m, i, j)) if by_columns else new)
-        return cast(Value, w)
-
-    @inline
-    def add_to(
-        coefficients: tuple[Value, ...], w: Value, kept: Value, i: Value, j: Value, average: MatrixRef
     ) -> None:
-        old = load(average, i, j)
-        new = fma(w - old, Coefficients(*coefficients).average_share, old)
-        store(average, i, j, _blend(kept, new, old) if by_columns else new)
+        fused.prefetch(soon, j, 1, matrices)
+        fused.update(Coefficients(*coefficients), g, kept if by_columns else None, i, j, matrices)
 
     def rule(
         gradient: Floats,
@@ -243,11 +271,9 @@ def rule(formula: Formula, by_columns: bool = False, finishes: bool = False) -> 
                 else:
                     g = load(gradient, row, gradient_column + j - left)
                     kept = 0
-                w = update(coefficients, g, kept, i, soon, j, target, first_state, second_state)
-                if finishes and average.rows:
-                    add_to(coefficients, w, kept, i, j, average)
+                update(coefficients, g, kept, i, soon, j, target, first_state, second_state, average)
 
-    return Kernel(rule, pasted, by_columns, finishes)
+    return Kernel(rule, fused.pasted, by_columns, finishes)
 
 
 @kernel

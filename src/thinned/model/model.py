@@ -17,7 +17,6 @@ from thinned.model.descriptions import Description
 from thinned.model.passes import Learning, Prediction, Scoring, check_all
 from thinned.model.progress import History, Progress
 from thinned.model.sampling import Sampling
-from thinned.model.sharing import Sharing
 from thinned.model.state import ModelState
 from thinned.model.training import Hooks, TrainingRun, begin_run, is_finite
 from thinned.nn.control import Address
@@ -84,12 +83,11 @@ class Model(ModelState):
     def _start(self) -> None:
         """Set what belongs to this process, and so is left out of a pickle."""
         self._turns = {}
-        self.sharing = Sharing()
         self._run: TrainingRun | None = None
         self._responders = responder.Responders()
 
     def __getstate__(self) -> dict[str, object]:
-        local = "_turns", "sharing", "_run", "_responders"
+        local = "_turns", "_run", "_responders"
         return {name: value for name, value in vars(self).items() if name not in local}
 
     def __setstate__(self, state: dict[str, object]) -> None:

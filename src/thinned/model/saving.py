@@ -366,6 +366,6 @@ def _restore_state(optimizer: optim.Optimizer, leaf: Parameter, saved: Tensors, 
     settings, *moments = state = optimizer.state(leaf, kept)
     settings.memory[0, updates.POWERS] = saved["powers"]
     for k, moment in enumerate(moments):
-        leaf.as_array(moment)[...] = saved.get(str(k), 0)
+        leaf.write(moment, saved.get(str(k), np.zeros(leaf.dims, np.float32)))
     if lag:
         leaf.lag = Lag.restored(leaf.matrix, state, lag)

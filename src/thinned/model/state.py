@@ -10,7 +10,6 @@ from thinned.autograd.parameter import Parameter
 from thinned.kernels.matrix import Array
 from thinned.model.interruptions import Turns
 from thinned.model.progress import Progress
-from thinned.model.sharing import Sharing
 from thinned.optim import Optimizer
 from thinned.optim.schedules import Schedule
 
@@ -30,7 +29,6 @@ class ModelState:
         self.epochs = 10
         self.batch_size = 128
         self.progress = Progress()
-        self.sharing = Sharing()  # it outlasts a call of `train`, which may be shorter than its trials
         # By process, since a forked child inherits a lock without the thread that would release it.
         self._turns: dict[int, Turns] = {}
 

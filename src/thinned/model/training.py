@@ -17,7 +17,6 @@ from thinned.autograd.context import override
 from thinned.kernels import pcg
 from thinned.kernels.batches import STEP
 from thinned.kernels.matrix import Array, Matrix
-from thinned.kernels.threads import working_alone
 from thinned.model.data import Data, checksum
 from thinned.model.display import showing
 from thinned.model.fallback import Fallback
@@ -236,7 +235,6 @@ class TrainingRun:
     def _take_steps(self) -> None:
         learning = self.learning
         progress = self.progress
-        sharing = self.model.sharing
         if self.model.optimizer is not learning.optimizer or self.model.loss is not learning.loss:
             raise RuntimeError(
                 "The optimiser or the loss was replaced during training. Do that between calls."
@@ -248,15 +246,12 @@ class TrainingRun:
             self._forget_best_of_other_layers()
         learning.optimizer.refresh()
         recording = learning.record()
-        steps = 1 if self.hooks.on_step else sharing.limit(min(learning.pace, learning.batches.left))
+        steps = 1 if self.hooks.on_step else min(learning.pace, learning.batches.left)
         self._set_factors(steps, batch_size)
         with self._changing():
             learning.optimizer.show_averages(False)
             learning.optimizer.zero_grad()  # an earlier gradient must not pass for that of these steps
-            started = time.perf_counter()
-            with working_alone(sharing.alone):
-                steps = learning.run(steps, recording, lambda: bool(self._signals.pending))
-            sharing.count(steps, time.perf_counter() - started)
+            steps = learning.run(steps, recording, lambda: bool(self._signals.pending))
             if learning.batches.halted:
                 raise self._divergence("the loss is")
             progress.steps += steps

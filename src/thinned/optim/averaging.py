@@ -15,6 +15,7 @@ class Average:
 
     def show(self, parameter: Parameter) -> None:
         if self.latest is None:
+            parameter.absorb()
             self.latest = parameter.matrix.copy()
             parameter.data[...] = parameter.as_array(self.matrix)
 
@@ -22,9 +23,9 @@ class Average:
         """A value that was written to the parameter meanwhile replaces both the average and the weight."""
         if self.latest is not None:
             shown = parameter.data
-            average = parameter.as_array(self.matrix)
-            is_untouched = shown == average
-            average[...] = shown
+            is_untouched = shown == parameter.as_array(self.matrix)
+            if not is_untouched.all():
+                parameter.write(self.matrix, shown)
             np.copyto(shown, parameter.as_array(self.latest), where=is_untouched)
             self.latest = None
 
@@ -35,8 +36,8 @@ class Average:
     @staticmethod
     def restored(parameter: Parameter, tensors: dict[str, Array]) -> "Average":
         average = Average(parameter)
-        parameter.as_array(average.matrix)[...] = tensors["weights"]
+        parameter.write(average.matrix, tensors["weights"])
         if "latest" in tensors:
             average.latest = parameter.matrix.copy()
-            parameter.as_array(average.latest)[...] = tensors["latest"]
+            parameter.write(average.latest, tensors["latest"])
         return average

@@ -36,6 +36,9 @@ class BoundUpdate:
         for leaf in self._leaves:
             leaf.before_update()
         self._program.run()
+        for leaf in self._leaves:
+            if leaf.is_lent:
+                leaf.after_update()
 
 
 def dense_gradients(leaves: Iterable[Parameter]) -> list[object] | None:

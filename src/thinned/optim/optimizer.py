@@ -290,6 +290,8 @@ class Optimizer(Configured):
         leaf.before_update()
         moments = len(destination.moments)
         state = self.state(leaf, moments)
+        if leaf.matrix.is_in_panels and not leaf.lag:
+            state[1:] = [moment if moment.is_in_panels else moment.in_panels() for moment in state[1:]]
         matrices = [leaf.matrix, self._rules[leaf][1], *state[: 1 + moments]]
         if destination.average:
             if leaf not in self.averages:

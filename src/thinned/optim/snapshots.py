@@ -49,7 +49,7 @@ def restore_state(leaf: Parameter, state: list[Matrix], saved: Saved) -> Average
     settings, *moments = state
     settings.memory[0] = saved["settings"]
     for moment, values in zip(moments, saved["moments"], strict=True):
-        leaf.as_array(moment)[...] = values
+        leaf.write(moment, values)
     if "lag" in saved:
         # Idle rows are restored against the weights of that time. The present weights then count as
         # the user's write, so the network may be loaded before the optimiser or after it.

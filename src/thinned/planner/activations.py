@@ -25,19 +25,17 @@ def activated(
     in_place: bool = False,
 ) -> Value:
     """formula(x), under a mask that is given or drawn from `start`. `in_place` overwrites x."""
-    y = x.buffer if in_place else x.buffer.like()
-    slopes = x.buffer.like() if x.tracked else None
-    marks = products.new_marks(y)
+    y = x.buffer if in_place else x.buffer.owned_like()
+    slopes = x.buffer.owned_like() if x.tracked else None
     source = elementwise.DRAWN if start else elementwise.GIVEN if mask else elementwise.NO_MASK
-    forward.by_rows(
+    forward.by_elements(
         elementwise.activate(formula, source, x.tracked, x.slopes is not None),
-        x.rows,
-        int(y.width) * (3 if start else 1),
+        y,
+        y.size * (1 if start else 0.5),
         x=x.buffer,
         y=y,
         slopes=slopes,
         earlier_slopes=x.slopes,
-        marks=marks,
         settings=setting or constants(0),
         noise=noise or constants(1, 0, 0, KEEP_ALL),
         stream=start,
@@ -45,14 +43,13 @@ def activated(
     )
 
     def pullback(back: Backward, dy: Buffer) -> list[Buffer]:
-        dx = y.like()
-        back.stages.by_rows(elementwise.scale, y.rows, int(y.width), x=dy, factors=slopes, y=dx)
+        dx = y.owned_like()
+        back.stages.by_elements(elementwise.scale, y, y.size / 2, x=dy, factors=slopes, y=dx)
         return [dx]
 
     # A chain of these operations has one matrix of slopes, against the input of the first.
     result = forward.result(y, x.dims, [x.before_slopes], pullback)
     result.slopes = slopes
-    result.marks = marks
     result.units = x.units
     return result
 

@@ -7,8 +7,6 @@ import numpy as np
 
 from thinned.kernels import elementwise, moves, pointwise
 from thinned.kernels.buffers import Buffer, Count, Size, constants
-from thinned.kernels.host import STRIP
-from thinned.kernels.matrix import ceil_div
 from thinned.kernels.stages import Stages
 from thinned.planner import shapes
 from thinned.planner.nodes import Node
@@ -39,15 +37,15 @@ def applied(
 ) -> Buffer:
     """A new buffer with a term of `kernels.pointwise.apply`."""
     a, b, c, *_ = *operands, None, None
-    y = like.like()
-    cycles = 10 + int(y.width) * _CYCLES.get(formula, 0.5)
-    stages.by_rows(pointwise.apply(formula, term), y.rows, cycles, a=a, b=b, c=c, gradient=gradient, y=y)
+    y = like.owned_like()
+    cycles = 10 * int(y.rows) + y.size * _CYCLES.get(formula, 0.5)
+    stages.by_elements(pointwise.apply(formula, term), y, cycles, a=a, b=b, c=c, gradient=gradient, y=y)
     return y
 
 
 def column_sums(stages: Stages, x: Buffer) -> Buffer:
     sums = Buffer(1, x.width)
-    stages.split(elementwise.column_sums, ceil_div(int(x.width), STRIP), 4 * int(x.rows), x=x, sums=sums)
+    stages.by_columns(elementwise.column_sums, x, x.size / 8, x=x, sums=sums)
     return sums
 
 

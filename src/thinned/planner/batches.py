@@ -38,9 +38,9 @@ def gather(forward: Forward, node: Node) -> Value:
     """The batch's rows of an array. Matrices: that array, the order of its rows, the cursor and `halt`."""
     source, order, cursor, halt = node.matrices
     assert node.like
-    batch = Buffer(node.like.rows, node.dims[1])
+    batch = Buffer(node.like.rows, node.dims[1]).owned_like()
     arguments = {"source": source, "order": _optional(order), "cursor": cursor, "batch": batch, "halt": halt}
-    forward.by_rows(batches.gather(source.dtype), batch.rows, 30 + node.dims[1], **arguments)
+    forward.by_blocks(batches.gather(source.dtype), batch, 30 * int(batch.rows) + batch.size, **arguments)
     return Value(batch, node.dims)
 
 

@@ -38,7 +38,7 @@ def rows(forward: Forward, node: Node) -> Value:
 
 def number(forward: Forward, node: Node) -> Value:
     y = Buffer(1, 1)
-    forward.add(pointwise.number, value=node.numbers, y=y)
+    forward.add_early(pointwise.number, value=node.numbers, y=y)
     return Value(y, ())
 
 

@@ -25,7 +25,7 @@ def reserve(forward: Forward, node: Node) -> Value:
     """
     rows, width, draws = node.options
     start = unpadded(1, 4, "int64")
-    forward.add(
+    forward.add_early(
         pcg.reserve,
         stream=node.matrices[0],
         start=start,
@@ -42,7 +42,7 @@ def fill(forward: Forward, node: Node) -> Value:
     start, *logit = (x.buffer for x in node.operands)
     mask = Buffer(_size(node, rows), _size(node, width))
     arguments = {"start": start, "settings": node.numbers, "logit": logit[0] if logit else None, "mask": mask}
-    forward.by_rows(masks.draw(formula), mask.rows, 4 * int(mask.width), **arguments)
+    forward.by_elements(masks.draw(formula), mask, mask.size / 2, **arguments)
     if min_keep:
         forward.by_rows(masks.top_up, mask.rows, int(mask.width), mask=mask, survivors=min_keep)
     return Value(mask, node.dims)

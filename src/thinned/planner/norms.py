@@ -2,8 +2,6 @@
 
 from thinned.kernels import losses, norms
 from thinned.kernels.buffers import Buffer, unpadded
-from thinned.kernels.host import STRIP
-from thinned.kernels.matrix import ceil_div
 from thinned.planner import thinning
 from thinned.planner.arithmetic import column_sums
 from thinned.planner.nodes import Node
@@ -24,14 +22,13 @@ def batch_norm(forward: Forward, node: Node) -> Value:
     mean, variance = (
         (thinning.taken(forward, each, None, x.units) for each in running) if x.units else running
     )
-    strips = max(1, ceil_div(int(x.buffer.width), STRIP))  # a batch counts even if all its units are dropped
-    cycles = int(x.rows) * STRIP
-    y = x.buffer.like()
+    cycles = x.buffer.size
+    y = x.buffer.owned_like()
     statistics = Buffer(3, x.buffer.width)
     common = {"x": x.buffer, "gain": gain.buffer, "statistics": statistics}
-    forward.split(
+    forward.by_columns(
         norms.batch_norm,
-        strips,
+        y,
         cycles,
         shift=shift.buffer,
         running_mean=mean,
@@ -47,9 +44,9 @@ def batch_norm(forward: Forward, node: Node) -> Value:
         thinning.put(forward, variance, None, x.units, running[1])
 
     def pullback(back: Backward, dy: Buffer) -> list[Buffer]:
-        results = {"dx": y.like(), "d_gain": gain.buffer.like(), "d_shift": shift.buffer.like()}
-        back.stages.split(
-            norms.batch_norm_gradient, strips, cycles, training=training, dy=dy, **common, **results
+        results = {"dx": y.owned_like(), "d_gain": gain.buffer.like(), "d_shift": shift.buffer.like()}
+        back.stages.by_columns(
+            norms.batch_norm_gradient, y, cycles, training=training, dy=dy, **common, **results
         )
         return [*results.values()]
 

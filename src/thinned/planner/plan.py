@@ -35,6 +35,11 @@ class Port(NamedTuple):
     dims: Dims
 
 
+def _port_of(node: int, buffer: Buffer, dims: Dims) -> Port:
+    buffer.in_panels = False  # NumPy has no view of panels
+    return Port(node, buffer, dims)
+
+
 class Plan:
     """The forward pass that computes the wanted nodes of a graph."""
 
@@ -64,6 +69,7 @@ class Plan:
         self.has_gradient = any(every_node[index].tracked for index in wanted)
         leaves = [value.leaf for value in self.parameters.values() if value.leaf]
         self.lags = [(leaf.index, leaf.lag) for leaf in leaves if leaf.lookups]
+        self.multiplied = [leaf.index for leaf in leaves if leaf.is_multiplied and not leaf.lookups]
         self.read_whole = [leaf.index for leaf in leaves if not leaf.only_lookups]
         self.looked_up_twice = [leaf.index for leaf in leaves if leaf.only_lookups and leaf.lookups > 1]
 
@@ -72,7 +78,7 @@ class Plan:
         if value.buffer.home is Home.OUTSIDE:  # a view of a parameter
             value = arithmetic.computed(self.forward, pointwise.copy, [value], value.dims)
         self.values[node.index] = value
-        return Port(node.index, value.buffer, node.dims)
+        return _port_of(node.index, value.buffer, node.dims)
 
 
 class BackwardPlan:
@@ -173,7 +179,7 @@ class BackwardPlan:
             total = arithmetic.applied(stages, pointwise.copy, [self._zero], value.buffer)
         for term in terms[2:]:
             operands = {"a": total, "b": term, "c": None, "gradient": None, "y": total}
-            stages.by_rows(pointwise.apply(pointwise.add, 0), total.rows, int(total.width) / 2, **operands)
+            stages.by_elements(pointwise.apply(pointwise.add, 0), total, total.size / 2, **operands)
         for region in regions:
             region.add_to(total)
         return total
@@ -192,7 +198,7 @@ class BackwardPlan:
         for port in plan.inputs:
             value = plan.values[port.node]
             if self.wants(value) and (gradient := self._sum(value)):
-                self.outputs.append(Port(port.node, whole(self.stages, gradient), port.dims))
+                self.outputs.append(_port_of(port.node, whole(self.stages, gradient), port.dims))
         remaining: dict[Destination, Gradient] = {}
         for value, destination in self._destinations.items():
             parts = self._gradients.get(value, [])

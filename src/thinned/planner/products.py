@@ -1,164 +1,170 @@
 """x @ w + bias and its gradients: which kernels compute them, and how the work is split."""
 
-import math
-
-from thinned.kernels import dense, elementwise, narrow, sparse
-from thinned.kernels.buffers import Buffer, Count, Size, constants, unpadded
+from thinned.kernels import dense, narrow, nonzeros, products
+from thinned.kernels.blocks import BLOCK, Grid, column_blocks, groups_of, row_blocks
+from thinned.kernels.buffers import Buffer, Count, constants, unpadded
 from thinned.kernels.compiler import Kernel
-from thinned.kernels.host import LANES, LINE, PANEL, STRIP, WORD
-from thinned.kernels.matrix import ceil_div, round_up
-from thinned.kernels.stages import Bound, Stages
+from thinned.kernels.host import LANES, LINE, PANEL, STRIP
+from thinned.kernels.matrix import Padding, ceil_div, round_up
+from thinned.kernels.stages import Argument, Bound, Stages, tasks_across
 from thinned.planner import lookups, thinning
 from thinned.planner.arithmetic import column_sums
 from thinned.planner.nodes import Node
 from thinned.planner.rules import storing
-from thinned.planner.values import Backward, Deferred, Forward, Gradient, Value
+from thinned.planner.values import Backward, BlockLists, Deferred, Forward, Gradient, NonZeros, Value
 
-_MAX_SPARSE_SHARE = 0.62  # with more survivors than this, the dense tile's reuse of its loads wins
-_MIN_DENSE_ROWS = 12  # fewer do not repay the dense products' packing
-_SHARED_WEIGHTS = 1 << 16  # up to so many, every core can keep all the weights in its own cache
-_TASK_UNITS = 256  # they share the cost of packing dz; with dx, half as many fit in the second cache
-_UPDATE_COLUMNS = 1024  # long runs of weights and optimiser state stream well from memory
+_MAX_SPARSE_SHARE = 0.62  # with more non-zeros than this, the dense tile's reuse of its loads wins
+_MIN_DENSE_ROWS = 12  # fewer do not reuse enough
+_CROSSING_COST = 8  # a task that works on other tasks' blocks must be so many times as large to repay that
 
 
-def _multiply(columns: int) -> Kernel:
+def _multiply(columns: int = STRIP) -> Kernel:
     return dense.multiply_strip(LANES if columns <= LANES else STRIP)
 
 
-def new_marks(x: Buffer) -> Buffer:
-    return unpadded(x.rows, ceil_div(int(x.width), WORD), "int64")
+_FORWARD_KERNELS = [
+    nonzeros.list_blocks,
+    products.forward,
+    narrow.forward,
+    narrow.sum_parts,
+    _multiply(1),
+    _multiply(),
+]
+
+
+def _listed(stages: Stages, x: Value, by_unit: bool) -> BlockLists:
+    """The lists of x's non-zeros, which all the products that read it share."""
+    if x.lists and (x.lists.masks or not by_unit):
+        return x.lists
+    rows, width = x.buffer.shape
+    blocks = row_blocks(rows) * column_blocks(width)
+    entries = round_up(min(rows, BLOCK) * min(width, BLOCK) + LANES, 4 * LINE)
+
+    def new_lists() -> NonZeros:
+        starts = unpadded(blocks, nonzeros.STARTS_WIDTH, "int32")
+        return NonZeros(unpadded(blocks, entries, "uint8"), unpadded(blocks, entries), starts)
+
+    x.lists = lists = BlockLists(new_lists())
+    if by_unit:
+        x.lists = lists = BlockLists(
+            lists.by_row, new_lists(), unpadded(blocks, nonzeros.MASKS_WIDTH, "int32")
+        )
+    stages.by_blocks(
+        nonzeros.list_blocks,
+        x.buffer,
+        x.buffer.size * (1 if by_unit else 0.3),
+        x=x.buffer,
+        slopes=x.slopes or x.buffer,
+        limits=constants(_MAX_SPARSE_SHARE, _MIN_DENSE_ROWS),
+        masks=lists.masks,
+        **{f"row_{name}": buffer for name, buffer in lists.by_row._asdict().items()},
+        **{f"unit_{name}": buffer for name, buffer in lists.by_unit._asdict().items()},
+    )
+    return lists
 
 
 class _Product:
-    """One use of a weight matrix. Both forms are planned, and each step runs the one that it chooses."""
+    """One use of a weight matrix. Tasks own its columns, and those of z and dz with them."""
 
-    def __init__(self, stages: Stages, x: Value, w: Buffer) -> None:
-        self.x = x.buffer
+    def __init__(self, x: Value, w: Buffer, is_trained: bool) -> None:
+        self.x = x
         self.w = w
-        self.slopes = x.slopes
+        self.z = Buffer(x.rows, w.width).owned_like()
         self.rows = int(x.rows)
         self.inputs, self.outputs = w.shape
+        self.is_trained = is_trained
+        self.lists = BlockLists()
+        # The passes are split by one estimate, so that they agree on who owns the weights.
         self.cycles = (self.rows + 8) * self.inputs * round_up(self.outputs, STRIP) / (2 * LANES)
-        self.is_narrow = self.outputs <= LANES
-        self.sparse: Size = 0
-        self.dense: Size = 1
-        if self.outputs <= STRIP or self.inputs <= LANES:  # too thin for a list to repay its making
-            return
-        if x.marks is None:
-            x.marks = new_marks(self.x)
-            stages.by_rows(
-                elementwise.mark, x.rows, self.inputs / 3, x=self.x, slopes=x.slopes, marks=x.marks
-            )
-        self.marks = x.marks
-        if self.rows < _MIN_DENSE_ROWS:
-            self.sparse = 1
-            self.dense = 0
-            return
-        self.sparse = Count(1)
-        self.dense = Count(1)
-        limit = constants(_MAX_SPARSE_SHARE * round_up(self.outputs, STRIP) / round_up(self.outputs, PANEL))
-        stages.add(
-            sparse.choose, x=self.x, marks=self.marks, max_share=limit, sparse=self.sparse, dense=self.dense
-        )
 
-    def _grid(self, stages: Stages, max_rows: int, columns: int, multiple: int) -> dict[str, int]:
-        """Tasks down and across a result. Small weights are split by rows, large ones by columns."""
-        pieces = min(stages.pieces(self.cycles), stages.threads)
-        down = ceil_div(self.rows, max_rows)
-        if self.inputs * self.outputs <= _SHARED_WEIGHTS or columns <= multiple:
-            down = max(down, min(pieces, ceil_div(self.rows, 8)))
-        across = min(ceil_div(pieces, max(down, 1)), ceil_div(columns, multiple))
-        return {"row_tasks": max(down, min(pieces // max(across, 1), self.rows)), "column_tasks": across}
-
-    def _narrow_cycles(self, depth: int) -> float:
-        """Of one strip: its packing, and then a multiply-add for each output."""
-        return depth * (STRIP // LANES) * (2 + max(self.outputs, 4) / 2)
-
-    def forward(self, stages: Stages, bias: Buffer, rectify: bool) -> Buffer:
-        stages.related += sparse.choose, elementwise.mark, sparse.forward, dense.forward, narrow.forward
-        stages.related += _multiply(1), _multiply(STRIP)
-        z = Buffer(self.x.rows, self.w.width)
-        common: dict[str, Buffer | int] = {"x": self.x, "w": self.w, "bias": bias, "z": z, "rectify": rectify}
-        if self.is_narrow:
-            strips = ceil_div(self.rows, STRIP)
-            cycles = self._narrow_cycles(self.inputs)
-            stages.split(narrow.forward, strips, cycles, multiply=_multiply(self.rows), **common)
-            return z
-        if self.sparse:
-            grid = self._grid(stages, sparse.BLOCK_ROWS, self.outputs, PANEL)
-            stages.add(
-                sparse.forward, math.prod(grid.values()), self.sparse, marks=self.marks, **common, **grid
-            )
-        grid = self._grid(stages, dense.BLOCK_ROWS, self.outputs, STRIP)
-        multiply = _multiply(STRIP)
-        stages.add(dense.forward, math.prod(grid.values()), self.dense, multiply=multiply, **common, **grid)
-        return z
-
-    def backward(self, stages: Stages, dz: Buffer, dx: Buffer | None, update: Bound | None) -> None:
-        stages.related += sparse.backward(dx is not None), dense.input_gradient, dense.weight_gradient
-        stages.related.append(narrow.weight_gradient)
+    def forward(self, stages: Stages, bias: Buffer, rectify: bool) -> None:
         # Without slopes nothing says that dx is unwanted where x is zero.
-        all_dense = dx is not None and self.slopes is None
-        whole_rows = update is not None and update.takes_whole_rows
-        if self.sparse and not all_dense:
-            self._sparse_backward(stages, dz, dx, update, whole_rows)
-        when = 1 if all_dense else self.dense
-        if dx:
-            grid = self._grid(stages, dense.BLOCK_ROWS, self.inputs, STRIP)
-            operands = {"dz": dz, "w": self.w, "slopes": self.slopes, "dx": dx}
-            tasks = math.prod(grid.values())
-            stages.add(dense.input_gradient, tasks, when, multiply=_multiply(STRIP), **operands, **grid)
-        if update and self.is_narrow:
-            strips = ceil_div(self.inputs, STRIP)
-            cycles = self._narrow_cycles(self.rows)
-            multiply = _multiply(STRIP)
-            stages.split(
-                narrow.weight_gradient, strips, cycles, x=self.x, dz=dz, update=update, multiply=multiply
-            )
-        elif update:
-            pieces = stages.pieces(2 * self.cycles)
-            columns = round_up(self.outputs, STRIP)
-            down = max(1, ceil_div(self.inputs, dense.BLOCK_ROWS), min(pieces, self.inputs // 32))
-            across = 1 if whole_rows else min(ceil_div(min(pieces, stages.threads), down), columns // STRIP)
-            stages.add(
-                dense.weight_gradient,
-                down * across,
-                when,
-                x=self.x,
-                w=self.w,
-                dz=dz,
-                update=update,
-                unit_tasks=down,
-                column_tasks=across,
-                piece=columns if whole_rows else min(columns, 256),
-                multiply=_multiply(STRIP),
-            )
+        by_unit = self.is_trained and (self.x.slopes is not None or not self.x.tracked)
+        if self.outputs > STRIP and self.inputs > LANES:  # else a list would not repay its making
+            self.lists = _listed(stages, self.x, by_unit)
+        arguments: dict[str, Argument] = {"x": self.x.buffer, "w": self.w, "bias": bias, "z": self.z}
+        arguments |= {"rectify": rectify, "multiply": _multiply(), **self.lists.by_row._asdict()}
+        groups = groups_of(1, self.outputs)
+        down = self._further_tasks(stages, groups, ceil_div(self.rows, LINE))
+        stages.end_chain()
+        if down > row_blocks(self.rows):
+            stages.on_grid(products.forward, Grid(down, groups, LINE), self.cycles, **arguments)
+        else:
+            stages.by_blocks(products.forward, self.z, self.cycles, **arguments)
 
-    def _sparse_backward(
-        self, stages: Stages, dz: Buffer, dx: Buffer | None, update: Bound | None, whole_rows: bool
-    ) -> None:
-        pieces = min(stages.pieces(2 * self.cycles), stages.threads)
-        min_tasks = ceil_div(self.inputs, _TASK_UNITS // 2 if dx else _TASK_UNITS)
-        down = max(1, min_tasks, min(round_up(min_tasks, pieces), self.inputs // LINE))
-        columns = round_up(self.outputs, PANEL)
-        # dx sums along the outputs, and a sum is never split.
-        across = 1 if dx or whole_rows else min(ceil_div(pieces, down), columns // PANEL)
-        carries_sums = self.rows > sparse.BLOCK_ROWS  # from one block of rows to the next
-        stages.add(
-            sparse.backward(dx is not None),
-            down * across,
-            self.sparse,
-            x=self.x,
-            marks=self.marks,
-            slopes=self.slopes,
-            w=self.w,
-            dz=dz,
-            dx=dx,
-            update=update,
-            unit_tasks=down,
-            column_tasks=across,
-            piece=columns if carries_sums or whole_rows else min(columns, _UPDATE_COLUMNS),
+    def _further_tasks(self, stages: Stages, across: int, most: int) -> int:
+        """Into how many parts each of the tasks across is cut, where those are fewer than the threads."""
+        pieces = min(stages.pieces(self.cycles / _CROSSING_COST), stages.threads)
+        return max(1, min(pieces // across, most))
+
+    def backward(self, stages: Stages, dz: Buffer, wants_dx: bool, update: Bound | None) -> Buffer | None:
+        x = self.x.buffer
+        by_unit = self.lists.by_unit
+        whole_rows = update is not None and update.takes_whole_rows
+        groups = 1 if whole_rows else groups_of(self.rows, self.outputs)
+        down = self._further_tasks(stages, groups, ceil_div(self.inputs, LINE))
+        # A chain is cut at column blocks. Those must be cuts between groups, whatever the sizes of a step.
+        cuts_agree = not isinstance(dz.width, Count) or groups == column_blocks(self.outputs)
+        joins_chain = down == 1 and self.rows <= BLOCK and cuts_agree and not whole_rows
+        across = tasks_across(groups, min(stages.pieces(self.cycles), stages.threads))
+
+        def add(kernel: Kernel, height: int, **arguments: Argument) -> None:
+            arguments |= {"x": x, "w": self.w, "dz": dz, "parts": parts, "multiply": _multiply()}
+            if joins_chain:
+                stages.by_columns(kernel, dz, self.cycles, **arguments)
+            else:
+                stages.on_grid(kernel, Grid(down, across, height), self.cycles, **arguments)
+
+        parts = None
+        if wants_dx:
+            heights = [min(self.rows, tall * BLOCK) for tall in range(1, 4)] + [self.rows]
+            parts = Buffer(
+                max(rows * groups_of(rows, self.outputs) for rows in heights), x.width
+            ).owned_like()
+            add(products.input_gradient, STRIP, starts=by_unit.starts)
+        formula, finishes = (update and update.fusable) or (None, False)
+        kernel = products.backward(formula, finishes, wants_dx)
+        add(kernel, LINE, update=update, whole_rows=whole_rows, **by_unit._asdict())
+        if not parts:
+            return None
+        dx = x.owned_like()
+        stages.end_chain()
+        lists = {"starts": by_unit.starts, "masks": self.lists.masks}
+        stages.by_blocks(
+            nonzeros.sum_parts, dx, dx.size, parts=parts, dz=dz, slopes=self.x.slopes, dx=dx, **lists
         )
+        return dx
+
+
+class _NarrowProduct(_Product):
+    """One whose outputs fit in a vector. Tasks own its rows, and the columns of x and dx with them."""
+
+    def __init__(self, x: Value, w: Buffer, is_trained: bool) -> None:
+        super().__init__(x, w, is_trained)
+        self.cycles = x.buffer.size * (2 + max(self.outputs, 4) / 2) / LANES
+
+    def forward(self, stages: Stages, bias: Buffer, rectify: bool) -> None:
+        x = self.x.buffer
+        parts = Buffer(column_blocks(self.inputs) * LANES, self.rows + STRIP, padding=Padding.VECTORS)
+        multiply = _multiply(self.rows)
+        stages.by_blocks(
+            narrow.forward, x, self.cycles, x=x, w=self.w, bias=bias, parts=parts, multiply=multiply
+        )
+        stages.end_chain()
+        stages.by_rows(narrow.sum_parts, x.rows, 10, parts=parts, w=self.w, z=self.z, rectify=rectify)
+
+    def backward(self, stages: Stages, dz: Buffer, wants_dx: bool, update: Bound | None) -> Buffer | None:
+        x = self.x.buffer
+        dx = x.owned_like() if wants_dx else None
+        common: dict[str, Argument] = {"dz": dz, "multiply": _multiply()}
+        stages.end_chain()
+        if dx:
+            stages.by_blocks(
+                narrow.input_gradient, x, self.cycles, w=self.w, slopes=self.x.slopes, dx=dx, **common
+            )
+        if update:
+            stages.by_columns(narrow.weight_gradient, x, self.cycles, x=x, update=update, **common)
+        return dx
 
 
 def _weights(node: Node) -> Value:
@@ -187,23 +193,26 @@ def product(forward: Forward, node: Node) -> Value:
     kept = thinning.kept_by(forward, node.thinned_by.value, node.dims[-1]) if node.thinned_by else None
     w = thinning.take_parameter(forward, whole, x.units, kept)
     bias = bias and thinning.take_parameter(forward, bias, None, kept)
-    multiplied = _Product(forward, x, w.buffer)
-    z = multiplied.forward(forward, bias.buffer if bias else Buffer(1, w.buffer.width), bool(node.absorbed))
+    kind = _NarrowProduct if int(w.buffer.width) <= LANES else _Product
+    multiplied = kind(x, w.buffer, is_trained=x.tracked or w.tracked)
+    multiplied.forward(forward, bias.buffer if bias else Buffer(1, w.buffer.width), bool(node.absorbed))
+    forward.related += _FORWARD_KERNELS
+    if whole.leaf and whole.tracked and int(w.buffer.width) > PANEL:
+        whole.leaf.is_multiplied = True
     source = x.before_slopes
 
     def pullback(back: Backward, dz: Buffer) -> list[Gradient | None]:
-        dx = x.buffer.like() if back.wants(source) else None
+        d_bias = column_sums(back.stages, dz) if bias and back.wants(bias) else None
         dw = None
         update = back.update_for(whole, result if w is whole else w, x.units, kept)
         if back.wants(w) and not update:
             dw = w.buffer.like()
             update = storing(dw)
-        if update or dx:
-            multiplied.backward(back.stages, dz, dx, update)
-        gradients: list[Gradient | None] = [dx, dw]
-        return gradients + ([column_sums(back.stages, dz) if back.wants(bias) else None] if bias else [])
+        wants_dx = back.wants(source)
+        dx = multiplied.backward(back.stages, dz, wants_dx, update) if update or wants_dx else None
+        return [dx, dw, d_bias] if bias else [dx, dw]
 
-    result = forward.result(z, node.dims, [source, w] + ([bias] if bias else []), pullback)
+    result = forward.result(multiplied.z, node.dims, [source, w] + ([bias] if bias else []), pullback)
     result.units = kept
     return result
 

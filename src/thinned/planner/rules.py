@@ -54,8 +54,9 @@ class Destination:
     ) -> Bound:
         """The rule for a gradient of that shape, which is that of the listed rows and columns."""
         first, second, *_ = *self.moments, None, None
-        return Bound(
-            updates.rule(self.rule.formula, columns is not None, self.rule.thresholds or self.rule.averages),
+        finishes = self.rule.thresholds or self.rule.averages
+        bound = Bound(
+            updates.rule(self.rule.formula, columns is not None, finishes),
             *shape,
             target=self.target,
             first_state=first,
@@ -65,6 +66,9 @@ class Destination:
             rows=rows,
             columns=columns,
         )
+        if rows is None and columns is None:
+            bound.fusable = self.rule.formula, finishes
+        return bound
 
 
 def storing(target: Buffer, rows: Buffer | None = None) -> Bound:

@@ -35,7 +35,7 @@ class Updates:
     def begin(self, destination: Destination) -> None:
         self.used.append(destination)
         if not destination.rule.stores:
-            self.stages.add(
+            self.stages.add_early(
                 updates.begin,
                 shared=destination.shared,
                 controls=self.controls,

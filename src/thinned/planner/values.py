@@ -41,6 +41,20 @@ class SparseBatch:
     groups: tuple[Buffer, Count] | None = None  # its entries by column, and the columns in use
 
 
+class NonZeros(NamedTuple):
+    """One list for each block of a matrix, as in `kernels.nonzeros`."""
+
+    indices: Buffer | None = None
+    values: Buffer | None = None
+    starts: Buffer | None = None
+
+
+class BlockLists(NamedTuple):
+    by_row: NonZeros = NonZeros()
+    by_unit: NonZeros = NonZeros()
+    masks: Buffer | None = None  # of those by unit
+
+
 class Partial(NamedTuple):
     """The gradient of some rows and columns of a parameter. The others took no part in the step."""
 
@@ -73,6 +87,7 @@ class Leaf:
     index: int  # of its node
     lookups: int = 0  # uses that read only the rows of a sparse batch
     only_lookups: bool = False
+    is_multiplied: bool = False  # a wide product trains it, which is fastest on a matrix in panels
     fusable: bool = True  # whether a product may update it during the backward pass
     lag: list[Buffer] = field(default_factory=list)  # for `kernels.idle`, if it has lookups
 
@@ -105,7 +120,7 @@ class Value:
     pullback: Pullback | None = None
     leaf: Leaf | None = None
     slopes: Buffer | None = None  # against its first tracked input, where it is a function of each element
-    marks: Buffer | None = None  # where it, or its slope, is not zero
+    lists: BlockLists | None = None  # of its non-zeros, once a product has needed them
     units: Kept | None = None  # if set, its columns are only these units
     kept: Kept | None = None  # of a mask: the places of its ones, once they are listed
     losses: Buffer | None = None  # of a loss: that of each row

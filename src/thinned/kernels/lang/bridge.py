@@ -17,6 +17,7 @@ from thinned.kernels.matrix import ALIGNMENT
 Floats = Annotated[MatrixRef, "float32"]
 Doubles = Annotated[MatrixRef, "float64"]
 Ints = Annotated[MatrixRef, "int32"]
+Bytes = Annotated[MatrixRef, "uint8"]
 Longs = Annotated[MatrixRef, "int64"]
 
 _ELEMENTS = {"float32": F32, "float64": F64, "int32": I32, "int64": I64, "uint8": I8}
@@ -24,10 +25,11 @@ _SCALARS = {F32: types.float32, F64: types.float64, I64: types.int64, I1: types.
 
 
 class MatrixType(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: str) -> None:
+    def __init__(self, dtype: str, may_be_in_panels: bool) -> None:
         self.element = _ELEMENTS[dtype]
+        self.may_be_in_panels = may_be_in_panels
         self.llvm = I64.as_pointer()
-        super().__init__(f"Matrix({dtype})")
+        super().__init__(f"Matrix({dtype}, {may_be_in_panels})")
 
 
 class VectorType(types.Type):  # type: ignore[misc]
@@ -57,7 +59,9 @@ def _wrap(kind: types.Type, instruction: ir.Value | None) -> object:
     if instruction is None:
         llvm = getattr(kind, "llvm", None) or next((k for k, v in _SCALARS.items() if v == kind), I64)
         instruction = ir.Constant(llvm, ir.Undefined)
-    return MatrixRef(instruction, kind.element) if isinstance(kind, MatrixType) else Value(instruction)
+    if isinstance(kind, MatrixType):
+        return MatrixRef(instruction, kind.element, kind.may_be_in_panels)
+    return Value(instruction)
 
 
 def _unwrap(result: Any) -> tuple[types.Type, ir.Value]:

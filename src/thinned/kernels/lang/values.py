@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.core.base import BaseContext
 
 from thinned.kernels import matrix
-from thinned.kernels.host import BOUNDS_CHECKED, LANES
+from thinned.kernels.host import BOUNDS_CHECKED, LANES, PANEL
 
 F32 = ir.FloatType()
 F64 = ir.DoubleType()
@@ -46,7 +46,7 @@ def _comparison(symbol: str) -> Callable[[Value, Any], Any]:  # loose enough to 
 
 
 class Value:
-    """A scalar or a vector in registers. `>>` shifts zeros in; NaN compares as in NumPy."""
+    """A scalar or a vector in registers. `>>`, `//` and `%` are unsigned; NaN compares as in NumPy."""
 
     def __init__(self, instruction: ir.Value) -> None:
         self.ir = instruction
@@ -63,6 +63,9 @@ class Value:
     __rmul__ = _arithmetic("fmul", "mul", True)
     __truediv__ = _arithmetic("fdiv", "")
     __rtruediv__ = _arithmetic("fdiv", "", True)
+    __floordiv__ = _arithmetic("", "udiv")
+    __rfloordiv__ = _arithmetic("", "udiv", True)
+    __mod__ = _arithmetic("", "urem")
     __and__ = _arithmetic("", "and_")
     __or__ = _arithmetic("", "or_")
     __xor__ = _arithmetic("", "xor")
@@ -148,10 +151,14 @@ def shuffle(a: Value, b: Value, picks: list[int]) -> Value:
 
 
 class MatrixRef:
-    """A kernel's view of a `Matrix`: `m[i, j]`, `m[j]` in its first row, `m.rows` and `m.width`."""
+    """A kernel's view of a `Matrix`: `m[i, j]`, `m[j]` in its first row, `m.rows` and `m.width`.
 
-    def __init__(self, descriptor: ir.Value, element: ir.Type) -> None:
+    In a matrix that may be in panels, no vector may reach from one panel into the next.
+    """
+
+    def __init__(self, descriptor: ir.Value, element: ir.Type, may_be_in_panels: bool = False) -> None:
         self.ir = descriptor
+        self.may_be_in_panels = may_be_in_panels
         self.element = element
 
     @staticmethod
@@ -171,6 +178,12 @@ class MatrixRef:
     width = property(lambda self: self._size(matrix.WIDTH_AT))
     stride = property(lambda self: self._field(matrix.STRIDE))
     step = property(lambda self: self._field(matrix.STEP))
+    skip = property(lambda self: self._field(matrix.SKIP))
+
+    def bound(self, k: int, element: ir.Type) -> MatrixRef:
+        """The matrix whose address is word k of this one."""
+        address = self._steady(self.pointer(0, k))
+        return MatrixRef(Site.builder.inttoptr(address.ir, I64.as_pointer()), element, element == F32)
 
     def check(self, i: Index, j: Index, lanes: int = 1) -> None:
         if BOUNDS_CHECKED and Site.context:
@@ -181,10 +194,15 @@ class MatrixRef:
             ):
                 cgutils.do_boundscheck(Site.context, Site.builder, scalar(index).ir, self._field(limit).ir)
 
+    def offset(self, j: Index) -> Value:
+        """Of a column within its row."""
+        column = scalar(j)
+        return column + column // PANEL * self._field(matrix.SKIP) if self.may_be_in_panels else column
+
     def unchecked_pointer(self, i: Index, j: Index) -> ir.Value:
         base = Site.builder.inttoptr(self._field(matrix.ADDRESS).ir, self.element.as_pointer())
         row = Site.builder.gep(base, [(self.stride * i).ir])
-        return Site.builder.gep(row, [scalar(j).ir])
+        return Site.builder.gep(row, [self.offset(j).ir])
 
     def pointer(self, i: Index, j: Index, lanes: int = 0) -> ir.Value:
         self.check(i, j, max(lanes, 1))

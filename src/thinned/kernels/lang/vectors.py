@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
-from thinned.kernels.host import LANES, LINE
+from thinned.kernels.host import LANES, LINE, PANEL
 from thinned.kernels.lang.bridge import inline
 from thinned.kernels.lang.values import (
     F32,
@@ -26,6 +26,8 @@ from thinned.kernels.lang.values import (
     spread,
 )
 
+Panel = tuple[Value, ...]
+
 
 @inline
 def load(m: MatrixRef, i: Index, j: Index, lanes: int = LANES) -> Value:
@@ -37,9 +39,24 @@ def store(m: MatrixRef, i: Index, j: Index, x: Value) -> None:
     Site.builder.store(x.to(m.element).ir, m.pointer(i, j, x.lanes), align=1)
 
 
+@inline
+def load_panel(m: MatrixRef, i: Index, j: Index, width: int = PANEL) -> Panel:
+    """Several vectors side by side, from one address. They must not be wider than a panel."""
+    wide = load(m, i, j, width)
+    return tuple(shuffle(wide, wide, list(range(at, at + LANES))) for at in range(0, width, LANES))
+
+
+@inline
+def store_panel(m: MatrixRef, i: Index, j: Index, panel: Panel) -> None:
+    first = Site.builder.bitcast(m.pointer(i, j, len(panel) * LANES), panel[0].ir.type.as_pointer())
+    for k, vector in enumerate(panel):
+        Site.builder.store(vector.ir, Site.builder.gep(first, [I64(k)]), align=1)
+
+
 def _fetch(m: MatrixRef, i: Index, j: Index, width: int, to_write: bool) -> None:
+    start = m.unchecked_pointer(i, j)
     for at in range(0, width, LINE):
-        address = Site.builder.bitcast(m.unchecked_pointer(i, j + at), I8.as_pointer())
+        address = Site.builder.bitcast(Site.builder.gep(start, [I64(at)]), I8.as_pointer())
         call_llvm("prefetch.p0", ir.VoidType(), address, I32(int(to_write)), I32(2), I32(1))
 
 
@@ -97,6 +114,8 @@ def where(condition: Value, a: Operand, b: Operand) -> Value:
 @inline
 def minimum(a: Operand, b: Operand) -> Value:
     """The smaller one; `a` if either is NaN."""
+    if isinstance(a, int) and isinstance(b, int):
+        return min(a, b)  # type: ignore[return-value]
     a, b = alike(a, b)
     return where(b < a, b, a)  # type: ignore[no-any-return]
 
@@ -104,6 +123,8 @@ def minimum(a: Operand, b: Operand) -> Value:
 @inline
 def maximum(a: Operand, b: Operand) -> Value:
     """The larger one; `a` if either is NaN."""
+    if isinstance(a, int) and isinstance(b, int):
+        return max(a, b)  # type: ignore[return-value]
     a, b = alike(a, b)
     return where(b > a, b, a)  # type: ignore[no-any-return]
 
@@ -210,10 +231,6 @@ def lane_sums(*rows: Value) -> Value:
 @inline
 def share(task: Value, tasks: Value, count: Value, multiple: int = 1) -> tuple[Value, Value]:
     """The start and end of a task's even share of `count` items, cut at multiples of `multiple`."""
-
-    def divided(a: Value, b: Index) -> Value:
-        return Value(Site.builder.udiv(a.ir, scalar(b).ir))
-
-    groups = divided(count + (multiple - 1), multiple)
-    start, end = (minimum(divided(groups * k, tasks) * multiple, count) for k in (task, task + 1))
+    groups = (count + (multiple - 1)) // multiple
+    start, end = (minimum(groups * k // tasks * multiple, count) for k in (task, task + 1))
     return start, end
