@@ -13,6 +13,8 @@ from benchmarks.workloads import WORKLOADS
 
 SPEED = [
     "train",
+    "profile",
+    "crossings",
     "graphs",
     "sequences",
     "dropout",
@@ -90,9 +92,11 @@ def build_parser() -> argparse.ArgumentParser:
     add("--index-losses", action="store_true", help="only time the peers, and take index.csv's losses")
     usual = ", ".join(import_module("benchmarks.frames").TABLES)
     commands["frames"].add_argument("tables", nargs="*", help=f"names in the suite (default: {usual})")
-    for name in ["train", "predict"]:
+    for name in ["train", "profile", "predict"]:
         choices = f"any of {', '.join(WORKLOADS)} (default: all)"
         commands[name].add_argument("workloads", nargs="*", type=workload_name, help=choices)
+    choices = f"any of {', '.join(WORKLOADS)} (default: digits, paper)"
+    commands["crossings"].add_argument("workloads", nargs="*", type=workload_name, help=choices)
     commands["train"].add_argument(
         "--contenders", nargs="+", choices=contenders.ALL, default=contenders.BEST_FORMS
     )

@@ -85,6 +85,30 @@ def limit(records: Records) -> list[str]:
     return [markdown_table([*header, "Against products without zeros", "BLAS peak, GFLOP/s"], rows)]
 
 
+def profile(records: Records) -> list[str]:
+    paragraphs = []
+    for name, record in _as_workloads(records).items():
+        columns = record["threads"]
+        header = [f"`{name}`", *("1 thread" if n == "1" else f"{n} threads" for n in columns)]
+        stages = dict.fromkeys(stage for times in columns.values() for stage in times)
+        rows = [[stage, *(f"{times.get(stage, 0):,.1f}" for times in columns.values())] for stage in stages]
+        paragraphs.append(markdown_table(header, rows))
+    return [*paragraphs, provenance(records, "numba")]
+
+
+def crossings(records: Records) -> list[str]:
+    rows = []
+    for name, record in _as_workloads(records).items():
+        for threads, counts in record["threads"].items():
+            crossed = counts["bytes"]
+            total = sum(crossed.values())
+            most = max(crossed, key=crossed.__getitem__, default="")
+            largest = f"{most} ({crossed[most] / total:.0%})" if total else ""
+            rows.append([name, threads, f"{total / 1000:,.0f}", str(counts["barriers"]), largest])
+    header = ["Workload", "Threads", "Kilobytes that cross", "Barriers", "The kernel that takes in most"]
+    return [markdown_table(header, rows), provenance(records, "numba").replace("Measured", "Counted")]
+
+
 def graphs(records: Records) -> list[str]:
     rows = []
     for key in sorted(
@@ -282,6 +306,8 @@ SECTIONS: dict[str, Callable[[Records], list[str]]] = {
     "train": train,
     "train-limit": limit,
     "train-headline": train_headline,
+    "profile": profile,
+    "crossings": crossings,
     "graphs": graphs,
     "sequences": sequences,
     "sweep": sweep,

@@ -1,12 +1,14 @@
 """The docs show what the benchmarks recorded."""
 
+import ctypes
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
-from benchmarks import publish, results, sections
+from benchmarks import crossings, publish, results, sections
 
 ROOT = Path(__file__).parent.parent
 
@@ -83,3 +85,30 @@ def test_merges_at_once_lose_nothing(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda k: results.merge("suite", str(k), {"loss": k}, path), range(12)))
     assert results.read(path) == {"suite": {str(k): {"loss": k} for k in range(12)}, "train": {"kept": {}}}
+
+
+def test_a_profile_has_a_column_for_each_number_of_threads():
+    record = results.stamped({"threads": {"1": {"a": 4.0, "step": 5.0}, "2": {"a": 2.0, "step": 3.5}}})
+    lines = sections.profile({"tiny": record})[0].splitlines()
+    assert lines[0] == "| `tiny` | 1 thread | 2 threads |"
+    assert lines[2:] == ["| a | 4.0 | 2.0 |", "| step | 5.0 | 3.5 |"]
+
+
+def test_a_line_crosses_once_for_each_thread_that_lacks_its_last_write():
+    state = np.zeros((crossings.SLOTS + 1, 2), np.int64)
+    pointer = state.ctypes.data_as(ctypes.POINTER(ctypes.c_int64))
+    touch = crossings.compiled_touch()
+
+    def crossed(thread, address, size, writes=False):
+        state[-1] = thread, 0
+        touch.ctypes(pointer, address, size, writes)
+        return state[-1, crossings.CROSSED]
+
+    assert crossed(1, 640, 128) == 0  # Nobody has written these two lines.
+    assert crossed(0, 640, 128, writes=True) == 0
+    assert crossed(1, 700, 8) == 128  # It straddles both.
+    assert crossed(1, 640, 128) == 0
+    assert crossed(15, 640, 4) == 64
+    assert crossed(1, 640, 4, writes=True) == 0
+    assert crossed(0, 640, 128) == 64
+    assert crossed(0, 640 + 64 * crossings.SLOTS, 4) == 0  # This line has the same slot.
