@@ -32,6 +32,12 @@ _FORWARD_KERNELS = [
 ]
 
 
+def _backward_kernels(update: Bound | None, wants_dx: bool) -> list[Kernel]:
+    formula, finishes = (update and update.fusable) or (None, False)
+    for_dx = [products.input_gradient, nonzeros.sum_parts, narrow.input_gradient] if wants_dx else []
+    return [products.backward(formula, finishes, wants_dx), narrow.weight_gradient, *for_dx]
+
+
 def _listed(stages: Stages, x: Value, by_unit: bool) -> BlockLists:
     """The lists of x's non-zeros, which all the products that read it share."""
     if x.lists and (x.lists.masks or not by_unit):
@@ -209,6 +215,7 @@ def product(forward: Forward, node: Node) -> Value:
             dw = w.buffer.like()
             update = storing(dw)
         wants_dx = back.wants(source)
+        back.stages.related += _backward_kernels(update, wants_dx)
         dx = multiplied.backward(back.stages, dz, wants_dx, update) if update or wants_dx else None
         return [dx, dw, d_bias] if bias else [dx, dw]
 
