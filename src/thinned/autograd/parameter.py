@@ -103,6 +103,13 @@ class Parameter(InPlace, Variable):
     def absorb(self) -> None:
         """Take over what the user has written to a copy of the matrix, if they were given one."""
 
+    def absorb_into_state(self) -> None:
+        """Before its moments are read: a write to an idle row brings that row's moments up to date."""
+        self.absorb()
+        if self.lag:
+            self.lag.absorb()
+            self.lag.may_be_written = self.is_lent
+
     def catch_up(self) -> None:
         """Bring the matrix up to date."""
         if context.graph and context.graph.recorded:
@@ -413,6 +420,7 @@ class Weight(Parameter):
 
     def after_update(self) -> None:
         super().after_update()
+        self._is_shown = self.may_be_written = False
         if self._shown is not None and self.is_lent:
             self._show()
             self.may_be_written = True

@@ -138,6 +138,7 @@ def _state(model: ModelState, weights_only: bool) -> tuple[Tensors, Description]
         return tensors, description
     for leaf, (settings, *moments) in optimizer.states.items() if optimizer else ():
         if leaf in names:
+            leaf.absorb_into_state()
             state = {str(k): np.asarray(leaf.as_array(moment)) for k, moment in enumerate(moments)}
             tensors |= prefixed(
                 f"optimizer/{names[leaf]}", {**state, "powers": settings.memory[0, updates.POWERS]}

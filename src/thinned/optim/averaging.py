@@ -8,7 +8,7 @@ from thinned.kernels.matrix import Array, Matrix
 
 class Average:
     def __init__(self, parameter: Parameter) -> None:
-        parameter.values()  # idle rows catch up first
+        parameter.catch_up()  # idle rows catch up first
         self.matrix = parameter.matrix.copy()
         # The weights of the last step, while the parameter shows the average.
         self.latest: Matrix | None = None
@@ -27,6 +27,8 @@ class Average:
             if not is_untouched.all():
                 parameter.write(self.matrix, shown)
             np.copyto(shown, parameter.as_array(self.latest), where=is_untouched)
+            del shown  # else the parameter would take it for a view that the user holds
+            parameter.absorb()  # A replay that was made ready before this may run next.
             self.latest = None
 
     def tensors(self, parameter: Parameter) -> dict[str, Array]:

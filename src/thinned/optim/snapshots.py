@@ -19,6 +19,7 @@ def _copies(tensors: dict[str, Array]) -> dict[str, Array]:
 
 def saved_state(leaf: Parameter, state: list[Matrix], average: Average | None) -> Saved:
     settings, *moments = state
+    leaf.absorb_into_state()
     saved: Saved = {
         "shape": leaf.shape,
         "settings": settings.memory[0].copy(),
@@ -55,6 +56,7 @@ def restore_state(leaf: Parameter, state: list[Matrix], saved: Saved) -> Average
         # the user's write, so the network may be loaded before the optimiser or after it.
         present = np.array(leaf.values())
         leaf.data = saved["weights"]
+        leaf.absorb()
         leaf.lag = Lag.restored(leaf.matrix, state, saved["lag"])
         leaf.data = present
     return Average.restored(leaf, saved["average"]) if "average" in saved else None
