@@ -1,5 +1,6 @@
 """The examples that need no data of their own do what they say."""
 
+import numpy as np
 from examples import active_learning, sparse_variational_dropout
 
 
@@ -10,5 +11,7 @@ def test_variational_dropout_prunes_most_weights_and_stays_accurate():
 
 
 def test_labels_chosen_by_disagreement_teach_more_than_random_ones():
-    chosen = active_learning.final_accuracy(active_learning.disagreement, seed=0)
-    assert chosen > active_learning.final_accuracy(active_learning.chance, seed=0)
+    def mean_accuracy(score):
+        return np.mean([active_learning.final_accuracy(score, seed) for seed in active_learning.SEEDS])
+
+    assert mean_accuracy(active_learning.disagreement) > mean_accuracy(active_learning.chance)

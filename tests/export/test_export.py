@@ -91,7 +91,7 @@ def test_an_embedding_alone_takes_any_number_of_indices(path):
 def test_the_sample_model_has_every_layer():
     kinds = {kind for kind in vars(nn).values() if isinstance(kind, type) and issubclass(kind, nn.Module)}
     used = {type(layer) for layer in nn.Sequential(every_layer() + embedded()).modules()}
-    assert kinds - used == {nn.Module, nn.Stochastic}
+    assert kinds - used == {nn.Module, nn.Stochastic, nn.ModuleList, nn.ModuleDict}  # these compute nothing
 
 
 def test_every_layer_for_any_number_of_rows(path):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import thinned
 from thinned.autograd.cache import CACHE
 from thinned.autograd.graph import Graph
-from thinned.kernels import host, stages
+from thinned.kernels import blocks, host, stages
 from thinned.kernels import threads as pool
 from thinned.kernels.buffers import Buffer
 from thinned.kernels.matrix import Padding
@@ -59,7 +59,9 @@ def split_over(n):
 
 
 def on_path(path):
-    """Take the sparse or the dense products wherever a layer is wide enough to have both."""
+    """Take the sparse or the dense products wherever a layer has both. With None, each block chooses."""
+    if path is None:
+        return contextlib.nullcontext()
     share = {"sparse": 100.0, "dense": -1.0}[path]
     return planning_with(products, _MAX_SPARSE_SHARE=share, _MIN_DENSE_ROWS=0)
 
@@ -68,10 +70,23 @@ def with_zeros(x, share):
     return np.where(np.random.default_rng(x.shape).random(x.shape) < share, np.float32(0), x)
 
 
+def patchy(x):
+    """With few zeros in some blocks and many in the others, so that both paths meet in one product."""
+    down, across = np.indices(x.shape)
+    block = across * blocks.column_blocks(x.shape[1]) // x.shape[1] + down // blocks.BLOCK
+    return with_zeros(x, np.where(block % 2, 0.0, 0.9))
+
+
+def padded(matrix):
+    """All of a matrix's memory, row by row. Of a matrix in panels it is a copy."""
+    return np.hstack(list(matrix.memory)) if matrix.is_in_panels else matrix.memory
+
+
 def assert_zero_padding(*matrices):
     for matrix in matrices:
         height, width = matrix.shape
-        assert not matrix.memory[:, width:].any() and not matrix.memory[height:].any()
+        memory = padded(matrix)
+        assert not memory[:, width:].any() and not memory[height:].any()
 
 
 @contextlib.contextmanager

@@ -73,7 +73,7 @@ def test_take_and_spread(rows, width, share, axes, threads):
         bench.run()
     np.testing.assert_array_equal(bench[part], x[np.ix_(*on)])
     np.testing.assert_array_equal(bench[whole], x * np.outer(*on))
-    assert not bench.frame.matrix(part).memory[:, on[1].sum() :].any()
+    assert not rig.padded(bench.frame.matrix(part))[:, on[1].sum() :].any()
     rig.assert_zero_padding(bench.frame.matrix(part), bench.frame.matrix(whole))
 
 
@@ -88,7 +88,7 @@ def test_a_replayed_take_clears_what_a_wider_one_left():
         part.memory[:] = np.nan
         bench.run()
         np.testing.assert_array_equal(part.values, x[:, on])
-        assert not part.memory[:, count : round_up(count, host.PANEL)].any()
+        assert not rig.padded(part)[:, count : round_up(count, host.PANEL)].any()
 
 
 @given(rig.rows, rig.widths, widths, rig.rates, st.sampled_from(["sparse", "dense"]), rig.threads)

@@ -73,7 +73,7 @@ def follow(task: int, before: Counters, after: Counters, tasks: int) -> None:
 def new_bench():
     """It invites helpers whatever its stages are."""
     bench = rig.Bench(get_num_threads())
-    bench.pieces(1e9)
+    bench.shared_cycles = 1e9
     return bench
 
 

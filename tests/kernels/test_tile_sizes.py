@@ -12,9 +12,9 @@ import sys
 from thinned.kernels import host
 
 sys.path.insert(0, sys.argv[1])
-host.LANES, host.PANEL, host.STRIP = map(int, sys.argv[2:])
+host.LANES, host.PANEL, host.STRIP, host.GRADIENT_PANEL = map(int, sys.argv[2:])
 
-from kernels import steps, test_masks, test_updates
+from kernels import steps, test_masks, test_tiles, test_updates
 from thinned.planner import products
 
 assert (products.LANES, products.PANEL, products.STRIP) == (host.LANES, host.PANEL, host.STRIP)
@@ -24,12 +24,14 @@ for path in "sparse", "dense":
     test_updates.test_fusing_the_update_of_kept_weights_changes_no_bit(path, 300, 131, 0.5, 147)
     test_updates.test_fusing_the_update_of_kept_weights_changes_no_bit(path, 70, 70, 0.97, 5)
 test_updates.test_rule_changes_only_the_kept_weights_and_their_state("Adam", {"eps": 1e-2})
+test_tiles.test_listed_and_dense_blocks_meet_in_one_product(147, 300, 331)
+test_tiles.test_listed_and_dense_blocks_meet_in_one_product(147, 300, 3)
 test_masks.test_a_replayed_take_clears_what_a_wider_one_left()
 """
 
 
 @rig.native_only
-@pytest.mark.parametrize("sizes", ["8 64 16", "4 32 16"], ids=["avx2", "arm"])
+@pytest.mark.parametrize("sizes", ["8 64 16 32", "4 32 16 32"], ids=["avx2", "arm"])
 def test_training_matches_the_twin(sizes, cache, monkeypatch):
     # Cached kernels are filed by CPU and not by tile size, so these must stay apart from the real ones.
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(cache.mkdir("tiles-" + sizes.replace(" ", "-"))))

@@ -8,8 +8,7 @@ from helpers import Chain, normal
 from thinned import autograd, nn
 from thinned.autograd.context import override
 from thinned.autograd.graph import Graph
-from thinned.kernels import dense, idle, lookups, narrow, pointwise, subsets, updates
-from thinned.kernels import sparse as skipping
+from thinned.kernels import idle, lookups, narrow, nonzeros, pointwise, products, subsets, updates
 from thinned.kernels.buffers import Buffer, Count
 from thinned.kernels.host import LANES
 from thinned.kernels.stages import Bound
@@ -61,7 +60,8 @@ def outline(stages):
 
 
 def rules_in_products(back):
-    return [stage.arguments["update"].kernel for stage in calls(back.stages, dense.weight_gradient)]
+    updating = [stage.arguments for stage in back.stages.stages if {"dz", "update"} <= stage.arguments.keys()]
+    return [arguments["update"].kernel for arguments in updating if arguments["update"]]
 
 
 def test_the_guard_against_kernels_fires():
@@ -112,7 +112,7 @@ def test_clipping_waits_for_every_gradient():
 @pytest.mark.parametrize("dropout", [nn.NodeDropout, nn.Dropout])
 def test_only_dropping_whole_units_thins_the_products_on_both_sides(dropout):
     _, plan, _ = planned(lambda: Chain([linear(), nn.ReLU(), dropout(0.5), linear()])(X))
-    first, second = (stage.arguments["w"] for stage in calls(plan.forward, dense.forward))
+    first, second = (stage.arguments["w"] for stage in calls(plan.forward, products.forward))
     thins = dropout is nn.NodeDropout
     assert isinstance(first.width, Count) == isinstance(second.rows, Count) == thins
     assert len(calls(plan.forward, subsets.take)) == 2 * thins
@@ -120,13 +120,36 @@ def test_only_dropping_whole_units_thins_the_products_on_both_sides(dropout):
 
 @pytest.mark.parametrize(
     ("rows", "outputs", "forms"),
-    [(32, 200, (1, 1, 0)), (2, 200, (1, 0, 0)), (32, LANES + 1, (0, 1, 0)), (32, 3, (0, 0, 1))],
+    [(32, 200, (1, 1, 0)), (2, 200, (1, 1, 0)), (32, LANES + 1, (0, 1, 0)), (32, 3, (0, 0, 1))],
 )
 def test_a_product_plans_only_the_forms_that_can_win(rows, outputs, forms):
     _, plan, _ = planned(lambda: linear(200, outputs)(X[:rows]))
-    kernels = skipping.forward, dense.forward, narrow.forward
+    kernels = nonzeros.list_blocks, products.forward, narrow.forward
     assert tuple(len(calls(plan.forward, kernel)) for kernel in kernels) == forms
-    assert len(calls(plan.forward, skipping.choose)) == all(forms[:2])
+
+
+def test_products_that_read_the_same_matrix_share_its_lists():
+    def both():
+        h = nn.ReLU()(tracked(X))
+        return linear()(h) + linear()(h)
+
+    _, plan, _ = planned(both)
+    assert len(calls(plan.forward, products.forward)) == 2
+    assert len(calls(plan.forward, nonzeros.list_blocks)) == 1
+
+
+@pytest.mark.parametrize("threads", [2, 8])
+def test_a_task_keeps_its_columns_from_the_product_to_the_lists_and_the_update(threads):
+    layers = [linear(200, 1024), nn.ReLU(), nn.Dropout(0.5), linear(1024, 1024)]
+    _, plan, back = planned(lambda: Chain(layers)(normal(128, 200)), threads)
+    product = calls(plan.forward, products.forward)[0]
+    listing = calls(plan.forward, nonzeros.list_blocks)[1]
+    stages = plan.forward.stages
+    following = stages[stages.index(product) + 1 : stages.index(listing) + 1]
+    assert following and all(stage.chained and stage.grid == product.grid for stage in following)
+    update = [stage for stage in back.stages.stages if stage.arguments.get("w") is product.arguments["w"]][-1]
+    for stage in product, update:
+        assert stage.grid.down == 1 and stage.grid.across % threads == 0
 
 
 def test_sparse_rows_are_never_spread_out():
@@ -134,7 +157,7 @@ def test_sparse_rows_are_never_spread_out():
     _, plan, back = planned(lambda: Chain([nn.Dropout(0.5), linear(5000, 200)])(x))
     kernels = {stage.kernel for stage in plan.forward.stages + back.stages.stages}
     assert {lookups.drop, lookups.forward, lookups.backward, idle.tick} <= kernels
-    assert not kernels & {lookups.spread_out, dense.forward, dense.weight_gradient, updates.apply}
+    assert not kernels & {lookups.spread_out, products.forward, nonzeros.list_blocks, updates.apply}
 
 
 def test_a_dead_branch_gives_no_stage():
@@ -151,7 +174,7 @@ def test_a_frozen_weight_is_never_updated():
     frozen.weight.requires_grad = False
     graph, _, back = planned(lambda: frozen(trained(X)))
     assert [id(graph.parameters[node][0]) for node, _ in back.destinations] == [id(trained.weight)]
-    assert len(rules_in_products(back)) == len(calls(back.stages, dense.input_gradient)) == 1
+    assert len(rules_in_products(back)) == len(calls(back.stages, products.input_gradient)) == 1
 
 
 def test_equal_structure_gives_an_equal_plan():

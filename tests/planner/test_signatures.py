@@ -7,13 +7,12 @@ import pytest
 from thinned.kernels import runner, updates
 from thinned.kernels.buffers import Buffer, Count, unpadded
 from thinned.kernels.compiler import kernel
-from thinned.kernels.host import WORD
 from thinned.kernels.lang.bridge import Floats, Longs
 from thinned.kernels.matrix import Padding
 from thinned.kernels.signature import OPTIONAL, TILED, Scratch, StageError
 from thinned.kernels.stages import Bound, Stages
 
-WIDTH = WORD + 1
+WIDTH = 65
 
 
 @kernel
@@ -23,7 +22,7 @@ def declares(
     y: Annotated[Floats, "rows width"],
     mask: Annotated[Floats, "rows|1 width|1", OPTIONAL],
     starts: Annotated[Longs, "2 >=rows+1"],
-    marks: Annotated[Longs, ">=2*rows >=width/WORD"],
+    marks: Annotated[Longs, ">=2*rows 2"],
     piece: int,
     own: Annotated[Floats, Scratch(lambda rows, piece: (rows, 2 * piece))],
 ) -> None:
