@@ -198,9 +198,8 @@ def backward(formula: updates.Formula | None, finishes: bool, wants_dx: bool) ->
     @inline
     def step(coefficients: tuple[Value, ...], rule: MatrixRef, sums: Panel, i: Value, j: Value) -> None:
         for k, g in enumerate(sums if is_fused else ()):
-            fused.update(
-                updates.Coefficients(*coefficients), g, None, i, j + k * LANES, updates.bound_matrices(rule)
-            )
+            matrices = [m.shifted(k * LANES) for m in updates.bound_matrices(rule)]
+            fused.update(updates.Coefficients(*coefficients), g, None, i, j, matrices)
 
     def dot_products(rows: int) -> tuple[int, int]:
         return 1, (min(rows, BLOCK) * BLOCK + LANES) * LANES * wants_dx

@@ -193,7 +193,7 @@ class Fused:
             g = fma(c.decay, w, g * c.gradient_scale)
         w, *moments = _stepped(self.pasted.formula, c, w, g, *moments)
         if self._trims:
-            w, *moments = [trimmed(x, j, changed[0].width) for x in (w, *moments)]
+            w, *moments = [trimmed(x, j + changed[0].shift, changed[0].width) for x in (w, *moments)]
         if self._finishes:
             w = w - minimum(maximum(w, -c.threshold), c.threshold)
         for m, new in zip(changed, (w, *moments), strict=True):

@@ -6,6 +6,7 @@ A function marked `@inline` runs once, while its kernel compiles. Its arguments 
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -160,6 +161,7 @@ class MatrixRef:
         self.ir = descriptor
         self.may_be_in_panels = may_be_in_panels
         self.element = element
+        self.shift = 0
 
     @staticmethod
     def _steady(pointer: ir.Value) -> Value:
@@ -185,12 +187,18 @@ class MatrixRef:
         address = self._steady(self.pointer(0, k))
         return MatrixRef(Site.builder.inttoptr(address.ir, I64.as_pointer()), element, element == F32)
 
+    def shifted(self, columns: int) -> MatrixRef:
+        """A view of the columns so much further right in the same panel. It costs no new address."""
+        view = copy.copy(self)
+        view.shift = columns
+        return view
+
     def check(self, i: Index, j: Index, lanes: int = 1) -> None:
         if BOUNDS_CHECKED and Site.context:
             for index, limit in (
                 (i, matrix.ROW_LIMIT),
                 (j, matrix.COLUMN_LIMIT),
-                (j + lanes - 1, matrix.COLUMN_LIMIT),
+                (j + self.shift + lanes - 1, matrix.COLUMN_LIMIT),
             ):
                 cgutils.do_boundscheck(Site.context, Site.builder, scalar(index).ir, self._field(limit).ir)
 
@@ -202,7 +210,7 @@ class MatrixRef:
     def unchecked_pointer(self, i: Index, j: Index) -> ir.Value:
         base = Site.builder.inttoptr(self._field(matrix.ADDRESS).ir, self.element.as_pointer())
         row = Site.builder.gep(base, [(self.stride * i).ir])
-        return Site.builder.gep(row, [self.offset(j).ir])
+        return Site.builder.gep(Site.builder.gep(row, [self.offset(j).ir]), [I64(self.shift)])
 
     def pointer(self, i: Index, j: Index, lanes: int = 0) -> ir.Value:
         self.check(i, j, max(lanes, 1))
