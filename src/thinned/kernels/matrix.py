@@ -20,6 +20,7 @@ ALIGNMENT = 4 * LINE  # bytes
 # Element (i, j) lies at i * STRIDE + j + j // PANEL * SKIP, and SKIP is 0 unless the matrix is in panels.
 ADDRESS, STRIDE, STEP, SKIP, ROW_LIMIT, COLUMN_LIMIT, ROWS_AT, WIDTH_AT, _ROWS, _WIDTH, _WORDS = range(11)
 _Descriptor = ctypes.c_int64 * _WORDS
+DESCRIPTOR_BYTES = ctypes.sizeof(_Descriptor)
 _DTYPE_NAMES = {np.dtype(name): name for name in ("float32", "float64", "int32", "int64", "uint8")}
 
 

@@ -48,6 +48,7 @@ from thinned.kernels.nonzeros import IS_LISTED, Indices, Starts, Values, block_a
 from thinned.kernels.signature import OPTIONAL, TILED, Scratch
 
 Parts = Annotated[Floats, "_ inputs", TILED, OPTIONAL]  # as `nonzeros.sum_parts` takes them
+Rule = tuple[tuple[Value, ...], tuple[MatrixRef, ...]]  # an update's coefficients and matrices
 
 
 @inline
@@ -84,32 +85,38 @@ def forward(
 ) -> None:
     """z = x @ w + bias, and then ReLU if asked. The lists are by row."""
     first_row, last_row, left, right = owned(task, grid, z.rows, z.width)
+    blocks = column_blocks(x.width)
     for top in range(first_row - first_row % BLOCK, last_row, BLOCK):
         first = maximum(top, first_row)
         last = minimum(top + BLOCK, last_row)
-        for block in range(column_blocks(x.width) if first < last else 0):
-            k, k_end = block_columns(block, block + 1, x.width)
-            at = block_at(top, block, x)
-            relu = rectify if k_end == x.width else 0
-            if not (starts.rows and starts[at, IS_LISTED]):
-                for j in range(left, right, STRIP):
-                    coming = (w, k, j + STRIP) if j + STRIP < right else (w, k_end, left)
-                    operands = x, 0, first, k, k_end - k, w, k, j
-                    invoke(multiply, z, first, j, last - first, operands, bias, k, nothing, relu, coming)
-                continue
-            # The next tile arrives while this one is used, or only its listed rows if those are few.
-            begin = starts[at, first - top]
-            listed = starts[at, last - top] - begin
-            ahead = (k_end - k + last - first - 1) // (last - first) if listed > k_end - k else 0
-            for j in range(left, right, PANEL):
-                for n in range(begin, begin + listed if not ahead and j + PANEL < right else 0):
-                    prefetch(w, k + indices[at, n], j + PANEL, PANEL)
-                fetch, next_j = (k, j + PANEL) if j + PANEL < right else (k_end, left)
-                n = begin
+        # The tiles of a panel follow each other in memory, and its sums stay in the cache meanwhile.
+        for j in range(left, right if first < last else left, PANEL):
+            for block in range(blocks):
+                k, k_end = block_columns(block, block + 1, x.width)
+                at = block_at(top, block, x)
+                relu = rectify if k_end == x.width else 0
+                next_at, next_k, next_j = (
+                    (at + 1, k_end, j) if block + 1 < blocks else (at - block, 0, j + PANEL)
+                )
+                if not (starts.rows and starts[at, IS_LISTED]):
+                    for strip in range(j, minimum(j + PANEL, right), STRIP):
+                        coming = (w, next_k, next_j + strip - j)
+                        operands = x, 0, first, k, k_end - k, w, k, strip
+                        invoke(
+                            multiply, z, first, strip, last - first, operands, bias, k, nothing, relu, coming
+                        )
+                    continue
+                # The next tile arrives while this one is used, or only its listed rows if those are few.
+                begin = starts[next_at, first - top]
+                end = starts[next_at, last - top]
+                ahead = (BLOCK + last - first - 1) // (last - first) if end - begin > BLOCK else 0
+                for n in range(begin, begin if ahead else end):
+                    prefetch(w, next_k + indices[next_at, n], next_j, PANEL)
+                n = starts[at, first - top]
                 for i in range(first, last):
                     for _ in range(ahead):
-                        prefetch(w, fetch, next_j, PANEL)
-                        fetch = following(fetch)
+                        prefetch(w, next_k, next_j, PANEL)
+                        next_k = following(next_k)
                     sums = load_panel(z, i, j) if k else load_panel(bias, 0, j)
                     end = starts[at, i - top + 1]
                     while n < end:  # the tile loop
@@ -188,18 +195,20 @@ def backward(formula: updates.Formula | None, finishes: bool, wants_dx: bool) ->
     width = GRADIENT_PANEL if wants_dx else PANEL
 
     @inline
-    def coefficients_of(rule: MatrixRef) -> tuple[Value, ...] | int:
-        return updates.bound_coefficients(rule) if is_fused else 0
+    def fused_rule(update: MatrixRef) -> Rule | int:
+        return (updates.bound_coefficients(update), updates.bound_matrices(update)) if is_fused else 0
 
     @inline
-    def prefetch_row(rule: MatrixRef, i: Value, j: Value, columns: int) -> None:
-        fused.prefetch(i, j, columns, updates.bound_matrices(rule))
+    def prefetch_row(rule: Rule, i: Value, j: Value, columns: int) -> None:
+        if is_fused:
+            fused.prefetch(i, j, columns, rule[1])
 
     @inline
-    def step(coefficients: tuple[Value, ...], rule: MatrixRef, sums: Panel, i: Value, j: Value) -> None:
+    def step(rule: Rule, sums: Panel, i: Value, j: Value) -> None:
         for k, g in enumerate(sums if is_fused else ()):
-            matrices = [m.shifted(k * LANES) for m in updates.bound_matrices(rule)]
-            fused.update(updates.Coefficients(*coefficients), g, None, i, j, matrices)
+            coefficients, matrices = rule
+            shifted = [m.shifted(k * LANES) for m in matrices]
+            fused.update(updates.Coefficients(*coefficients), g, None, i, j, shifted)
 
     def dot_products(rows: int) -> tuple[int, int]:
         return 1, (min(rows, BLOCK) * BLOCK + LANES) * LANES * wants_dx
@@ -232,70 +241,74 @@ def backward(formula: updates.Formula | None, finishes: bool, wants_dx: bool) ->
         first_unit, last_unit = share_down(task, grid, x.width)
         first_group, last_group = share_across(task, grid, groups_of(dz.rows, dz.width))
         own_left, own_right = _group_columns(first_group, last_group, dz)
-        coefficients = coefficients_of(update)
-        for block in range(column_blocks(x.width)):
+        rule = fused_rule(update)
+        # A run of columns goes down all the blocks, so that its part of dz stays in the cache.
+        runs = last_group - first_group if wants_dx else (own_right - own_left + PANEL - 1) // PANEL
+        blocks = column_blocks(x.width)
+        for place in range(runs * blocks):
+            run, block = (place % runs, place // runs) if whole_rows else (place // blocks, place % blocks)
             k, k_end = block_columns(block, block + 1, x.width)
             first = maximum(k, first_unit)
             last = minimum(k_end, last_unit)
-            for group in range(first_group, last_group if first < last else 0):
+            if first >= last:
+                continue
+            group = first_group + run
+            left = own_left + run * PANEL
+            right = minimum(left + PANEL, own_right)
+            if wants_dx:
                 left, right = _group_columns(group, group + 1, dz)
-                for top in range(0, maximum(x.rows, 1), BLOCK):
-                    bottom = minimum(top + BLOCK, x.rows)
-                    at = block_at(top, block, x)
-                    is_listed = starts.rows > 0 and x.rows > 0 and starts[at, IS_LISTED] != 0
-                    updates_now = is_fused and bottom == x.rows
-                    size = width if is_listed else STRIP
-                    for j in range(left, right, size):
-                        # Sums that wait for other rows or columns each need their own place.
-                        column = j - own_left if whole_rows or x.rows > BLOCK else 0
-                        ahead, next_j = (0, j + size) if j + size < own_right else (last - first, own_left)
-                        if is_listed:
-                            n = starts[at, first - k]
-                            for u in range(first, last):
-                                sums = (
-                                    load_panel(gradient, u - first, column, width)
-                                    if top
-                                    else _zero_panel(width)
-                                )
-                                if updates_now:
-                                    prefetch_row(update, u + ahead, next_j, width)
-                                if wants_dx:
-                                    weights = load_panel(w, u, j, width)
-                                end = starts[at, u - k + 1]
-                                while n < end:  # the tile loop
-                                    row = load_panel(dz, top + indices[at, n], j, width)
-                                    sums = add_multiple(sums, values[at, n], row)
-                                    if wants_dx:  # A dot product waits in `dots` from panel to panel.
-                                        dot = load(dots, 0, n * LANES) if j > left else splat(0.0)
-                                        store(dots, 0, n * LANES, _add_products(dot, row, weights))
-                                    n = following(n)
-                                if updates_now:
-                                    step(coefficients, update, sums, u, j)
-                                else:
-                                    store_panel(gradient, u - first, column, sums)
-                        elif update.rows:
-                            for unit in range(first, last, TILE_ROWS):
-                                units = minimum(TILE_ROWS, last - unit)
-                                for u in range(unit, unit + units if updates_now else 0):
-                                    prefetch_row(update, u + ahead, next_j, STRIP)
-                                result = gradient, unit - first, column, units
-                                operands = x, 1, unit, top, bottom - top, dz, top, j
-                                invoke(multiply, result, operands, nothing, top, nothing, 0, gradient, 0, 0)
-                                for u in range(unit, unit + units if updates_now else 0):
-                                    step(
-                                        coefficients,
-                                        update,
-                                        load_panel(gradient, u - first, column, STRIP),
-                                        u,
-                                        j,
-                                    )
-                        if not is_fused and update.rows and bottom == x.rows and not whole_rows:
-                            invoke_bound(
-                                update, gradient, 0, column, first, last, j, minimum(j + size, right)
+            for top in range(0, maximum(x.rows, 1), BLOCK):
+                bottom = minimum(top + BLOCK, x.rows)
+                at = block_at(top, block, x)
+                is_listed = starts.rows > 0 and x.rows > 0 and starts[at, IS_LISTED] != 0
+                updates_now = is_fused and bottom == x.rows
+                size = width if is_listed else STRIP
+                for j in range(left, right, size):
+                    # Sums that wait for other rows or columns each need their own place.
+                    column = j - own_left if whole_rows else j - left if x.rows > BLOCK else 0
+                    ahead, next_j = 0, j + size
+                    if next_j >= right:
+                        ahead, next_j = (
+                            (last - first, left) if last < last_unit else (first_unit - first, right)
+                        )
+                    if is_listed:
+                        n = starts[at, first - k]
+                        for u in range(first, last):
+                            sums = (
+                                load_panel(gradient, u - first, column, width) if top else _zero_panel(width)
                             )
-                    if wants_dx and is_listed:
-                        _store_parts(dots, starts, at, k, first, last, parts, group * dz.rows + top)
-            if whole_rows and first < last:
+                            if updates_now:
+                                prefetch_row(rule, u + ahead, next_j, width)
+                            if wants_dx:
+                                weights = load_panel(w, u, j, width)
+                            end = starts[at, u - k + 1]
+                            while n < end:  # the tile loop
+                                row = load_panel(dz, top + indices[at, n], j, width)
+                                sums = add_multiple(sums, values[at, n], row)
+                                if wants_dx:  # A dot product waits in `dots` from panel to panel.
+                                    dot = load(dots, 0, n * LANES) if j > left else splat(0.0)
+                                    store(dots, 0, n * LANES, _add_products(dot, row, weights))
+                                n = following(n)
+                            if updates_now:
+                                step(rule, sums, u, j)
+                            else:
+                                store_panel(gradient, u - first, column, sums)
+                    elif update.rows:
+                        for unit in range(first, last, TILE_ROWS):
+                            units = minimum(TILE_ROWS, last - unit)
+                            for u in range(unit, unit + units if updates_now else 0):
+                                prefetch_row(rule, u + ahead, next_j, STRIP)
+                            result = gradient, unit - first, column, units
+                            operands = x, 1, unit, top, bottom - top, dz, top, j
+                            invoke(multiply, result, operands, nothing, top, nothing, 0, gradient, 0, 0)
+                            for u in range(unit, unit + units if updates_now else 0):
+                                strip = load_panel(gradient, u - first, column, STRIP)
+                                step(rule, strip, u, j)
+                    if not is_fused and update.rows and bottom == x.rows and not whole_rows:
+                        invoke_bound(update, gradient, 0, column, first, last, j, minimum(j + size, right))
+                if wants_dx and is_listed:
+                    _store_parts(dots, starts, at, k, first, last, parts, group * dz.rows + top)
+            if whole_rows and run == runs - 1:
                 invoke_bound(update, gradient, 0, 0, first, last, own_left, own_right)
 
     return Kernel(backward, fused.pasted if is_fused else None, finishes, wants_dx)

@@ -210,9 +210,9 @@ class Fused:
             prefetch(matrices[-1], i, j, width)
 
 
-def bound_matrices(rule: MatrixRef) -> list[MatrixRef]:
+def bound_matrices(rule: MatrixRef) -> tuple[MatrixRef, ...]:
     """The target, the two states and the average of a bound rule."""
-    return [rule.bound(k, F32) for k in range(1, 5)]
+    return tuple(rule.bound(k, F32) for k in range(1, 5))
 
 
 @inline

@@ -12,7 +12,7 @@ from numba.core.typing import templates
 from numba.extending import lower_builtin, lower_getattr_generic, models, register_model
 
 from thinned.kernels.lang.values import F32, F64, I1, I8, I32, I64, MatrixRef, Site, Value, scalar
-from thinned.kernels.matrix import ALIGNMENT
+from thinned.kernels.matrix import ALIGNMENT, DESCRIPTOR_BYTES
 
 Floats = Annotated[MatrixRef, "float32"]
 Doubles = Annotated[MatrixRef, "float64"]
@@ -38,11 +38,20 @@ class VectorType(types.Type):  # type: ignore[misc]
         super().__init__(f"Vector({llvm})")
 
 
-@register_model(MatrixType)
 @register_model(VectorType)
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: DataModelManager, kind: MatrixType | VectorType) -> None:
         super().__init__(manager, kind, kind.llvm)
+
+
+@register_model(MatrixType)
+class _MatrixModel(_Model):
+    def from_argument(self, builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+        # A descriptor is always there. Knowing that, LLVM lifts its loads out of branches within loops too.
+        if isinstance(value, ir.Argument):
+            value.attributes.dereferenceable = DESCRIPTOR_BYTES
+            value.attributes.align = 8
+        return value
 
 
 def _wrap(kind: types.Type, instruction: ir.Value | None) -> object:
@@ -72,6 +81,9 @@ def _unwrap(result: Any) -> tuple[types.Type, ir.Value]:
         kinds, items = zip(*map(_unwrap, result), strict=True)
         kind = types.BaseTuple.from_types(kinds)
         return kind, Site.context and Site.context.make_tuple(Site.builder, kind, items)
+    if isinstance(result, MatrixRef):
+        dtype = next(name for name, element in _ELEMENTS.items() if element == result.element)
+        return MatrixType(dtype, result.may_be_in_panels), result.ir
     if isinstance(result, Value) and result.lanes:
         return VectorType(result.ir.type), result.ir
     if not isinstance(result, Value) or result.element not in _SCALARS:

@@ -184,8 +184,11 @@ class MatrixRef:
 
     def bound(self, k: int, element: ir.Type) -> MatrixRef:
         """The matrix whose address is word k of this one."""
-        address = self._steady(self.pointer(0, k))
-        return MatrixRef(Site.builder.inttoptr(address.ir, I64.as_pointer()), element, element == F32)
+        word = Site.builder.bitcast(self.pointer(0, k), I64.as_pointer().as_pointer())
+        descriptor = self._steady(word).ir
+        for fact, size in ("dereferenceable", matrix.DESCRIPTOR_BYTES), ("align", 8):
+            descriptor.set_metadata(fact, Site.builder.module.add_metadata([I64(size)]))
+        return MatrixRef(descriptor, element, element == F32)
 
     def shifted(self, columns: int) -> MatrixRef:
         """A view of the columns so much further right in the same panel. It costs no new address."""
