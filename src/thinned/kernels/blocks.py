@@ -11,7 +11,7 @@ from thinned.kernels.lang.bridge import inline
 from thinned.kernels.lang.vectors import maximum, minimum, share
 
 BLOCK = 128  # the most rows, and the most columns, of a block
-_MAX_GROUPS = 8
+MAX_GROUPS = 8
 _FIELD_BITS = 21
 _FIELD = (1 << _FIELD_BITS) - 1
 
@@ -56,10 +56,13 @@ def block_columns(first: Any, last: Any, width: Any) -> tuple[Any, Any]:
 def groups_of(rows: Any, width: Any) -> Any:
     """Into how many runs of column blocks a sum along a row is split.
 
-    Each run needs memory for its partial sums. With many rows, moving the weights between cores costs less.
+    Each run has partial sums to store and to move, so only a very wide matrix gets the most runs.
+    With many rows, moving the weights between cores costs less.
     """
+    blocks = column_blocks(width)
     tall = row_blocks(rows)
-    return minimum(column_blocks(width), maximum(_MAX_GROUPS // (tall * tall), 1))
+    for_width = minimum(blocks, (1 + blocks // (2 * MAX_GROUPS)) * (MAX_GROUPS // 2))
+    return minimum(for_width, maximum(MAX_GROUPS // (tall * tall), 1))
 
 
 @inline

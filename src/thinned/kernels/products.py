@@ -42,11 +42,13 @@ from thinned.kernels.lang.vectors import (
     splat,
     store,
     store_panel,
+    where,
 )
 from thinned.kernels.matrix import round_up
 from thinned.kernels.nonzeros import IS_LISTED, Indices, Starts, Values, block_at
 from thinned.kernels.signature import OPTIONAL, TILED, Scratch
 
+_UNITS_AHEAD = 24  # how early the update's weights and state are fetched
 Parts = Annotated[Floats, "_ inputs", TILED, OPTIONAL]  # as `nonzeros.sum_parts` takes them
 Rule = tuple[tuple[Value, ...], tuple[MatrixRef, ...]]  # an update's coefficients and matrices
 
@@ -199,9 +201,14 @@ def backward(formula: updates.Formula | None, finishes: bool, wants_dx: bool) ->
         return (updates.bound_coefficients(update), updates.bound_matrices(update)) if is_fused else 0
 
     @inline
-    def prefetch_row(rule: Rule, i: Value, j: Value, columns: int) -> None:
+    def prefetch_row(
+        rule: Rule, u: Value, last: Value, j: Value, coming: tuple[Value, Value], columns: int
+    ) -> None:
+        """Fetch for a later unit of this tile, or else of the one that starts at `coming`."""
+        soon = u + _UNITS_AHEAD
+        row = where(soon < last, soon, coming[0] + soon - last)
         if is_fused:
-            fused.prefetch(i, j, columns, rule[1])
+            fused.prefetch(row, where(soon < last, j, coming[1]), columns, rule[1])
 
     @inline
     def step(rule: Rule, sums: Panel, i: Value, j: Value) -> None:
@@ -266,11 +273,9 @@ def backward(formula: updates.Formula | None, finishes: bool, wants_dx: bool) ->
                 for j in range(left, right, size):
                     # Sums that wait for other rows or columns each need their own place.
                     column = j - own_left if whole_rows else j - left if x.rows > BLOCK else 0
-                    ahead, next_j = 0, j + size
-                    if next_j >= right:
-                        ahead, next_j = (
-                            (last - first, left) if last < last_unit else (first_unit - first, right)
-                        )
+                    coming = first, j + size
+                    if j + size >= right:
+                        coming = (last, left) if last < last_unit else (first_unit, right)
                     if is_listed:
                         n = starts[at, first - k]
                         for u in range(first, last):
@@ -278,7 +283,7 @@ def backward(formula: updates.Formula | None, finishes: bool, wants_dx: bool) ->
                                 load_panel(gradient, u - first, column, width) if top else _zero_panel(width)
                             )
                             if updates_now:
-                                prefetch_row(rule, u + ahead, next_j, width)
+                                prefetch_row(rule, u, last, j, coming, width)
                             if wants_dx:
                                 weights = load_panel(w, u, j, width)
                             end = starts[at, u - k + 1]
@@ -297,7 +302,7 @@ def backward(formula: updates.Formula | None, finishes: bool, wants_dx: bool) ->
                         for unit in range(first, last, TILE_ROWS):
                             units = minimum(TILE_ROWS, last - unit)
                             for u in range(unit, unit + units if updates_now else 0):
-                                prefetch_row(rule, u + ahead, next_j, STRIP)
+                                prefetch_row(rule, u, last, j, coming, STRIP)
                             result = gradient, unit - first, column, units
                             operands = x, 1, unit, top, bottom - top, dz, top, j
                             invoke(multiply, result, operands, nothing, top, nothing, 0, gradient, 0, 0)

@@ -89,7 +89,7 @@ class Stages:
         self._chain: _Chain | None = None
 
     def pieces(self, cycles: float) -> int:
-        """How many tasks are worth making of so much work: two a thread, to even out their pace."""
+        """How many tasks are worth making of so much work. Two a thread even out their pace."""
         worthwhile = int(cycles // _MIN_TASK_CYCLES)
         if self.threads == 1 or worthwhile < 2:
             return 1

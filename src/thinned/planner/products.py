@@ -1,7 +1,7 @@
 """x @ w + bias and its gradients: which kernels compute them, and how the work is split."""
 
 from thinned.kernels import dense, narrow, nonzeros, products
-from thinned.kernels.blocks import BLOCK, Grid, column_blocks, groups_of, row_blocks
+from thinned.kernels.blocks import BLOCK, MAX_GROUPS, Grid, column_blocks, groups_of, row_blocks
 from thinned.kernels.buffers import Buffer, Count, constants, unpadded
 from thinned.kernels.compiler import Kernel
 from thinned.kernels.host import LANES, LINE, PANEL, STRIP
@@ -123,10 +123,10 @@ class _Product:
 
         parts = None
         if wants_dx:
-            heights = [min(self.rows, tall * BLOCK) for tall in range(1, 4)] + [self.rows]
-            parts = Buffer(
-                max(rows * groups_of(rows, self.outputs) for rows in heights), x.width
-            ).owned_like()
+            # A step with fewer rows may have more groups.
+            heights = [min(self.rows, tall * BLOCK) for tall in range(1, MAX_GROUPS)] + [self.rows]
+            tallest = max(rows * groups_of(rows, self.outputs) for rows in heights)
+            parts = Buffer(tallest, x.width).owned_like()
             add(products.input_gradient, STRIP, starts=by_unit.starts)
         formula, finishes = (update and update.fusable) or (None, False)
         kernel = products.backward(formula, finishes, wants_dx)
