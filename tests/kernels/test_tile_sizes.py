@@ -26,6 +26,7 @@ for path in "sparse", "dense":
 test_updates.test_rule_changes_only_the_kept_weights_and_their_state("Adam", {"eps": 1e-2})
 test_tiles.test_listed_and_dense_blocks_meet_in_one_product(147, 300, 331)
 test_tiles.test_listed_and_dense_blocks_meet_in_one_product(147, 300, 3)
+test_tiles.test_training_on_blocks_of_both_kinds_matches_the_twin(520, 390)
 test_masks.test_a_replayed_take_clears_what_a_wider_one_left()
 """
 

@@ -270,7 +270,9 @@ def backward(formula: updates.Formula | None, finishes: bool, wants_dx: bool) ->
                 is_listed = starts.rows > 0 and x.rows > 0 and starts[at, IS_LISTED] != 0
                 updates_now = is_fused and bottom == x.rows
                 size = width if is_listed else STRIP
-                for j in range(left, right, size):
+                # A listed block further down goes on from these sums, as far as its wider panels reach.
+                reach = (right + (width - 1)) // width * width if starts.rows and bottom < x.rows else right
+                for j in range(left, reach, size):
                     # Sums that wait for other rows or columns each need their own place.
                     column = j - own_left if whole_rows else j - left if x.rows > BLOCK else 0
                     coming = first, j + size
