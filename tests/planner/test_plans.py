@@ -138,9 +138,9 @@ def test_products_that_read_the_same_matrix_share_its_lists():
     assert len(calls(plan.forward, nonzeros.list_blocks)) == 1
 
 
-@pytest.mark.parametrize("threads", [2, 8])
-def test_a_task_keeps_its_columns_from_the_product_to_the_lists_and_the_update(threads):
-    layers = [linear(200, 1024), nn.ReLU(), nn.Dropout(0.5), linear(1024, 1024)]
+@pytest.mark.parametrize(("threads", "width"), [(2, 1024), (4, 1024), (8, 2048)])
+def test_a_task_keeps_its_columns_from_the_product_to_the_lists_and_the_update(threads, width):
+    layers = [linear(200, width), nn.ReLU(), nn.Dropout(0.5), linear(width, 200)]
     _, plan, back = planned(lambda: Chain(layers)(normal(128, 200)), threads)
     product = calls(plan.forward, products.forward)[0]
     listing = calls(plan.forward, nonzeros.list_blocks)[1]
