@@ -17,7 +17,8 @@ from thinned.autograd.lag import Lag
 from thinned.autograd.sparse import SparseRows
 from thinned.autograd.traced import float_array
 from thinned.autograd.variable import Operand, Variable, index_array
-from thinned.kernels.matrix import Array, Matrix, Padding
+from thinned.kernels import elementwise
+from thinned.kernels.matrix import Array, Matrix, Padding, longs
 from thinned.planner import inputs
 from thinned.planner.inputs import Storage
 from thinned.planner.nodes import ABSENT, Entry
@@ -122,6 +123,12 @@ class Parameter(InPlace, Variable):
     def values(self) -> Array:
         self.catch_up()
         return self.as_array(self.matrix)
+
+    def copy_of_matrix(self) -> Matrix:
+        """Its present values, for `as_array` to read later."""
+        self.absorb()
+        self.catch_up()
+        return self.matrix.copy()
 
     @property
     def is_lent(self) -> bool:
@@ -441,7 +448,11 @@ class Table(Parameter):
 
 
 def is_finite(matrix: Matrix) -> bool:
-    return bool(np.isfinite([matrix.memory.min(initial=0), matrix.memory.max(initial=0)]).all())
+    """Its padding counts too. One pass reads it, where NumPy would take two or a large temporary."""
+    numbers = Matrix(matrix.memory.reshape(-1))
+    found = longs(0)
+    elementwise.find_not_finite.function(0, numbers.address, found.address)
+    return not found.memory.item()
 
 
 def create_leaf(array: ArrayLike, requires_grad: bool = False) -> Parameter:

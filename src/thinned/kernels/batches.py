@@ -8,7 +8,7 @@ from thinned.kernels.compiler import Kernel, kernel
 from thinned.kernels.host import LANES
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
 from thinned.kernels.lang.values import F32, MatrixRef, Site, Value
-from thinned.kernels.lang.vectors import lane_sum, load, minimum, prefetch, share, splat, store
+from thinned.kernels.lang.vectors import following, lane_sum, load, minimum, prefetch, share, splat, store
 from thinned.kernels.signature import FLAT, OPTIONAL, UNPADDED
 from thinned.kernels.updates import RATE_FACTOR
 
@@ -72,7 +72,6 @@ def gather(dtype: str) -> Kernel:
         ahead = 16 if right - left <= 128 else 4  # rows, whose fetching overlaps
         # x - x is 0 unless x is infinite or NaN
         poison = splat(0.0)
-        tail_poison = 0.0
         for i in range(first, last):
             row = order[start + i] if order.rows else start + i
             soon = order[minimum(start + i + ahead, order.width - 1)] if order.rows else row + ahead
@@ -82,11 +81,16 @@ def gather(dtype: str) -> Kernel:
                 vector = _vector(source, row, j)
                 store(batch, i, j, vector)
                 poison = poison + (vector - vector)
-            for j in range(whole, right):
-                element = _element(source, row, j)
-                batch[i, j] = element
-                tail_poison += element - element
-        if lane_sum(poison) + tail_poison != 0.0:
+            j = whole
+            while j < right:
+                batch[i, j] = _element(source, row, j)
+                j = following(j)
+        # The last columns are checked afterwards, as vectors, so that no copy waits for a check.
+        for i in range(first, last):
+            for j in range(whole, right, LANES):
+                vector = load(batch, i, j)
+                poison = poison + (vector - vector)
+        if lane_sum(poison) != 0.0:
             halt[0] = BAD_INPUT
 
     return Kernel(gather, source=dtype)

@@ -13,13 +13,14 @@ from thinned.kernels.lang.values import Value
 from thinned.kernels.lang.vectors import (
     columns,
     fma,
+    lane_bits,
     load,
     maximum,
     splat,
     store,
     where,
 )
-from thinned.kernels.signature import OPTIONAL, TILED
+from thinned.kernels.signature import FLAT, OPTIONAL, TILED, UNPADDED
 
 # The words of `noise`. The keep limit is the largest draw that keeps its element.
 FACTOR, SHIFT, KEPT_SHIFT, KEEP_LIMIT = range(4)
@@ -126,3 +127,17 @@ def column_sums(
         for i in range(x.rows):
             total = total + load(x, i, j, STRIP)
         store(sums, 0, j, total)
+
+
+@kernel
+def find_not_finite(
+    task: int, x: Annotated[Floats, "1 _", UNPADDED, FLAT], found: Annotated[Longs, "1 1"]
+) -> None:
+    """Set `found` if x has a number that is infinite or NaN. Only for those is x - x not 0."""
+    whole = x.width - x.width % LANES
+    bits = 0
+    for j in range(0, whole, LANES):
+        bits |= lane_bits(load(x, 0, j) - load(x, 0, j) != 0.0)
+    for j in range(whole, x.width):
+        bits |= int(x[j] - x[j] != 0.0)
+    found[0] = bits

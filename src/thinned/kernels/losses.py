@@ -26,12 +26,13 @@ from thinned.kernels.lang.vectors import (
     trimmed,
     where,
 )
-from thinned.kernels.signature import OPTIONAL, UNPADDED
+from thinned.kernels.signature import OPTIONAL, UNPADDED, Scratch
 
 # A formula takes the output z, the target y and a setting. It gives the loss and its slopes in z and in y,
 # so it also serves `kernels.pointwise`.
 Terms = tuple[Value, Value, Value]
 Formula = Callable[[Value, Value, Value], Terms]
+_TOP, _TOTAL, _LOG_TOTAL = range(3)  # what `cross_entropy` notes for each row
 
 
 def given(z: Value, y: Value, a: Value) -> Terms:
@@ -119,11 +120,6 @@ def _scalar_exp(x: Value) -> Value:
 
 
 @inline
-def _scalar_log(x: Value) -> Value:
-    return llvm("log", x)
-
-
-@inline
 def _is_class(j: Value, label: Value) -> Value:
     return where(columns(j) == label.to(I32), 1.0, 0.0)  # type: ignore[no-any-return]
 
@@ -179,21 +175,29 @@ def cross_entropy(
     losses: Annotated[Doubles, "1 rows"],
     dz: Annotated[Floats, "rows width"],
     tasks: int,
+    staged: Annotated[Floats, Scratch(lambda: (3, LANES))],
 ) -> None:
     """y has one column of class indices, or a row of probabilities. The setting is the smoothing."""
     first, last = share(task, tasks, z.rows)
     sharp = splat(1.0 - setting[0])
     flat = splat(setting[0] / z.width)
-    for i in range(first, last):
-        weight = weights[i, 0] if weights.rows else 1.0
-        top, total = _exponentials(z, i, dz)
-        shortfall = splat(0.0)
-        for j in range(0, z.width, LANES):
-            wanted = _is_class(j, y[i, 0]) if y.width == 1 else load(y, i, j)
-            wanted = trimmed(fma(wanted, sharp, flat), j, z.width)
-            shortfall = shortfall + where(wanted != 0.0, wanted * (top - load(z, i, j)), 0.0)
-            store(dz, i, j, (load(dz, i, j) / total - wanted) * (weight / z.rows))
-        losses[i] = (_scalar_log(total) + lane_sum(shortfall)) * weight
+    # Rows go a vector's worth at a time, so that one logarithm serves them all.
+    for start in range(first, last, LANES):
+        count = minimum(LANES, last - start)
+        for n in range(count):
+            staged[_TOP, n], staged[_TOTAL, n] = _exponentials(z, start + n, dz)
+        totals = load(staged, _TOTAL, 0)
+        store(staged, _LOG_TOTAL, 0, where(totals > 0.0, maths.log(totals), totals))  # A NaN stays one.
+        for n in range(count):
+            i = start + n
+            weight = weights[i, 0] if weights.rows else 1.0
+            shortfall = splat(0.0)
+            for j in range(0, z.width, LANES):
+                wanted = _is_class(j, y[i, 0]) if y.width == 1 else load(y, i, j)
+                wanted = trimmed(fma(wanted, sharp, flat), j, z.width)
+                shortfall = shortfall + where(wanted != 0.0, wanted * (staged[_TOP, n] - load(z, i, j)), 0.0)
+                store(dz, i, j, (load(dz, i, j) / staged[_TOTAL, n] - wanted) * (weight / z.rows))
+            losses[i] = (staged[_LOG_TOTAL, n] + lane_sum(shortfall)) * weight
 
 
 @kernel

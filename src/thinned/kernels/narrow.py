@@ -9,7 +9,7 @@ from typing import Annotated
 
 from thinned.kernels.blocks import BLOCK, block_columns, column_blocks, owned, share_across, share_down
 from thinned.kernels.compiler import kernel
-from thinned.kernels.dense import Nothing, Packed, pack_transposed
+from thinned.kernels.dense import TILE_ROWS, Nothing, Packed, pack_transposed
 from thinned.kernels.host import LANES, STRIP
 from thinned.kernels.lang.bridge import Floats, Longs, inline
 from thinned.kernels.lang.system import invoke, invoke_bound
@@ -94,7 +94,8 @@ def input_gradient(
     for unit in range(left, right, STRIP):
         pack_transposed(w, unit, right, 0, dz.width, packed)
         operands = dz, 0, top, 0, dz.width, packed, 0, 0
-        invoke(multiply, dx, top, unit, bottom - top, operands, nothing, 0, slopes, 0, dx, top + 6, unit)
+        coming = dx, top + TILE_ROWS, unit
+        invoke(multiply, dx, top, unit, bottom - top, operands, nothing, 0, slopes, 0, coming)
 
 
 @kernel

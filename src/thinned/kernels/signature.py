@@ -99,6 +99,8 @@ def check(
                 f"{kernel} takes {name} as {wanted.dtype} padded to {wanted.padding.name}, "
                 f"not {matrix.dtype} padded to {matrix.padding.name}."
             )
+        if getattr(matrix, "in_panels", False) and not wanted.may_be_in_panels:
+            raise StageError(f"{kernel} cannot take {name} in panels.")
         for rule, size in zip(wanted.sizes, (matrix.rows, matrix.width), strict=True):
             if rule.isidentifier() and rule != "_":
                 sizes.setdefault(rule, size)

@@ -19,7 +19,7 @@ from thinned.kernels.lang.vectors import (
     splat,
     store,
 )
-from thinned.kernels.signature import OPTIONAL, TILED
+from thinned.kernels.signature import FLAT, OPTIONAL, TILED
 
 # The rows of an index. The first lists what is kept, in order. The others move a whole vector at a time:
 # START is where its kept lanes lie in the compact row, PACK picks them out of the whole vector, UNPACK
@@ -63,7 +63,7 @@ def take(
     whole: Annotated[Floats, "all_rows all_columns"],
     rows: Annotated[Ints, "1 >=all_rows", OPTIONAL],
     columns: Annotated[Ints, "5 >=all_columns", OPTIONAL],
-    part: Annotated[Floats, "_ _", TILED],
+    part: Annotated[Floats, "_ _", TILED, FLAT],
     padded: int,
     tasks: int,
 ) -> None:

@@ -2,10 +2,9 @@
 
 import math
 
-import numpy as np
-
 from thinned import nn
-from thinned.kernels.matrix import Array
+from thinned.autograd.parameter import Parameter
+from thinned.kernels.matrix import Matrix
 
 # A copy costs less than one step, except for tables with idle rows, of which a step touches little.
 _STEPS_PER_COPY = 32
@@ -17,7 +16,7 @@ class Fallback:
 
     def __init__(self, network: nn.Module, steps: int, steps_ahead: int) -> None:
         self._network = network
-        self._weights: dict[str, Array] = {}
+        self._weights: dict[Parameter, Matrix] = {}
         self._origin = ""
         self._copied_at = steps
         self._lowest: float | None = None
@@ -29,8 +28,8 @@ class Fallback:
 
     def _copy(self, origin: str) -> None:
         self._weights = {}  # so that there are never two copies
-        # np.copy keeps the order in memory, where `state_dict` takes time to transpose.
-        self._weights = {name: np.copy(x) for name, x in self._network.tensors().items()}
+        # A matrix is copied as it lies, where `state_dict` takes time to rearrange it.
+        self._weights = {leaf: leaf.copy_of_matrix() for leaf in self._network.leaves()}
         self._origin = origin
 
     def note_epoch(self, epoch: int, loss: float, steps: int) -> None:
@@ -46,8 +45,8 @@ class Fallback:
 
     def restore(self) -> str:
         """Put them back, and say so."""
-        try:
-            self._network.load_state_dict(self._weights)
-        except ValueError:  # there is no copy, or a callback has replaced a layer
-            return ""
+        if list(self._weights) != self._network.leaves():
+            return ""  # There is no copy, or a callback has replaced a layer.
+        for leaf, matrix in self._weights.items():
+            leaf.data = leaf.as_array(matrix)
         return f" The weights {self._origin} are restored."

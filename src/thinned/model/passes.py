@@ -364,6 +364,8 @@ class Learning(Scoring):
         self.learner = self.optimizer = optimizer
         self._factors = Matrix(np.ones(MAX_STEPS))
         self.factors = self._factors.memory[0]
+        self.order = np.arange(data.rows)  # It is shuffled in place, so one recording serves every epoch.
+        self.batches.restart(self.order, 0)
 
     def _setting(self) -> list[object]:
         return [

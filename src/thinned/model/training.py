@@ -122,7 +122,6 @@ class TrainingRun:
         self._saved_at = -math.inf
         self._between_steps = True
         self._scoring = self.validation and Scoring(self.model.network, self.validation, self.learning.loss)
-        self._order = np.arange(self.progress.rows)
         # If training explodes in its first epoch, every epoch is worse than these.
         self._first_weights = (
             self.model.state_dict() if self.arguments.patience and not self.hooks.monitor else {}
@@ -210,16 +209,16 @@ class TrainingRun:
                 replay = prng.PCG32(0)
                 replay.set_state(progress.shuffled_from)
                 with prng.using(replay):
-                    _permutation(self._order)
+                    _permutation(self.learning.order)
             elif self.arguments.shuffle and not progress.position:
                 progress.shuffled_from = prng.get_state()
-                _permutation(self._order)
+                _permutation(self.learning.order)
             else:
-                self._order[:] = np.arange(progress.rows)
+                self.learning.order[:] = np.arange(progress.rows)
         factor = self.model.dropout_schedule(progress.epochs) if self.model.dropout_schedule else 1.0
         if factor != self.learning.rate_factor:
             self.learning.rate_factor = number("The dropout schedule's factor", factor, 0)
-        self.learning.batches.restart(self._order, progress.position)
+        self.learning.batches.restart(self.learning.order, progress.position)
         self.learning.total[0] = progress.loss_sum
 
     def _set_factors(self, steps: int, batch_size: int) -> None:
