@@ -109,10 +109,11 @@ def forward(
                         )
                     continue
                 # The next tile arrives while this one is used, or only its listed rows if those are few.
+                # A single row's loads are the next instructions anyway.
                 begin = starts[next_at, first - top]
                 end = starts[next_at, last - top]
                 ahead = (BLOCK + last - first - 1) // (last - first) if end - begin > BLOCK else 0
-                for n in range(begin, begin if ahead else end):
+                for n in range(begin, begin if ahead or last - first == 1 else end):
                     prefetch(w, next_k + indices[next_at, n], next_j, PANEL)
                 n = starts[at, first - top]
                 for i in range(first, last):

@@ -15,6 +15,8 @@ from thinned.planner.values import Backward, BlockLists, Deferred, Forward, Grad
 
 _MAX_SPARSE_SHARE = 0.62  # with more non-zeros than this, the dense tile's reuse of its loads wins
 _MIN_DENSE_ROWS = 12  # fewer do not reuse enough
+_UPDATE_ROWS = 8  # an update costs as much as so many rows
+_FETCH_ROWS = 3  # and so does reading the weights
 _CROSSING_COST = 8  # a task that works on other tasks' blocks must be so many times as large to repay that
 
 
@@ -81,7 +83,8 @@ class _Product:
         self.is_trained = is_trained
         self.lists = BlockLists()
         # The passes are split by one estimate, so that they agree on who owns the weights.
-        self.cycles = (self.rows + 8) * self.inputs * round_up(self.outputs, STRIP) / (2 * LANES)
+        work = self.rows + (_UPDATE_ROWS if is_trained else _FETCH_ROWS)
+        self.cycles = work * self.inputs * round_up(self.outputs, STRIP) / (2 * LANES)
 
     def forward(self, stages: Stages, bias: Buffer, rectify: bool) -> None:
         # Without slopes nothing says that dx is unwanted where x is zero.
