@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import datasets
 from benchmarks.report import print_table
 from thinned.estimators import estimator_for
-from thinned.estimators.references import GROUPS
+from thinned.estimators.inspection.background import GROUPS
 
 ROWS = 1000
 _TRAINING_ROWS = 3000

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from scipy import sparse, special
 
-from thinned.estimators import baselines, folds, tasks
-from thinned.estimators.crew import Crew
-from thinned.estimators.training import Rows, Trainer
+from thinned.estimators import targets
+from thinned.estimators.fitting import splits
+from thinned.estimators.fitting.trainer import Rows, Trainer
+from thinned.estimators.fitting.workers import Crew
+from thinned.estimators.inspection import baselines
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import Values
 
@@ -16,13 +18,13 @@ LINE = 2 * X[:, 0] - X[:, 1]
 def trainer_of(task, y, X=X, weights=None):
     schema, values = (None, Values(X)) if sparse.issparse(X) else Schema.learn(X)
     rows = Rows(values, task.targets(y), weights)
-    dealt = folds.dealt(task.strata(rows.targets), 3, 0)
+    dealt = splits.dealt(task.strata(rows.targets), 3, 0)
     return Trainer(task, schema and schema.columns, rows, dealt, 0, Crew(1, False, None))
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_the_linear_model_finds_a_line(form):
-    task = tasks.regression(LINE)
+    task = targets.regression(LINE)
     trainer = trainer_of(task, LINE, form(X))
     found = task.in_units(task.means(baselines.linear(trainer)))[:, 0]
     assert np.abs(found - LINE[trainer.held_out_rows]).mean() < 0.05
@@ -31,13 +33,13 @@ def test_the_linear_model_finds_a_line(form):
 def test_the_linear_model_finds_the_true_chances():
     chances = special.expit(LINE)
     y = np.random.default_rng(1).random(len(X)) < chances
-    trainer = trainer_of(tasks.classification(y), y)
+    trainer = trainer_of(targets.classification(y), y)
     assert np.abs(baselines.linear(trainer)[:, 1] - chances[trainer.held_out_rows]).mean() < 0.05
 
 
 def test_the_constant_is_the_weighted_mean_of_the_training_rows():
     weights = np.exp(X[:, 0])
-    task = tasks.regression(LINE)
+    task = targets.regression(LINE)
     trainer = trainer_of(task, LINE, weights=weights)
     means = [np.average(LINE[fold.train], weights=weights[fold.train]) for fold in trainer.folds]
     found = task.in_units(task.means(baselines.constant(trainer)))[:, 0]
@@ -46,7 +48,7 @@ def test_the_constant_is_the_weighted_mean_of_the_training_rows():
 
 @pytest.mark.parametrize("baseline", [baselines.constant, baselines.linear])
 def test_held_out_targets_play_no_part(baseline):
-    trainer = trainer_of(tasks.regression(LINE), LINE)
+    trainer = trainer_of(targets.regression(LINE), LINE)
     before = baseline(trainer)[:200]
     trainer.rows.targets[trainer.folds[0].held_out] = 50
     np.testing.assert_array_equal(baseline(trainer)[:200], before)
@@ -54,7 +56,7 @@ def test_held_out_targets_play_no_part(baseline):
 
 def test_on_wide_noise_the_linear_model_is_about_as_good_as_the_constant():
     y = X[:150, 0] > 0
-    trainer = trainer_of(tasks.classification(y), y, np.random.default_rng(2).normal(size=(150, 300)))
+    trainer = trainer_of(targets.classification(y), y, np.random.default_rng(2).normal(size=(150, 300)))
     assert trainer.loss(baselines.linear(trainer), trainer.held_out_rows) < 1.1 * np.log(2)
 
 
@@ -65,7 +67,7 @@ def test_every_task_has_a_finite_loss_that_the_line_lowers(kind):
         "labels": (X[:, :3] > [0, 0, 9]).astype(int),
         "counts": np.maximum(LINE.round(), 0),
     }[kind]
-    task = tasks.regression(y, loss="poisson") if kind == "counts" else tasks.classification(y)
+    task = targets.regression(y, loss="poisson") if kind == "counts" else targets.classification(y)
     trainer = trainer_of(task, y)
     rows = trainer.held_out_rows
     assert trainer.loss(baselines.linear(trainer), rows) < trainer.loss(baselines.constant(trainer), rows) < 9

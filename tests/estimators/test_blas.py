@@ -1,6 +1,6 @@
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from thinned.estimators import blas
+from thinned.estimators.inspection import blas
 
 
 def limits():

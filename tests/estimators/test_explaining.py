@@ -20,9 +20,10 @@ from sklearn.metrics import roc_auc_score
 import thinned
 from fixtures import recorded
 from thinned import DropoutClassifier, DropoutRegressor
-from thinned.estimators import explaining, references
 from thinned.estimators.ensemble import Ensemble
-from thinned.estimators.recipes import ACTIVATIONS, KINDS
+from thinned.estimators.fitting.recipes import ACTIVATIONS, KINDS
+from thinned.estimators.inspection import attribution
+from thinned.estimators.inspection import background as references
 
 SMALL = {"hidden_layer_sizes": (32, 32), "max_iter": 25, "n_networks": 3, "random_state": 0}
 BRIEF = SMALL | {"hidden_layer_sizes": (8, 8), "max_iter": 2, "n_networks": 2}
@@ -56,7 +57,7 @@ def distance(values, truth):
 @pytest.fixture
 def unsettled(monkeypatch):
     """Nothing is shared out afterwards, so the sums are the rule's own."""
-    monkeypatch.setattr(explaining, "_settle", lambda values, totals: None)
+    monkeypatch.setattr(attribution, "_settle", lambda values, totals: None)
 
 
 def assert_adds_up(model, rows, tolerance=1e-4, **options):

@@ -17,8 +17,8 @@ from sklearn.model_selection import KFold, StratifiedKFold, TimeSeriesSplit
 
 import thinned
 from thinned import DropoutClassifier, DropoutRegressor, Model, nn, prng
-from thinned.estimators.crew import thread_count
-from thinned.estimators.recipes import KINDS
+from thinned.estimators.fitting.recipes import KINDS
+from thinned.estimators.fitting.workers import thread_count
 
 SMALL = {"hidden_layer_sizes": 16, "n_networks": 2, "max_iter": 8, "learning_rate_init": 0.03, "n_jobs": 1}
 X = np.random.default_rng(0).normal(size=(200, 3))

@@ -11,9 +11,9 @@ from scipy import sparse
 
 import thinned
 from thinned import DropoutClassifier, DropoutRegressor, storage
-from thinned.estimators import checksums
-from thinned.estimators.folds import Fold
-from thinned.estimators.training import Rows
+from thinned.estimators.fitting import checksums
+from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.fitting.trainer import Rows
 from thinned.tabular.values import Values
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"

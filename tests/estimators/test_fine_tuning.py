@@ -8,8 +8,8 @@ import pytest
 from sklearn.model_selection import ShuffleSplit
 
 from thinned import DropoutRegressor
-from thinned.estimators import efforts, fine_tuning
-from thinned.estimators.recipes import Recipe
+from thinned.estimators.fitting import presets, refit
+from thinned.estimators.fitting.recipes import Recipe
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.uniform(-2, 2, (1300, 3))
@@ -22,7 +22,7 @@ NEW = slice(300, None)
 @pytest.fixture(autouse=True)
 def one_short_recipe(monkeypatch):
     recipe = Recipe("short", "plain", steps=300, fine_tuning=0.3, dropout=0.05, learning_rate_init=1e-2)
-    monkeypatch.setitem(efforts.EFFORTS, "standard", efforts.Effort([recipe], 1))
+    monkeypatch.setitem(presets.EFFORTS, "standard", presets.Effort([recipe], 1))
 
 
 def with_and_without(y, validation=None, **settings):
@@ -30,7 +30,7 @@ def with_and_without(y, validation=None, **settings):
         return DropoutRegressor(random_state=0, **settings).fit(X[TRAIN], y[TRAIN], **validation or {})
 
     tuned = fitted()
-    with mock.patch.object(fine_tuning, "on_all_rows"):
+    with mock.patch.object(refit, "on_all_rows"):
         return tuned, fitted()
 
 
@@ -92,7 +92,7 @@ def test_a_later_warm_start_is_calibrated_on_unseen_rows_and_never_trains_on_val
     low, high = again.predict_interval(X[NEW], 0.9).T
     assert 0.85 < np.mean((low <= Y[NEW]) & (Y[NEW] <= high)) < 0.99
 
-    with mock.patch.object(fine_tuning, "on_all_rows") as on_all_rows:
+    with mock.patch.object(refit, "on_all_rows") as on_all_rows:
         first.fit(X[TRAIN], Y[TRAIN], X_val=X[NEW], y_val=Y[NEW])
     on_all_rows.assert_not_called()
 
@@ -116,7 +116,7 @@ def test_short_warm_starts_on_the_same_rows_are_calibrated_by_fully_trained_netw
 
 
 def test_a_network_that_it_harms_goes_back():
-    on_all_rows = fine_tuning.on_all_rows
+    on_all_rows = refit.on_all_rows
 
     def harmful(trainer, teams, held_out):
         train_member = trainer.train_member
@@ -129,6 +129,6 @@ def test_a_network_that_it_harms_goes_back():
             on_all_rows(trainer, teams, held_out)
         damaging.assert_called()
 
-    with mock.patch.object(fine_tuning, "on_all_rows", harmful):
+    with mock.patch.object(refit, "on_all_rows", harmful):
         tuned, plain = with_and_without(Y)
     np.testing.assert_array_equal(tuned.predict(X), plain.predict(X))

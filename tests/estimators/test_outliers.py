@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import thinned
-from thinned.estimators.outliers import outlier_mask
+from thinned.estimators.uncertainty.outliers import outlier_mask
 from thinned.report import scores, write_fit
 from thinned.tabular.schema import ReadTable, Schema
 from thinned.tabular.values import Values

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from thinned import DropoutRegressor
-from thinned.estimators import crew
+from thinned.estimators.fitting import workers
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from thinned.estimators import crew
     ],
 )
 def test_the_bar(capsys, monkeypatch, settings, is_terminal, quiet_seconds, is_drawn):
-    monkeypatch.setattr(crew, "_QUIET_SECONDS", quiet_seconds)
+    monkeypatch.setattr(workers, "_QUIET_SECONDS", quiet_seconds)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     X = np.random.default_rng(0).normal(size=(40, 2))
     DropoutRegressor(4, n_networks=2, max_iter=3, **settings).fit(X, X[:, 0])

@@ -6,7 +6,7 @@ import pytest
 
 import thinned
 from thinned import DropoutClassifier, DropoutRegressor
-from thinned.estimators import efforts, weighing
+from thinned.estimators.fitting import blending, presets
 
 
 def noisy_table(rows, columns, seed=0):
@@ -60,7 +60,7 @@ def test_a_rows_own_loss_has_no_say_in_its_weights():
     def loss_on(some):
         return lambda blend: np.mean((blend[:, 0] - truth[some]) ** 2)
 
-    assert not weighing.blend_unseen(guesses, rows, loss_on)[truth == 1].any()
+    assert not blending.blend_unseen(guesses, rows, loss_on)[truth == 1].any()
 
 
 def test_quick_keeps_one_recipe_and_the_bits_do_not_depend_on_the_threads():
@@ -71,8 +71,8 @@ def test_quick_keeps_one_recipe_and_the_bits_do_not_depend_on_the_threads():
 
 
 def test_a_recipe_that_drops_columns_learns_a_later_category(monkeypatch):
-    [guarded] = efforts.EFFORTS["standard"].if_overfitted
-    monkeypatch.setitem(efforts.EFFORTS, "standard", efforts.Effort([guarded], 1))
+    [guarded] = presets.EFFORTS["standard"].if_overfitted
+    monkeypatch.setitem(presets.EFFORTS, "standard", presets.Effort([guarded], 1))
     frame = pd.DataFrame({"shop": list("ab") * 50, "size": np.random.default_rng(0).normal(size=100)})
     regressor = DropoutRegressor(max_iter=5, random_state=0).fit(frame, frame["size"])
     later = frame.assign(shop=list("ac") * 50)

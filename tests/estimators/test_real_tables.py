@@ -12,7 +12,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import thinned
 from thinned import DropoutClassifier, DropoutRegressor
-from thinned.estimators.training import Trainer
+from thinned.estimators.fitting.trainer import Trainer
 
 SMALL = {"hidden_layer_sizes": 16, "n_networks": 2, "max_iter": 8, "learning_rate_init": 0.03, "n_jobs": 1}
 RNG = np.random.default_rng(0)

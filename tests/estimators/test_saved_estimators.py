@@ -11,7 +11,8 @@ import thinned
 from helpers import Chain, dataset
 from thinned import DropoutClassifier, DropoutRegressor, nn, storage
 from thinned.cli import app
-from thinned.estimators import crew, values
+from thinned.estimators import values
+from thinned.estimators.fitting import workers
 
 X, y = dataset(30, 3)
 TINY = {"hidden_layer_sizes": 3, "n_networks": 1, "max_iter": 1, "random_state": 0}
@@ -24,7 +25,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr(crew.Crew, "run", lambda *_: pytest.fail("it trained"))
+    monkeypatch.setattr(workers.Crew, "run", lambda *_: pytest.fail("it trained"))
 
 
 def reopened(estimator, path, rows=X):

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import log_loss, mean_squared_error
 
 from thinned import DropoutClassifier, DropoutRegressor
-from thinned.estimators import shrinking
+from thinned.estimators.fitting import shrinkage
 
 RANDOM = np.random.default_rng(0)
 WORDS = ["red", "green", "blue", "quick", "slow", "cat", "dog", "runs", "sleeps", "eats", "late", "good"]
@@ -45,7 +45,7 @@ def excesses_at(kind, settings, y):
 @pytest.mark.parametrize("case", CASES)
 def test_a_blend_is_not_clearly_worse_than_a_constant(case, monkeypatch):
     held_out, new = excesses(*CASES[case])
-    monkeypatch.setattr(shrinking, "towards_constant", lambda trainer, trials, held_out: held_out)
+    monkeypatch.setattr(shrinkage, "towards_constant", lambda trainer, trials, held_out: held_out)
     held_out_before, new_before = excesses(*CASES[case])
     assert held_out < 1.03 < held_out_before
     assert new < min(1.01, new_before)

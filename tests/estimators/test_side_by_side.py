@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import thinned
 from thinned import nn, prng
 from thinned.estimators.ensemble import Member, Team
-from thinned.estimators.recipes import Recipe
+from thinned.estimators.fitting.recipes import Recipe
 from thinned.model import Model
 from thinned.tabular.encoding import Encoder
 from thinned.tabular.schema import Schema

@@ -7,8 +7,8 @@ from sklearn import metrics
 
 from helpers import leaf
 from thinned import nn
-from thinned.estimators import tasks
-from thinned.estimators.tasks import Task
+from thinned.estimators import targets as tasks
+from thinned.estimators.targets import Task
 
 RNG = np.random.default_rng(0)
 AMOUNTS = RNG.gamma(2, 50, 30)

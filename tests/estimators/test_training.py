@@ -6,23 +6,24 @@ from numpy.testing import assert_allclose
 
 from helpers import compiled, dataset
 from thinned import DropoutClassifier, DropoutRegressor, nn
-from thinned.estimators import efforts, folds, tasks, weighing
-from thinned.estimators.crew import Crew
-from thinned.estimators.recipes import Recipe
-from thinned.estimators.training import Rows, Trainer
+from thinned.estimators import targets
+from thinned.estimators.fitting import blending, presets, splits
+from thinned.estimators.fitting.recipes import Recipe
+from thinned.estimators.fitting.trainer import Rows, Trainer
+from thinned.estimators.fitting.workers import Crew
 from thinned.tabular.columns.kinds import Number
 from thinned.tabular.schema import Schema
 
 
 @pytest.mark.parametrize("kind", [DropoutClassifier, DropoutRegressor])
-@pytest.mark.parametrize("effort", list(efforts.EFFORTS))
+@pytest.mark.parametrize("effort", list(presets.EFFORTS))
 def test_what_the_user_sets_holds_for_every_recipe_and_the_rest_is_the_recipes(kind, effort):
     columns = [Number(f"x{k}") for k in range(20)]
-    task = tasks.regression(np.arange(5.0))
-    plan = efforts.effort_for(kind(effort=effort, dropout=0.0, max_iter=7).get_params(), columns, task)
+    task = targets.regression(np.arange(5.0))
+    plan = presets.effort_for(kind(effort=effort, dropout=0.0, max_iter=7).get_params(), columns, task)
     recipes = [*plan.recipes, *plan.if_overfitted, *plan.if_underfitted]
     assert {(r.dropout, r.column_dropout, r.epochs_for(10**6)) for r in recipes} == {(0.0, 0.0, 7)}
-    [alone] = efforts.effort_for(kind(9, effort=effort).get_params(), columns, task).recipes
+    [alone] = presets.effort_for(kind(9, effort=effort).get_params(), columns, task).recipes
     assert alone.hidden_sizes == [9]
     assert Recipe("own", dropout=0.37).under(kind().get_params()).dropout == 0.37
 
@@ -37,15 +38,15 @@ def test_a_recipes_layers_and_length():
 
 def test_weights_cancel_opposite_errors_and_leave_out_a_poor_recipe():
     errors = [np.array([1.0, 0]), np.array([-3.0, 0]), np.array([0, 9.0])]
-    assert weighing.greedy(errors, lambda blend: np.sum(blend**2)).tolist() == [0.75, 0.25, 0]
-    assert weighing.greedy(errors[:1], np.sum).tolist() == [1]
+    assert blending.greedy(errors, lambda blend: np.sum(blend**2)).tolist() == [0.75, 0.25, 0]
+    assert blending.greedy(errors[:1], np.sum).tolist() == [1]
 
 
 def test_a_rows_held_out_prediction_is_the_weighed_one_of_the_networks_that_held_it_out():
     X = np.random.default_rng(0).normal(size=(90, 2))
     schema, values = Schema.learn(X)
-    task = tasks.classification(y := X[:, 0] > 0)
-    dealt = folds.dealt(y, 3, 0)
+    task = targets.classification(y := X[:, 0] > 0)
+    dealt = splits.dealt(y, 3, 0)
     trainer = Trainer(task, schema.columns, Rows(values, task.targets(y)), dealt, 0, Crew(1))
     recipes = [Recipe("own", hidden_layer_sizes=8, max_iter=9, learning_rate_init=rate) for rate in (0, 0.03)]
     teams = [trainer.new_team(recipe, place) for place, recipe in enumerate(recipes)]

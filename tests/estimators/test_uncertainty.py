@@ -8,10 +8,10 @@ from scipy import stats
 
 import thinned
 from thinned import DropoutClassifier, DropoutRegressor
-from thinned.estimators import folds
-from thinned.estimators.calibration import Quantiles, Sets, Spread, variance_weights
-from thinned.estimators.familiarity import Familiarity
-from thinned.estimators.novelty import UNKNOWN_SHARE, Novelty
+from thinned.estimators.fitting import splits
+from thinned.estimators.uncertainty.conformal import Quantiles, Sets, Spread, variance_weights
+from thinned.estimators.uncertainty.extrapolation import UNKNOWN_SHARE, Novelty
+from thinned.estimators.uncertainty.familiarity import Familiarity
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.values import UNSEEN, Values
 
@@ -216,7 +216,7 @@ def test_familiarity_is_even_for_ordinary_rows_and_low_for_odd_ones():
     numbers[:, 1] = numbers[:, 0] + 0.1 * numbers[:, 1]
     kinds = specs(*["number"] * 10, "category")
     familiarity = Familiarity.learn(
-        kinds, Values(numbers[:3000]), slice(None), folds.dealt(np.zeros(3000), 5, 0)
+        kinds, Values(numbers[:3000]), slice(None), splits.dealt(np.zeros(3000), 5, 0)
     )
     ordinary = familiarity.of(Values(numbers[3000:]))
     assert 0.004 < np.mean(ordinary < 0.01) < 0.02

@@ -15,9 +15,9 @@ from every_layer import every_layer, table
 from helpers import Chain, assert_close, bits, dataset, normal
 from onnx_runs import runner
 from thinned import DropoutClassifier, DropoutRegressor, Model, export_onnx, load, nn, prng
-from thinned.estimators import efforts
 from thinned.estimators.ensemble import SAMPLES, Ensemble
-from thinned.estimators.recipes import Recipe
+from thinned.estimators.fitting import presets
+from thinned.estimators.fitting.recipes import Recipe
 from thinned.tabular.columns.kinds import Text
 from thinned.tabular.encoding import Block, CategoryBlock, Style
 
@@ -226,9 +226,9 @@ def test_recipes_count_by_their_weights(path, monkeypatch):
     recipes = [Recipe(style, style, hidden_layer_sizes=5) for style in ("hats", "steps", "plain")]
 
     def effort_for(given, *_):
-        return efforts.Effort([recipe.under(given) for recipe in recipes], 3, races=False)
+        return presets.Effort([recipe.under(given) for recipe in recipes], 3, races=False)
 
-    monkeypatch.setattr(efforts, "effort_for", effort_for)
+    monkeypatch.setattr(presets, "effort_for", effort_for)
     frame, target = table()
     regressor = DropoutRegressor(**TINY).fit(frame, target)
     teams = []

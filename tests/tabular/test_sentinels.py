@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from thinned.estimators.references import as_sparse
+from thinned.estimators.inspection.background import as_sparse
 from thinned.tabular.columns.kinds import Number
 from thinned.tabular.encoding import Encoder, Style, sentinels
 from thinned.tabular.encoding.coarsening import bounds, coarsened

@@ -9,7 +9,7 @@ import numpy as np
 from thinned.cli.copying import as_text
 from thinned.cli.options import Asked
 from thinned.estimators import DropoutClassifier, DropoutRegressor, Estimator
-from thinned.estimators.explaining import Explanation
+from thinned.estimators.inspection.attribution import Explanation
 from thinned.report.scores import positive_class
 from thinned.tabular.values import Array, Values
 

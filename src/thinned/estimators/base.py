@@ -14,31 +14,22 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from thinned import storage
-from thinned.estimators import (
-    checksums,
-    efforts,
-    explaining,
-    fitting,
-    format_1,
-    inputs,
-    outliers,
-    racing,
-    references,
-    saving,
-    scoring,
-    values,
-)
-from thinned.estimators.continuing import carried_on, stand_ins
-from thinned.estimators.crew import Crew, progress_for, thread_count, using_threads
+from thinned.estimators import format_1, inputs, saving, values
 from thinned.estimators.ensemble import Ensemble, Member, Team
 from thinned.estimators.fitted import Fitted
-from thinned.estimators.folds import Fold
-from thinned.estimators.holding_out import folds_for
+from thinned.estimators.fitting import checksums, pipeline, presets, scoring, selection
+from thinned.estimators.fitting.holding_out import folds_for
+from thinned.estimators.fitting.incremental import carried_on, stand_ins
+from thinned.estimators.fitting.recent import Recent, if_few
+from thinned.estimators.fitting.recipes import is_auto
+from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.fitting.trainer import Rows, Scorer, Trainer
+from thinned.estimators.fitting.workers import Crew, progress_for, thread_count, using_threads
 from thinned.estimators.inputs import Labelled
-from thinned.estimators.recent import Recent, if_few
-from thinned.estimators.recipes import is_auto
-from thinned.estimators.tasks import Task
-from thinned.estimators.training import Rows, Scorer, Trainer
+from thinned.estimators.inspection import attribution
+from thinned.estimators.inspection import background as references
+from thinned.estimators.targets import Task
+from thinned.estimators.uncertainty import outliers
 from thinned.kernels.matrix import Array
 from thinned.settings import count
 from thinned.tabular.schema import Schema
@@ -198,7 +189,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         if is_warm:
             teams = carried_on(start.ensemble.teams, trainer, work.get_params())
         else:
-            teams = racing.new_teams(trainer, work.get_params())
+            teams = selection.new_teams(trainer, work.get_params())
         is_same = not is_warm or checksums.matches(start.folds_checksum, rows, trainer.folds)
         is_fine_tuned = is_warm and any(team.recipe.fine_tuning for team in teams)
         earlier: list[Team] = []
@@ -215,7 +206,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             start.schema, start.columns, start.ensemble, start.seed, folds_checksum=checksum * is_same
         )
         with using_threads(self.n_jobs):
-            fitted = fitting.fit(blank, trainer, teams, in_time_order, are_unseen, earlier)
+            fitted = pipeline.fit(blank, trainer, teams, in_time_order, are_unseen, earlier)
             fitted = dataclasses.replace(fitted, references=references.of_training(fitted.ensemble, table))
         trainer.crew.finish()
         fitted = dataclasses.replace(fitted, outlier_rows=given.counted()[is_outlier].tolist())
@@ -270,7 +261,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         if start.ensemble.teams:
             teams = carried_on(start.ensemble.teams, trainer, self.get_params(), table)
         else:
-            recipe = efforts.lone_recipe(trainer.columns or (), task)
+            recipe = presets.lone_recipe(trainer.columns or (), task)
             teams = [trainer.new_team(recipe.under(self.get_params()), 0)]
         for batch in batches:
             if rows.weights is None or rows.weights[batch].any():  # a class may have no weight
@@ -285,7 +276,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         data = inputs.labelled(self, X, y)
         rows = Rows(self._read(fitted, data.X), fitted.ensemble.task.targets(data.y))
         with using_threads(self.n_jobs):
-            self.fitted_ = dataclasses.replace(fitted, calibration=fitting.calibrated(fitted, rows))
+            self.fitted_ = dataclasses.replace(fitted, calibration=pipeline.calibrated(fitted, rows))
         return self
 
     def _answer(self, fitted: Fitted, answer: Callable[[Values], Array], X: Any) -> Array:
@@ -322,7 +313,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             raise ValueError("This estimator has no held-out rows to compare with. Train it with fit.")
         return self._answer(fitted, fitted.familiarity.of, X)
 
-    def explain(self, X: Any, background: Any = None) -> explaining.Explanation:
+    def explain(self, X: Any, background: Any = None) -> attribution.Explanation:
         """Each column's contribution to each row's `predict_proba`, or to a regressor's `predict`.
 
         `values` is (rows, columns), and then any last axis that the prediction has. With `base_values` they
@@ -343,7 +334,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
                     f"of format 1, or under {references.SMALLEST_GROUP} rows. Fit it again, or in Python "
                     "give it some with explain(X, background=rows)."
                 )
-            return explaining.explain(fitted, compared, table, getattr(self, "feature_names_in_", None))
+            return attribution.explain(fitted, compared, table, getattr(self, "feature_names_in_", None))
 
     @property
     def schema_(self) -> Schema | None:

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
-from thinned.estimators import inputs, tasks
+from thinned.estimators import inputs, targets
 from thinned.estimators.base import DropoutEstimator
-from thinned.estimators.calibration import Uncertainty, checked_coverage
 from thinned.estimators.inputs import Labelled
 from thinned.estimators.parameters import PARAMETERS
-from thinned.estimators.tasks import Classes, Task
+from thinned.estimators.targets import Classes, Task
+from thinned.estimators.uncertainty.conformal import Uncertainty, checked_coverage
 from thinned.kernels.matrix import Array
 from thinned.settings import choice
 from thinned.tabular.values import Values
@@ -89,7 +89,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
         return tags
 
     def _new_task(self, data: Labelled, table: Values, classes: Array | None) -> Task:
-        return tasks.classification(data.y, classes)
+        return targets.classification(data.y, classes)
 
     def _updated_task(self, task: Task) -> Task:
         choice("loss", self.loss, ["log_loss"])
@@ -114,7 +114,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
     @property
     def multilabel_(self) -> bool:
         """Whether a row may have any number of the labels."""
-        return isinstance(self._fitted.classes, tasks.Labels)
+        return isinstance(self._fitted.classes, targets.Labels)
 
     def partial_fit(
         self, X: Any, y: Any, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None

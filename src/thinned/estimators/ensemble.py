@@ -13,9 +13,9 @@ import numpy as np
 from thinned import nn, prng
 from thinned.autograd.context import context
 from thinned.autograd.sparse import SparseRows
-from thinned.estimators.recipes import Recipe
+from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.side_by_side import Predictor, SideBySide, Streamlined, can_be_linked
-from thinned.estimators.tasks import Task
+from thinned.estimators.targets import Task
 from thinned.kernels.matrix import Array
 from thinned.model import Model
 from thinned.nn.stochastic import drops

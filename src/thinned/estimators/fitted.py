@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from thinned.estimators.calibration import UNCALIBRATED, Quantiles, Sets, Spread, Uncertainty
 from thinned.estimators.ensemble import Ensemble
-from thinned.estimators.familiarity import Familiarity
-from thinned.estimators.folds import Fold
-from thinned.estimators.novelty import Novelty
-from thinned.estimators.recent import Recent
-from thinned.estimators.tasks import Classes, Numbers
+from thinned.estimators.fitting.recent import Recent
+from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.targets import Classes, Numbers
+from thinned.estimators.uncertainty.conformal import UNCALIBRATED, Quantiles, Sets, Spread, Uncertainty
+from thinned.estimators.uncertainty.extrapolation import Novelty
+from thinned.estimators.uncertainty.familiarity import Familiarity
 from thinned.kernels.matrix import Array
 from thinned.model.responder import BLOCK_ROWS
 from thinned.tabular.options import Reading

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thinned.estimators.recipes import Recipe
+from thinned.estimators.fitting.recipes import Recipe
 from thinned.kernels.curves import LIMIT
 from thinned.tabular.columns.kinds import Category, Number, Unused
 from thinned.tabular.columns.spec import ColumnSpec

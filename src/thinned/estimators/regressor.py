@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
-from thinned.estimators import tasks
+from thinned.estimators import targets as tasks
 from thinned.estimators.base import DropoutEstimator
-from thinned.estimators.calibration import Uncertainty, checked_coverage
 from thinned.estimators.inputs import Labelled
-from thinned.estimators.outliers import outlier_mask
 from thinned.estimators.parameters import PARAMETERS
-from thinned.estimators.tasks import Numbers, Task
+from thinned.estimators.targets import Numbers, Task
+from thinned.estimators.uncertainty.conformal import Uncertainty, checked_coverage
+from thinned.estimators.uncertainty.outliers import outlier_mask
 from thinned.kernels.matrix import Array
 from thinned.settings import choice, number
 from thinned.tabular.values import Values

@@ -9,14 +9,15 @@ import numpy as np
 from scipy import sparse
 
 from thinned import prng, storage
-from thinned.estimators import format_1, format_2, references, saved_shapes, values
-from thinned.estimators.calibration import Quantiles, Sets
+from thinned.estimators import format_1, format_2, saved_shapes, values
 from thinned.estimators.ensemble import Ensemble, Member, Team
-from thinned.estimators.familiarity import Familiarity
 from thinned.estimators.fitted import Fitted
-from thinned.estimators.novelty import Novelty
-from thinned.estimators.recipes import Recipe
-from thinned.estimators.tasks import Numbers, Task
+from thinned.estimators.fitting.recipes import Recipe
+from thinned.estimators.inspection import background
+from thinned.estimators.targets import Numbers, Task
+from thinned.estimators.uncertainty.conformal import Quantiles, Sets
+from thinned.estimators.uncertainty.extrapolation import Novelty
+from thinned.estimators.uncertainty.familiarity import Familiarity
 from thinned.model import Model, saving
 from thinned.model.descriptions import require
 from thinned.model.saving import Tensors, prefixed, section
@@ -178,7 +179,7 @@ def _fitted(state: Mapping[str, Any], members: list[Member]) -> Fitted:
             Team(Recipe(**saved["recipe"]), encoder, own, float(saved["weight"]), saved["held_out_loss"])
         )
     require(teams and start == len(members), "its networks do not fit its recipes")
-    require(references.suit(state["references"], teams), "its reference rows do not fit its encoders")
+    require(background.suit(state["references"], teams), "its reference rows do not fit its encoders")
     calibration = Quantiles if isinstance(task, Numbers) else Sets
     return Fitted(
         schema,

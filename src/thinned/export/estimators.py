@@ -4,9 +4,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from thinned.estimators import DropoutClassifier, DropoutRegressor
-from thinned.estimators.calibration import checked_coverage
 from thinned.estimators.fitted import Fitted
-from thinned.estimators.tasks import Labels
+from thinned.estimators.targets import Labels
+from thinned.estimators.uncertainty.conformal import checked_coverage
 from thinned.export import layers, regressors
 from thinned.export.ensembles import Networks, stacked
 from thinned.export.graph import ROWS, Graph, Value

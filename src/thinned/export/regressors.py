@@ -5,11 +5,17 @@ import functools
 import numpy as np
 from scipy import special
 
-from thinned.estimators.calibration import ROOM, UNCALIBRATED, Quantiles
 from thinned.estimators.ensemble import SAMPLES
 from thinned.estimators.fitted import Fitted
-from thinned.estimators.novelty import EDGE_SHARE, MAX_DISTANCE, RANGE_SHARE, UNKNOWN_SHARE, Novelty
-from thinned.estimators.tasks import LOG_LIMIT
+from thinned.estimators.targets import LOG_LIMIT
+from thinned.estimators.uncertainty.conformal import ROOM, UNCALIBRATED, Quantiles
+from thinned.estimators.uncertainty.extrapolation import (
+    EDGE_SHARE,
+    MAX_DISTANCE,
+    RANGE_SHARE,
+    UNKNOWN_SHARE,
+    Novelty,
+)
 from thinned.export.ensembles import Networks, stacked
 from thinned.export.graph import ROWS, Value, joined
 from thinned.export.inputs import Table

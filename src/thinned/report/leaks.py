@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from thinned.estimators import folds
+from thinned.estimators.fitting import splits
 from thinned.kernels.matrix import Array
 from thinned.tabular.schema import ReadTable
 
@@ -25,7 +25,7 @@ def leaks_in(table: ReadTable, y: Array, are_classes: bool, groups: Array | None
     values = table.values.take(rows)
     # By ranks, a few huge targets do not decide it.
     targets = pd.factorize(y[rows])[0] if are_classes else stats.rankdata(y[rows])
-    units = folds.copies(values, targets) if groups is None else pd.factorize(groups[rows])[0]
+    units = splits.copies(values, targets) if groups is None else pd.factorize(groups[rows])[0]
     shares = np.unique(targets, return_counts=True)[1] / len(rows)
     p_differ = 1 - np.sum(shares**2)
     null_distance = p_differ if are_classes else 2 * targets.var()

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from thinned.estimators import DropoutClassifier, Estimator, baselines, inputs
-from thinned.estimators.crew import Crew
-from thinned.estimators.tasks import Numbers
-from thinned.estimators.training import Rows, Trainer
+from thinned.estimators import DropoutClassifier, Estimator, inputs
+from thinned.estimators.fitting.trainer import Rows, Trainer
+from thinned.estimators.fitting.workers import Crew
+from thinned.estimators.inspection import baselines
+from thinned.estimators.targets import Numbers
 from thinned.kernels.matrix import Array
 from thinned.tabular.schema import ReadTable
 

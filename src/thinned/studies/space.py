@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinned.estimators import DropoutClassifier, efforts
-from thinned.estimators.recipes import is_auto
+from thinned.estimators import DropoutClassifier
+from thinned.estimators.fitting import presets
+from thinned.estimators.fitting.recipes import is_auto
 from thinned.kernels.matrix import ceil_div
 
 Settings = dict[str, Any]
@@ -94,6 +95,6 @@ def candidates(arm: str, trials: int, fixed: Settings, seed: int) -> list[Settin
 
 def lengths(rows: int) -> list[int]:
     """The epochs of each round of halving. They are set in steps, which is what learning and time follow."""
-    steps_in_epoch = ceil_div(rows, efforts.PLAIN.batch_for(rows))
+    steps_in_epoch = ceil_div(rows, presets.PLAIN.batch_for(rows))
     shortest = int(np.clip(round(_STEPS / steps_in_epoch), 3, 15))
     return [shortest, 3 * shortest, 9 * shortest]

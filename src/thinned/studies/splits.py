@@ -6,11 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinned.estimators import DropoutClassifier, folds, outliers, tasks
-from thinned.estimators.folds import Fold
-from thinned.estimators.holding_out import with_copies
-from thinned.estimators.tasks import Task
-from thinned.estimators.training import Rows
+from thinned.estimators import DropoutClassifier
+from thinned.estimators import targets as tasks
+from thinned.estimators.fitting import splits
+from thinned.estimators.fitting.holding_out import with_copies
+from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.fitting.trainer import Rows
+from thinned.estimators.targets import Task
+from thinned.estimators.uncertainty import outliers
 from thinned.kernels.matrix import Array
 from thinned.tabular.schema import Schema
 from thinned.tabular.values import Values
@@ -70,9 +73,9 @@ def _networks() -> int:
 
 def _in_time_order(times: Array, count: int) -> list[Places]:
     found = []
-    for k, (earlier, test) in enumerate(folds.in_time_order(times, count)):
+    for k, (earlier, test) in enumerate(splits.in_time_order(times, count)):
         stretches = np.searchsorted(np.sort(times[test]), times[test]) * _STRETCHES // len(test)
-        inner = folds.in_time_order(times[earlier], _networks())
+        inner = splits.in_time_order(times[earlier], _networks())
         found.append(Places(earlier, inner, test, k * _STRETCHES + stretches))
     return found
 
@@ -80,7 +83,7 @@ def _in_time_order(times: Array, count: int) -> list[Places]:
 def _dealt(table: Table, task: Task, count: int, seed: int, is_rare: Array) -> list[Places]:
     targets = task.targets(table.y)
     if table.groups is None:
-        together = folds.copies(table.values, targets)
+        together = splits.copies(table.values, targets)
     else:
         together = with_copies(table.groups, Rows(table.values, targets), count)
     units = np.arange(len(targets)) if together is None else pd.factorize(together, use_na_sentinel=False)[0]
@@ -88,10 +91,10 @@ def _dealt(table: Table, task: Task, count: int, seed: int, is_rare: Array) -> l
     # A class too small to train, stop and test is never tested, unless that would tear a group apart.
     tested = np.flatnonzero(~is_rare | (table.groups is not None))
     found = []
-    for k, fold in enumerate(folds.dealt(strata[tested], count, seed, units[tested])):
+    for k, fold in enumerate(splits.dealt(strata[tested], count, seed, units[tested])):
         test = tested[fold.held_out]
         seen = np.setdiff1d(np.arange(len(targets)), test)
-        inner = folds.dealt(strata[seen], _networks(), seed + 1 + k, units[seen])
+        inner = splits.dealt(strata[seen], _networks(), seed + 1 + k, units[seen])
         found.append(Places(seen, inner, test, units[test]))
     return found
 
@@ -104,7 +107,7 @@ def places(table: Table, kind: str, count: int, seed: int) -> list[Places]:
         is_rare = np.bincount(codes)[codes] < 3
     if (others := np.count_nonzero(~is_rare)) < 2 * count:
         raise ValueError(
-            f"Only {others} rows can be held out, which is too few for {count} folds. Use fewer folds, "
+            f"Only {others} rows can be held out, which is too few for {count} folds. Use fewer splits, "
             "or if nearly every row has a class of its own, make the task regression."
         )
     if table.groups is not None and len(pd.unique(table.groups)) < MIN_FOLDS:
@@ -112,7 +115,7 @@ def places(table: Table, kind: str, count: int, seed: int) -> list[Places]:
     if table.times is None:
         task = tasks.classification(table.y) if kind == "classification" else tasks.regression(table.y)
         return _dealt(table, task, count, seed, is_rare)
-    stretches = folds.in_time_order(table.times, count)
+    stretches = splits.in_time_order(table.times, count)
     if len(stretches) < MIN_FOLDS or len(np.unique(table.times[stretches[0].train])) < 2:
         raise ValueError(
             f"A study needs at least {MIN_FOLDS} different times in the later half of the rows, and 2 "

@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinned.estimators import baselines, efforts, estimator_for, fitting
+from thinned.estimators import estimator_for
 from thinned.estimators.base import seed_of
-from thinned.estimators.crew import Crew, using_threads
 from thinned.estimators.ensemble import Ensemble, Member, Team
 from thinned.estimators.fitted import Fitted
-from thinned.estimators.folds import Fold
-from thinned.estimators.recipes import Recipe
-from thinned.estimators.tasks import Labels, Numbers
-from thinned.estimators.training import Rows, Trainer
+from thinned.estimators.fitting import pipeline, presets
+from thinned.estimators.fitting.recipes import Recipe
+from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.fitting.trainer import Rows, Trainer
+from thinned.estimators.fitting.workers import Crew, using_threads
+from thinned.estimators.inspection import baselines
+from thinned.estimators.targets import Labels, Numbers
 from thinned.kernels.matrix import Array
 from thinned.studies import measures
 from thinned.studies.measures import Curves
@@ -80,7 +82,7 @@ def _columns(seen: Seen) -> list[ColumnSpec] | None:
 def encoded(seen: Seen) -> Encoded:
     with using_threads(1):
         trainer = Trainer(seen.task, _columns(seen), seen.rows, seen.folds, 0, Crew(1))
-        recipe = efforts.lone_recipe(trainer.columns or (), seen.task)
+        recipe = presets.lone_recipe(trainer.columns or (), seen.task)
         encoder = trainer.encoder(recipe)
         return Encoded(seen, recipe, encoder, trainer.features(Team(recipe, encoder, [])))
 
@@ -136,7 +138,7 @@ def examine(trial: Trial, ready: Encoded, test: Rows, portray: bool) -> Tested:
     with using_threads(1):
         trainer, team = trial.untrained(ready, seen.folds)
         undropped = _watch(trainer, team) if portray else []
-        fitted = fitting.fit(_around(seen, [], trainer.seed), trainer, [team], seen.in_time_order, True)
+        fitted = pipeline.fit(_around(seen, [], trainer.seed), trainer, [team], seen.in_time_order, True)
         portrait = _portrait(team, undropped, ready.features) if portray else None
         return Tested(_row_losses(fitted, test), _confidence(fitted, seen, test), portrait)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import joblib
 
-from thinned.estimators.crew import thread_count
+from thinned.estimators.fitting.workers import thread_count
 from thinned.kernels.threads import FIRST_PROCESS
 
 Call = tuple[Any, ...]  # a function and its arguments

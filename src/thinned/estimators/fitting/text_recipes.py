@@ -7,8 +7,8 @@ the vocabulary is small.
 import dataclasses
 from collections.abc import Sequence
 
-from thinned.estimators.recipes import Recipe
-from thinned.estimators.tasks import Classes, Task
+from thinned.estimators.fitting.recipes import Recipe
+from thinned.estimators.targets import Classes, Task
 from thinned.tabular.columns.spec import ColumnSpec
 
 _FEW_OUTPUTS = 4

@@ -19,11 +19,11 @@ from scipy import sparse
 
 from thinned import nn
 from thinned.autograd import Variable
-from thinned.estimators import blas
 from thinned.estimators.ensemble import Ensemble, Member
 from thinned.estimators.fitted import Fitted
-from thinned.estimators.references import as_sparse, merged
-from thinned.estimators.tasks import LOG_LIMIT, Classes, Numbers, Task
+from thinned.estimators.inspection import blas
+from thinned.estimators.inspection.background import as_sparse, merged
+from thinned.estimators.targets import LOG_LIMIT, Classes, Numbers, Task
 from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import Features
 from thinned.tabular.values import Values

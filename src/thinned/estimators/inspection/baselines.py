@@ -12,9 +12,9 @@ from sklearn.linear_model import Ridge
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from thinned.estimators.ensemble import Team
-from thinned.estimators.recipes import Recipe
-from thinned.estimators.tasks import Classes, Labels, Numbers, Task
-from thinned.estimators.training import Trainer
+from thinned.estimators.fitting.recipes import Recipe
+from thinned.estimators.fitting.trainer import Trainer
+from thinned.estimators.targets import Classes, Labels, Numbers, Task
 from thinned.kernels.matrix import Array
 
 _PLAIN = Recipe("linear", numbers="plain", terms="words")  # for its encoding alone

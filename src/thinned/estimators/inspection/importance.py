@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from thinned.estimators.ensemble import Member, Team
-from thinned.estimators.training import Trainer
+from thinned.estimators.fitting.trainer import Trainer
 from thinned.kernels.matrix import Array
 from thinned.model import Model
 

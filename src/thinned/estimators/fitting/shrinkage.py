@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special
 
 from thinned.estimators.ensemble import Member, Team
-from thinned.estimators.tasks import Classes, Labels, Numbers, Task
-from thinned.estimators.training import HeldOut, Trainer, Trial
+from thinned.estimators.fitting.trainer import HeldOut, Trainer, Trial
+from thinned.estimators.targets import Classes, Labels, Numbers, Task
 from thinned.kernels.matrix import Array
 
 _FACTORS = 0.8, 0.6, 0.4, 0.2, 0.1, 0.03, 0.01  # never 0, so that rows keep their order

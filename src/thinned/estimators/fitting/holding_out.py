@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, check_cv
 
-from thinned.estimators import folds
-from thinned.estimators.folds import Fold
+from thinned.estimators.fitting import splits as folds
+from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.fitting.trainer import Rows
 from thinned.estimators.inputs import Labelled
-from thinned.estimators.tasks import Task
-from thinned.estimators.training import Rows
+from thinned.estimators.targets import Task
 from thinned.kernels.matrix import Array
 from thinned.settings import count, number
 from thinned.tabular.schema import ReadTable

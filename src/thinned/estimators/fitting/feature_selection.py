@@ -9,11 +9,11 @@ import functools
 
 import numpy as np
 
-from thinned.estimators import relevance
 from thinned.estimators.ensemble import Team
-from thinned.estimators.folds import Fold
-from thinned.estimators.recipes import Recipe
-from thinned.estimators.training import Trainer
+from thinned.estimators.fitting import column_decay as relevance
+from thinned.estimators.fitting.recipes import Recipe
+from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.fitting.trainer import Trainer
 from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import Encoder
 

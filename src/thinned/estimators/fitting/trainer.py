@@ -12,12 +12,12 @@ import numpy as np
 from scipy import sparse
 
 from thinned import prng
-from thinned.estimators import relevance, stopping, weighing
-from thinned.estimators.crew import Crew
 from thinned.estimators.ensemble import Ensemble, Member, Team
-from thinned.estimators.folds import Fold
-from thinned.estimators.recipes import Recipe
-from thinned.estimators.tasks import Task
+from thinned.estimators.fitting import blending, column_decay, stopping
+from thinned.estimators.fitting.recipes import Recipe
+from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.fitting.workers import Crew
+from thinned.estimators.targets import Task
 from thinned.kernels.matrix import Array
 from thinned.model import Callback, DivergenceError, Model
 from thinned.settings import number
@@ -190,7 +190,7 @@ class Trainer:
         callbacks = [watch, *observers]
         strength = number("column_decay", recipe.column_decay, 0)
         if decaying and strength and self.columns and len(set(team.encoder.sources)) >= recipe.decays_from:
-            callbacks.append(relevance.ColumnDecay(team.encoder.sources, features, strength))
+            callbacks.append(column_decay.ColumnDecay(team.encoder.sources, features, strength))
         stops = bool(len(fold.held_out))
         if stops and recipe.early_stopping and recipe.n_iter_no_change == "auto" and recipe.average:
             callbacks.append(stopping.PastItsBest())
@@ -277,7 +277,7 @@ class Trainer:
         self.crew.expect(untrained + fine_tuned)
         predictions = self.train(teams, range(len(self.folds)))
         loss = self.loss_on(self.held_out_rows)
-        weights = weighing.final(predictions, loss)
+        weights = blending.final(predictions, loss)
         for team, own, weight in zip(teams, predictions, weights, strict=True):
             team.held_out_loss = loss(own)
             team.weight = float(weight)
@@ -285,7 +285,7 @@ class Trainer:
 
     def held_out(self, trials: Sequence[Trial]) -> HeldOut:
         """The weighed predictions. Where several networks held a row out, it has their mean."""
-        blend = weighing.blend_unseen(
+        blend = blending.blend_unseen(
             [trial.predictions for trial in trials], self.held_out_rows, self.loss_on
         )
         rows, places, counts = np.unique(self.held_out_rows, return_inverse=True, return_counts=True)

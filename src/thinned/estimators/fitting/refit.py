@@ -14,10 +14,10 @@ import numpy as np
 
 from thinned import nn
 from thinned.estimators.ensemble import Member, Team
-from thinned.estimators.folds import Fold
-from thinned.estimators.recipes import is_auto
-from thinned.estimators.tasks import Classes, Numbers
-from thinned.estimators.training import HeldOut, Trainer
+from thinned.estimators.fitting.recipes import is_auto
+from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.fitting.trainer import HeldOut, Trainer
+from thinned.estimators.targets import Classes, Numbers
 from thinned.kernels.matrix import Array
 from thinned.model import Callback
 

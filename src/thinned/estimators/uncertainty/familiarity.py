@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
-from thinned.estimators.folds import Fold
-from thinned.estimators.strange_words import CommonWords
+from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.uncertainty.rare_words import CommonWords
 from thinned.kernels.matrix import Array
 from thinned.tabular.columns.kinds import Number
 from thinned.tabular.columns.spec import ColumnSpec

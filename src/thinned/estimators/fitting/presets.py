@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from thinned.estimators import sifting, text_recipes
-from thinned.estimators.recipes import Recipe, is_auto
-from thinned.estimators.tasks import Task
+from thinned.estimators.fitting import feature_selection, text_recipes
+from thinned.estimators.fitting.recipes import Recipe, is_auto
+from thinned.estimators.targets import Task
 from thinned.settings import choice
 from thinned.tabular.columns.spec import ColumnSpec
 
@@ -115,7 +115,7 @@ def effort_for(parameters: Mapping[str, Any], columns: Sequence[ColumnSpec], tas
         recipes = text_recipes.suited(text_recipes.TEXT_EFFORTS[parameters["effort"]], columns, task)
         effort = Effort(recipes, len(recipes), races=False)
     used = sum(spec.is_used for spec in columns)
-    may_sift = used >= sifting.MIN_COLUMNS and parameters["column_decay"] != 0
+    may_sift = used >= feature_selection.MIN_COLUMNS and parameters["column_decay"] != 0
     return effort.changed(lambda recipes: [r.under(parameters) for r in recipes if may_sift or not r.sifts])
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from thinned.estimators import format_2
-from thinned.estimators.folds import Fold
-from thinned.estimators.training import Rows
+from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.fitting.trainer import Rows
 from thinned.kernels.matrix import Array
 
 _PREFIX = "sha256:"

@@ -9,8 +9,8 @@ import numpy as np
 
 from thinned import nn, prng
 from thinned.estimators.ensemble import Member, Team
-from thinned.estimators.recipes import Recipe
-from thinned.estimators.training import Trainer
+from thinned.estimators.fitting.recipes import Recipe
+from thinned.estimators.fitting.trainer import Trainer
 from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import Encoder, SparseEncoder
 from thinned.tabular.values import Values

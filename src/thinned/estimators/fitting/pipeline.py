@@ -6,15 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thinned.estimators import fine_tuning, importances, shrinking
-from thinned.estimators.calibration import MAX_SCORES, Quantiles, Sets, Spread
 from thinned.estimators.ensemble import Ensemble, Team
-from thinned.estimators.familiarity import Familiarity
 from thinned.estimators.fitted import Fitted, spread_of
-from thinned.estimators.folds import Fold
-from thinned.estimators.novelty import Novelty
-from thinned.estimators.tasks import Classes, Numbers
-from thinned.estimators.training import HeldOut, Rows, Trainer
+from thinned.estimators.fitting import refit, shrinkage
+from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.fitting.trainer import HeldOut, Rows, Trainer
+from thinned.estimators.inspection import importance
+from thinned.estimators.targets import Classes, Numbers
+from thinned.estimators.uncertainty.conformal import MAX_SCORES, Quantiles, Sets, Spread
+from thinned.estimators.uncertainty.extrapolation import Novelty
+from thinned.estimators.uncertainty.familiarity import Familiarity
 from thinned.kernels.matrix import Array
 
 _ROWS_FOR_DISAGREEMENT = 1000
@@ -116,8 +117,8 @@ def fit(
     kept = [team for team in teams if team.weight]
     held_out = trainer.held_out(trials)
     # Under time order other networks will predict, and a warm start keeps its weights.
-    if shrinking.aims_at_held_out_loss(trainer, kept) and not in_time_order and not start.ensemble.teams:
-        held_out = shrinking.towards_constant(trainer, trials, held_out)
+    if shrinkage.aims_at_held_out_loss(trainer, kept) and not in_time_order and not start.ensemble.teams:
+        held_out = shrinkage.towards_constant(trainer, trials, held_out)
     shift = None
     if isinstance(task, Numbers) and task.estimates_mean and are_unseen and not (in_time_order or earlier):
         shift = _bias(task, held_out, trainer.rows)
@@ -129,7 +130,7 @@ def fit(
     )
     if not are_unseen:
         return fitted
-    worth = importances.measured(trainer, kept)
+    worth = importance.measured(trainer, kept)
     known = trainer.rows.values.take(trainer.known)
     predictions = np.full((len(trainer.rows.targets), task.outputs), np.nan)
     predictions[held_out.rows] = held_out.predictions
@@ -139,7 +140,7 @@ def fit(
     if in_time_order or earlier:
         ensemble = Ensemble(task, _on_all_rows(trainer, teams, earlier))
     elif not start.ensemble.teams:
-        fine_tuning.on_all_rows(trainer, kept, held_out)
+        refit.on_all_rows(trainer, kept, held_out)
     return dataclasses.replace(
         fitted,
         calibration=calibration,

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from thinned.estimators import efforts, fine_tuning, sifting, weighing
-from thinned.estimators.efforts import Effort
 from thinned.estimators.ensemble import Team
-from thinned.estimators.recipes import Recipe
-from thinned.estimators.training import Trainer
+from thinned.estimators.fitting import blending, feature_selection, presets, refit
+from thinned.estimators.fitting.presets import Effort
+from thinned.estimators.fitting.recipes import Recipe
+from thinned.estimators.fitting.trainer import Trainer
 
 _EARLY = 0.3  # of its length: a network that was best before then has overfitted
 _LATE = 0.8  # and one that was best after then would gain from more
@@ -35,7 +35,7 @@ def _weights(trainer: Trainer, teams: Sequence[Team]) -> list[float]:
     random = np.random.default_rng(trainer.seed)
     weights = np.zeros(len(teams))
     for places in random.integers(len(rows), size=(_RESAMPLES, min(len(rows), _MAX_ROWS))):
-        weights += weighing.greedy([each[places] for each in predictions], trainer.loss_on(rows[places]), 6)
+        weights += blending.greedy([each[places] for each in predictions], trainer.loss_on(rows[places]), 6)
     return list(weights / _RESAMPLES)
 
 
@@ -49,7 +49,7 @@ def _may_be_as_good(trainer: Trainer, teams: Sequence[Team], leader: int) -> lis
 
 def _teams(trainer: Trainer, recipes: Sequence[Recipe], first_place: int) -> list[Team]:
     teams = [
-        sifting.team(trainer, recipe, place) if recipe.sifts else trainer.new_team(recipe, place)
+        feature_selection.team(trainer, recipe, place) if recipe.sifts else trainer.new_team(recipe, place)
         for place, recipe in enumerate(recipes, first_place)
     ]
     return [team for team in teams if team]
@@ -57,14 +57,14 @@ def _teams(trainer: Trainer, recipes: Sequence[Recipe], first_place: int) -> lis
 
 def new_teams(trainer: Trainer, parameters: Mapping[str, Any]) -> list[Team]:
     """The finalists among the recipes that an estimator's parameters ask for."""
-    effort = efforts.effort_for(parameters, trainer.columns or (), trainer.task)
-    if not fine_tuning.is_allowed(parameters, trainer):
+    effort = presets.effort_for(parameters, trainer.columns or (), trainer.task)
+    if not refit.is_allowed(parameters, trainer):
         effort = effort.changed(
             lambda recipes: [dataclasses.replace(recipe, fine_tuning=0.0) for recipe in recipes]
         )
     effort = effort.changed(
         lambda recipes: [
-            trainer.best_of(efforts.rates_to_try(recipe, parameters), place)
+            trainer.best_of(presets.rates_to_try(recipe, parameters), place)
             for place, recipe in enumerate(recipes)
         ]
     )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thinned.estimators.tasks import Task
+from thinned.estimators.targets import Task
 from thinned.kernels.matrix import Array
 from thinned.model import Callback, History, Model
 from thinned.tabular.encoding import Features

@@ -1,0 +1,1 @@
+"""The stages of a fit. `pipeline.py` runs them in order."""

@@ -1,0 +1,1 @@
+"""Explanations, importances and the baselines that a fit has to beat."""

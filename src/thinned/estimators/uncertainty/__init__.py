@@ -1,0 +1,1 @@
+"""Intervals, sets, and what tells that a row or a target is unusual."""
