@@ -23,8 +23,8 @@ from thinned.report.leaks import leaks_in
 from thinned.tabular.columns.kinds import Text
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.io import files
+from thinned.tabular.parsed import Values
 from thinned.tabular.schema import ReadTable, Schema
-from thinned.tabular.values import Values
 
 QUICK = "--effort", "quick", "--epochs", 20
 TINY = {"hidden_layer_sizes": 8, "n_networks": 2, "max_iter": 2, "random_state": 0}

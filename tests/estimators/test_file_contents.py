@@ -14,7 +14,7 @@ from thinned import DropoutClassifier, DropoutRegressor, storage
 from thinned.estimators.fitting import checksums
 from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.trainer import Rows
-from thinned.tabular.values import Values
+from thinned.tabular.parsed import Values
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 QUICK = {"hidden_layer_sizes": 8, "max_iter": 2, "n_networks": 2, "random_state": 0}

@@ -17,7 +17,7 @@ from thinned.kernels.buffers import Buffer
 from thinned.kernels.matrix import Padding
 from thinned.kernels.program import Frame
 from thinned.planner import products, thinning
-from thinned.planner.values import Value
+from thinned.planner.operands import Value
 
 native_only = pytest.mark.skipif(
     host.BOUNDS_CHECKED or "NUMBA_CPU_NAME" in os.environ, reason="once is enough: it starts interpreters"

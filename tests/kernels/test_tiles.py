@@ -13,7 +13,7 @@ from thinned import nn
 from thinned.kernels import blocks, host, nonzeros
 from thinned.kernels.matrix import Matrix, Padding
 from thinned.planner import products, rewrites
-from thinned.planner.values import Value
+from thinned.planner.operands import Value
 
 THREADS = 1, 2, 3, 8, 16
 

@@ -12,10 +12,10 @@ from thinned import Model, nn, optim, prng
 from thinned.kernels import host
 from thinned.kernels.matrix import Padding
 from thinned.planner import thinning
+from thinned.planner.operands import Partial
 from thinned.planner.plan import BackwardPlan
 from thinned.planner.rules import Destination
 from thinned.planner.updates import Updates
-from thinned.planner.values import Partial
 
 # A large eps keeps a gradient near zero from magnifying its rounding error.
 RULES = [

@@ -17,8 +17,8 @@ import thinned
 from helpers import in_forked_child, needs_fork, run_python
 from thinned.cli import app
 from thinned.studies import comparison, course, halving, space, splits, trials
+from thinned.tabular.parsed import Values
 from thinned.tabular.schema import ReadTable, Schema
-from thinned.tabular.values import Values
 
 SMALL = {"hidden_layer_sizes": (16,), "max_iter": 8, "learning_rate_init": 0.02}
 QUICK = {"trials": 2, "folds": 3, "n_jobs": 1, "with_dropout": SMALL, "without_dropout": SMALL}
@@ -29,7 +29,7 @@ LABEL = np.where(AMOUNT > 0.5, "high", "low")
 
 
 def table(X, y, **more):
-    return splits.Table(*Schema.learn(X), np.asarray(y), **more)
+    return splits.Dataset(*Schema.learn(X), np.asarray(y), **more)
 
 
 @pytest.fixture(scope="module")
@@ -403,6 +403,6 @@ def test_the_command(tmp_path, monkeypatch):
 def test_groups_that_share_copies_are_tested_together():
     random = np.random.default_rng(0)
     X = np.tile(random.normal(size=(100, 3)), (2, 1))
-    table = splits.Table(*Schema.learn(X), X[:, 0], groups=np.arange(200) // 5)
+    table = splits.Dataset(*Schema.learn(X), X[:, 0], groups=np.arange(200) // 5)
     for fold in splits.places(table, "regression", 5, 0):
         assert not set(fold.test % 100) & set(fold.seen % 100)

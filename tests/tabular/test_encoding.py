@@ -14,8 +14,8 @@ from scipy import sparse
 from thinned.kernels.curves import LIMIT
 from thinned.tabular.columns.kinds import Date, Number
 from thinned.tabular.encoding import DateBlock, Encoder, NumberBlock, SparseEncoder, Style
+from thinned.tabular.parsed import Values
 from thinned.tabular.schema import Schema
-from thinned.tabular.values import Values
 
 NUMBERS = pd.Series(np.arange(60.0) % 30).mask(np.arange(60) == 7)
 FLAGS = (NUMBERS % 2).astype("boolean")

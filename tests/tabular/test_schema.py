@@ -16,9 +16,9 @@ from thinned.estimators import format_1
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.io import Options
 from thinned.tabular.matching import read_like
+from thinned.tabular.parsed import UNSEEN
 from thinned.tabular.schema import Schema
 from thinned.tabular.training import read_training
-from thinned.tabular.values import UNSEEN
 
 NUMBERS = pd.Series(np.arange(60.0) % 30).mask(np.arange(60) == 7)
 NOODLES = ("Udon", "Soba", "Pho", "Ramen")

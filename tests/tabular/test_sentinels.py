@@ -10,7 +10,7 @@ from thinned.estimators.inspection.background import as_sparse
 from thinned.tabular.columns.kinds import Number
 from thinned.tabular.encoding import Encoder, Style, sentinels
 from thinned.tabular.encoding.coarsening import bounds, coarsened
-from thinned.tabular.values import Values
+from thinned.tabular.parsed import Values
 
 ORDINARY = np.random.default_rng(0).normal(20, 5, 400)
 styles = pytest.mark.parametrize("style", ["hats", "steps", "plain"])

@@ -9,8 +9,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from thinned.tabular.columns.kinds import Text
 from thinned.tabular.encoding import Encoder, Style, terms
+from thinned.tabular.parsed import Values
 from thinned.tabular.schema import Schema
-from thinned.tabular.values import Values
 
 WORDS = [a + b for a in "abcdefgh" for b in ("at", "et", "it", "ot", "ut")]
 SPECS = [Text("note")]

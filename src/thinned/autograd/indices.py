@@ -10,7 +10,7 @@ import numpy as np
 from thinned.autograd.traced import Traced
 from thinned.kernels.matrix import Array
 from thinned.planner import shapes
-from thinned.planner.values import Dims
+from thinned.planner.operands import Dims
 
 AMBIGUOUS = (
     "This index holds numbers, but it may be meant as a mask. For a mask, write x[index != 0], or join "

@@ -10,7 +10,7 @@ from thinned.autograd.variable import Variable, record
 from thinned.kernels import noise
 from thinned.kernels.masks import Formula
 from thinned.planner import masks
-from thinned.planner.values import matrix_shape
+from thinned.planner.operands import matrix_shape
 
 
 def _drawn(formula: Formula, shape: tuple[int | Sequence[int], ...]) -> Variable:

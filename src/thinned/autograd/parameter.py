@@ -438,7 +438,7 @@ class Weight(Parameter):
         return super().__getstate__() | fresh
 
 
-class Table(Parameter):
+class EmbeddingWeight(Parameter):
     """An embedding's weights, with a row for each index."""
 
     storage = Storage.ROWS

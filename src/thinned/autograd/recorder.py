@@ -11,7 +11,7 @@ from thinned.autograd.traced import Traced
 from thinned.kernels.matrix import Layout, Matrix
 from thinned.planner import inputs
 from thinned.planner.nodes import ABSENT, Entry, Operation
-from thinned.planner.values import Dims
+from thinned.planner.operands import Dims
 
 _Result = TypeVar("_Result", bound=Traced, covariant=True)
 # A graph runs unasked once it is this large, so that a loop which reads nothing keeps little. What is held

@@ -8,8 +8,8 @@ import numpy as np
 
 from thinned.autograd.cache import Workspace
 from thinned.kernels.matrix import Array
+from thinned.planner.operands import SparseBatch
 from thinned.planner.plan import Plan
-from thinned.planner.values import SparseBatch
 
 _MAX_DENSITY = 1 / 32  # with more non-zeros, the products on a dense batch win
 

@@ -21,7 +21,7 @@ from thinned.autograd.sparse import SparseRows, room_for
 from thinned.kernels.matrix import Array
 from thinned.planner import inputs, lookups
 from thinned.planner.nodes import ABSENT
-from thinned.planner.values import Dims
+from thinned.planner.operands import Dims
 
 _DTYPE_NAMES = {np.dtype(name): name for name in ("float32", "int32", "int64")}  # `dtype.name` is slow
 

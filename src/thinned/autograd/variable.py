@@ -22,7 +22,7 @@ from thinned.kernels import pointwise
 from thinned.kernels.matrix import Array
 from thinned.planner import arithmetic, products, shapes
 from thinned.planner.axes import permute
-from thinned.planner.values import Dims
+from thinned.planner.operands import Dims
 
 _POWERS = {1.0: pointwise.copy, 2.0: pointwise.square, 0.5: pointwise.root}
 

@@ -11,7 +11,7 @@ from thinned.cli.options import Asked
 from thinned.estimators import DropoutClassifier, DropoutRegressor, Estimator
 from thinned.estimators.inspection.attribution import Explanation
 from thinned.report.scores import positive_class
-from thinned.tabular.values import Array, Values
+from thinned.tabular.parsed import Array, Values
 
 Columns = dict[str, Array]
 _LONGEST_VALUE = 60  # characters, in a reason

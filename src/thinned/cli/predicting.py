@@ -18,8 +18,8 @@ from thinned.tabular.columns.kinds import Number
 from thinned.tabular.frames import numbered
 from thinned.tabular.io import Options
 from thinned.tabular.matching import read_like
+from thinned.tabular.parsed import Array, Values
 from thinned.tabular.schema import Schema
-from thinned.tabular.values import Array, Values
 
 UNFAMILIAR = 0.01
 _MAX_CELLS = 2_000_000  # of output or of contributions at a time, which counts where there are many classes

@@ -32,8 +32,8 @@ from thinned.estimators.targets import Task
 from thinned.estimators.uncertainty import outliers
 from thinned.kernels.matrix import Array
 from thinned.settings import count
+from thinned.tabular.parsed import Values
 from thinned.tabular.schema import Schema
-from thinned.tabular.values import Values
 
 _READ_CELLS = 1 << 18  # of a table, at a time
 

@@ -17,7 +17,7 @@ from thinned.estimators.targets import Classes, Task
 from thinned.estimators.uncertainty.conformal import Uncertainty, checked_coverage
 from thinned.kernels.matrix import Array
 from thinned.settings import choice
-from thinned.tabular.values import Values
+from thinned.tabular.parsed import Values
 
 
 class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc]

@@ -20,7 +20,7 @@ from thinned.kernels.matrix import Array
 from thinned.model import Model
 from thinned.nn.stochastic import drops
 from thinned.tabular.encoding import Encoder, Features, SparseEncoder
-from thinned.tabular.values import Values
+from thinned.tabular.parsed import Values
 
 SAMPLES = 16  # sub-networks of each member, where their spread is asked for
 _MAX_LINKED_INPUTS = 8192  # each call looks at all the links

@@ -21,8 +21,8 @@ from thinned.estimators.uncertainty.familiarity import Familiarity
 from thinned.kernels.matrix import Array
 from thinned.model.responder import BLOCK_ROWS
 from thinned.tabular.options import Reading
+from thinned.tabular.parsed import Values
 from thinned.tabular.schema import ReadTable, Schema
-from thinned.tabular.values import Values
 
 _BLOCK_CELLS = 1 << 16  # of the table or of the networks' outputs, that are worked on at a time
 _BLOCK_ROWS = 64, 4096

@@ -12,8 +12,8 @@ from thinned.tabular.columns.kinds import Category, Number, Unused
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding.categories import NO_DATE
 from thinned.tabular.options import Choices
+from thinned.tabular.parsed import UNSEEN
 from thinned.tabular.schema import Schema
-from thinned.tabular.values import UNSEEN
 
 # Its networks have kept to one set of folds, but its checksum is of inputs in a form that no longer exists.
 UNKNOWN_FOLDS = "unknown"

@@ -12,8 +12,8 @@ from thinned.checks import relative_weights
 from thinned.kernels.matrix import Array
 from thinned.tabular.frames import as_pandas
 from thinned.tabular.options import Reading
+from thinned.tabular.parsed import Values
 from thinned.tabular.schema import ReadTable, Schema
-from thinned.tabular.values import Values
 
 _NUMBERS = "integer", "boolean", "floating", "mixed-integer-float"
 

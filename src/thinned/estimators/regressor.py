@@ -18,7 +18,7 @@ from thinned.estimators.uncertainty.conformal import Uncertainty, checked_covera
 from thinned.estimators.uncertainty.outliers import outlier_mask
 from thinned.kernels.matrix import Array
 from thinned.settings import choice, number
-from thinned.tabular.values import Values
+from thinned.tabular.parsed import Values
 
 
 class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]

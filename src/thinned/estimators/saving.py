@@ -23,8 +23,8 @@ from thinned.model.descriptions import require
 from thinned.model.saving import Tensors, prefixed, section
 from thinned.settings import count
 from thinned.tabular.encoding import Encoder, SparseEncoder
+from thinned.tabular.parsed import Values
 from thinned.tabular.schema import Schema
-from thinned.tabular.values import Values
 
 _KINDS = "DropoutClassifier", "DropoutRegressor"
 _CURVES = "loss_curve", "validation_loss_curve", "scores"

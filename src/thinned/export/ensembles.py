@@ -8,7 +8,7 @@ from thinned.estimators.ensemble import Ensemble
 from thinned.estimators.fitted import Fitted
 from thinned.export import networks
 from thinned.export.graph import Value, joined
-from thinned.export.inputs import Table
+from thinned.export.inputs import GraphColumns
 from thinned.kernels.curves import LIMIT
 from thinned.tabular.encoding import Block, Encoder, SparseEncoder
 
@@ -19,7 +19,7 @@ def _zeros(x: Value) -> Value:
     return shape.op("ConstantOfShape", dtype=np.float32)
 
 
-def _of_block(block: Block, fitted: Fitted, table: Table) -> Value:
+def _of_block(block: Block, fitted: Fitted, table: GraphColumns) -> Value:
     try:
         features: Value = block.exported(table.columns)
     except NotImplementedError:
@@ -32,7 +32,7 @@ def _of_block(block: Block, fitted: Fitted, table: Table) -> Value:
     return features
 
 
-def _features(encoder: Encoder | SparseEncoder, fitted: Fitted, table: Table) -> Value:
+def _features(encoder: Encoder | SparseEncoder, fitted: Fitted, table: GraphColumns) -> Value:
     """What `encode` gives, as a dense float32 matrix."""
     if isinstance(encoder, Encoder):
         parts = [_of_block(block, fitted, table) for block in encoder.blocks]
@@ -50,7 +50,7 @@ def stacked(values: list[Value]) -> Value:
 class Networks:
     """Their outputs for the rows of a table. Teams that share an encoder share its nodes."""
 
-    def __init__(self, fitted: Fitted, table: Table) -> None:
+    def __init__(self, fitted: Fitted, table: GraphColumns) -> None:
         self.ensemble: Ensemble = fitted.ensemble
         encoders = {id(team.encoder): team.encoder for team in self.ensemble.teams}
         features = {key: _features(encoder, fitted, table) for key, encoder in encoders.items()}

@@ -10,7 +10,7 @@ from thinned.estimators.uncertainty.conformal import checked_coverage
 from thinned.export import layers, regressors
 from thinned.export.ensembles import Networks, stacked
 from thinned.export.graph import ROWS, Graph, Value
-from thinned.export.inputs import Table, table_of
+from thinned.export.inputs import GraphColumns, table_of
 from thinned.kernels.matrix import Array
 
 
@@ -37,7 +37,7 @@ def estimator_graph(estimator: object, samples: int, coverage: float | None) -> 
     return graph
 
 
-def _classifier(fitted: Fitted, table: Table, samples: int) -> None:
+def _classifier(fitted: Fitted, table: GraphColumns, samples: int) -> None:
     graph = table.numbers.graph
     networks = Networks(fitted, table)
     task = fitted.classes

@@ -15,7 +15,7 @@ from thinned.tabular.encoding.sentinels import VALUE
 _MAX_BLUR = 2e-4  # of the finest step that an encoder tells apart
 
 
-class Table(NamedTuple):
+class GraphColumns(NamedTuple):
     """Some or all columns of `Values.numbers` in a graph."""
 
     numbers: Value  # float64 (rows, columns)
@@ -25,13 +25,13 @@ class Table(NamedTuple):
         return self.numbers.take(wanted if self.places is None else [self.places[k] for k in wanted])
 
 
-def table_of(graph: Graph, fitted: Fitted, named: bool) -> Table:
+def table_of(graph: Graph, fitted: Fitted, named: bool) -> GraphColumns:
     """Add the inputs to an empty graph: one matrix, or one for each column of a named or mixed table."""
     specs = fitted.schema.columns if fitted.schema else []
     _refuse_unreadable(fitted, specs)
     used = {k: spec for k, spec in enumerate(specs) if spec.is_exportable}
     if not specs or (not named and all(spec.is_number for spec in used.values())):
-        return Table(_matrix(graph, fitted, specs))
+        return GraphColumns(_matrix(graph, fitted, specs))
     used = used or {0: Number(specs[0].name)}  # even a constant answer needs the count of rows
     for spec in used.values():
         if not spec.name or spec.name in graph.taken:
@@ -40,7 +40,7 @@ def table_of(graph: Graph, fitted: Fitted, named: bool) -> Table:
             )
         graph.taken.add(spec.name)
     numbers = joined([_column(graph, spec).unsqueezed(1) for spec in used.values()], 1)
-    return Table(numbers, {k: place for place, k in enumerate(used)})
+    return GraphColumns(numbers, {k: place for place, k in enumerate(used)})
 
 
 def _refuse_unreadable(fitted: Fitted, specs: Sequence[ColumnSpec]) -> None:

@@ -10,7 +10,7 @@ from thinned.autograd.variable import Variable, as_variable
 from thinned.export.graph import Value
 from thinned.export.masks import Masks
 from thinned.nn.stochastic import UnitNoise
-from thinned.planner.values import Dims
+from thinned.planner.operands import Dims
 
 
 class _Form(NamedTuple):

@@ -18,13 +18,13 @@ from thinned.estimators.uncertainty.extrapolation import (
 )
 from thinned.export.ensembles import Networks, stacked
 from thinned.export.graph import ROWS, Value, joined
-from thinned.export.inputs import Table
+from thinned.export.inputs import GraphColumns
 from thinned.kernels.matrix import Array
 from thinned.tabular.encoding.sentinels import FLOAT32_ERROR
-from thinned.tabular.values import UNSEEN
+from thinned.tabular.parsed import UNSEEN
 
 
-def _widened(novelty: Novelty, deviation: Value, table: Table) -> Value:
+def _widened(novelty: Novelty, deviation: Value, table: GraphColumns) -> Value:
     """`Novelty.widened`."""
     if not len(novelty.columns):
         return deviation
@@ -56,7 +56,7 @@ def _interpolated(x: Value, anchors: Array, heights: Array) -> Value:
 class Regressor:
     """Values are (rows, targets) in float64, on the standardised scale."""
 
-    def __init__(self, fitted: Fitted, table: Table) -> None:
+    def __init__(self, fitted: Fitted, table: GraphColumns) -> None:
         self.fitted = fitted
         self.table = table
         self.networks = Networks(fitted, table)
@@ -122,7 +122,7 @@ class Regressor:
             y.graph.output(name, y, [ROWS, len(self.targets)])
 
 
-def add_outputs(fitted: Fitted, table: Table, samples: int, coverage: float | None) -> None:
+def add_outputs(fitted: Fitted, table: GraphColumns, samples: int, coverage: float | None) -> None:
     regressor = Regressor(fitted, table)
     regressor.give("mean" if samples else "prediction", regressor.in_units(regressor.mean))
     if samples:

@@ -31,7 +31,7 @@ from thinned.nn.noise import (
 )
 from thinned.nn.stochastic import UnitNoise
 from thinned.planner import activations, masks
-from thinned.planner.values import Dims
+from thinned.planner.operands import Dims
 from thinned.settings import count, number, positive
 
 _MIN_ROWS_TO_THIN = 64  # in sampling, fewer do not repay copying the kept weights

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from thinned.autograd.parameter import Table
+from thinned.autograd.parameter import EmbeddingWeight
 from thinned.autograd.variable import Operand, Variable, index_array, record
 from thinned.kernels.matrix import Array
 from thinned.nn.init import normal
@@ -46,7 +46,7 @@ class Embedding(Module):
             raise ValueError(
                 f"A table of {n:,} by {width:,} is over the limit of {MAX_WEIGHTS:,} weights. Shrink it."
             )
-        self.weight = Table(init(width, n) if init else normal(1.0, n, width))
+        self.weight = EmbeddingWeight(init(width, n) if init else normal(1.0, n, width))
         if self.weight.shape != (n, width):
             raise ValueError(f"init must give weights of shape {(n, width)}, not {self.weight.shape}.")
 
@@ -61,7 +61,7 @@ class Embedding(Module):
         return self.weight.dims[1]
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name == "weight" and not isinstance(value, Table):
+        if name == "weight" and not isinstance(value, EmbeddingWeight):
             raise TypeError(
                 "weight takes another Embedding's weight. To set its values, assign to weight.data."
             )

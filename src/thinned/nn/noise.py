@@ -7,7 +7,7 @@ from thinned import prng
 from thinned.autograd.variable import Variable, record
 from thinned.kernels import masks as formulas
 from thinned.planner import activations, masks
-from thinned.planner.values import Dims, matrix_shape
+from thinned.planner.operands import Dims, matrix_shape
 
 ROWS = masks.ROWS
 

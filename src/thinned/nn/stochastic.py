@@ -18,7 +18,7 @@ from thinned.kernels.matrix import Array
 from thinned.nn import noise
 from thinned.nn.module import Module
 from thinned.nn.noise import NO_NOISE, Draws, Noise, fill, size_of
-from thinned.planner.values import Dims
+from thinned.planner.operands import Dims
 from thinned.settings import number
 
 Pattern = Callable[[int, tuple[int, ...]], ArrayLike]  # the count of calls so far, the mask's shape

@@ -8,9 +8,9 @@ from thinned.autograd.cache import Visit, Workspace
 from thinned.autograd.parameter import Parameter
 from thinned.autograd.sparse import SparseRows, room_for
 from thinned.kernels.matrix import Array, Matrix
+from thinned.planner.operands import RowGradient
 from thinned.planner.plan import Given, UpdatePlan
 from thinned.planner.rules import Rule
-from thinned.planner.values import RowGradient
 
 
 class BoundUpdate:

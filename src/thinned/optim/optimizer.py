@@ -20,9 +20,9 @@ from thinned.optim.averaging import Average
 from thinned.optim.bound_update import BoundUpdate, as_given, copy_rows_in, dense_gradients, gradient_of
 from thinned.optim.groups import Group as Group
 from thinned.optim.groups import can_lag, checked_leaves, may_change_in_place
+from thinned.planner.operands import RowGradient
 from thinned.planner.plan import UpdatePlan
 from thinned.planner.rules import Destination, Rule
-from thinned.planner.values import RowGradient
 from thinned.settings import Configured, number, positive
 
 Parameters = Iterable[Parameter] | Iterable[Mapping[str, Any]]

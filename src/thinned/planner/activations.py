@@ -6,7 +6,7 @@ from thinned.kernels import activations, elementwise, pointwise
 from thinned.kernels.buffers import Buffer, constants
 from thinned.planner import arithmetic, lookups, norms, products, thinning
 from thinned.planner.nodes import Node
-from thinned.planner.values import Backward, Deferred, Forward, Value, filled
+from thinned.planner.operands import Backward, Deferred, Forward, Value, filled
 
 KEEP_ALL = 2**32 - 1  # a keep limit
 # How far a mask that is the same in every row leaves units out: not at all; of a product before it; of any

@@ -10,7 +10,7 @@ from thinned.kernels.buffers import Buffer, Count, Size, constants
 from thinned.kernels.stages import Stages
 from thinned.planner import shapes
 from thinned.planner.nodes import Node
-from thinned.planner.values import Backward, Deferred, Dims, Forward, Value, matrix_shape
+from thinned.planner.operands import Backward, Deferred, Dims, Forward, Value, matrix_shape
 
 _CYCLES: dict[pointwise.Formula, float] = {  # for each element
     pointwise.exp: 1.0,

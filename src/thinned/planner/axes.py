@@ -4,7 +4,7 @@ import numpy as np
 
 from thinned.planner import shapes
 from thinned.planner.nodes import Node
-from thinned.planner.values import Forward, Value
+from thinned.planner.operands import Forward, Value
 
 
 def permute(forward: Forward, node: Node) -> Value:

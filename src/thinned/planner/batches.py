@@ -7,7 +7,7 @@ from thinned.kernels.buffers import Buffer, Count, unpadded
 from thinned.kernels.signature import StageError
 from thinned.planner import arithmetic, lookups, shapes
 from thinned.planner.nodes import Node
-from thinned.planner.values import Backward, Deferred, Forward, SparseBatch, Value
+from thinned.planner.operands import Backward, Deferred, Forward, SparseBatch, Value
 
 
 def _optional(buffer: Buffer) -> Buffer | None:

@@ -8,7 +8,7 @@ from thinned.kernels.buffers import Buffer, unpadded
 from thinned.kernels.matrix import Padding
 from thinned.planner import arithmetic, shapes
 from thinned.planner.nodes import Node
-from thinned.planner.values import Deferred, Forward, Leaf, Value, matrix_shape
+from thinned.planner.operands import Deferred, Forward, Leaf, Value, matrix_shape
 
 _TAKE_FLAT = arithmetic.compute, arithmetic.reduce
 

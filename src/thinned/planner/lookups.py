@@ -8,7 +8,7 @@ from thinned.kernels.matrix import Layout, Padding
 from thinned.kernels.stages import Bound, Stages
 from thinned.planner.arithmetic import column_sums
 from thinned.planner.nodes import Node
-from thinned.planner.values import Backward, Deferred, Forward, Gradient, RowGradient, SparseBatch, Value
+from thinned.planner.operands import Backward, Deferred, Forward, Gradient, RowGradient, SparseBatch, Value
 
 LAG_PARTS = "weights", "base", "momentum", "square", "steps", "table", "clock"
 

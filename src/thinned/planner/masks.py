@@ -8,7 +8,7 @@ from thinned.kernels.matrix import Padding
 from thinned.planner.activations import activated
 from thinned.planner.arithmetic import broadcast, column_sums
 from thinned.planner.nodes import Node
-from thinned.planner.values import Backward, Deferred, Forward, Value
+from thinned.planner.operands import Backward, Deferred, Forward, Value
 
 ROWS = -1  # in the size of a mask: as many as `like` has rows
 

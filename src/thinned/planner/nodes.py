@@ -9,7 +9,7 @@ from typing import Any
 
 from thinned.kernels.buffers import Buffer, Home, Size, outside
 from thinned.kernels.matrix import Layout, Padding
-from thinned.planner.values import Deferred, Dims, Forward, Value
+from thinned.planner.operands import Deferred, Dims, Forward, Value
 
 Operation = Callable[[Forward, "Node"], Value | Deferred | None]
 # One node as a graph notes it, in a plain tuple since that is the quickest to build and to look up: its

@@ -5,7 +5,7 @@ from thinned.kernels.buffers import Buffer, unpadded
 from thinned.planner import thinning
 from thinned.planner.arithmetic import column_sums
 from thinned.planner.nodes import Node
-from thinned.planner.values import Backward, Forward, Value
+from thinned.planner.operands import Backward, Forward, Value
 
 
 def batch_norm(forward: Forward, node: Node) -> Value:

@@ -11,9 +11,7 @@ from thinned.kernels.matrix import Layout
 from thinned.kernels.stages import Bound, Stages
 from thinned.planner import arithmetic, inputs, nodes, rewrites, thinning
 from thinned.planner.nodes import Entry
-from thinned.planner.rules import ADD, KEEP, Destination, Rule
-from thinned.planner.updates import Updates, whole
-from thinned.planner.values import (
+from thinned.planner.operands import (
     Deferred,
     Dims,
     Forward,
@@ -25,6 +23,8 @@ from thinned.planner.values import (
     Value,
     filled,
 )
+from thinned.planner.rules import ADD, KEEP, Destination, Rule
+from thinned.planner.updates import Updates, whole
 
 
 class Port(NamedTuple):

@@ -10,8 +10,8 @@ from thinned.kernels.stages import Argument, Bound, Stages, tasks_across
 from thinned.planner import lookups, thinning
 from thinned.planner.arithmetic import column_sums
 from thinned.planner.nodes import Node
+from thinned.planner.operands import Backward, BlockLists, Deferred, Forward, Gradient, NonZeros, Value
 from thinned.planner.rules import storing
-from thinned.planner.values import Backward, BlockLists, Deferred, Forward, Gradient, NonZeros, Value
 
 _MAX_SPARSE_SHARE = 0.62  # with more non-zeros than this, the dense tile's reuse of its loads wins
 _MIN_DENSE_ROWS = 12  # fewer do not reuse enough

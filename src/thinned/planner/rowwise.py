@@ -4,7 +4,7 @@ from thinned.kernels import rowwise
 from thinned.kernels.buffers import Buffer
 from thinned.kernels.host import LANES
 from thinned.planner.nodes import Node
-from thinned.planner.values import Deferred, Forward, Value
+from thinned.planner.operands import Deferred, Forward, Value
 
 
 def _layer(node: Node) -> dict[str, Buffer]:

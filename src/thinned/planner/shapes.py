@@ -13,7 +13,7 @@ from thinned.kernels.host import STRIP
 from thinned.kernels.matrix import Array, Padding
 from thinned.kernels.stages import Stages
 from thinned.planner.nodes import Node
-from thinned.planner.values import Backward, Deferred, Dims, Forward, Region, Value, matrix_shape
+from thinned.planner.operands import Backward, Deferred, Dims, Forward, Region, Value, matrix_shape
 
 View = Callable[[Array], Array]  # a NumPy view of an array, such as a slice
 _MANY_ROWS = 2048

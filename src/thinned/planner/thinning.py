@@ -6,7 +6,7 @@ from thinned.kernels.host import LANES
 from thinned.kernels.matrix import padded_shape, round_up
 from thinned.kernels.stages import Stages
 from thinned.planner.nodes import Node
-from thinned.planner.values import Forward, Kept, Partial, Value
+from thinned.planner.operands import Forward, Kept, Partial, Value
 
 
 def kept_by(forward: Forward, mask: Value, candidates: Size) -> Kept:

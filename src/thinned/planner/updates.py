@@ -8,8 +8,8 @@ from thinned.kernels.host import STRIP
 from thinned.kernels.matrix import Layout, Padding
 from thinned.kernels.stages import Bound, Stages
 from thinned.planner import lookups, thinning
+from thinned.planner.operands import Gradient, Partial, RowGradient
 from thinned.planner.rules import Destination, storing
-from thinned.planner.values import Gradient, Partial, RowGradient
 
 
 def whole(stages: Stages, gradient: Gradient) -> Buffer:

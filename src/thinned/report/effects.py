@@ -10,7 +10,7 @@ import numpy as np
 from thinned.kernels.matrix import Array
 from thinned.tabular.columns.cells import MISSING
 from thinned.tabular.columns.spec import ColumnSpec
-from thinned.tabular.values import Values
+from thinned.tabular.parsed import Values
 
 _RANGES = 6
 _MAX_LEVELS = 8

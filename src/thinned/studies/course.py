@@ -137,11 +137,11 @@ def study(
 
 def _table(
     X: Any, y: Any, groups: ArrayLike | None, times: ArrayLike | None, reading: Mapping[str, Any] | None
-) -> splits.Table:
+) -> splits.Dataset:
     if groups is not None and times is not None:
         raise ValueError("times chooses the held-out rows, so groups would do nothing. Leave them out.")
     data = inputs.labelled(DropoutClassifier(), X, y, reset=True)
-    return splits.Table(
+    return splits.Dataset(
         *inputs.learned(data.X, reading),
         data.y[:, 0] if data.y.shape[1:] == (1,) else data.y,
         None if groups is None else for_each_row("groups", groups, len(data.y)),

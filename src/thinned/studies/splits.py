@@ -15,8 +15,8 @@ from thinned.estimators.fitting.trainer import Rows
 from thinned.estimators.targets import Task
 from thinned.estimators.uncertainty import outliers
 from thinned.kernels.matrix import Array
+from thinned.tabular.parsed import Values
 from thinned.tabular.schema import Schema
-from thinned.tabular.values import Values
 
 MIN_ROWS = 40
 MIN_FOLDS = 3
@@ -25,16 +25,16 @@ _MAX_CELLS = 4_000_000
 _STRETCHES = 4  # of a fold's test rows under time order. Rows of one stretch are not taken as independent.
 
 
-class Table(NamedTuple):
+class Dataset(NamedTuple):
     schema: Schema | None  # None for a sparse matrix
     values: Values
     y: Array
     groups: Array | None = None
     times: Array | None = None
 
-    def take(self, rows: Array) -> "Table":
+    def take(self, rows: Array) -> "Dataset":
         groups, times = (None if each is None else each[rows] for each in (self.groups, self.times))
-        return Table(self.schema, self.values.take(rows), self.y[rows], groups, times)
+        return Dataset(self.schema, self.values.take(rows), self.y[rows], groups, times)
 
 
 class Places(NamedTuple):
@@ -80,7 +80,7 @@ def _in_time_order(times: Array, count: int) -> list[Places]:
     return found
 
 
-def _dealt(table: Table, task: Task, count: int, seed: int, is_rare: Array) -> list[Places]:
+def _dealt(table: Dataset, task: Task, count: int, seed: int, is_rare: Array) -> list[Places]:
     targets = task.targets(table.y)
     if table.groups is None:
         together = splits.copies(table.values, targets)
@@ -99,7 +99,7 @@ def _dealt(table: Table, task: Task, count: int, seed: int, is_rare: Array) -> l
     return found
 
 
-def places(table: Table, kind: str, count: int, seed: int) -> list[Places]:
+def places(table: Dataset, kind: str, count: int, seed: int) -> list[Places]:
     """For each fold. `kind` is "classification" or "regression". Few groups or times give fewer folds."""
     is_rare = np.zeros(len(table.y), bool)
     if kind == "classification" and table.y.ndim == 1:
@@ -124,7 +124,7 @@ def places(table: Table, kind: str, count: int, seed: int) -> list[Places]:
     return _in_time_order(table.times, count)
 
 
-def split(table: Table, kind: str, count: int, seed: int, keeps_outliers: bool = False) -> list[Split]:
+def split(table: Dataset, kind: str, count: int, seed: int, keeps_outliers: bool = False) -> list[Split]:
     """A regression's scale comes from the rows that a fold sees."""
     if kind == "regression" and not keeps_outliers:
         is_outlier = outliers.outlier_mask(tasks.target_columns(table.y), table.values)

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from thinned.tabular.values import Array
+from thinned.tabular.parsed import Array
 
 Vector = Any  # one column: a NumPy array or one of pandas' extension arrays
 

@@ -11,10 +11,10 @@ import pandas as pd
 
 from thinned.tabular.columns.cells import Cells
 from thinned.tabular.frames import Frame, frame_of_chunk, numbered
-from thinned.tabular.io import Options, Table, open_table, tidy
+from thinned.tabular.io import Options, TableFile, open_table, tidy
 from thinned.tabular.options import Choices
+from thinned.tabular.parsed import UNSEEN, Values
 from thinned.tabular.schema import Schema
-from thinned.tabular.values import UNSEEN, Values
 
 
 class Chunk(NamedTuple):
@@ -29,7 +29,7 @@ class Matched(NamedTuple):
     chunks: Iterator[Chunk]
 
 
-def _by_position(table: Table, schema: Schema, source: Mapping[str, Any], used: list[str]) -> list[int]:
+def _by_position(table: TableFile, schema: Schema, source: Mapping[str, Any], used: list[str]) -> list[int]:
     if table.header_is_like_data:
         raise ValueError(
             "The first row looks like data. If it is, pass --no-header, or else its --header-row."
@@ -45,7 +45,7 @@ def _by_position(table: Table, schema: Schema, source: Mapping[str, Any], used: 
     raise ValueError(f"The file has {len(table.names)} columns. Give it {counts}, in the order of training.")
 
 
-def _by_name(table: Table, source: Mapping[str, Any], used: list[str]) -> list[int]:
+def _by_name(table: TableFile, source: Mapping[str, Any], used: list[str]) -> list[int]:
     # In another letter case, a name may be that of another column, or of a target that is not on record.
     alike = Counter(name.casefold() for name in source.get("names", ()))
     places = []

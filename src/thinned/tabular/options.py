@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from thinned.tabular.columns.spellings import MARKS
 from thinned.tabular.columns.times import ORDERS
-from thinned.tabular.io import Options, Table
+from thinned.tabular.io import Options, TableFile
 
 _STYLES = {"decimal": MARKS, "dates": ORDERS}
 _LISTS = ("missing", "keep", "category", "drop")
@@ -25,7 +25,7 @@ class Choices(NamedTuple):
     shown: str | None = None  # the decimal mark of the target
 
     @staticmethod
-    def of_file(options: Options, table: Table) -> "Choices":
+    def of_file(options: Options, table: TableFile) -> "Choices":
         decimal, dates = (str(style) if style else None for style in (options.decimal, options.dates))
         return Choices(decimal, dates, tuple(options.missing), is_command=True, separator=table.separator)
 

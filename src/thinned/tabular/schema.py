@@ -19,7 +19,7 @@ from thinned.tabular.columns.unused import CONSTANT, EMPTY
 from thinned.tabular.frames import Frame, frame_of, listed, numbered
 from thinned.tabular.io import heading
 from thinned.tabular.options import Choices, Reading, choices_of
-from thinned.tabular.values import Array, Values
+from thinned.tabular.parsed import Array, Values
 
 MAX_COLUMNS = 100_000
 

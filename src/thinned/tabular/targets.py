@@ -12,7 +12,7 @@ from thinned.tabular.columns.kinds import Category, Number
 from thinned.tabular.columns.spec import ColumnSpec, settled_styles
 from thinned.tabular.frames import Frame
 from thinned.tabular.options import Choices
-from thinned.tabular.values import Array
+from thinned.tabular.parsed import Array
 
 MIN_ROWS = 5
 _MAX_SENTINELS = 100  # on each side

@@ -11,11 +11,11 @@ import pandas as pd
 from thinned.tabular.columns.cells import Cells
 from thinned.tabular.columns.number import amounts
 from thinned.tabular.frames import Frame, frame_of_chunk
-from thinned.tabular.io import Options, Table, open_table, without_totals
+from thinned.tabular.io import Options, TableFile, open_table, without_totals
 from thinned.tabular.options import Choices
+from thinned.tabular.parsed import Array
 from thinned.tabular.schema import ReadTable, Schema
 from thinned.tabular.targets import read_target
-from thinned.tabular.values import Array
 
 MAX_CELLS = 200_000_000
 
@@ -31,7 +31,7 @@ class Training(NamedTuple):
     times: Array | None = None  # a number for each row, or days since 1970
 
 
-def _place(table: Table, name: str, last: int) -> int:
+def _place(table: TableFile, name: str, last: int) -> int:
     place = table.place(name, last)
     if table.header_is_like_data and not table.places(name):
         raise ValueError(
@@ -41,7 +41,7 @@ def _place(table: Table, name: str, last: int) -> int:
     return place
 
 
-def _whole(table: Table) -> pd.DataFrame:
+def _whole(table: TableFile) -> pd.DataFrame:
     if twice := [name for name, count in Counter(table.names).items() if count > 1]:
         cure = "pass --no-header if the first row is data" if table.header_is_like_data else "remove it"
         raise ValueError(f"Two columns are named {twice[0]!r}. Rename one, or {cure}.")

@@ -13,7 +13,7 @@ from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import Encoder, SparseEncoder
-from thinned.tabular.values import Values
+from thinned.tabular.parsed import Values
 
 
 def carried_on(

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from thinned.kernels.matrix import Array
-from thinned.tabular.values import Values
+from thinned.tabular.parsed import Values
 
 # Equal rows are copies if they are so much commoner than independent columns would make them,
 _TIMES_CHANCE = 20

@@ -23,7 +23,7 @@ from thinned.model import Callback, DivergenceError, Model
 from thinned.settings import number
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import Encoder, SparseEncoder, Style
-from thinned.tabular.values import Values
+from thinned.tabular.parsed import Values
 
 _MAX_DENSE_CELLS = 1 << 26
 _MIN_DENSITY = 1 / 16  # from which a batch is quicker to gather from a dense array

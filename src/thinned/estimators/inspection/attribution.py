@@ -26,7 +26,7 @@ from thinned.estimators.inspection.background import as_sparse, merged
 from thinned.estimators.targets import LOG_LIMIT, Classes, Numbers, Task
 from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import Features
-from thinned.tabular.values import Values
+from thinned.tabular.parsed import Values
 
 MAX_SPARSE_VALUES = 250_000_000  # in the explanation of a sparse matrix, which is dense; they take 2 GB
 _PASSES = 16  # backward through a network for each row: references times scores

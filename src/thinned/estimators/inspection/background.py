@@ -12,7 +12,7 @@ from scipy import sparse
 from thinned.estimators.ensemble import Ensemble, Team
 from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import Features
-from thinned.tabular.values import Values
+from thinned.tabular.parsed import Values
 
 GROUPS = 16
 SMALLEST_GROUP = 10  # of training rows

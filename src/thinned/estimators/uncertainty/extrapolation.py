@@ -11,7 +11,7 @@ from thinned.kernels.matrix import Array
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import sentinels
 from thinned.tabular.encoding.coarsening import bounds, replacements
-from thinned.tabular.values import UNSEEN, Values
+from thinned.tabular.parsed import UNSEEN, Values
 
 _MIN_EXAMPLES = 10  # of gaps or rare categories, from which the networks and the calibration know them
 UNKNOWN_SHARE = 0.85  # of a column's worth, that is lost with its value. A shuffle adds the variance twice.

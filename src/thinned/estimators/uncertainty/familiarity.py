@@ -20,7 +20,7 @@ from thinned.tabular.columns.kinds import Number
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import sentinels
 from thinned.tabular.encoding.coarsening import coarsened
-from thinned.tabular.values import Values
+from thinned.tabular.parsed import Values
 
 _CELLS = 400_000  # that a profile is learned from, and likewise that are held out
 _ROWS = 100, 5000

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from thinned.kernels.matrix import Array
-from thinned.tabular.values import Values
+from thinned.tabular.parsed import Values
 
 _GAP = 8  # An outlier lies so many times as far from the median as the next target.
 _TAIL = 20  # The targets below a gap, which tell how heavy the tail is.

@@ -8,7 +8,7 @@ import numpy as np
 
 from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import terms
-from thinned.tabular.values import Values
+from thinned.tabular.parsed import Values
 
 _MAX_WORDS = 5000  # of a column
 _SPARE_WORDS = 3  # added to each text's count, so that one strange word alone says little

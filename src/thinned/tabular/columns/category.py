@@ -17,7 +17,7 @@ from thinned.tabular.columns.unused import CONSTANT, EMPTY, Unused
 from thinned.tabular.encoding import CategoryBlock
 from thinned.tabular.frames import Vector
 from thinned.tabular.options import Choices
-from thinned.tabular.values import UNSEEN, Array, Tensor
+from thinned.tabular.parsed import UNSEEN, Array, Tensor
 
 _FLOAT_DIGITS = 15
 

@@ -12,7 +12,7 @@ from pandas.api import types
 
 from thinned.tabular.columns import spellings
 from thinned.tabular.frames import Vector, listed
-from thinned.tabular.values import Array
+from thinned.tabular.parsed import Array
 
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _IDLE_ZEROS = re.compile(r"(?<=\d)[.,](00?|0{4,})$")  # three may be thousands

@@ -13,7 +13,7 @@ from thinned.tabular.columns.cells import Cells, days_of
 from thinned.tabular.columns.ordered import Ordered, mostly
 from thinned.tabular.encoding import DateBlock, NumberBlock
 from thinned.tabular.options import Choices
-from thinned.tabular.values import Array, Tensor
+from thinned.tabular.parsed import Array, Tensor
 
 _SECONDS_A_DAY = 86_400.0
 

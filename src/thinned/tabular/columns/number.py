@@ -15,7 +15,7 @@ from thinned.tabular.columns.ordered import MAX_WORDS, Ordered, mostly
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.columns.unused import Unused
 from thinned.tabular.options import Choices
-from thinned.tabular.values import Array, Tensor
+from thinned.tabular.parsed import Array, Tensor
 
 _MANY = 20  # distinct values; fewer do as well as categories
 _COUNTER_NAME = re.compile(

@@ -15,7 +15,7 @@ from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.columns.unused import CONSTANT, EMPTY, Unused
 from thinned.tabular.encoding import NumberBlock
 from thinned.tabular.options import Choices
-from thinned.tabular.values import Array
+from thinned.tabular.parsed import Array
 
 MAX_WORDS = 3  # distinct unparsable values that a column may have and keep its kind
 _WORD = re.compile(r"\D*|#DIV/0!|0+([-/.: ]0+){2,}")  # The last is how databases write no date: 0000-00-00.

@@ -15,7 +15,7 @@ from thinned.model.descriptions import UnsuitedError
 from thinned.tabular.columns.cells import Cells
 from thinned.tabular.frames import Vector
 from thinned.tabular.options import Choices
-from thinned.tabular.values import Array, Tensor
+from thinned.tabular.parsed import Array, Tensor
 
 MAX_LEVELS = 1_000
 

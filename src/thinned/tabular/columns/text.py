@@ -12,7 +12,7 @@ from thinned.tabular.columns.cells import MISSING, Cells
 from thinned.tabular.columns.spec import MAX_LEVELS, ColumnSpec
 from thinned.tabular.encoding import TextBlock
 from thinned.tabular.options import Choices
-from thinned.tabular.values import Array
+from thinned.tabular.parsed import Array
 
 _MANY = 20  # distinct cells, from which two words to a cell are enough
 # Thai, Lao, Myanmar, Khmer, kana and Han, in which about two characters make a word.

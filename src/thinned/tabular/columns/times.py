@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime, timedelta
 import numpy as np
 import pandas as pd
 
-from thinned.tabular.values import Array
+from thinned.tabular.parsed import Array
 
 ORDERS = ("day-first", "month-first", "year-first")
 LONGEST = 400  # A cell with more characters is no number or date, and is not searched.

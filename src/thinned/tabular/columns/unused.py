@@ -7,7 +7,7 @@ import numpy as np
 from thinned.tabular.columns.cells import Cells
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.options import Choices
-from thinned.tabular.values import Array
+from thinned.tabular.parsed import Array
 
 CONSTANT = "left out: constant"
 EMPTY = "left out: empty"

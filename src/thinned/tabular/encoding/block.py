@@ -10,7 +10,7 @@ import numpy as np
 
 from thinned.kernels.rowwise import NO_PARENT
 from thinned.tabular.columns.spec import ColumnSpec
-from thinned.tabular.values import Array, Tensor, Values
+from thinned.tabular.parsed import Array, Tensor, Values
 
 
 class Style(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding.block import Block, Entries, Style
-from thinned.tabular.values import UNSEEN, Array, Tensor, Values
+from thinned.tabular.parsed import UNSEEN, Array, Tensor, Values
 
 PARTS = ("month", "weekday", "hour")
 NO_DATE = -1  # any part of a missing date

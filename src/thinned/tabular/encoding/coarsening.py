@@ -7,7 +7,7 @@ that must cover every cell is rounded outwards instead.
 
 import numpy as np
 
-from thinned.tabular.values import Array
+from thinned.tabular.parsed import Array
 
 _STEPS_IN_OCTAVE = 8
 

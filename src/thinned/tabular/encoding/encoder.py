@@ -11,7 +11,7 @@ import numpy as np
 from thinned.autograd.sparse import SparseRows
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding.block import Block, Links, Style, side_by_side
-from thinned.tabular.values import Array, Values
+from thinned.tabular.parsed import Array, Values
 
 Features = Array | SparseRows
 _CELLS_AT_A_TIME = 1 << 17  # of the table

@@ -23,7 +23,7 @@ from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import sentinels
 from thinned.tabular.encoding.block import Block, Entries, Links, Style
 from thinned.tabular.encoding.coarsening import replacements, rounded_up
-from thinned.tabular.values import Array, Tensor, Values
+from thinned.tabular.parsed import Array, Tensor, Values
 
 BEND = 4.0  # scales from the centre, beyond which a number grows only as its logarithm
 _MIN_KNOTS = 8

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from thinned.tabular.encoding.coarsening import replacements
-from thinned.tabular.values import Array, Tensor
+from thinned.tabular.parsed import Array, Tensor
 
 # The columns of a table of sentinels. A neighbour is infinite where training had none.
 BELOW, VALUE, ABOVE = range(3)

@@ -12,7 +12,7 @@ from scipy import sparse
 from thinned.autograd.sparse import SparseRows
 from thinned.kernels.curves import LIMIT
 from thinned.tabular.encoding.coarsening import rounded_up
-from thinned.tabular.values import Array, Values
+from thinned.tabular.parsed import Array, Values
 
 MAX_SPARSE_COLUMNS = 1_000_000  # that are ever non-zero
 

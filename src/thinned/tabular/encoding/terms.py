@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thinned.tabular.columns.spellings import UNSPACED
-from thinned.tabular.values import Array
+from thinned.tabular.parsed import Array
 
 LONGEST = 20_000  # characters of a cell that count
 HASH_BITS = 32

@@ -13,7 +13,7 @@ import numpy as np
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import terms
 from thinned.tabular.encoding.block import Block, Entries, Style, side_by_side
-from thinned.tabular.values import Array, Values
+from thinned.tabular.parsed import Array, Values
 
 
 def _rarity(counts: Array, texts: int) -> Array:

@@ -53,7 +53,7 @@ class Options(NamedTuple):
 
 
 @dataclass
-class Table:
+class TableFile:
     """An open file. A cell is text as written, unless the file gives it a type."""
 
     names: list[str]
@@ -123,8 +123,8 @@ def _chunk_rows(width: int) -> int:
     return min(CHUNK_ROWS, _CHUNK_CELLS // max(1, width))
 
 
-def _table(layout: Layout, chunks: Iterator[pd.DataFrame], form: str) -> Table:
-    return Table(
+def _table(layout: Layout, chunks: Iterator[pd.DataFrame], form: str) -> TableFile:
+    return TableFile(
         _named(layout.names),
         chunks,
         form,
@@ -142,7 +142,7 @@ def _separator(given: str | None) -> str | None:
     return given
 
 
-def _open_parquet(path: Path, options: Options) -> Table:
+def _open_parquet(path: Path, options: Options) -> TableFile:
     from thinned.tabular.io import parquet
 
     names = parquet.names_of(path)
@@ -158,10 +158,10 @@ def _open_parquet(path: Path, options: Options) -> Table:
     if skipped.ranges:
         kept = (frame.loc[[number not in skipped for number in frame.index]] for frame in frames)
         frames = (frame for frame in kept if len(frame))
-    return Table(_named(names), frames, "Parquet")
+    return TableFile(_named(names), frames, "Parquet")
 
 
-def _open_sheet(path: Path, options: Options, hints: Hints, preferred: str | None) -> Table:
+def _open_sheet(path: Path, options: Options, hints: Hints, preferred: str | None) -> TableFile:
     from thinned.tabular.io import sheets
 
     form, sheet, rows = sheets.read_sheet(path, options.sheet, preferred)
@@ -174,7 +174,7 @@ def _open_sheet(path: Path, options: Options, hints: Hints, preferred: str | Non
     return table
 
 
-def _open_text(path: Path, options: Options, hints: Hints, earlier_encoding: str | None) -> Table:
+def _open_text(path: Path, options: Options, hints: Hints, earlier_encoding: str | None) -> TableFile:
     encoding = options.encoding or text.encoding_of(path, earlier_encoding)
     last_lines = text.last_lines(path, encoding, options.skip_footer) if options.skip_footer else []
     blocks = functools.partial(text.blocks_of, path, encoding, options.skipped(last_lines))
@@ -196,7 +196,7 @@ def open_table(
     preferred_sheet: str | None = None,
     earlier_encoding: str | None = None,
     keep_doubtful: bool = False,
-) -> Table:
+) -> TableFile:
     """Open a text file, a workbook or a Parquet file. A fault raises ValueError, here or among the chunks.
 
     `names` are columns to expect. With `may_lack_header`, only a row that has them all is a header.

@@ -11,8 +11,8 @@ import pytest
 import thinned
 from thinned.estimators.uncertainty.outliers import outlier_mask
 from thinned.report import scores, write_fit
+from thinned.tabular.parsed import Values
 from thinned.tabular.schema import ReadTable, Schema
-from thinned.tabular.values import Values
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1500, 8))

@@ -7,8 +7,8 @@ from thinned.estimators.fitting import splits
 from thinned.estimators.fitting.trainer import Rows, Trainer
 from thinned.estimators.fitting.workers import Crew
 from thinned.estimators.inspection import baselines
+from thinned.tabular.parsed import Values
 from thinned.tabular.schema import Schema
-from thinned.tabular.values import Values
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(600, 4))

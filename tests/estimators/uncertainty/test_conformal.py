@@ -13,7 +13,7 @@ from thinned.estimators.uncertainty.conformal import Quantiles, Sets, Spread, va
 from thinned.estimators.uncertainty.extrapolation import UNKNOWN_SHARE, Novelty
 from thinned.estimators.uncertainty.familiarity import Familiarity
 from thinned.tabular.columns.spec import ColumnSpec
-from thinned.tabular.values import UNSEEN, Values
+from thinned.tabular.parsed import UNSEEN, Values
 
 SMALL = {"hidden_layer_sizes": (32, 32), "n_networks": 3, "max_iter": 20, "n_jobs": 1, "random_state": 0}
 SMALL |= {"learning_rate_init": 0.01, "dropout": 0.1}

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from thinned.estimators.fitting import splits
-from thinned.tabular.values import Values
+from thinned.tabular.parsed import Values
 
 LABELS = st.lists(st.integers(0, 5), min_size=2, max_size=60).map(np.array)
 forms = pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

@@ -235,7 +235,7 @@ def test_with_nothing_to_compare_with_it_asks_for_a_background(unsettled):
 
 
 def test_a_file_of_format_1_explains_with_a_background(unsettled):
-    path = Path(__file__).parents[1] / "fixtures" / "v1" / "frame.safetensors"
+    path = Path(__file__).parents[2] / "fixtures" / "v1" / "frame.safetensors"
     rows = recorded.rows_of(json.loads(path.with_suffix(".json").read_text()))
     model = thinned.load(path)
     with pytest.raises(ValueError, match="format 1"):
