@@ -1,5 +1,6 @@
 """What the classifier and the regressor share: scikit-learn's face on an ensemble."""
 
+import contextlib
 import copy
 import dataclasses
 import os
@@ -28,6 +29,7 @@ from thinned.estimators.fitting.workers import Crew, progress_for, thread_count,
 from thinned.estimators.inputs import Labelled
 from thinned.estimators.inspection import attribution
 from thinned.estimators.inspection import background as references
+from thinned.estimators.predictor import map_blocks
 from thinned.estimators.targets import Task
 from thinned.estimators.uncertainty import outliers
 from thinned.kernels.matrix import Array
@@ -284,23 +286,16 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         X = inputs.checked(self, X)
         rows = inputs.length(X)
         size = max(fitted.block_rows, _READ_CELLS // fitted.columns)
+        styles: dict[Any, Any] = {}  # A cell may contradict the reading of one in another block.
+
+        def answer_block(block: slice) -> Array:
+            return fitted.in_blocks(answer, self._read(fitted, inputs.take(X, block), styles))
+
         with using_threads(self.n_jobs):
-            if rows <= size:
-                return fitted.in_blocks(answer, self._read(fitted, X))
-            result = np.empty(0)
-            styles: dict[Any, Any] = {}  # A cell may contradict the reading of one in another block.
-            for start in range(0, rows, size):
-                block = inputs.take(X, slice(start, min(start + size, rows)))
-                try:
-                    table = self._read(fitted, block, styles)
-                except ValueError:
-                    break
-                part = fitted.in_blocks(answer, table)
-                result = result if start else np.empty((rows, *part.shape[1:]), part.dtype)
-                result[start : start + size] = part
-            else:
-                return result
-            # A block was refused. Reading the whole table gives the message with the true row numbers.
+            if rows > size:
+                # If a block is refused, reading the whole table gives the message with the true row numbers.
+                with contextlib.suppress(ValueError):
+                    return map_blocks(answer_block, rows, size)
             return fitted.in_blocks(answer, self._read(fitted, X))
 
     def predict_familiarity(self, X: Any) -> Array:

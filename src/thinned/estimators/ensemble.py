@@ -6,15 +6,14 @@ import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from thinned import nn, prng
 from thinned.autograd.context import context
-from thinned.autograd.sparse import SparseRows
 from thinned.estimators.fitting.recipes import Recipe
-from thinned.estimators.side_by_side import Predictor, SideBySide, Streamlined, can_be_linked
+from thinned.estimators.predictor import Predictor
 from thinned.estimators.targets import Task
 from thinned.kernels.matrix import Array
 from thinned.model import Model
@@ -22,8 +21,15 @@ from thinned.nn.stochastic import drops
 from thinned.tabular.encoding import Encoder, Features, SparseEncoder
 from thinned.tabular.parsed import Values
 
-SAMPLES = 16  # sub-networks of each member, where their spread is asked for
-_MAX_LINKED_INPUTS = 8192  # each call looks at all the links
+SAMPLES = 16  # Each member runs so many sub-networks, where their spread is asked for.
+
+
+class DenseLayer(NamedTuple):
+    """A `Linear` layer as it acts in a prediction. Its arrays may be views, and are only for reading."""
+
+    weight: Array  # (units, inputs)
+    bias: Array  # (units,)
+    activation: nn.Module | None  # The last layer has none.
 
 
 @dataclass
@@ -34,35 +40,46 @@ class Member:
     generator: prng.PCG32
     loss_curve: list[float] = field(default_factory=list)
     validation_loss_curve: list[float] = field(default_factory=list)
-    scores: list[float] = field(default_factory=list)  # by the stopping metric; higher is better
+    scores: list[float] = field(default_factory=list)  # By the stopping metric, higher is better.
 
     @property
     def sampling_seed(self) -> int:
-        return self.generator.get_state()[1]  # the stream, which training does not change
+        return self.generator.get_state()[1]  # This is the stream, which training does not change.
 
     @property
     def first_layer(self) -> int:
-        """The place of its first `Linear`."""
+        """The index of its first `Linear`."""
         return next(k for k, layer in enumerate(self.model.layers) if isinstance(layer, nn.Linear))
 
     @property
+    def dense_layers(self) -> list[DenseLayer]:
+        """The network without its dropout. Explanations and importances read its weights through this."""
+        layers = self.model.layers
+        dense = []
+        for layer, following in zip(layers, [*layers[1:], None], strict=True):
+            if isinstance(layer, nn.Linear):
+                tensors = layer.tensors()
+                dense.append(DenseLayer(tensors["weight"], tensors["bias"], following))
+        return dense
+
+    @property
     def first_weights(self) -> Array:
-        """(units, inputs), as a view."""
+        """The first layer's weights, as a view of shape (units, inputs) that can be written to."""
         layer = self.model.layers[self.first_layer]
         assert isinstance(layer, nn.Linear)
         return layer.weight.data
 
     def sample(self, features: Features, n_samples: int = SAMPLES) -> Array:
-        """The outputs of sub-networks that are always the same ones; of the whole if it drops nothing."""
+        """Return the outputs of fixed sub-networks, or of the whole network if it drops nothing."""
         if not drops(self.model.network):
             return np.asarray(self.model.predict(features))[None]
         return np.asarray(self.model.sample(features, n_samples, self.sampling_seed))
 
 
-def _features(encoder: Encoder | SparseEncoder, values: Values, known: dict[int, Features]) -> Features:
-    if id(encoder) not in known:
-        known[id(encoder)] = encoder.encode(values)
-    return known[id(encoder)]
+def _encode_once(encoder: Encoder | SparseEncoder, values: Values, cache: dict[int, Features]) -> Features:
+    if id(encoder) not in cache:
+        cache[id(encoder)] = encoder.encode(values)
+    return cache[id(encoder)]
 
 
 @dataclass
@@ -75,23 +92,12 @@ class Team:
     weight: float = 1.0
     held_out_loss: float = math.nan
 
-    @property
-    def _networks(self) -> list[nn.Sequential]:
-        return [member.model.network for member in self.members]
-
     @functools.cached_property
-    def _streamlined(self) -> tuple[Encoder | SparseEncoder, Predictor, Predictor | None]:
-        """The encoder for predictions, and the networks for its arrays and for its sparse rows if linked."""
-        encoder = self.encoder
-        plain = Predictor(Streamlined(self._networks, None))
-        is_narrow = isinstance(encoder, Encoder) and encoder.blocks and encoder.width <= _MAX_LINKED_INPUTS
-        if not (isinstance(encoder, Encoder) and is_narrow and all(map(can_be_linked, self._networks))):
-            return encoder, plain, None
-        abridged, links = encoder.abridged
-        return abridged, plain, Predictor(Streamlined(self._networks, links))
+    def _predictor(self) -> Predictor:
+        return Predictor([member.model.network for member in self.members], self.encoder)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_streamlined"}
+        return {name: value for name, value in vars(self).items() if name != "_predictor"}
 
     def sift_like(self, other: Team) -> None:
         """Under a recipe that sifts, each network leaves out the inputs that its counterpart does."""
@@ -100,7 +106,7 @@ class Team:
                 own.first_weights[...] *= counterpart.first_weights.any(axis=0)
 
     def record(self) -> dict[str, Any]:
-        """Its row in an estimator's `recipes_`."""
+        """Return its row in an estimator's `recipes_`."""
         dropout = np.asarray(self.recipe.dropout).tolist()
         return {
             "recipe": self.recipe.name,
@@ -111,25 +117,19 @@ class Team:
         }
 
     def outputs(self, values: Values, encoded: dict[int, Features] | None = None) -> Array:
-        """(rows, members, outputs). Teams that share an encoder can share its features through `encoded`."""
-        encoder, plain, linked = self._streamlined
-        if context.ablations:
-            encoder = self.encoder
-            plain = Predictor(SideBySide(self._networks))
-            linked = None
-        features = _features(encoder, values, {} if encoded is None else encoded)
-        if linked is not None and isinstance(features, SparseRows):
-            joined = linked.predict(SparseRows(*features[:4], is_sparse=True))
-        else:
-            joined = plain.predict(features)
-        return joined.reshape(len(joined), len(self.members), -1)
+        """Return (rows, members, outputs). Teams that share an encoder share features through `encoded`."""
+        cache = {} if encoded is None else encoded
+        if context.ablations:  # The predictor fuses layers, and so would pass over an ablated one.
+            features = _encode_once(self.encoder, values, cache)
+            return np.stack([member.model.predict(features) for member in self.members], axis=1)
+        return self._predictor.outputs(_encode_once(self._predictor.encoder, values, cache))
 
 
 @dataclass
 class Ensemble:
     task: Task
     teams: list[Team]
-    shift: Array | None = None  # added to the mean predictions, to take off their bias on held-out rows
+    shift: Array | None = None  # It is added to the mean predictions, to remove their out-of-fold bias.
 
     @property
     def members(self) -> list[Member]:
@@ -137,24 +137,24 @@ class Ensemble:
 
     @functools.cached_property
     def shares(self) -> Array:
-        """Of each member in the mean."""
+        """The weight of each member in the mean, as (members,)."""
         sizes = [len(team.members) for team in self.teams]
         return np.repeat([team.weight / size for team, size in zip(self.teams, sizes, strict=True)], sizes)
 
     def encoded(self, values: Values) -> Iterator[tuple[Team, Features]]:
-        """Each team with its inputs. Teams that share an encoder share those too."""
+        """Yield each team with its inputs. Teams that share an encoder share those too."""
         features: dict[int, Features] = {}
         for team in self.teams:
-            yield team, _features(team.encoder, values, features)
+            yield team, _encode_once(team.encoder, values, features)
 
     def each(self, values: Values) -> Array:
-        """Every member's predictions, as (rows, members, outputs)."""
+        """Return every member's predictions, as (rows, members, outputs)."""
         encoded: dict[int, Features] = {}
         outputs = [team.outputs(values, encoded) for team in self.teams]
         return self.task.predictions(outputs[0] if len(outputs) == 1 else np.concatenate(outputs, axis=1))
 
     def average(self, each: Array) -> Array:
-        """The weighted mean over the members. With the rows first, a row's sum is the same in any batch."""
+        """Take the members' weighted mean. With the rows first, a row's sum is the same in any batch."""
         return np.asarray((each * self.shares[:, None]).sum(axis=1))
 
     def mean(self, each: Array) -> Array:
@@ -164,7 +164,7 @@ class Ensemble:
         return self.mean(self.each(values))
 
     def sub_networks(self, values: Values) -> Iterator[tuple[float, Array]]:
-        """Each member's share, and the predictions of its fixed sub-networks as (rows, samples, outputs)."""
+        """Yield each member's weight, and its fixed sub-networks' predictions as (rows, samples, outputs)."""
         for team, features in self.encoded(values):
             for member in team.members:
                 samples = np.ascontiguousarray(member.sample(features).swapaxes(0, 1))

@@ -14,6 +14,7 @@ from scipy import sparse, special
 from thinned.estimators.ensemble import Ensemble
 from thinned.estimators.fitting.recent import Recent
 from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.predictor import map_blocks
 from thinned.estimators.targets import Classes, Numbers
 from thinned.estimators.uncertainty.conformal import UNCALIBRATED, Quantiles, Sets, Spread, Uncertainty
 from thinned.estimators.uncertainty.extrapolation import Novelty
@@ -24,7 +25,7 @@ from thinned.tabular.options import Reading
 from thinned.tabular.parsed import Values
 from thinned.tabular.schema import ReadTable, Schema
 
-_BLOCK_CELLS = 1 << 16  # of the table or of the networks' outputs, that are worked on at a time
+_BLOCK_CELLS = 1 << 16  # A block has about so many cells of the table, or of the networks' outputs.
 _BLOCK_ROWS = 64, 4096
 
 
@@ -82,10 +83,10 @@ class Fitted:
         return rows - rows % BLOCK_ROWS or rows
 
     def in_blocks(self, answer: Callable[[Values], Array], values: Values) -> Array:
-        size = self.block_rows
-        if values.rows <= size:
+        """Apply a function of a table's values to `block_rows` rows at a time."""
+        if values.rows <= self.block_rows:  # Slicing would slow the prediction of a single row.
             return answer(values)
-        return np.concatenate([answer(values.take(slice(k, k + size))) for k in range(0, values.rows, size)])
+        return map_blocks(lambda rows: answer(values.take(rows)), values.rows, self.block_rows)
 
     @property
     def numbers(self) -> Numbers:
@@ -106,40 +107,36 @@ class Fitted:
         return self.calibration
 
     def means(self, values: Values) -> Array:
-        """(rows, targets), in the units of y."""
+        """Return the predictions as (rows, targets), in the units of y."""
         return self.numbers.in_units(self.numbers.means(self.ensemble.predict(values)))
 
     def _deviations(self, values: Values) -> tuple[Array, Array, Array, Array]:
-        """Standardised: the means, and their deviations from noise alone, as calibrated, and as widened."""
+        """Return the standardised means and three deviations: of the noise, calibrated, and widened."""
         calibration = self.calibration if isinstance(self.calibration, Quantiles) else None
         spread = spread_of(self.ensemble, values, calibration is None or calibration.samples)
         noise, model = spread.variances(calibration.weights if calibration else UNCALIBRATED)
-        usual = np.sqrt(noise + model)
-        return (
-            spread.mean,
-            np.sqrt(noise),
-            usual,
-            self.novelty.widened(usual, values) if self.novelty else usual,
-        )
+        calibrated = np.sqrt(noise + model)
+        widened = self.novelty.widened(calibrated, values) if self.novelty else calibrated
+        return spread.mean, np.sqrt(noise), calibrated, widened
 
     def moments(self, values: Values) -> Array:
-        """(rows, targets, 4): the mean, and then the parts of its `Uncertainty`."""
+        """Return (rows, targets, 4): the mean, and then the parts of its `Uncertainty`."""
         mean, noise, _, total = self._deviations(values)
         model = np.sqrt(np.maximum(total**2 - noise**2, 0))
         deviations = [part * self.numbers.scale for part in (noise, model, total)]
         return np.stack([self.numbers.in_units(mean), *deviations], axis=-1)
 
     def quantiles(self, levels: Sequence[float], values: Values) -> Array:
-        """(rows, targets, levels). What the model does not know adds normal noise."""
+        """Return (rows, targets, levels). What the model does not know adds normal noise."""
         calibration: Quantiles = self._calibrated()
-        mean, _, usual, total = self._deviations(values)
-        ends = [calibration.at(p, mean, usual) + (total - usual) * special.ndtri(p) for p in levels]
+        mean, _, calibrated, total = self._deviations(values)
+        ends = [calibration.at(p, mean, calibrated) + (total - calibrated) * special.ndtri(p) for p in levels]
         in_units = np.stack([self.numbers.in_units(end) for end in ends], axis=-1)
         # Rounding could cross two that are nearly equal.
         return np.asarray(np.sort(in_units, axis=-1)[..., np.argsort(np.argsort(levels))])
 
     def sets(self, coverage: float, by_class: bool, values: Values) -> Array:
-        """Booleans (rows, classes). With one class for each row, a set always has the likeliest."""
+        """Return booleans (rows, classes). With one class for each row, a set always has the likeliest."""
         calibration: Sets = self._calibrated()
         probabilities = self.ensemble.predict(values)
         sets = np.asarray(probabilities >= calibration.lowest(coverage, by_class))
@@ -148,7 +145,7 @@ class Fitted:
         return sets
 
     def entropies(self, values: Values) -> Array:
-        """(rows, 3): the mean entropy within the sub-networks, their disagreement, and the sum."""
+        """Return (rows, 3): the mean entropy within the sub-networks, their disagreement, and the sum."""
         mean = np.zeros((values.rows, self.classes.outputs))
         noise = np.zeros(values.rows)
         for share, probabilities in self.ensemble.sub_networks(values):

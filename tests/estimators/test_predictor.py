@@ -10,6 +10,7 @@ import thinned
 from thinned import nn, prng
 from thinned.estimators.ensemble import Member, Team
 from thinned.estimators.fitting.recipes import Recipe
+from thinned.estimators.predictor import map_blocks
 from thinned.model import Model
 from thinned.tabular.encoding import Encoder
 from thinned.tabular.schema import Schema
@@ -111,3 +112,16 @@ def test_a_number_has_at_most_three_non_zeros_when_abridged():
     team, values = team_and_values(columns=slice(1))
     assert np.count_nonzero(team.encoder.encode(values).dense(), axis=1).max() > 3
     assert np.count_nonzero(team.encoder.abridged[0].encode(values).dense(), axis=1).max() == 3
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 4, 5, 8, 11])
+def test_blocks_cover_each_row_once_and_stay_within_their_size(n_rows):
+    table = np.arange(n_rows * 6, dtype=np.float32).reshape(n_rows, 2, 3)
+    sizes = []
+
+    def doubled(rows):
+        sizes.append(rows.stop - rows.start)
+        return 2 * table[rows]
+
+    np.testing.assert_array_equal(map_blocks(doubled, n_rows, 4), 2 * table, strict=True)
+    assert sum(sizes) == n_rows and max(sizes) <= 4
