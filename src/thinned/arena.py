@@ -14,23 +14,34 @@ _LARGEST_SPARE_BLOCK = 1 << 24
 
 
 class Arena:
-    """Hands out zeroed arrays side by side, each on a cache line, and takes them all back at once.
+    """An aligned bump allocator, which hands out zeroed arrays and takes them all back at once.
 
-    It grows by further blocks when its capacity runs out, so no array ever moves.
+    Each array starts on a cache line. The arena adds blocks when its capacity runs out, so no array ever
+    moves.
 
-    Args:
-        capacity_bytes: The size of the first block.
+    Parameters
+    ----------
+    capacity_bytes : int, default=0
+        The size of the first block.
 
-    Raises:
-        ValueError: The capacity is negative.
+    Attributes
+    ----------
+    used : int
+        The number of bytes handed out since the last `rewind`, with their padding.
 
-    Example:
-        >>> arena = thinned.Arena(1024)
-        >>> arena.allocate((2, 3)).shape, arena.used
-        ((2, 3), 64)
-        >>> arena.rewind()
-        >>> arena.used
-        0
+    Raises
+    ------
+    ValueError
+        The capacity is negative.
+
+    Examples
+    --------
+    >>> arena = thinned.Arena(1024)
+    >>> arena.allocate((2, 3)).shape, arena.used
+    ((2, 3), 64)
+    >>> arena.rewind()
+    >>> arena.used
+    0
     """
 
     def __init__(self, capacity_bytes: int = 0) -> None:
@@ -45,7 +56,20 @@ class Arena:
         self.used = 0
 
     def allocate(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Array:
-        """A zeroed, contiguous array that is valid until the next `rewind`."""
+        """Allocate a zeroed, contiguous array.
+
+        Parameters
+        ----------
+        shape : int or sequence of int
+            The shape of the array.
+        dtype : dtype, default=np.float32
+            The type of its elements, which must not hold Python objects.
+
+        Returns
+        -------
+        ndarray
+            The array, which is valid until the next `rewind`.
+        """
         sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
         if min(sizes, default=0) < 0 or np.dtype(dtype).hasobject:
             raise ValueError(

@@ -17,20 +17,34 @@ _TO_RESUME = (
 def load(path: str | os.PathLike[str], resume: bool = False, *, into: Model | None = None) -> Any:
     """Open a file that `save` wrote: a `Model` or an estimator.
 
-    Args:
-        path: The file.
-        resume: Also restore this thread's generator, so that `train` goes on as if it had never stopped.
-        into: No file holds code. For a model with a Module, loss or schedule of your own, build and compile
-            it, and pass it here. An optimiser or a kind of dropout of your own need only be defined.
+    Parameters
+    ----------
+    path : str or path-like
+        The file to read.
+    resume : bool, default=False
+        Whether to also restore this thread's generator, so that `train` goes on as if it had never stopped.
+    into : Model, default=None
+        A model to load the state into. No file holds code, so for a model with a Module, loss or schedule of
+        your own, build and compile it, and pass it here. An optimiser or a kind of dropout of your own need
+        only be defined.
 
-    Raises:
-        ValueError: The file is damaged or foreign, or does not suit `resume` or `into`.
-        OSError: It cannot be read.
+    Returns
+    -------
+    Model, DropoutClassifier or DropoutRegressor
+        The object that was saved.
 
-    Example:
-        >>> thinned.Model([nn.Linear(4, 3)]).save("model.safetensors")
-        >>> thinned.load("model.safetensors").layers
-        [Linear(n_in=4, n_out=3)]
+    Raises
+    ------
+    ValueError
+        The file is damaged or foreign, or does not suit `resume` or `into`.
+    OSError
+        It cannot be read.
+
+    Examples
+    --------
+    >>> thinned.Model([nn.Linear(4, 3)]).save("model.safetensors")
+    >>> thinned.load("model.safetensors").layers
+    [Linear(n_in=4, n_out=3)]
     """
     if into is not None and not isinstance(into, Model):
         raise TypeError(f"into must be a Model, got {type(into).__name__}. Wrap it: Model([module]).")

@@ -30,18 +30,24 @@ def _leaps() -> tuple[Array, Array]:
 
 
 class PCG32:
-    """A generator with the reference seeding. Without a state it starts from the system's entropy.
+    """A PCG32 random number generator with the reference seeding.
 
-    Args:
-        state: Any integer, taken modulo 2**64.
-        stream: Different streams give different sequences from the same state.
+    Parameters
+    ----------
+    state : int, default=None
+        The seed, which is any integer, taken modulo 2**64. None starts from the system's entropy.
+    stream : int, default=0
+        The stream. Different streams give different sequences from the same state.
 
-    Raises:
-        TypeError: Either is no integer.
+    Raises
+    ------
+    TypeError
+        `state` or `stream` is not an integer.
 
-    Example:
-        >>> hex(prng.PCG32(42, 54).rand())
-        '0xa15c02b7'
+    Examples
+    --------
+    >>> hex(prng.PCG32(42, 54).rand())
+    '0xa15c02b7'
     """
 
     def __init__(self, state: int | None = None, stream: int = 0) -> None:
@@ -62,24 +68,50 @@ class PCG32:
         return vars(self)
 
     def seed(self, state: int, stream: int = 0) -> None:
-        """Start again. Different streams give different sequences from the same state."""
+        """Seed the generator again.
+
+        Parameters
+        ----------
+        state : int
+            The seed, which is any integer, taken modulo 2**64.
+        stream : int, default=0
+            The stream. Different streams give different sequences from the same state.
+        """
         increment = (operator.index(stream) << 1 | 1) & _MASK
         self.set_state((((increment + operator.index(state)) * MULTIPLIER + increment) & _MASK, increment))
 
     def get_state(self) -> State:
-        """What `set_state` needs in order to return to this point."""
+        """Return the state, to which `set_state` can return later.
+
+        Returns
+        -------
+        tuple of (int, int)
+            The state and the increment.
+        """
         state, increment = self.catch_up().tolist()
         return state, increment
 
     def set_state(self, state: State) -> None:
-        """Return to a point that `get_state` gave."""
+        """Return to a point that `get_state` gave.
+
+        Parameters
+        ----------
+        state : tuple of (int, int)
+            The result of an earlier call of `get_state`.
+        """
         words = tuple(map(operator.index, state))
         if len(words) != 2 or not all(0 <= word <= _MASK for word in words) or words[1] % 2 == 0:
             raise ValueError(f"{state!r} is not a generator's state. Pass what get_state() returned.")
         self.catch_up()[:] = words
 
     def rand(self) -> int:
-        """The next 32 random bits."""
+        """Draw the next 32 random bits.
+
+        Returns
+        -------
+        int
+            A number from 0 to 2**32 - 1.
+        """
         state, increment = self.get_state()
         self.catch_up()[0] = (state * MULTIPLIER + increment) & _MASK
         shuffled = ((state >> 18 ^ state) >> 27) & 0xFFFFFFFF
@@ -87,11 +119,28 @@ class PCG32:
         return (shuffled >> turn | shuffled << (32 - turn)) & 0xFFFFFFFF
 
     def randf(self) -> float:
-        """`rand() / 2**32`, which lies in [0, 1)."""
+        """Draw a uniform number.
+
+        Returns
+        -------
+        float
+            `rand() / 2**32`, which lies in [0, 1).
+        """
         return self.rand() / 2**32
 
     def randf_array(self, *shape: int) -> Array:
-        """The next `randf()`s in row-major order, as float64."""
+        """Draw an array of uniform numbers.
+
+        Parameters
+        ----------
+        *shape : int
+            The length of each axis.
+
+        Returns
+        -------
+        ndarray
+            The next values of `randf()` in row-major order, as float64.
+        """
         result = np.empty(shape)
         powers, sums = _leaps()
         flat = result.reshape(-1)
@@ -107,7 +156,13 @@ class PCG32:
         return result
 
     def advance(self, draws: int) -> None:
-        """Jump ahead, or back for a negative number, without making the draws."""
+        """Jump through the sequence without making the draws.
+
+        Parameters
+        ----------
+        draws : int
+            The number of draws to skip. A negative number jumps back.
+        """
         state, increment = self.get_state()
         n = operator.index(draws) & _MASK
         # The increments add up to a geometric series, which divides exactly in a wider modulus.
@@ -134,11 +189,17 @@ if hasattr(os, "register_at_fork"):
 
 
 def generator() -> PCG32:
-    """This thread's generator.
+    """Return this thread's generator.
 
-    Example:
-        >>> prng.generator().randf_array(8, 4).shape
-        (8, 4)
+    Returns
+    -------
+    PCG32
+        The generator that this thread draws from.
+
+    Examples
+    --------
+    >>> prng.generator().randf_array(8, 4).shape
+    (8, 4)
     """
     return _local.generator
 
@@ -147,15 +208,23 @@ def generator() -> PCG32:
 def using(other: PCG32) -> Iterator[None]:
     """Draw from another generator inside the block, and leave this thread's own untouched.
 
-    Args:
-        other: The generator to draw from.
+    Parameters
+    ----------
+    other : PCG32
+        The generator to draw from.
 
-    Example:
-        >>> before = prng.get_state()
-        >>> with prng.using(prng.PCG32(0)):
-        ...     layer = nn.Linear(4, 3)
-        >>> prng.get_state() == before
-        True
+    Yields
+    ------
+    None
+        The block draws from `other`.
+
+    Examples
+    --------
+    >>> before = prng.get_state()
+    >>> with prng.using(prng.PCG32(0)):
+    ...     layer = nn.Linear(4, 3)
+    >>> prng.get_state() == before
+    True
     """
     before = _local.generator, _local.seeded
     _local.generator = other
@@ -169,54 +238,75 @@ def using(other: PCG32) -> Iterator[None]:
 def seed(state: int, stream: int = 0) -> None:
     """Seed this thread's generator.
 
-    Args:
-        state: Any integer, taken modulo 2**64.
-        stream: Different streams give different sequences from the same state.
+    Parameters
+    ----------
+    state : int
+        The seed, which is any integer, taken modulo 2**64.
+    stream : int, default=0
+        The stream. Different streams give different sequences from the same state.
 
-    Raises:
-        TypeError: Either is no integer.
+    Raises
+    ------
+    TypeError
+        `state` or `stream` is not an integer.
 
-    Example:
-        >>> prng.seed(7)
-        >>> prng.rand() == prng.PCG32(7).rand()
-        True
+    Examples
+    --------
+    >>> prng.seed(7)
+    >>> prng.rand() == prng.PCG32(7).rand()
+    True
     """
     _local.generator.seed(state, stream)
     _local.seeded = True
 
 
 def rand() -> int:
-    """This thread's next 32 random bits.
+    """Draw the next 32 random bits from this thread's generator.
 
-    Example:
-        >>> prng.seed(42, 54)
-        >>> hex(prng.rand())
-        '0xa15c02b7'
+    Returns
+    -------
+    int
+        A number from 0 to 2**32 - 1.
+
+    Examples
+    --------
+    >>> prng.seed(42, 54)
+    >>> hex(prng.rand())
+    '0xa15c02b7'
     """
     return _local.generator.rand()
 
 
 def randf() -> float:
-    """`rand() / 2**32`, which lies in [0, 1).
+    """Draw a uniform number from this thread's generator.
 
-    Example:
-        >>> prng.seed(42, 54)
-        >>> round(prng.randf(), 4)
-        0.6303
+    Returns
+    -------
+    float
+        `rand() / 2**32`, which lies in [0, 1).
+
+    Examples
+    --------
+    >>> prng.seed(42, 54)
+    >>> round(prng.randf(), 4)
+    0.6303
     """
     return _local.generator.randf()
 
 
 def get_state() -> State:
-    """The state of this thread's generator.
+    """Return the state of this thread's generator.
 
-    Returns:
-        Two integers: the state and the increment.
+    Returns
+    -------
+    tuple of (int, int)
+        The state and the increment.
 
-    Example:
-        >>> prng.seed(7)
-        >>> prng.get_state() == prng.PCG32(7).get_state()
-        True
+    Examples
+    --------
+    >>> prng.seed(7)
+    >>> prng.get_state() == prng.PCG32(7).get_state()
+    True
     """
     return _local.generator.get_state()
 
@@ -224,18 +314,23 @@ def get_state() -> State:
 def set_state(state: State) -> None:
     """Return this thread's generator to a state that `get_state` gave.
 
-    Args:
-        state: Two integers from `get_state`.
+    Parameters
+    ----------
+    state : tuple of (int, int)
+        The result of an earlier call of `get_state`.
 
-    Raises:
-        ValueError: No generator has that state.
+    Raises
+    ------
+    ValueError
+        No generator has that state.
 
-    Example:
-        >>> state = prng.get_state()
-        >>> first = prng.rand()
-        >>> prng.set_state(state)
-        >>> prng.rand() == first
-        True
+    Examples
+    --------
+    >>> state = prng.get_state()
+    >>> first = prng.rand()
+    >>> prng.set_state(state)
+    >>> prng.rand() == first
+    True
     """
     _local.generator.set_state(state)
     _local.seeded = True

@@ -36,21 +36,32 @@ _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_p
 
 
 def from_torch(module: _TorchModule) -> Model:
-    """A `Model` with a copy of the layers, settings and weights of a `torch.nn.Sequential`.
+    """Copy the layers, settings and weights of a `torch.nn.Sequential` into a `Model`.
 
-    Tied weights stay tied, frozen ones stay frozen, and all become float32. The model is not compiled.
+    Tied weights stay tied, frozen ones stay frozen, and all become float32.
 
-    Args:
-        module: The network, which is left as it is.
+    Parameters
+    ----------
+    module : torch.nn.Sequential
+        The network, which is left as it is.
 
-    Raises:
-        ValueError: It has a layer, an option or a hook that thinned lacks.
-        TypeError: It is no Sequential.
+    Returns
+    -------
+    Model
+        The copy, which is not compiled.
 
-    Example:
-        >>> import torch
-        >>> thinned.from_torch(torch.nn.Sequential(torch.nn.Linear(4, 3))).layers
-        [Linear(n_in=4, n_out=3)]
+    Raises
+    ------
+    ValueError
+        It has a layer, an option or a hook that thinned lacks.
+    TypeError
+        It is no Sequential.
+
+    Examples
+    --------
+    >>> import torch
+    >>> thinned.from_torch(torch.nn.Sequential(torch.nn.Linear(4, 3))).layers
+    [Linear(n_in=4, n_out=3)]
     """
     if not any(_is_from_torch(kind) and kind.__name__ == "Sequential" for kind in type(module).__mro__):
         raise TypeError(

@@ -53,7 +53,13 @@ class Configured:
     """An object that keeps each argument of its constructor in an attribute of the same name."""
 
     def settings(self) -> dict[str, Any]:
-        """The arguments that would build it again."""
+        """Return the arguments that would build it again.
+
+        Returns
+        -------
+        dict
+            The constructor's arguments by name.
+        """
         return {name: getattr(self, name) for name in arguments_of(type(self)) if hasattr(self, name)}
 
     def __repr__(self) -> str:

@@ -51,13 +51,19 @@ class override:
 
 @contextlib.contextmanager
 def no_grad() -> Iterator[None]:
-    """Inside this block, or a function that it decorates, this thread records no gradients.
+    """Record no gradients in this thread, inside a `with` block or a decorated function.
 
-    Example:
-        >>> x = autograd.create_leaf([1.0], requires_grad=True)
-        >>> with autograd.no_grad():
-        ...     print((x * 2).requires_grad)
-        False
+    Yields
+    ------
+    None
+        The block runs without gradients.
+
+    Examples
+    --------
+    >>> x = autograd.create_leaf([1.0], requires_grad=True)
+    >>> with autograd.no_grad():
+    ...     print((x * 2).requires_grad)
+    False
     """
     with override(wants_gradients=False):
         yield

@@ -20,16 +20,27 @@ from thinned.planner import shapes
 def concatenate(variables: Iterable[Operand], axis: int | None = -1) -> Variable:
     """Join variables or arrays along an axis, as NumPy does, with gradients.
 
-    Args:
-        variables: Variables or arrays.
-        axis: The axis to join along, by default the last. None flattens them first.
+    Parameters
+    ----------
+    variables : iterable of Variable or array-like
+        The operands, whose shapes must agree except along `axis`.
+    axis : int or None, default=-1
+        The axis to join along, by default the last. None flattens them first.
 
-    Raises:
-        ValueError: There are none, or their other sizes do not agree.
+    Returns
+    -------
+    Variable
+        The joined operands.
 
-    Example:
-        >>> autograd.concatenate([np.ones((8, 4)), np.ones((8, 3))]).shape
-        (8, 7)
+    Raises
+    ------
+    ValueError
+        There are no operands, or their other sizes do not agree.
+
+    Examples
+    --------
+    >>> autograd.concatenate([np.ones((8, 4)), np.ones((8, 3))]).shape
+    (8, 7)
     """
     parts = [as_variable(x) for x in variables]
     if axis is None:
@@ -50,19 +61,32 @@ def concatenate(variables: Iterable[Operand], axis: int | None = -1) -> Variable
 
 
 def where(condition: Operand, a: Operand, b: Operand) -> Variable:
-    """`a` where the condition is not 0 and `b` elsewhere, with broadcasting and gradients, as in NumPy.
+    """Select elements from `a` or `b` by a condition, as NumPy does, with gradients.
 
-    Args:
-        condition: A comparison, or any array. It gets no gradient.
-        a, b: Variables, arrays or numbers.
+    Parameters
+    ----------
+    condition : Variable or array-like
+        A comparison, or any array. It gets no gradient.
+    a : Variable or array-like
+        The values where the condition is not 0.
+    b : Variable or array-like
+        The values elsewhere.
 
-    Raises:
-        ValueError: The shapes do not broadcast.
+    Returns
+    -------
+    Variable
+        The selected values, in the broadcast shape of all three arguments.
 
-    Example:
-        >>> x = autograd.create_leaf([-1.0, 2.0])
-        >>> autograd.where(x > 0, x, 0).data
-        array([0., 2.], dtype=float32)
+    Raises
+    ------
+    ValueError
+        The shapes do not broadcast.
+
+    Examples
+    --------
+    >>> x = autograd.create_leaf([-1.0, 2.0])
+    >>> autograd.where(x > 0, x, 0).data
+    array([0., 2.], dtype=float32)
     """
     if isinstance(condition, Variable):
         condition = condition.detach() if condition.tracked else condition
@@ -72,33 +96,57 @@ def where(condition: Operand, a: Operand, b: Operand) -> Variable:
 
 
 def maximum(a: Operand, b: Operand) -> Variable:
-    """The larger of each pair of elements, with broadcasting. Equal ones share the gradient.
+    """Return the larger of each pair of elements, with broadcasting. Equal ones share the gradient.
 
-    Args:
-        a, b: Variables, arrays or numbers.
+    Parameters
+    ----------
+    a : Variable or array-like
+        The first operand.
+    b : Variable or array-like
+        The second operand, which broadcasts with `a`.
 
-    Raises:
-        ValueError: The shapes do not broadcast.
+    Returns
+    -------
+    Variable
+        The element-wise maximum, in the broadcast shape.
 
-    Example:
-        >>> autograd.maximum([-1.0, 2.0], 0).data
-        array([0., 2.], dtype=float32)
+    Raises
+    ------
+    ValueError
+        The shapes do not broadcast.
+
+    Examples
+    --------
+    >>> autograd.maximum([-1.0, 2.0], 0).data
+    array([0., 2.], dtype=float32)
     """
     return typed_like(computed(pointwise.maximum, a, b), a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Variable:
-    """The smaller of each pair of elements, with broadcasting. Equal ones share the gradient.
+    """Return the smaller of each pair of elements, with broadcasting. Equal ones share the gradient.
 
-    Args:
-        a, b: Variables, arrays or numbers.
+    Parameters
+    ----------
+    a : Variable or array-like
+        The first operand.
+    b : Variable or array-like
+        The second operand, which broadcasts with `a`.
 
-    Raises:
-        ValueError: The shapes do not broadcast.
+    Returns
+    -------
+    Variable
+        The element-wise minimum, in the broadcast shape.
 
-    Example:
-        >>> autograd.minimum([-1.0, 2.0], 0).data
-        array([-1.,  0.], dtype=float32)
+    Raises
+    ------
+    ValueError
+        The shapes do not broadcast.
+
+    Examples
+    --------
+    >>> autograd.minimum([-1.0, 2.0], 0).data
+    array([-1.,  0.], dtype=float32)
     """
     return typed_like(computed(pointwise.minimum, a, b), a, b)
 
@@ -125,23 +173,35 @@ def matmul(left: Operand, right: Operand) -> Variable:
 def operation(
     result: ArrayLike, inputs: Sequence[Variable], backward: Callable[[Array], Sequence[ArrayLike | None]]
 ) -> Variable:
-    """Add an operation of your own.
+    """Add an operation of your own, with its backward function.
 
-    Args:
-        result: Its value, of any shape.
-        inputs: The Variables that it was computed from.
-        backward: Takes the result's gradient and gives one gradient, or None, for each input. It must not
-            change its argument. Broadcast axes are summed for you.
+    Parameters
+    ----------
+    result : array-like
+        The value of the operation, of any shape.
+    inputs : sequence of Variable
+        The Variables that it was computed from.
+    backward : callable
+        A function that takes the result's gradient and returns one gradient, or None, for each input. It must
+        not change its argument. Broadcast axes are summed for you.
 
-    Raises:
-        ValueError: In the backward pass, `backward` gives the wrong number or shapes of gradients.
+    Returns
+    -------
+    Variable
+        The result, through which gradients reach the inputs.
 
-    Example:
-        >>> x = autograd.create_leaf([0.0], requires_grad=True)
-        >>> y = autograd.operation(np.sin(x.data), [x], lambda dy: [dy * np.cos(x.data)])
-        >>> y.backward()
-        >>> x.grad
-        array([1.], dtype=float32)
+    Raises
+    ------
+    ValueError
+        In the backward pass, `backward` gives the wrong number or shapes of gradients.
+
+    Examples
+    --------
+    >>> x = autograd.create_leaf([0.0], requires_grad=True)
+    >>> y = autograd.operation(np.sin(x.data), [x], lambda dy: [dy * np.cos(x.data)])
+    >>> y.backward()
+    >>> x.grad
+    array([1.], dtype=float32)
     """
     inputs = [as_variable(x) for x in inputs]
     output = Variable.owning(np.array(float_array(result)))

@@ -36,7 +36,7 @@ class _Total:
 def grad(
     output: Variable, inputs: Variable | Iterable[Variable], grad_outputs: ArrayLike | None = None
 ) -> tuple[Variable, ...]:
-    """The gradient of `output` with respect to each input. No `.grad` changes.
+    """Compute the gradient of `output` with respect to each input, without changing any `.grad`.
 
     Parameters
     ----------
@@ -44,7 +44,7 @@ def grad(
         One number, unless `grad_outputs` is given.
     inputs : Variable or iterable of Variable
         Leaves or parameters with `requires_grad`.
-    grad_outputs : array-like, optional
+    grad_outputs : array-like, default=None
         The gradient of the loss with respect to `output`, in its shape.
 
     Returns

@@ -26,7 +26,18 @@ class InPlace:
         return self
 
     def copy_(self, source: Operand) -> Self:
-        """Take the values of the source, with broadcasting."""
+        """Overwrite the values in place.
+
+        Parameters
+        ----------
+        source : Variable or array-like
+            The new values, which are broadcast to this shape.
+
+        Returns
+        -------
+        Self
+            This object, with its new values.
+        """
         values = self._operand(source)
         self._writable()[...] = values
         return self
@@ -34,27 +45,94 @@ class InPlace:
     fill_ = copy_
 
     def zero_(self) -> Self:
-        """Set every element to 0."""
+        """Set every element to 0.
+
+        Returns
+        -------
+        Self
+            This object, with its new values.
+        """
         return self.copy_(0.0)
 
     def add_(self, other: Operand, *, alpha: float = 1.0) -> Self:
-        """Add `alpha * other`."""
+        """Add `alpha * other` in place.
+
+        Parameters
+        ----------
+        other : Variable or array-like
+            The values to add, with broadcasting.
+        alpha : float, default=1.0
+            The factor on `other`.
+
+        Returns
+        -------
+        Self
+            This object, with its new values.
+        """
         return self._combine(np.add, alpha * self._operand(other))
 
     def sub_(self, other: Operand, *, alpha: float = 1.0) -> Self:
-        """Subtract `alpha * other`."""
+        """Subtract `alpha * other` in place.
+
+        Parameters
+        ----------
+        other : Variable or array-like
+            The values to subtract, with broadcasting.
+        alpha : float, default=1.0
+            The factor on `other`.
+
+        Returns
+        -------
+        Self
+            This object, with its new values.
+        """
         return self.add_(other, alpha=-alpha)
 
     def mul_(self, other: Operand) -> Self:
-        """Multiply by the other."""
+        """Multiply by `other` in place.
+
+        Parameters
+        ----------
+        other : Variable or array-like
+            The factors, with broadcasting.
+
+        Returns
+        -------
+        Self
+            This object, with its new values.
+        """
         return self._combine(np.multiply, other)
 
     def div_(self, other: Operand) -> Self:
-        """Divide by the other."""
+        """Divide by `other` in place.
+
+        Parameters
+        ----------
+        other : Variable or array-like
+            The divisors, with broadcasting.
+
+        Returns
+        -------
+        Self
+            This object, with its new values.
+        """
         return self._combine(np.divide, other)
 
     def clamp_(self, min: Any = None, max: Any = None) -> Self:
-        """Bring each element within the bounds. None is no bound."""
+        """Clip each element to the bounds in place.
+
+        Parameters
+        ----------
+        min : float or array-like, default=None
+            The lower bound. None sets no bound.
+        max : float or array-like, default=None
+            The upper bound. None sets no bound.
+
+        Returns
+        -------
+        Self
+            This object, with its new values.
+        """
         return self.copy_(self._writable().clip(min, max))
 
 

@@ -31,7 +31,13 @@ class ArrayMethods(Traced):
         return spellings.Size(math.prod(self.shape))
 
     def tolist(self) -> Any:
-        """The values as nested lists of Python's numbers."""
+        """Convert the values to Python's numbers.
+
+        Returns
+        -------
+        list or scalar
+            The values as nested lists, or one number if there are no axes.
+        """
         return self.data.tolist()
 
     def __int__(self) -> int:
@@ -53,17 +59,65 @@ class ArrayMethods(Traced):
         return np.remainder(self, other)  # type: ignore[call-overload]
 
     def any(self: Any, axis: Axis = None, keepdims: bool = False, **others: object) -> Any:
-        """As in NumPy. The result is a condition."""
+        """Test whether any element along the axes is not 0.
+
+        Parameters
+        ----------
+        axis : int or tuple of int, default=None
+            The axis or axes to reduce. None reduces all of them.
+        keepdims : bool, default=False
+            Whether the reduced axes stay in the result, with length 1.
+        **others : dict
+            Any other keyword raises TypeError. For one of PyTorch's, such as `dim`, the error names ours.
+
+        Returns
+        -------
+        Variable
+            A condition, which holds booleans.
+        """
         return (self != 0).sum(axis, keepdims, **others) > 0
 
     def all(self: Any, axis: Axis = None, keepdims: bool = False, **others: object) -> Any:
-        """As in NumPy. The result is a condition."""
+        """Test whether all elements along the axes are not 0.
+
+        Parameters
+        ----------
+        axis : int or tuple of int, default=None
+            The axis or axes to reduce. None reduces all of them.
+        keepdims : bool, default=False
+            Whether the reduced axes stay in the result, with length 1.
+        **others : dict
+            Any other keyword raises TypeError. For one of PyTorch's, such as `dim`, the error names ours.
+
+        Returns
+        -------
+        Variable
+            A condition, which holds booleans.
+        """
         return (self == 0).sum(axis, keepdims, **others) == 0
 
     def var(
         self: Any, axis: Axis = None, *, ddof: float | None = None, keepdims: bool = False, **others: object
     ) -> Any:
-        """As in NumPy. With a gradient it needs `ddof`, whose default is 0 in NumPy and 1 in PyTorch."""
+        """Compute the variance along the axes.
+
+        Parameters
+        ----------
+        axis : int or tuple of int, default=None
+            The axis or axes to reduce. None reduces all of them.
+        ddof : float, default=None
+            The divisor is the number of elements minus `ddof`. A Variable with a gradient requires it,
+            because the default is 0 in NumPy and 1 in PyTorch. For any other, None means 0.
+        keepdims : bool, default=False
+            Whether the reduced axes stay in the result, with length 1.
+        **others : dict
+            Any other keyword raises TypeError. For one of PyTorch's, such as `dim`, the error names ours.
+
+        Returns
+        -------
+        Variable
+            The variance.
+        """
         if others:
             spellings.refuse_keywords(others)
         if ddof is None and self.tracked:
@@ -76,21 +130,71 @@ class ArrayMethods(Traced):
         return squares.sum(axis, keepdims) / max(count - ddof, 0)
 
     def std(self, axis: Axis = None, **options: Any) -> Any:
-        """The square root of `var`, with the same arguments."""
+        """Compute the standard deviation along the axes.
+
+        Parameters
+        ----------
+        axis : int or tuple of int, default=None
+            The axis or axes to reduce. None reduces all of them.
+        **options : dict
+            The keywords `ddof` and `keepdims`, as for `var`.
+
+        Returns
+        -------
+        Variable
+            The square root of `var`.
+        """
         return self.var(axis, **options).sqrt()
 
     def cumsum(self: Any, axis: int | None = None, **others: object) -> Any:
-        """As in NumPy, added up in float64."""
+        """Compute the cumulative sum along an axis, accumulating in float64.
+
+        Parameters
+        ----------
+        axis : int, default=None
+            The axis to sum along. None flattens the values first.
+        **others : dict
+            Any other keyword raises TypeError. For one of PyTorch's, such as `dim`, the error names ours.
+
+        Returns
+        -------
+        Variable
+            The cumulative sums.
+        """
         if others:
             spellings.refuse_keywords(others)
         return np.cumsum(self, axis)
 
     def dot(self: Any, other: Any) -> Any:
-        """As in NumPy, for a vector or a matrix on the right."""
+        """Compute the dot product, as NumPy does.
+
+        Parameters
+        ----------
+        other : Variable or array-like
+            The vector or matrix on the right.
+
+        Returns
+        -------
+        Variable
+            The product.
+        """
         return np.dot(self, other)
 
     def ravel(self: Any, *axes: object, **others: object) -> Any:
-        """All its elements along one axis."""
+        """Flatten to one axis.
+
+        Parameters
+        ----------
+        *axes : tuple
+            PyTorch's range of axes is not supported, and raises TypeError. Use `reshape` for that.
+        **others : dict
+            Any other keyword raises TypeError. For one of PyTorch's, such as `dim`, the error names ours.
+
+        Returns
+        -------
+        Variable of shape (size,)
+            All the elements, in row-major order.
+        """
         if others:
             spellings.refuse_keywords(others)
         if axes:
@@ -100,13 +204,39 @@ class ArrayMethods(Traced):
     flatten = ravel
 
     def squeeze(self: Any, axis: Axis = None, **others: object) -> Any:
-        """Without those axes of length 1, or without all of them."""
+        """Remove axes of length 1.
+
+        Parameters
+        ----------
+        axis : int or tuple of int, default=None
+            The axes to remove. None removes all that have length 1.
+        **others : dict
+            Any other keyword raises TypeError. For one of PyTorch's, such as `dim`, the error names ours.
+
+        Returns
+        -------
+        Variable
+            The same elements, without those axes.
+        """
         if others:
             spellings.refuse_keywords(others)
         return self.reshape(np.broadcast_to(0, self.shape).squeeze(axis).shape)
 
     def swapaxes(self: Any, axis1: int, axis2: int) -> Any:
-        """With those two axes exchanged."""
+        """Exchange two axes.
+
+        Parameters
+        ----------
+        axis1 : int
+            The first axis.
+        axis2 : int
+            The second axis.
+
+        Returns
+        -------
+        Variable
+            The same elements, with those axes exchanged.
+        """
         order = list(range(self.ndim))
         first = normalize_axis_index(axis1, self.ndim)
         second = normalize_axis_index(axis2, self.ndim)

@@ -30,12 +30,19 @@ def _drawn(formula: Formula, shape: tuple[int | Sequence[int], ...]) -> Variable
 
 
 def rand(*shape: int | Sequence[int]) -> Variable:
-    """Uniform noise between 0 and 1. It comes from `prng`, so a seed and a checkpoint govern it.
+    """Draw uniform noise between 0 and 1.
+
+    It comes from `prng`, so a seed and a checkpoint govern it.
 
     Parameters
     ----------
     *shape : int
         The length of each axis, or one tuple of them.
+
+    Returns
+    -------
+    Variable
+        The noise, in the given shape.
 
     Examples
     --------
@@ -46,12 +53,19 @@ def rand(*shape: int | Sequence[int]) -> Variable:
 
 
 def randn(*shape: int | Sequence[int]) -> Variable:
-    """Standard normal noise. It comes from `prng`, so a seed and a checkpoint govern it.
+    """Draw standard normal noise.
+
+    It comes from `prng`, so a seed and a checkpoint govern it.
 
     Parameters
     ----------
     *shape : int
         The length of each axis, or one tuple of them.
+
+    Returns
+    -------
+    Variable
+        The noise, in the given shape.
 
     Examples
     --------

@@ -46,16 +46,37 @@ class Parameter(InPlace, Variable):
     `p -= x`, `p[index] = x` and `p.copy_(x)` change it in place. As in PyTorch, they need `no_grad`
     while it requires a gradient.
 
-    Args:
-        data: An array of any shape.
-        requires_grad: Whether `backward` fills its `.grad`, which has the same shape.
+    Parameters
+    ----------
+    data : array-like
+        The initial values, of any shape. They are copied as float32.
+    requires_grad : bool, default=True
+        Whether `backward` fills its `.grad`, which has the same shape.
 
-    Raises:
-        ValueError: `data` does not hold real numbers.
+    Attributes
+    ----------
+    grad : ndarray or None
+        Its gradient, summed over `backward` calls since it was cleared.
+    dtype : dtype
+        The type of the elements: bool for a condition, and otherwise float32.
+    T : Variable
+        The same elements with the axes reversed.
+    size : int
+        The number of its elements.
+    shape : tuple of int
+        Its length along each axis.
+    ndim : int
+        The number of its axes.
 
-    Example:
-        >>> autograd.Parameter(np.zeros((3, 4))).grad.shape
-        (3, 4)
+    Raises
+    ------
+    ValueError
+        `data` does not hold real numbers.
+
+    Examples
+    --------
+    >>> autograd.Parameter(np.zeros((3, 4))).grad.shape
+    (3, 4)
     """
 
     storage: ClassVar[Storage] = Storage.FLAT
@@ -199,7 +220,18 @@ class Parameter(InPlace, Variable):
             self.is_buffer = False
 
     def requires_grad_(self, requires_grad: bool = True) -> Parameter:
-        """Set `requires_grad`, and return the parameter."""
+        """Set `requires_grad` in place.
+
+        Parameters
+        ----------
+        requires_grad : bool, default=True
+            Whether `backward` computes its gradient. False freezes the parameter.
+
+        Returns
+        -------
+        Parameter
+            This parameter.
+        """
         self.requires_grad = requires_grad
         return self
 
@@ -248,7 +280,14 @@ class Parameter(InPlace, Variable):
         self._writable()[key] = array
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Clear its gradient. With False, one that it has becomes zeros, on which optimisers still step."""
+        """Clear the gradient.
+
+        Parameters
+        ----------
+        set_to_none : bool, default=True
+            Whether to remove the gradient. With False an existing gradient becomes zeros, on which optimisers
+            still step.
+        """
         if not set_to_none and self.has_gradient():
             self.grad = np.zeros(self.dims, np.float32)
         else:
@@ -456,19 +495,30 @@ def is_finite(matrix: Matrix) -> bool:
 
 
 def create_leaf(array: ArrayLike, requires_grad: bool = False) -> Parameter:
-    """A Variable with a float32 copy of the array, which an optimiser can update.
+    """Create a leaf Variable, which an optimiser can update.
 
-    Args:
-        array: Of any shape.
-        requires_grad: Whether `backward` fills its `.grad`, which has the same shape. Without that
-            it is a buffer: a module saves it, but leaves it out of `parameters`.
+    Parameters
+    ----------
+    array : array-like
+        The initial values, of any shape.
+    requires_grad : bool, default=False
+        Whether `backward` fills its `.grad`, which has the same shape. Without that it is a buffer: a module
+        saves it, but leaves it out of `parameters`.
 
-    Raises:
-        ValueError: `array` does not hold real numbers.
+    Returns
+    -------
+    Parameter
+        A leaf with a float32 copy of the array.
 
-    Example:
-        >>> autograd.create_leaf([1, 2], requires_grad=True)
-        Variable([1. 2.], requires_grad=True)
+    Raises
+    ------
+    ValueError
+        `array` does not hold real numbers.
+
+    Examples
+    --------
+    >>> autograd.create_leaf([1, 2], requires_grad=True)
+    Variable([1. 2.], requires_grad=True)
     """
     leaf = Parameter(array, requires_grad)
     leaf.is_buffer = not requires_grad

@@ -73,11 +73,29 @@ def array_method(name: str) -> Callable[..., Any]:
     """An array's method of that name, for the values alone."""
 
     def method(self: Traced, *arguments: object, **options: object) -> object:
+        """Apply the NumPy array method of the same name to the values.
+
+        Parameters
+        ----------
+        *arguments : tuple
+            The positional arguments of NumPy's method.
+        **options : dict
+            The keyword arguments of NumPy's method.
+
+        Returns
+        -------
+        ndarray, scalar or tuple
+            NumPy's result, which has no gradient.
+
+        Raises
+        ------
+        TypeError
+            The result would cut a gradient.
+        """
         if options.keys() & spellings.KEYWORDS:
             spellings.refuse_keywords(options)
         return _on_values(f"x.{name}", getattr(np.ndarray, name), (self, *arguments), options)
 
-    method.__doc__ = f"NumPy's `{name}` of the values. It raises TypeError if that would cut a gradient."
     return method
 
 

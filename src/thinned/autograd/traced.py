@@ -176,7 +176,13 @@ class Traced:
         return math.prod(self.shape)
 
     def item(self) -> float:
-        """The value of a variable with one element."""
+        """Return the value of a variable with one element.
+
+        Returns
+        -------
+        float
+            The value as a Python number.
+        """
         return float(self.values().item())
 
     __float__ = item
@@ -206,12 +212,18 @@ class Traced:
     def backward(self, gradient: ArrayLike | None = None) -> None:
         """Add the gradient of this variable to the `.grad` of every leaf that it depends on.
 
-        Args:
-            gradient: That of the loss in this variable, with its shape. A single number needs none.
+        Parameters
+        ----------
+        gradient : array-like, default=None
+            The gradient of the loss with respect to this variable, in its shape. A variable with one element
+            needs none.
 
-        Raises:
-            ValueError: It depends on no leaf with `requires_grad`, or it needs a `gradient`.
-            RuntimeError: An optimiser has since changed a weight that the gradient needs.
+        Raises
+        ------
+        ValueError
+            It depends on no leaf with `requires_grad`, or it needs a `gradient`.
+        RuntimeError
+            An optimiser has since changed a weight that the gradient needs.
         """
         if not self.tracked:
             raise ValueError(

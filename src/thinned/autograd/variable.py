@@ -33,18 +33,41 @@ class Variable(ArrayMethods):
     Layers and arithmetic return Variables; `create_leaf` makes one from an array. Only leaves keep
     a `.grad`. Operations run when a result is read, and give what they would have given at once.
 
-    Args:
-        data: An array of any shape. One of float32 is not copied. One of booleans gives a condition.
+    Parameters
+    ----------
+    data : array-like
+        The values, of any shape. A float32 array is not copied, and a boolean array gives a condition.
 
-    Raises:
-        ValueError: `data` does not hold real numbers.
-        TypeError: A NumPy function would cut its gradient.
+    Attributes
+    ----------
+    dtype : dtype
+        The type of the elements: bool for a condition, and otherwise float32.
+    T : Variable
+        The same elements with the axes reversed.
+    size : int
+        The number of its elements.
+    requires_grad : bool
+        Whether `backward` reaches it. Set it to False to freeze a parameter.
+    grad : ndarray or None
+        A leaf's gradient, summed over `backward` calls since it was cleared. None for other variables.
+    shape : tuple of int
+        Its length along each axis.
+    ndim : int
+        The number of its axes.
 
-    Example:
-        >>> x = autograd.create_leaf([1.0, 2.0], requires_grad=True)
-        >>> (x * x).sum().backward()
-        >>> x.grad
-        array([2., 4.], dtype=float32)
+    Raises
+    ------
+    ValueError
+        `data` does not hold real numbers.
+    TypeError
+        A NumPy function would cut its gradient.
+
+    Examples
+    --------
+    >>> x = autograd.create_leaf([1.0, 2.0], requires_grad=True)
+    >>> (x * x).sum().backward()
+    >>> x.grad
+    array([2., 4.], dtype=float32)
     """
 
     is_condition = False  # Its type is boolean. Kernels see 1 and 0.
@@ -65,7 +88,7 @@ class Variable(ArrayMethods):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """bool for a condition, and else float32."""
+        """The type of the elements: bool for a condition, and otherwise float32."""
         return np.dtype(bool if self.is_condition else np.float32)
 
     @property
@@ -89,12 +112,24 @@ class Variable(ArrayMethods):
         return variable
 
     def detach(self) -> Variable:
-        """The same values, cut off from the gradient."""
+        """Cut the values off from the gradient.
+
+        Returns
+        -------
+        Variable
+            The same values, through which no gradient passes.
+        """
         result = record(arithmetic.compute, (self,), self.dims, (pointwise.copy,), differentiable=False)
         return typed_like(result, self)
 
     def copy(self) -> Variable:
-        """The same values in memory of their own. The gradient passes."""
+        """Copy the values into memory of their own.
+
+        Returns
+        -------
+        Variable
+            The copy, through which the gradient passes.
+        """
         return typed_like(computed(pointwise.copy, self), self)
 
     def __add__(self, other: Operand) -> Variable:
@@ -178,25 +213,62 @@ class Variable(ArrayMethods):
         return _joined(pointwise.unequal, self, True)
 
     def exp(self) -> Variable:
-        """e to the power of each element."""
+        """Compute the exponential of each element.
+
+        Returns
+        -------
+        Variable
+            The result, in the same shape.
+        """
         return computed(pointwise.exp, self)
 
     def log(self) -> Variable:
-        """The natural logarithm."""
+        """Compute the natural logarithm of each element.
+
+        Returns
+        -------
+        Variable
+            The result, in the same shape.
+        """
         return computed(pointwise.log, self)
 
     def sqrt(self) -> Variable:
-        """The square root."""
+        """Compute the square root of each element.
+
+        Returns
+        -------
+        Variable
+            The result, in the same shape.
+        """
         return computed(pointwise.root, self)
 
     def abs(self) -> Variable:
-        """The absolute value."""
+        """Compute the absolute value of each element.
+
+        Returns
+        -------
+        Variable
+            The result, in the same shape.
+        """
         return computed(pointwise.absolute, self)
 
     __abs__ = abs
 
     def clip(self, min: Operand | None = None, max: Operand | None = None) -> Variable:
-        """As in NumPy: each element within the bounds. None is no bound. At a bound the gradient passes."""
+        """Clip each element to the bounds. At a bound the gradient passes.
+
+        Parameters
+        ----------
+        min : Variable or array-like, default=None
+            The lower bound. None sets no bound.
+        max : Variable or array-like, default=None
+            The upper bound. None sets no bound.
+
+        Returns
+        -------
+        Variable
+            The clipped values.
+        """
         return computed(
             pointwise.clip, self, -math.inf if min is None else min, math.inf if max is None else max
         )
@@ -213,11 +285,41 @@ class Variable(ArrayMethods):
         return record(arithmetic.reduce, (self,), dims, (kind, axes))
 
     def sum(self, axis: Axis = None, keepdims: bool = False, **others: object) -> Variable:
-        """As in NumPy, added up in float64."""
+        """Sum along the axes, accumulating in float64.
+
+        Parameters
+        ----------
+        axis : int or tuple of int, default=None
+            The axis or axes to reduce. None reduces all of them.
+        keepdims : bool, default=False
+            Whether the reduced axes stay in the result, with length 1.
+        **others : dict
+            Any other keyword raises TypeError. For one of PyTorch's, such as `dim`, the error names ours.
+
+        Returns
+        -------
+        Variable
+            The sum.
+        """
         return self._reduced("sum", axis, keepdims, others)
 
     def mean(self, axis: Axis = None, keepdims: bool = False, **others: object) -> Variable:
-        """As in NumPy, added up in float64."""
+        """Average along the axes, accumulating in float64.
+
+        Parameters
+        ----------
+        axis : int or tuple of int, default=None
+            The axis or axes to reduce. None reduces all of them.
+        keepdims : bool, default=False
+            Whether the reduced axes stay in the result, with length 1.
+        **others : dict
+            Any other keyword raises TypeError. For one of PyTorch's, such as `dim`, the error names ours.
+
+        Returns
+        -------
+        Variable
+            The mean.
+        """
         return self._reduced("mean", axis, keepdims, others)
 
     def _extreme(self, kind: str, axis: Axis = None, keepdims: bool = False, **others: object) -> Variable:
@@ -226,19 +328,56 @@ class Variable(ArrayMethods):
         return typed_like(self._reduced(kind, axis, keepdims, others), self)
 
     def max(self, *arguments: Any, **options: Any) -> Variable:
-        """As in NumPy, with `axis` and `keepdims`. Equal largest elements share the gradient."""
+        """Find the maximum along the axes. Tied elements share the gradient.
+
+        Parameters
+        ----------
+        *arguments : tuple
+            The arguments `axis` and `keepdims` by position, as for `sum`.
+        **options : dict
+            The same arguments by keyword.
+
+        Returns
+        -------
+        Variable
+            The maximum. Unlike in PyTorch, no indices come with it: `argmax` gives those.
+        """
         result = self._extreme("max", *arguments, **options)
         result._may_be_pair = bool(arguments)
         return result
 
     def min(self, *arguments: Any, **options: Any) -> Variable:
-        """As in NumPy, with `axis` and `keepdims`. Equal smallest elements share the gradient."""
+        """Find the minimum along the axes. Tied elements share the gradient.
+
+        Parameters
+        ----------
+        *arguments : tuple
+            The arguments `axis` and `keepdims` by position, as for `sum`.
+        **options : dict
+            The same arguments by keyword.
+
+        Returns
+        -------
+        Variable
+            The minimum. Unlike in PyTorch, no indices come with it: `argmin` gives those.
+        """
         result = self._extreme("min", *arguments, **options)
         result._may_be_pair = bool(arguments)
         return result
 
     def reshape(self, *shape: Any) -> Variable:
-        """The same elements in another shape."""
+        """Give the elements another shape.
+
+        Parameters
+        ----------
+        *shape : int
+            The length of each axis, or one tuple of them. One length may be -1, and is then inferred.
+
+        Returns
+        -------
+        Variable
+            The same elements in that shape.
+        """
         wanted = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
         dims = indices.reshaped(self.shape, tuple(map(operator.index, wanted)))
         result = record(shapes.reshape, (self,), dims)
@@ -246,11 +385,22 @@ class Variable(ArrayMethods):
 
     @property
     def T(self) -> Variable:
-        """With its axes reversed."""
+        """The same elements with the axes reversed."""
         return typed_like(record(shapes.transpose, (self,), self.shape[::-1]), self)
 
     def transpose(self, *axes: Any) -> Variable:
-        """As in NumPy: with all its axes in that order, or else reversed. `swapaxes` exchanges two."""
+        """Permute the axes, as NumPy does. To exchange two of them, use `swapaxes`.
+
+        Parameters
+        ----------
+        *axes : int
+            The new order of all the axes, or one tuple of them. With none, the axes are reversed.
+
+        Returns
+        -------
+        Variable
+            The same elements with the axes in that order.
+        """
         given = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
         if not axes or given is None:
             return self.T

@@ -14,16 +14,34 @@ __all__ = ["export_onnx"]
 def export_onnx(
     model: Any, path: str | os.PathLike[str], samples: int = 0, coverage: float | None = None
 ) -> None:
-    """Write `model`, a `Model` or an estimator with its preprocessing, as ONNX for any number of rows.
+    """Write a model as an ONNX graph that takes any number of rows.
 
-    With `samples=n` the graph carries n fixed sub-networks of each network, and gives the mean and the
-    spread. With a `coverage`, a regressor's graph also gives `lower` and `upper`, as `predict_interval` does.
-    docs/files.md lists the inputs and outputs. What cannot be exported raises ValueError, and any file at
-    `path` stays as it is. Without the onnx package it raises ImportError.
+    docs/files.md lists the graph's inputs and outputs.
 
-    Example:
-        >>> model = thinned.Model([nn.Linear(4, 3)])
-        >>> thinned.export_onnx(model, "model.onnx")
+    Parameters
+    ----------
+    model : Model, DropoutClassifier or DropoutRegressor
+        The model, or a fitted estimator, whose preprocessing becomes part of the graph.
+    path : str or path-like
+        The file to write.
+    samples : int, default=0
+        The number of fixed sub-networks of each network that the graph carries. Above 0, it gives their mean
+        and their spread.
+    coverage : float, default=None
+        The coverage of a regressor's prediction interval. With it the graph also gives `lower` and `upper`,
+        as `predict_interval` does.
+
+    Raises
+    ------
+    ValueError
+        The model cannot be exported. Any file at `path` stays as it is.
+    ImportError
+        The onnx package is not installed.
+
+    Examples
+    --------
+    >>> model = thinned.Model([nn.Linear(4, 3)])
+    >>> thinned.export_onnx(model, "model.onnx")
     """
     samples = count("samples", samples, 0)
     if importlib.util.find_spec("onnx") is None:

@@ -44,19 +44,24 @@ SHARE = _Share()
 
 
 def set_num_threads(n: int | None) -> None:
-    """Use `n` threads, or the default again for None. Results do not depend on the number.
+    """Set the number of threads that the kernels use. Results do not depend on it.
 
-    Args:
-        n: From 1 to 1024, or None.
+    Parameters
+    ----------
+    n : int or None
+        The number of threads, from 1 to 1024. None restores the default.
 
-    Raises:
-        ValueError: `n` is out of that range.
+    Raises
+    ------
+    ValueError
+        `n` is out of range.
 
-    Example:
-        >>> thinned.set_num_threads(1)
-        >>> thinned.get_num_threads()
-        1
-        >>> thinned.set_num_threads(None)
+    Examples
+    --------
+    >>> thinned.set_num_threads(1)
+    >>> thinned.get_num_threads()
+    1
+    >>> thinned.set_num_threads(None)
     """
     global _chosen
     if n is not None and not 1 <= operator.index(n) <= MAX_THREADS:
@@ -65,12 +70,18 @@ def set_num_threads(n: int | None) -> None:
 
 
 def get_num_threads() -> int:
-    """The chosen number, or else the cores that this process may use.
+    """Return the number of threads that the kernels use.
 
-    Example:
-        >>> thinned.set_num_threads(2)
-        >>> thinned.get_num_threads()
-        2
+    Returns
+    -------
+    int
+        The number from `set_num_threads`, or else the number of cores that this process may use.
+
+    Examples
+    --------
+    >>> thinned.set_num_threads(2)
+    >>> thinned.get_num_threads()
+    2
     """
     if chosen := SHARE.threads or _chosen:
         return chosen

@@ -29,50 +29,104 @@ Inputs = ArrayLike | SparseRows | tuple[ArrayLike, ...]
 
 
 class Callback:
-    """Subclass it and define any of the methods. They may read and change the model.
+    """The base class for hooks into `Model.train`.
 
-    Example:
-        >>> class StopAfterTwo(thinned.Callback):
-        ...     def on_epoch(self, model, history):
-        ...         return len(history.loss) == 2
-        >>> model = thinned.Model([nn.Linear(4, 1)])
-        >>> model.compile(loss="mse")
-        >>> len(model.train(np.eye(4), np.ones(4), callbacks=[StopAfterTwo()]).loss)
-        2
+    Subclass it and define any of the methods. They may read and change the model.
+
+    Examples
+    --------
+    >>> class StopAfterTwo(thinned.Callback):
+    ...     def on_epoch(self, model, history):
+    ...         return len(history.loss) == 2
+    >>> model = thinned.Model([nn.Linear(4, 1)])
+    >>> model.compile(loss="mse")
+    >>> len(model.train(np.eye(4), np.ones(4), callbacks=[StopAfterTwo()]).loss)
+    2
     """
 
     def on_step(self, model: "Model", step: int) -> None:
-        """After each step; `step` counts all since `compile`. It costs a return from compiled code."""
+        """Run after each step. Defining it costs a return from compiled code at every step.
+
+        Parameters
+        ----------
+        model : Model
+            The model that is being trained.
+        step : int
+            The number of steps since `compile`.
+        """
 
     def on_pause(self, model: "Model") -> None:
-        """Between steps, about 20 times a second. It costs nothing, but which steps is not fixed."""
+        """Run between steps, about 20 times a second. It costs nothing, but which steps is not fixed.
+
+        Parameters
+        ----------
+        model : Model
+            The model that is being trained.
+        """
 
     def on_epoch(self, model: "Model", history: History) -> bool | None:
-        """After each epoch and its validation. Return True to stop training."""
+        """Run after each epoch and its validation.
+
+        Parameters
+        ----------
+        model : Model
+            The model that is being trained.
+        history : History
+            The losses of this run so far.
+
+        Returns
+        -------
+        bool or None
+            True stops the training.
+        """
 
 
 class Model(ModelState):
-    """Layers in a row, with the loop that trains them.
+    """A sequence of layers, with the loop that trains them.
 
     `train` runs the layers in training mode and the other methods in evaluation mode, whatever the
     layers' own modes are. Any number of threads may predict with one model at once.
 
-    Args:
-        layers: A list of modules, or one module.
+    Parameters
+    ----------
+    layers : iterable of Module or Module, default=()
+        The modules in the order in which they run, or one module.
 
-    Raises:
-        TypeError: A layer is no instance of `nn.Module`.
+    Attributes
+    ----------
+    optimizer : Optimizer or None
+        The optimiser from `compile`. It is None while the model is not compiled.
+    loss : Loss or None
+        The loss from `compile`.
+    epochs : int
+        The number of epochs that `train` runs by default.
+    batch_size : int
+        The number of samples in a step.
+    schedule : callable or None
+        The learning rate schedule from `compile`.
+    dropout_schedule : callable or None
+        The dropout schedule from `compile`.
+    layers : list of Module
+        The layers, in the order in which they run.
+    network : Sequential
+        The layers as one module.
 
-    Example:
-        >>> X = np.eye(4)
-        >>> y = np.array([0, 0, 1, 1])
-        >>> model = thinned.Model([nn.Linear(4, 32), nn.ReLU(), nn.Dropout(0.2), nn.Linear(32, 2)])
-        >>> model.compile("adam", "cross_entropy", lr=0.01)
-        >>> history = model.train(X, y, epochs=50)
-        >>> model.predict(X).argmax(axis=1)
-        array([0, 0, 1, 1])
-        >>> model.sample(X, n_samples=10).shape
-        (10, 4, 2)
+    Raises
+    ------
+    TypeError
+        A layer is no instance of `nn.Module`.
+
+    Examples
+    --------
+    >>> X = np.eye(4)
+    >>> y = np.array([0, 0, 1, 1])
+    >>> model = thinned.Model([nn.Linear(4, 32), nn.ReLU(), nn.Dropout(0.2), nn.Linear(32, 2)])
+    >>> model.compile("adam", "cross_entropy", lr=0.01)
+    >>> history = model.train(X, y, epochs=50)
+    >>> model.predict(X).argmax(axis=1)
+    array([0, 0, 1, 1])
+    >>> model.sample(X, n_samples=10).shape
+    (10, 4, 2)
     """
 
     def __init__(self, layers: Iterable[nn.Module] | nn.Module = ()) -> None:
@@ -107,24 +161,37 @@ class Model(ModelState):
     ) -> None:
         """Choose how to train. It keeps the weights, and starts the count of epochs again.
 
-        Args:
-            optimizer: "sgd", "adam", "adamw", "rmsprop" or "adagrad"; the name of your own subclass of
-                `Optimizer`; or an instance.
-            loss: "cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "poisson", "gamma",
-                "tweedie" or "gaussian"; an instance; or your `function(output, target)`, which gives a
-                Variable with a loss for each row. With `function.pure = True` it gets the target as a
-                Variable, and is not called at every step.
-            lr: The learning rate of an optimiser that is chosen by name.
-            epochs: What `train` takes by default.
-            batch_size: The rows in a step.
-            schedule: Maps the epochs done to a factor on the learning rate, before each step.
-            dropout_schedule: Does so for every fixed dropout rate, before each epoch.
-            **optimizer_options: For an optimiser by name, such as `weight_decay`, `max_norm` and `clip_norm`.
+        Parameters
+        ----------
+        optimizer : str or Optimizer, default="adam"
+            One of "sgd", "adam", "adamw", "rmsprop" and "adagrad"; the name of your own subclass of
+            `Optimizer`; or an instance.
+        loss : str, Loss or callable, default="cross_entropy"
+            One of "cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "poisson", "gamma",
+            "tweedie" and "gaussian"; an instance; or your `function(output, target)`, which returns a
+            Variable with a loss for each row. With `function.pure = True` it gets the target as a Variable,
+            and is not called at every step.
+        lr : float, default=None
+            The learning rate of an optimiser that is chosen by name. None takes that optimiser's default.
+        epochs : int, default=10
+            The number of epochs that `train` runs by default.
+        batch_size : int, default=128
+            The number of samples in a step.
+        schedule : callable, default=None
+            A function from the epochs done to a factor on the learning rate. It applies before each step.
+        dropout_schedule : callable, default=None
+            A function from the epochs done to a factor on every fixed dropout rate. It applies before each
+            epoch.
+        **optimizer_options : dict
+            The settings of an optimiser that is chosen by name, such as `weight_decay`, `max_norm` and
+            `clip_norm`.
 
-        Raises:
-            ValueError: A name is unknown, a setting is out of range, or the last layer does what the loss
-                does itself.
-            TypeError: An argument is of another kind.
+        Raises
+        ------
+        ValueError
+            A name is unknown, a setting is out of range, or the last layer does what the loss does itself.
+        TypeError
+            An argument is of another kind.
         """
         epochs = count("epochs", epochs, 0)
         batch_size = count("batch_size", batch_size)
@@ -168,27 +235,49 @@ class Model(ModelState):
         checkpoint: str | os.PathLike[str] | None = None,
         verbose: bool | None = None,
     ) -> History:
-        """Train, and give the run's `History`. An interrupted run keeps its `shuffle` and `patience`.
+        """Train the model. An interrupted run keeps its `shuffle` and `patience`.
 
-        Args:
-            X: (rows, columns), dense or sparse, or an array with more axes. A tuple is several inputs.
-            y: (rows,) or (rows, k), as the loss says. For a loss of your own it may be a tuple too.
-            epochs: How many more. By default the compiled number, or the rest of an interrupted run.
-            shuffle: Rows are shuffled unless it is False.
-            validation_data: `(X, y)` or `(X, y, sample_weight)`.
-            sample_weight: (rows,). The weights count relative to their mean.
-            patience: Stop after so many epochs without a lower validation loss, and end on the weights that
-                had the lowest.
-            monitor: `monitor(model)` gives a number to take the place of that loss. Lower is better.
-            callbacks: Instances of `Callback`.
-            checkpoint: Where to save after each epoch or minute, on Ctrl-C and on SIGTERM.
-            verbose: None shows a bar on a terminal only.
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features), or tuple
+            The training samples. A dense array may have more axes, and a tuple holds several inputs.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The targets, in the form that the loss takes. For a loss of your own they may be a tuple.
+        epochs : int, default=None
+            The number of further epochs. None takes the compiled number, or the rest of an interrupted run.
+        shuffle : bool, default=None
+            Whether to shuffle the samples in each epoch. They are shuffled unless it is False.
+        validation_data : tuple, default=None
+            The validation set, as `(X, y)` or `(X, y, sample_weight)`.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each sample, which counts relative to the mean weight. None weights all equally.
+        patience : int, default=None
+            Training stops after this many epochs without a lower validation loss, and ends on the weights
+            that had the lowest. None turns early stopping off.
+        monitor : callable, default=None
+            `monitor(model)` returns a number that takes the place of the validation loss. Lower is better.
+        callbacks : iterable of Callback, default=()
+            The hooks to call during training.
+        checkpoint : str or path-like, default=None
+            The file to save to after each epoch or minute, on Ctrl-C and on SIGTERM.
+        verbose : bool, default=None
+            Whether to show a progress bar. None shows one on a terminal only.
 
-        Raises:
-            ValueError: The model is not compiled, or the data does not suit it or the interrupted run.
-            DivergenceError: The loss or the weights stopped being finite.
-            FileExistsError: Another unfinished run lies at `checkpoint`.
-            RuntimeError: The model is already training.
+        Returns
+        -------
+        History
+            The losses of the run's epochs.
+
+        Raises
+        ------
+        ValueError
+            The model is not compiled, or the data does not suit it or the interrupted run.
+        DivergenceError
+            The loss or the weights stopped being finite.
+        FileExistsError
+            Another unfinished run lies at `checkpoint`.
+        RuntimeError
+            The model is already training.
         """
         loss, optimizer = self._compiled()
         training = data.labelled(X, y, sample_weight, loss)
@@ -245,34 +334,68 @@ class Model(ModelState):
         )
 
     def evaluate(self, X: Inputs, y: Inputs, sample_weight: ArrayLike | None = None) -> float:
-        """The mean loss, with dropout off.
+        """Compute the mean loss, with dropout off.
 
-        Args:
-            X, y, sample_weight: As for `train`.
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features), or tuple
+            The input samples. A dense array may have more axes, and a tuple holds several inputs.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The targets, in the form that the loss takes. For a loss of your own they may be a tuple.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each sample, which counts relative to the mean weight. None weights all equally.
 
-        Raises:
-            ValueError: The model is not compiled, or the data does not suit it.
+        Returns
+        -------
+        float
+            The weighted mean of the samples' losses.
+
+        Raises
+        ------
+        ValueError
+            The model is not compiled, or the data does not suit it.
         """
         return self.evaluator(X, y, sample_weight)()
 
     def evaluator(self, X: Inputs, y: Inputs, sample_weight: ArrayLike | None = None) -> Callable[[], float]:
-        """`evaluate` on those rows as a function, which checks and plans once however often it is called."""
+        """Prepare `evaluate` for repeated calls on the same data, which is checked and planned once.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features), or tuple
+            The input samples. A dense array may have more axes, and a tuple holds several inputs.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The targets, in the form that the loss takes. For a loss of your own they may be a tuple.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each sample, which counts relative to the mean weight. None weights all equally.
+
+        Returns
+        -------
+        callable
+            A function without arguments that returns the mean loss at the model's current weights.
+        """
         loss = self.loss or self._compiled()[0]
         return Scoring(self.network, data.labelled(X, y, sample_weight, loss), loss).mean
 
     def predict(self, X: Inputs) -> Any:
-        """The last layer's output, or its tuple of them, with dropout off.
+        """Compute the last layer's output, with dropout off.
 
         A row's result does not depend on the others.
 
-        Args:
-            X: As for `train`.
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features), or tuple
+            The input samples. A dense array may have more axes, and a tuple holds several inputs.
 
-        Returns:
-            Float32 of (rows, outputs).
+        Returns
+        -------
+        ndarray of shape (n_samples, n_outputs), or tuple of ndarray
+            The float32 output, or a tuple of them if the last layer returns a tuple.
 
-        Raises:
-            ValueError: X has another width than the first layer, or holds NaN or infinity.
+        Raises
+        ------
+        ValueError
+            X has another width than the first layer, or holds NaN or infinity.
         """
         given = data.inputs(X)
         if len(given) == 1 and len(given[0].shape) == 2:
@@ -282,50 +405,91 @@ class Model(ModelState):
         return Prediction(self.network, Data(given)).predict()
 
     def sample(self, X: Inputs, n_samples: int = 100, seed: int | None = 0) -> Any:
-        """Monte Carlo dropout: the outputs of many sub-networks.
+        """Compute the outputs of many sub-networks, which is Monte Carlo dropout.
 
         Batch normalisation is frozen, and the thread's generator is not used.
 
-        Args:
-            X: As for `predict`.
-            n_samples: The number of sub-networks.
-            seed: Fixes the sub-networks, which all rows share. None takes new ones.
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_rows, n_features), or tuple
+            The input rows, as for `predict`.
+        n_samples : int, default=100
+            The number of sub-networks.
+        seed : int or None, default=0
+            The seed that fixes the sub-networks, which all rows share. None draws new ones.
 
-        Returns:
-            Float32 of (n_samples, rows, outputs), or a tuple of them for several outputs.
+        Returns
+        -------
+        ndarray of shape (n_samples, n_rows, n_outputs), or tuple of ndarray
+            The float32 output of each sub-network, or a tuple of them for several outputs.
 
-        Raises:
-            ValueError: The model has no dropout, or as for `predict`.
+        Raises
+        ------
+        ValueError
+            The model has no dropout, or `predict` would refuse X.
         """
         return Sampling(self.network, Data(data.inputs(X))).stacked(n_samples, seed)
 
     def sample_moments(self, X: Inputs, n_samples: int = 100, seed: int | None = 0) -> tuple[Any, Any]:
-        """The mean and the standard deviation of `sample`, without keeping the samples.
+        """Compute the mean and the standard deviation of `sample`, without keeping the samples.
 
-        Args:
-            X, n_samples, seed: As for `sample`.
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_rows, n_features), or tuple
+            The input rows, as for `predict`.
+        n_samples : int, default=100
+            The number of sub-networks to sample.
+        seed : int or None, default=0
+            The seed that fixes the sub-networks, which all rows share. None draws new ones.
 
-        Returns:
-            Two arrays of (rows, outputs).
+        Returns
+        -------
+        mean : ndarray of shape (n_rows, n_outputs)
+            The mean over the sub-networks.
+        std : ndarray of shape (n_rows, n_outputs)
+            The standard deviation over the sub-networks.
         """
         return Sampling(self.network, Data(data.inputs(X))).moments(n_samples, seed)
 
     def ablate(
         self, layer: Address, units: Units | None = None, weights: ArrayLike | None = None
     ) -> AbstractContextManager[None]:
-        """Switch off a layer, some of its units or some of its weights in a `with` block. See `nn.ablate`."""
+        """Switch off a layer, some of its units or some of its weights in a `with` block. See `nn.ablate`.
+
+        Parameters
+        ----------
+        layer : int, str or Module
+            The layer, as an index, a dotted name as in `state_dict`, or the module itself.
+        units : int, slice or array-like, default=None
+            The layer's outputs that become 0. In a `Sequential` they are also 0 after the activation that
+            follows.
+        weights : array-like, default=None
+            The weights of a `Linear` that become 0, as (output, input) pairs or as a boolean mask of shape
+            (n_out, n_in).
+
+        Returns
+        -------
+        context manager
+            The ablation holds inside its `with` block.
+        """
         return nn.ablate(self.network, layer, units, weights)
 
     def save(self, path: str | os.PathLike[str], weights_only: bool = False) -> None:
         """Write a safetensors file for `thinned.load`. During training it holds the state between steps.
 
-        Args:
-            path: The file. One that is there is replaced at once, or not at all.
-            weights_only: Leave out the state of training.
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. An existing file is replaced atomically.
+        weights_only : bool, default=False
+            Whether to leave out the state of training.
 
-        Raises:
-            ValueError: `load` would refuse this state. Nothing is written.
-            RuntimeError: It is called from inside a step.
+        Raises
+        ------
+        ValueError
+            `load` would refuse this state. Nothing is written.
+        RuntimeError
+            It is called from inside a step.
         """
         with self.turns.take():
             run = self._run
@@ -341,7 +505,13 @@ class Model(ModelState):
         self._known_files[os.path.realpath(path)] = saving.place_in_run(description)
 
     def summary(self) -> str:
-        """A table of the layers and their parameters, to print."""
+        """Describe the layers and their parameters.
+
+        Returns
+        -------
+        str
+            A table to print.
+        """
         rows = [
             (f"{k}  {' '.join(repr(layer).split())}", layer.num_parameters())
             for k, layer in enumerate(self.layers)

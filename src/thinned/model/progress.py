@@ -13,18 +13,25 @@ _START_ANEW = "or pass epochs= to start a new run from these weights."
 
 @dataclass
 class History:
-    """The epochs of one run of `Model.train`, those before an interruption included.
+    """The losses of one run of `Model.train`, including the epochs before an interruption.
 
-    `loss` is the mean over each epoch's batches, with dropout on, and `val_loss` is measured after
-    each epoch with dropout off. `best_epoch` is the index of the lowest `val_loss`.
+    Parameters
+    ----------
+    loss : list of float, default=[]
+        The mean training loss over each epoch's batches, with dropout on.
+    val_loss : list of float, default=[]
+        The validation loss after each epoch, with dropout off.
+    best_epoch : int, default=None
+        The index of the lowest `val_loss`, or None without validation.
 
-    Example:
-        >>> model = thinned.Model([nn.Linear(4, 1)])
-        >>> model.compile(loss="mse")
-        >>> rows = np.eye(4), np.ones(4)
-        >>> history = model.train(*rows, epochs=3, validation_data=rows)
-        >>> len(history.loss), len(history.val_loss), history.best_epoch
-        (3, 3, 2)
+    Examples
+    --------
+    >>> model = thinned.Model([nn.Linear(4, 1)])
+    >>> model.compile(loss="mse")
+    >>> rows = np.eye(4), np.ones(4)
+    >>> history = model.train(*rows, epochs=3, validation_data=rows)
+    >>> len(history.loss), len(history.val_loss), history.best_epoch
+    (3, 3, 2)
     """
 
     loss: list[float] = field(default_factory=list)

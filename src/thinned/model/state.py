@@ -49,24 +49,59 @@ class ModelState:
         return self.network.layers
 
     def add_layer(self, layer: nn.Module) -> None:
-        """Add a layer at the end. A compiled model then needs `compile` again."""
+        """Add a layer at the end. A compiled model then needs `compile` again.
+
+        Parameters
+        ----------
+        layer : Module
+            The module to add.
+        """
         self.network.append(layer)
         self.optimizer = None
 
     def parameters(self) -> list[Parameter]:
-        """The leaves that training changes."""
+        """Return the parameters of all layers.
+
+        Returns
+        -------
+        list of Parameter
+            Each parameter once. Frozen ones are among them, and buffers are not.
+        """
         return self.network.parameters()
 
     def num_parameters(self) -> int:
-        """How many numbers training changes."""
+        """Count the trainable parameters.
+
+        Returns
+        -------
+        int
+            The number of elements that training changes.
+        """
         return self.network.num_parameters()
 
     def state_dict(self) -> dict[str, Array]:
-        """Copies of the weights, with the names and shapes of the equivalent `torch.nn.Sequential`."""
+        """Return copies of the weights and buffers.
+
+        Returns
+        -------
+        dict of str to ndarray
+            The arrays, with the names and shapes of the equivalent `torch.nn.Sequential`.
+        """
         return self.network.state_dict()
 
     def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
-        """Take the values of a `state_dict`. If any name or shape is wrong, nothing changes."""
+        """Load the values of a `state_dict`.
+
+        Parameters
+        ----------
+        state : dict of str to array-like
+            The arrays by name, as `state_dict` returns them.
+
+        Raises
+        ------
+        ValueError
+            A name or a shape is wrong. Nothing has changed then.
+        """
         self.network.load_state_dict(state)
         if self.optimizer:
             self.optimizer.averages.clear()  # training and its average both start from these weights

@@ -34,14 +34,15 @@ _CHECKPOINT_SECONDS = 60
 class DivergenceError(FloatingPointError, ValueError):
     """The loss or the weights stopped being finite.
 
-    Example:
-        >>> model = thinned.Model([nn.Linear(4, 1)])
-        >>> model.compile("sgd", "mse", lr=1e9)
-        >>> try:
-        ...     model.train(np.eye(4), np.ones(4))
-        ... except thinned.DivergenceError:
-        ...     print("Lower the learning rate.")
-        Lower the learning rate.
+    Examples
+    --------
+    >>> model = thinned.Model([nn.Linear(4, 1)])
+    >>> model.compile("sgd", "mse", lr=1e9)
+    >>> try:
+    ...     model.train(np.eye(4), np.ones(4))
+    ... except thinned.DivergenceError:
+    ...     print("Lower the learning rate.")
+    Lower the learning rate.
     """
 
 

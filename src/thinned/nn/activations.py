@@ -32,14 +32,16 @@ class Activation(Module):
 
 
 class ReLU(Activation):
-    """max(x, 0). NaN stays NaN.
+    """The rectified linear unit, max(x, 0). NaN stays NaN.
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
 
-    Example:
-        >>> nn.ReLU()([-1.0, 2.0]).data.round(2)
-        array([0., 2.], dtype=float32)
+    Examples
+    --------
+    >>> nn.ReLU()([-1.0, 2.0]).data.round(2)
+    array([0., 2.], dtype=float32)
     """
 
     formula = "relu"
@@ -48,26 +50,30 @@ class ReLU(Activation):
 class Tanh(Activation):
     """The hyperbolic tangent.
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
 
-    Example:
-        >>> nn.Tanh()([-1.0, 2.0]).data.round(2)
-        array([-0.76,  0.96], dtype=float32)
+    Examples
+    --------
+    >>> nn.Tanh()([-1.0, 2.0]).data.round(2)
+    array([-0.76,  0.96], dtype=float32)
     """
 
     formula = "tanh"
 
 
 class Sigmoid(Activation):
-    """1 / (1 + exp(-x)).
+    """The logistic function, 1 / (1 + exp(-x)).
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
 
-    Example:
-        >>> nn.Sigmoid()([-1.0, 2.0]).data.round(2)
-        array([0.27, 0.88], dtype=float32)
+    Examples
+    --------
+    >>> nn.Sigmoid()([-1.0, 2.0]).data.round(2)
+    array([0.27, 0.88], dtype=float32)
     """
 
     formula = "sigmoid"
@@ -76,74 +82,88 @@ class Sigmoid(Activation):
 class SELU(Activation):
     """The scaled ELU that keeps mean 0 and variance 1.
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
 
-    Example:
-        >>> nn.SELU()([-1.0, 2.0]).data.round(2)
-        array([-1.11,  2.1 ], dtype=float32)
+    Examples
+    --------
+    >>> nn.SELU()([-1.0, 2.0]).data.round(2)
+    array([-1.11,  2.1 ], dtype=float32)
     """
 
     formula = "selu"
 
 
 class GELU(Activation):
-    """x times the normal distribution function of x.
+    """The Gaussian error linear unit: x times the normal distribution function of x.
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
 
-    Example:
-        >>> nn.GELU()([-1.0, 2.0]).data.round(2)
-        array([-0.16,  1.95], dtype=float32)
+    Examples
+    --------
+    >>> nn.GELU()([-1.0, 2.0]).data.round(2)
+    array([-0.16,  1.95], dtype=float32)
     """
 
     formula = "gelu"
 
 
 class SiLU(Activation):
-    """x * sigmoid(x).
+    """The sigmoid linear unit, x * sigmoid(x).
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
 
-    Example:
-        >>> nn.SiLU()([-1.0, 2.0]).data.round(2)
-        array([-0.27,  1.76], dtype=float32)
+    Examples
+    --------
+    >>> nn.SiLU()([-1.0, 2.0]).data.round(2)
+    array([-0.27,  1.76], dtype=float32)
     """
 
     formula = "silu"
 
 
 class Softplus(Activation):
-    """log(1 + exp(x)).
+    """The smooth rectifier, log(1 + exp(x)).
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
 
-    Example:
-        >>> nn.Softplus()([-1.0, 2.0]).data.round(2)
-        array([0.31, 2.13], dtype=float32)
+    Examples
+    --------
+    >>> nn.Softplus()([-1.0, 2.0]).data.round(2)
+    array([0.31, 2.13], dtype=float32)
     """
 
     formula = "softplus"
 
 
 class LeakyReLU(Activation):
-    """x above 0, and `negative_slope * x` below.
+    """The leaky rectifier: x above 0, and `negative_slope * x` below.
 
-    Args:
-        negative_slope: The slope below 0.
+    Parameters
+    ----------
+    negative_slope : float, default=0.01
+        The slope below 0.
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Raises
+    ------
+    ValueError
+        The slope is not finite.
 
-    Raises:
-        ValueError: The slope is not finite.
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
 
-    Example:
-        >>> nn.LeakyReLU(0.5)([-1.0, 2.0]).data
-        array([-0.5,  2. ], dtype=float32)
+    Examples
+    --------
+    >>> nn.LeakyReLU(0.5)([-1.0, 2.0]).data
+    array([-0.5,  2. ], dtype=float32)
     """
 
     formula = "leaky_relu"
@@ -157,20 +177,26 @@ class LeakyReLU(Activation):
 
 
 class ELU(Activation):
-    """x above 0, and `alpha * (exp(x) - 1)` below.
+    """The exponential linear unit: x above 0, and `alpha * (exp(x) - 1)` below.
 
-    Args:
-        alpha: The output tends to -alpha far below 0.
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        The output tends to -alpha far below 0.
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Raises
+    ------
+    ValueError
+        `alpha` is not finite.
 
-    Raises:
-        ValueError: `alpha` is not finite.
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
 
-    Example:
-        >>> nn.ELU()([-1.0, 2.0]).data.round(2)
-        array([-0.63,  2.  ], dtype=float32)
+    Examples
+    --------
+    >>> nn.ELU()([-1.0, 2.0]).data.round(2)
+    array([-0.63,  2.  ], dtype=float32)
     """
 
     formula = "elu"
@@ -184,14 +210,16 @@ class ELU(Activation):
 
 
 class Identity(Activation):
-    """Returns its input.
+    """A layer that returns its input.
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
 
-    Example:
-        >>> nn.Identity()([-1.0, 2.0]).data.round(2)
-        array([-1.,  2.], dtype=float32)
+    Examples
+    --------
+    >>> nn.Identity()([-1.0, 2.0]).data.round(2)
+    array([-1.,  2.], dtype=float32)
     """
 
     formula = "identity"
@@ -204,19 +232,26 @@ class Identity(Activation):
 class MixedActivation(Module):
     """Gives each unit its own activation function: `functions[j]` for column j.
 
-    Args:
-        functions: A built-in activation for each unit.
+    Parameters
+    ----------
+    functions : iterable of Module
+        A built-in activation for each unit.
 
-    Shapes:
-        (..., len(functions)) in and out.
+    Raises
+    ------
+    TypeError
+        An item is no built-in activation.
+    ValueError
+        The input has another width.
 
-    Raises:
-        TypeError: An item is no built-in activation.
-        ValueError: The input has another width.
+    Notes
+    -----
+    The input and the output have shape (..., len(functions)).
 
-    Example:
-        >>> nn.MixedActivation([nn.ReLU(), nn.Tanh()])([[-1.0, 2.0]]).data.round(2)
-        array([[0.  , 0.96]], dtype=float32)
+    Examples
+    --------
+    >>> nn.MixedActivation([nn.ReLU(), nn.Tanh()])([[-1.0, 2.0]]).data.round(2)
+    array([[0.  , 0.96]], dtype=float32)
     """
 
     pure = True
@@ -239,18 +274,24 @@ class MixedActivation(Module):
 class Softmax(Module):
     """Probabilities along the last axis. Leave it out under cross-entropy, which takes logits.
 
-    Args:
-        dim: Only -1. `functional.softmax` takes any axis.
+    Parameters
+    ----------
+    dim : int, default=-1
+        The axis, which must be -1. `functional.softmax` takes any axis.
 
-    Raises:
-        ValueError: `dim` is not -1.
+    Raises
+    ------
+    ValueError
+        `dim` is not -1.
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
 
-    Example:
-        >>> nn.Softmax()([-1.0, 2.0]).data.round(2)
-        array([0.05, 0.95], dtype=float32)
+    Examples
+    --------
+    >>> nn.Softmax()([-1.0, 2.0]).data.round(2)
+    array([0.05, 0.95], dtype=float32)
     """
 
     pure = True

@@ -22,15 +22,20 @@ class Container(Module):
 class ModuleList(Container):
     """A list of modules, with no `forward`.
 
-    Args:
-        layers: The modules.
+    Parameters
+    ----------
+    layers : iterable of Module, default=()
+        The modules.
 
-    Raises:
-        TypeError: A layer is no instance of `Module`.
+    Raises
+    ------
+    TypeError
+        A layer is no instance of `Module`.
 
-    Example:
-        >>> list(nn.ModuleList([nn.Linear(4, 3)]).state_dict())
-        ['0.weight', '0.bias']
+    Examples
+    --------
+    >>> list(nn.ModuleList([nn.Linear(4, 3)]).state_dict())
+    ['0.weight', '0.bias']
     """
 
     pure = True
@@ -40,18 +45,48 @@ class ModuleList(Container):
         self.extend(layers)
 
     def append(self, layer: Module) -> Self:
-        """Add a layer at the end."""
+        """Add a layer at the end.
+
+        Parameters
+        ----------
+        layer : Module
+            The module to add.
+
+        Returns
+        -------
+        Self
+            This container.
+        """
         self.layers.append(self._checked(layer))
         return self
 
     def extend(self, layers: Iterable[Module]) -> Self:
-        """Add layers at the end."""
+        """Add layers at the end.
+
+        Parameters
+        ----------
+        layers : iterable of Module
+            The modules to add.
+
+        Returns
+        -------
+        Self
+            This container.
+        """
         for layer in list(layers):
             self.append(layer)
         return self
 
     def insert(self, index: int, layer: Module) -> None:
-        """Add a layer before that index."""
+        """Insert a layer before an index.
+
+        Parameters
+        ----------
+        index : int
+            The index that the new layer will have.
+        layer : Module
+            The module to add.
+        """
         self.layers.insert(index, self._checked(layer))
 
     def __len__(self) -> int:
@@ -70,15 +105,20 @@ class ModuleList(Container):
 class ModuleDict(Container):
     """A dict of modules, with no `forward`.
 
-    Args:
-        layers: The modules, by name.
+    Parameters
+    ----------
+    layers : mapping of str to Module, or iterable of (str, Module), default=()
+        The modules, by name.
 
-    Raises:
-        TypeError: A layer is no instance of `Module`.
+    Raises
+    ------
+    TypeError
+        A layer is no instance of `Module`.
 
-    Example:
-        >>> list(nn.ModuleDict({"head": nn.Linear(4, 3)}).state_dict())
-        ['head.weight', 'head.bias']
+    Examples
+    --------
+    >>> list(nn.ModuleDict({"head": nn.Linear(4, 3)}).state_dict())
+    ['head.weight', 'head.bias']
     """
 
     pure = True
@@ -87,15 +127,33 @@ class ModuleDict(Container):
         self.layers = {name: self._checked(layer) for name, layer in dict(layers).items()}
 
     def keys(self) -> KeysView[str]:
-        """The names."""
+        """Return the names of the modules.
+
+        Returns
+        -------
+        KeysView of str
+            The names, in the order of insertion.
+        """
         return self.layers.keys()
 
     def values(self) -> ValuesView[Module]:
-        """The modules."""
+        """Return the modules.
+
+        Returns
+        -------
+        ValuesView of Module
+            The modules, in the order of insertion.
+        """
         return self.layers.values()
 
     def items(self) -> ItemsView[str, Module]:
-        """Each name with its module."""
+        """Return each name with its module.
+
+        Returns
+        -------
+        ItemsView of (str, Module)
+            The pairs, in the order of insertion.
+        """
         return self.layers.items()
 
     def __len__(self) -> int:

@@ -74,20 +74,35 @@ def ablate(
 
     With neither units nor weights, a `Linear` loses all its units and any other layer is bypassed.
 
-    Args:
-        network: The module that holds the layer.
-        layer: An index, a dotted name as in `state_dict`, or the module.
-        units: Outputs of it that become 0, in a `Sequential` also after the activation that follows.
-        weights: A `Linear`'s (output, input) pairs, or booleans of (n_out, n_in) that are true for them.
+    Parameters
+    ----------
+    network : Module
+        The module that holds the layer.
+    layer : int, str or Module
+        The layer, as an index, a dotted name as in `state_dict`, or the module itself.
+    units : int, slice or array-like, default=None
+        The layer's outputs that become 0. In a `Sequential` they are also 0 after the activation that
+        follows.
+    weights : array-like, default=None
+        The weights of a `Linear` that become 0, as (output, input) pairs or as a boolean mask of shape
+        (n_out, n_in).
 
-    Raises:
-        ValueError: The network has no such layer, units or weights.
+    Returns
+    -------
+    context manager
+        The ablation holds inside its `with` block.
 
-    Example:
-        >>> network = nn.Sequential([nn.ReLU()])
-        >>> with nn.ablate(network, 0, units=[1]):
-        ...     print(network(np.ones((1, 3))).data)
-        [[1. 0. 1.]]
+    Raises
+    ------
+    ValueError
+        The network has no such layer, units or weights.
+
+    Examples
+    --------
+    >>> network = nn.Sequential([nn.ReLU()])
+    >>> with nn.ablate(network, 0, units=[1]):
+    ...     print(network(np.ones((1, 3))).data)
+    [[1. 0. 1.]]
     """
     target = _find(network, layer)
     whole = units is None and weights is None
@@ -99,18 +114,31 @@ def ablate(
 
 
 def rate_for_width(width: int, p: float = 0.5) -> float:
-    """`p`, lowered for a layer so narrow that its sum would be noisier than 256 units at rate 0.5.
+    """Lower a dropout rate for a narrow layer.
 
-    Args:
-        width: The layer's units.
-        p: The rate for a wide layer.
+    The rate is lowered where the layer's sum would be noisier than that of 256 units at rate 0.5.
 
-    Raises:
-        ValueError: `width` is below 1, or `p` is outside [0, 1].
+    Parameters
+    ----------
+    width : int
+        The number of units in the layer.
+    p : float, default=0.5
+        The rate for a wide layer.
 
-    Example:
-        >>> nn.rate_for_width(64), nn.rate_for_width(1024)
-        (0.2, 0.5)
+    Returns
+    -------
+    float
+        The rate for that width, which is at most `p`.
+
+    Raises
+    ------
+    ValueError
+        `width` is below 1, or `p` is outside [0, 1].
+
+    Examples
+    --------
+    >>> nn.rate_for_width(64), nn.rate_for_width(1024)
+    (0.2, 0.5)
     """
     return min(number("p", p, 0, 1), count("width", width) / (width + _FULL_RATE_WIDTH))
 
@@ -118,18 +146,24 @@ def rate_for_width(width: int, p: float = 0.5) -> float:
 def set_rates_by_width(network: Module | _HasNetwork, p: float = 0.5) -> None:
     """Give each dropout layer of fixed rate that follows a `Linear` the `rate_for_width` of that layer.
 
-    Args:
-        network: A module or a `Model`, which is changed in place.
-        p: The rate for wide layers.
+    Parameters
+    ----------
+    network : Module or Model
+        The network, which is changed in place.
+    p : float, default=0.5
+        The rate for wide layers.
 
-    Raises:
-        ValueError: `p` is outside [0, 1].
+    Raises
+    ------
+    ValueError
+        `p` is outside [0, 1].
 
-    Example:
-        >>> network = nn.Sequential([nn.Linear(4, 64), nn.ReLU(), nn.Dropout()])
-        >>> nn.set_rates_by_width(network)
-        >>> network[2].p
-        0.2
+    Examples
+    --------
+    >>> network = nn.Sequential([nn.Linear(4, 64), nn.ReLU(), nn.Dropout()])
+    >>> nn.set_rates_by_width(network)
+    >>> network[2].p
+    0.2
     """
     modules = cast(Module, getattr(network, "network", network)).modules()
     width = None

@@ -24,23 +24,47 @@ class DropConnect(Linear, Stochastic):
     dropped a little more often to make up for it. So the rate is at most 1 - 1 / n_in. Kept
     weights are scaled so that the expected output is that of evaluation. The bias is never dropped.
 
-    Args:
-        n_in: The number of inputs.
-        n_out: The number of outputs.
-        p: The probability of dropping a weight.
-        per: One mask for the "batch", or one for each "example".
-        bias, init: As for `Linear`.
+    Parameters
+    ----------
+    n_in : int
+        The number of inputs.
+    n_out : int
+        The number of outputs.
+    p : float, default=0.5
+        The probability of dropping a weight.
+    per : {"batch", "example"}, default="batch"
+        Whether to draw one mask for the batch, or one for each example.
+    bias : bool, default=True
+        Whether to add a learned bias.
+    init : callable, default=None
+        `init(n_in, n_out)` gives the weights, and then the bias starts at zero. With None, both are uniform
+        within 1 / sqrt(n_in), as in PyTorch.
 
-    Shapes:
-        (..., n_in) to (..., n_out). `weight` is (n_out, n_in), and `bias` (n_out,).
+    Attributes
+    ----------
+    weight : Parameter of shape (n_out, n_in)
+        The learned weights.
+    bias : Parameter of shape (n_out,) or None
+        The learned bias, or None with `bias=False`.
+    rate : float
+        The dropout rate in this call: 0 in evaluation, and else p under the model's schedule.
+    last_mask : ndarray or None
+        A copy of the last mask that it drew or was given. `Model.sample` leaves it.
 
-    Raises:
-        ValueError: `p` is outside [0, 1), `per` is unknown, or as for `Linear`.
+    Raises
+    ------
+    ValueError
+        `p` is outside [0, 1), `per` is unknown, or `Linear` would refuse the sizes.
 
-    Example:
-        >>> layer = nn.DropConnect(4, 3, p=0.5)
-        >>> layer(np.ones((8, 4))).shape, layer.last_mask.shape
-        ((8, 3), (3, 4))
+    Notes
+    -----
+    The input has shape (..., n_in), and the output has shape (..., n_out).
+
+    Examples
+    --------
+    >>> layer = nn.DropConnect(4, 3, p=0.5)
+    >>> layer(np.ones((8, 4))).shape, layer.last_mask.shape
+    ((8, 3), (3, 4))
     """
 
     pure = True

@@ -43,24 +43,40 @@ class Dropout(UnitNoise):
     Element k, in row-major order, is kept when the thread's k-th next `randf()` is below 1 - p.
     In evaluation, and with p = 0 or 1, nothing is drawn.
 
-    Args:
-        p: The probability of dropping an element.
-        shared_axes: Axes along which the mask is the same.
-        inverted: False scales by 1 - p in evaluation, and not in training.
-        min_keep: Survivors that are guaranteed along the last axis. The scale is corrected for them.
+    Parameters
+    ----------
+    p : float, default=0.5
+        The probability of dropping an element.
+    shared_axes : int or iterable of int, default=()
+        The axes along which the mask is the same.
+    inverted : bool, default=True
+        Whether to scale by 1 / (1 - p) in training. False scales by 1 - p in evaluation instead.
+    min_keep : int, default=0
+        The least number of units that are kept along the last axis. The scale is corrected for them.
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Attributes
+    ----------
+    rate : float
+        The dropout rate in this call: 0 in evaluation, and else p under the model's schedule.
+    last_mask : ndarray or None
+        A copy of the last mask that it drew or was given. `Model.sample` leaves it.
 
-    Raises:
-        ValueError: `p` is outside [0, 1], or `shared_axes` names an axis that the input lacks.
+    Raises
+    ------
+    ValueError
+        `p` is outside [0, 1], or `shared_axes` names an axis that the input lacks.
 
-    Example:
-        >>> layer = nn.Dropout(0.5)
-        >>> np.unique(layer(np.ones((8, 4))).data)
-        array([0., 2.], dtype=float32)
-        >>> np.unique(layer.eval()(np.ones((8, 4))).data)
-        array([1.], dtype=float32)
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
+
+    Examples
+    --------
+    >>> layer = nn.Dropout(0.5)
+    >>> np.unique(layer(np.ones((8, 4))).data)
+    array([0., 2.], dtype=float32)
+    >>> np.unique(layer.eval()(np.ones((8, 4))).data)
+    array([1.], dtype=float32)
     """
 
     pure = True
@@ -94,7 +110,20 @@ class Dropout(UnitNoise):
         return bernoulli(draws, self.rate, self.min_keep)
 
     def keep_probability(self, width: int, p: float | None = None) -> float:
-        """The probability that one of so many units survives, which `min_keep` raises above 1 - p."""
+        """Compute the probability that a unit is kept.
+
+        Parameters
+        ----------
+        width : int
+            The number of units along the last axis.
+        p : float, default=None
+            The dropout rate. None takes the layer's own.
+
+        Returns
+        -------
+        float
+            The probability, which `min_keep` raises above 1 - p.
+        """
         return keep_probability(self.p if p is None else p, self.min_keep, width)
 
     def _thins(self, x: Variable) -> int:
@@ -136,20 +165,36 @@ class NodeDropout(Dropout):
     leaves their weights, statistics and optimiser state untouched; in your own loop they get a zero
     gradient. A tied weight is updated whole, and `max_norm` rescales whole units.
 
-    Args:
-        p: The probability of dropping a unit.
-        inverted, min_keep: As for `Dropout`.
+    Parameters
+    ----------
+    p : float, default=0.5
+        The probability of dropping a unit.
+    inverted : bool, default=True
+        Whether to scale by 1 / (1 - p) in training. False scales by 1 - p in evaluation instead.
+    min_keep : int, default=0
+        The least number of units that are kept along the last axis. The scale is corrected for them.
 
-    Shapes:
-        (..., units) in and out.
+    Attributes
+    ----------
+    rate : float
+        The dropout rate in this call: 0 in evaluation, and else p under the model's schedule.
+    last_mask : ndarray or None
+        A copy of the last mask that it drew or was given. `Model.sample` leaves it.
 
-    Raises:
-        ValueError: `p` is outside [0, 1].
+    Raises
+    ------
+    ValueError
+        `p` is outside [0, 1].
 
-    Example:
-        >>> y = nn.NodeDropout(0.5)(np.ones((8, 4))).data
-        >>> bool((y == y[0]).all())
-        True
+    Notes
+    -----
+    The input and the output have shape (..., units).
+
+    Examples
+    --------
+    >>> y = nn.NodeDropout(0.5)(np.ones((8, 4))).data
+    >>> bool((y == y[0]).all())
+    True
     """
 
     pure = True
@@ -171,20 +216,35 @@ class ColumnDropout(UnitNoise):
 
     It takes one draw for each row and column, with the columns in rising order.
 
-    Args:
-        columns: For each input, any number that names its column. A category's flags, say, all have the same.
-        p: The probability of dropping a column.
+    Parameters
+    ----------
+    columns : iterable of int
+        For each input, a number that identifies its column. The one-hot inputs of a categorical column, say,
+        all have the same.
+    p : float, default=0.1
+        The probability of dropping a column.
 
-    Shapes:
-        (..., len(columns)) in and out.
+    Attributes
+    ----------
+    rate : float
+        The dropout rate in this call: 0 in evaluation, and else p under the model's schedule.
+    last_mask : ndarray or None
+        A copy of the last mask that it drew or was given. `Model.sample` leaves it.
 
-    Raises:
-        ValueError: `p` is outside [0, 1], or the input has another width.
+    Raises
+    ------
+    ValueError
+        `p` is outside [0, 1], or the input has another width.
 
-    Example:
-        >>> y = nn.ColumnDropout([0, 0, 1, 2], p=0.5)(np.ones((8, 4))).data
-        >>> bool((y[:, 0] == y[:, 1]).all())
-        True
+    Notes
+    -----
+    The input and the output have shape (..., len(columns)).
+
+    Examples
+    --------
+    >>> y = nn.ColumnDropout([0, 0, 1, 2], p=0.5)(np.ones((8, 4))).data
+    >>> bool((y[:, 0] == y[:, 1]).all())
+    True
     """
 
     pure = True
@@ -215,19 +275,32 @@ class ColumnDropout(UnitNoise):
 class GaussianDropout(UnitNoise):
     """Multiplies each element by normal noise of mean 1 and variance p / (1 - p), from one draw.
 
-    Args:
-        p: The rate of the `Dropout` that has the same variance.
+    Parameters
+    ----------
+    p : float, default=0.5
+        The rate of the `Dropout` that has the same variance.
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Attributes
+    ----------
+    rate : float
+        The dropout rate in this call: 0 in evaluation, and else p under the model's schedule.
+    last_mask : ndarray or None
+        A copy of the last mask that it drew or was given. `Model.sample` leaves it.
 
-    Raises:
-        ValueError: `p` is outside [0, 1).
+    Raises
+    ------
+    ValueError
+        `p` is outside [0, 1).
 
-    Example:
-        >>> y = nn.GaussianDropout(0.2)(np.ones((100, 100))).data
-        >>> print(f"{y.mean():.1f} {y.std():.1f}")
-        1.0 0.5
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
+
+    Examples
+    --------
+    >>> y = nn.GaussianDropout(0.2)(np.ones((100, 100))).data
+    >>> print(f"{y.mean():.1f} {y.std():.1f}")
+    1.0 0.5
     """
 
     pure = True
@@ -254,19 +327,32 @@ class GaussianDropout(UnitNoise):
 class AlphaDropout(UnitNoise):
     """Dropout for SELU networks, which keeps mean 0 and variance 1. It draws as `Dropout` does.
 
-    Args:
-        p: The probability of dropping an element.
+    Parameters
+    ----------
+    p : float, default=0.5
+        The probability of dropping an element.
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Attributes
+    ----------
+    rate : float
+        The dropout rate in this call: 0 in evaluation, and else p under the model's schedule.
+    last_mask : ndarray or None
+        A copy of the last mask that it drew or was given. `Model.sample` leaves it.
 
-    Raises:
-        ValueError: `p` is outside [0, 1].
+    Raises
+    ------
+    ValueError
+        `p` is outside [0, 1].
 
-    Example:
-        >>> x = np.tile([-1.0, 1.0], (100, 50))
-        >>> print(f"{nn.AlphaDropout(0.2)(x).data.std():.1f}")
-        1.0
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
+
+    Examples
+    --------
+    >>> x = np.tile([-1.0, 1.0], (100, 50))
+    >>> print(f"{nn.AlphaDropout(0.2)(x).data.std():.1f}")
+    1.0
     """
 
     pure = True
@@ -284,27 +370,44 @@ class AlphaDropout(UnitNoise):
 
 
 class ConcreteDropout(UnitNoise):
-    """Dropout that learns its rate, through a smooth mask (Gal, Hron and Kendall 2017). `p` starts it.
+    """Dropout that learns its rate, through a smooth mask (Gal, Hron and Kendall 2017).
 
     The data alone would drive the rate to 0, so `Model.train` adds the gradient of `penalty`, with a
     weight of `entropy_weight`, or else one over the number of rows. Add it yourself in your own loop.
     Weight decay leaves the rate alone. The mask's mean is near 1 only at a low `temperature`.
 
-    Args:
-        p: The rate that it starts from.
-        temperature: Lower gives masks nearer to 0 and 1.
-        entropy_weight: The weight of `penalty` in a `Model`.
+    Parameters
+    ----------
+    p : float, default=0.1
+        The rate that it starts from.
+    temperature : float, default=0.1
+        The temperature of the smooth mask. A lower one gives masks nearer to 0 and 1.
+    entropy_weight : float, default=None
+        The weight of `penalty` in a `Model`. None means one over the number of rows.
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Attributes
+    ----------
+    p : float
+        The rate as learned so far.
+    rate : float
+        The dropout rate in this call: 0 in evaluation, and else p under the model's schedule.
+    last_mask : ndarray or None
+        A copy of the last mask that it drew or was given. `Model.sample` leaves it.
 
-    Raises:
-        ValueError: `p` is outside (0, 1), or `temperature` is not above 0.
+    Raises
+    ------
+    ValueError
+        `p` is outside (0, 1), or `temperature` is not above 0.
 
-    Example:
-        >>> layer = nn.ConcreteDropout(0.1)
-        >>> round(layer.p, 3), layer.num_parameters()
-        (0.1, 1)
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
+
+    Examples
+    --------
+    >>> layer = nn.ConcreteDropout(0.1)
+    >>> round(layer.p, 3), layer.num_parameters()
+    (0.1, 1)
     """
 
     pure = True
@@ -328,7 +431,20 @@ class ConcreteDropout(UnitNoise):
         self.logit.data = [math.log(p / (1 - p))]
 
     def penalty(self, width: int, weight: float) -> Variable:
-        """Minus the entropy of a mask for so many units, times the weight."""
+        """Compute the regulariser that keeps the rate from falling to 0.
+
+        Parameters
+        ----------
+        width : int
+            The number of units that the mask covers.
+        weight : float
+            The factor on the penalty.
+
+        Returns
+        -------
+        Variable
+            The negative entropy of the mask, times the weight.
+        """
         odds = (-abs(self.logit)).exp()  # of the rarer outcome, so that no rate rounds to 1
         return ((1 + odds).log() + abs(self.logit) * odds / (1 + odds)).sum() * (-width * weight)
 

@@ -18,20 +18,33 @@ class Embedding(Module):
 
     A step costs as much as the batch's indices, however long the table is.
 
-    Args:
-        n: The number of vectors.
-        width: The length of each.
-        init: `init(width, n)` gives the table. Without it, the table is standard normal.
+    Parameters
+    ----------
+    n : int
+        The number of vectors.
+    width : int
+        The length of each vector.
+    init : callable, default=None
+        `init(width, n)` gives the table. Without it, the table is standard normal.
 
-    Shapes:
-        Indices of (...) to (..., width). `weight` is (n, width).
+    Attributes
+    ----------
+    weight : Parameter of shape (n, width)
+        The learned vectors.
 
-    Raises:
-        ValueError: An index is not a whole number from 0 to n - 1, or the table is over the limit.
+    Raises
+    ------
+    ValueError
+        An index is not a whole number from 0 to n - 1, or the table is over the limit.
 
-    Example:
-        >>> nn.Embedding(10, 4)([[1, 2, 9]]).shape
-        (1, 3, 4)
+    Notes
+    -----
+    The input has shape (...), and the output has shape (..., width).
+
+    Examples
+    --------
+    >>> nn.Embedding(10, 4)([[1, 2, 9]]).shape
+    (1, 3, 4)
     """
 
     def __init__(self, n: int, width: int, init: Initialiser | None = None) -> None:
@@ -57,7 +70,7 @@ class Embedding(Module):
 
     @property
     def width(self) -> int:
-        """The length of each."""
+        """The length of each vector."""
         return self.weight.dims[1]
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -92,12 +105,14 @@ class Embedding(Module):
 class Flatten(Module):
     """Joins all axes but the first, such as a row's embeddings before a `Linear`.
 
-    Shapes:
-        (rows, ...) to (rows, the product of the other sizes).
+    Notes
+    -----
+    The input has shape (rows, ...), and the output has shape (rows, the product of the other sizes).
 
-    Example:
-        >>> nn.Flatten()(np.ones((8, 3, 4))).shape
-        (8, 12)
+    Examples
+    --------
+    >>> nn.Flatten()(np.ones((8, 3, 4))).shape
+    (8, 12)
     """
 
     pure = True

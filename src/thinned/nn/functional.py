@@ -43,42 +43,146 @@ def _activated(formula: formulas.Formula, x: Variable, setting: float = 0.0) -> 
 
 
 def relu(input: Operand, inplace: bool = False) -> Variable:
-    """max(x, 0)."""
+    """Apply the rectified linear unit, max(x, 0).
+
+    Parameters
+    ----------
+    input : Variable or array-like
+        The input, of any shape.
+    inplace : bool, default=False
+        Only False is supported, since Variables cannot be changed in place.
+
+    Returns
+    -------
+    Variable
+        The activations, in the shape of the input.
+    """
     return _activated(formulas.relu, _operand(input, inplace))
 
 
 def leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = False) -> Variable:
-    """x above 0, and `negative_slope * x` below."""
+    """Apply the leaky rectifier: x above 0, and `negative_slope * x` below.
+
+    Parameters
+    ----------
+    input : Variable or array-like
+        The input, of any shape.
+    negative_slope : float, default=0.01
+        The slope below 0.
+    inplace : bool, default=False
+        Only False is supported, since Variables cannot be changed in place.
+
+    Returns
+    -------
+    Variable
+        The activations, in the shape of the input.
+    """
     return _activated(formulas.leaky_relu, _operand(input, inplace), number("negative_slope", negative_slope))
 
 
 def elu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Variable:
-    """x above 0, and `alpha * (exp(x) - 1)` below."""
+    """Apply the exponential linear unit: x above 0, and `alpha * (exp(x) - 1)` below.
+
+    Parameters
+    ----------
+    input : Variable or array-like
+        The input, of any shape.
+    alpha : float, default=1.0
+        The output tends to -alpha far below 0.
+    inplace : bool, default=False
+        Only False is supported, since Variables cannot be changed in place.
+
+    Returns
+    -------
+    Variable
+        The activations, in the shape of the input.
+    """
     return _activated(formulas.elu, _operand(input, inplace), number("alpha", alpha))
 
 
 def selu(input: Operand, inplace: bool = False) -> Variable:
-    """The scaled ELU that keeps mean 0 and variance 1."""
+    """Apply the scaled ELU that keeps mean 0 and variance 1.
+
+    Parameters
+    ----------
+    input : Variable or array-like
+        The input, of any shape.
+    inplace : bool, default=False
+        Only False is supported, since Variables cannot be changed in place.
+
+    Returns
+    -------
+    Variable
+        The activations, in the shape of the input.
+    """
     return _activated(formulas.selu, _operand(input, inplace))
 
 
 def silu(input: Operand, inplace: bool = False) -> Variable:
-    """x * sigmoid(x)."""
+    """Apply the sigmoid linear unit, x * sigmoid(x).
+
+    Parameters
+    ----------
+    input : Variable or array-like
+        The input, of any shape.
+    inplace : bool, default=False
+        Only False is supported, since Variables cannot be changed in place.
+
+    Returns
+    -------
+    Variable
+        The activations, in the shape of the input.
+    """
     return _activated(formulas.silu, _operand(input, inplace))
 
 
 def sigmoid(input: Operand) -> Variable:
-    """1 / (1 + exp(-x))."""
+    """Apply the logistic function, 1 / (1 + exp(-x)).
+
+    Parameters
+    ----------
+    input : Variable or array-like
+        The input, of any shape.
+
+    Returns
+    -------
+    Variable
+        The activations, in the shape of the input.
+    """
     return _activated(formulas.sigmoid, _operand(input))
 
 
 def tanh(input: Operand) -> Variable:
-    """The hyperbolic tangent."""
+    """Apply the hyperbolic tangent.
+
+    Parameters
+    ----------
+    input : Variable or array-like
+        The input, of any shape.
+
+    Returns
+    -------
+    Variable
+        The activations, in the shape of the input.
+    """
     return _activated(formulas.tanh, _operand(input))
 
 
 def gelu(input: Operand, approximate: str = "none") -> Variable:
-    """x times the normal distribution function of x, or with "tanh" that approximation of it."""
+    """Apply the Gaussian error linear unit: x times the normal distribution function of x.
+
+    Parameters
+    ----------
+    input : Variable or array-like
+        The input, of any shape.
+    approximate : {"none", "tanh"}, default="none"
+        With "tanh", the distribution function is approximated through the hyperbolic tangent.
+
+    Returns
+    -------
+    Variable
+        The activations, in the shape of the input.
+    """
     x = _operand(input)
     if choice("approximate", approximate, ("none", "tanh")) == "none":
         return _activated(formulas.gelu, x)
@@ -86,7 +190,22 @@ def gelu(input: Operand, approximate: str = "none") -> Variable:
 
 
 def softplus(input: Operand, beta: float = 1.0, threshold: float = 20.0) -> Variable:
-    """log(1 + exp(beta * x)) / beta, and x itself where `beta * x` is above the threshold."""
+    """Apply the smooth rectifier, log(1 + exp(beta * x)) / beta.
+
+    Parameters
+    ----------
+    input : Variable or array-like
+        The input, of any shape.
+    beta : float, default=1.0
+        The sharpness of the bend, above 0.
+    threshold : float, default=20.0
+        Where `beta * x` is above this, the output is x itself.
+
+    Returns
+    -------
+    Variable
+        The activations, in the shape of the input.
+    """
     x = _operand(input)
     if beta == 1 and threshold >= 20:  # from there on the two agree in float32
         return _activated(formulas.softplus, x)
@@ -101,7 +220,20 @@ def _axis(x: Variable, dim: int | None) -> int:
 
 
 def softmax(input: Operand, dim: int | None = None) -> Variable:
-    """Probabilities along the axis `dim`, which a vector or a matrix may leave out for its last."""
+    """Turn logits into probabilities along an axis.
+
+    Parameters
+    ----------
+    input : Variable or array-like
+        The logits.
+    dim : int, default=None
+        The axis along which the probabilities sum to 1. For a vector or a matrix, None means the last.
+
+    Returns
+    -------
+    Variable
+        The probabilities, in the shape of the input.
+    """
     x = _operand(input)
     if _axis(x, dim) == x.ndim - 1:
         return record(norms.softmax, (x,), x.dims)
@@ -109,7 +241,20 @@ def softmax(input: Operand, dim: int | None = None) -> Variable:
 
 
 def log_softmax(input: Operand, dim: int | None = None) -> Variable:
-    """The logarithm of `softmax`, which stays finite where a probability would round to 0."""
+    """Compute the logarithm of `softmax`, which stays finite where a probability would round to 0.
+
+    Parameters
+    ----------
+    input : Variable or array-like
+        The logits.
+    dim : int, default=None
+        The axis along which the probabilities sum to 1. For a vector or a matrix, None means the last.
+
+    Returns
+    -------
+    Variable
+        The log probabilities, in the shape of the input.
+    """
     x = _operand(input)
     axis = _axis(x, dim)
     shifted = x - x.detach().max(axis, keepdims=True)
@@ -125,7 +270,24 @@ def _dropout_layer(p: float, mode: Mode | None) -> Dropout:
 
 
 def dropout(input: Operand, p: float = 0.5, training: bool = True, inplace: bool = False) -> Variable:
-    """As `nn.Dropout`. Pass `self.training`, or it drops in evaluation too, as PyTorch's does."""
+    """Zero each element with probability `p` and scale the others by 1 / (1 - p), as `nn.Dropout` does.
+
+    Parameters
+    ----------
+    input : Variable or array-like
+        The input, of any shape.
+    p : float, default=0.5
+        The probability of dropping an element.
+    training : bool, default=True
+        Whether to drop. Pass `self.training`, or it drops in evaluation too, as PyTorch's does.
+    inplace : bool, default=False
+        Only False is supported, since Variables cannot be changed in place.
+
+    Returns
+    -------
+    Variable
+        The result, in the shape of the input.
+    """
     x = _operand(input, inplace)
     p = number("The dropout rate p", p, 0, 1)
     if not training and training is not WHILE_SAMPLING:

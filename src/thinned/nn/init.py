@@ -24,64 +24,92 @@ def default(n_in: int, n_out: int) -> Array:
 
 
 def xavier_uniform(n_in: int, n_out: int) -> Array:
-    """Uniform with variance 2 / (n_in + n_out), for tanh and sigmoid.
+    """Draw uniform weights with variance 2 / (n_in + n_out), which suits tanh and sigmoid.
 
-    Args:
-        n_in, n_out: The layer's inputs and outputs.
+    Parameters
+    ----------
+    n_in : int
+        The number of input features.
+    n_out : int
+        The number of output features.
 
-    Returns:
-        Float32 of (n_out, n_in).
+    Returns
+    -------
+    ndarray of shape (n_out, n_in)
+        The weights, as float32.
 
-    Example:
-        >>> nn.Linear(4, 3, init=nn.xavier_uniform).weight.shape
-        (3, 4)
+    Examples
+    --------
+    >>> nn.Linear(4, 3, init=nn.xavier_uniform).weight.shape
+    (3, 4)
     """
     return uniform(math.sqrt(6 / (n_in + n_out)), n_out, n_in)
 
 
 def xavier_normal(n_in: int, n_out: int) -> Array:
-    """Normal with variance 2 / (n_in + n_out), for tanh and sigmoid.
+    """Draw normal weights with variance 2 / (n_in + n_out), which suits tanh and sigmoid.
 
-    Args:
-        n_in, n_out: The layer's inputs and outputs.
+    Parameters
+    ----------
+    n_in : int
+        The number of input features.
+    n_out : int
+        The number of output features.
 
-    Returns:
-        Float32 of (n_out, n_in).
+    Returns
+    -------
+    ndarray of shape (n_out, n_in)
+        The weights, as float32.
 
-    Example:
-        >>> nn.Linear(4, 3, init=nn.xavier_normal).weight.shape
-        (3, 4)
+    Examples
+    --------
+    >>> nn.Linear(4, 3, init=nn.xavier_normal).weight.shape
+    (3, 4)
     """
     return normal(math.sqrt(2 / (n_in + n_out)), n_out, n_in)
 
 
 def kaiming_uniform(n_in: int, n_out: int) -> Array:
-    """Uniform with variance 2 / n_in, for ReLU.
+    """Draw uniform weights with variance 2 / n_in, which suits ReLU.
 
-    Args:
-        n_in, n_out: The layer's inputs and outputs.
+    Parameters
+    ----------
+    n_in : int
+        The number of input features.
+    n_out : int
+        The number of output features.
 
-    Returns:
-        Float32 of (n_out, n_in).
+    Returns
+    -------
+    ndarray of shape (n_out, n_in)
+        The weights, as float32.
 
-    Example:
-        >>> nn.Linear(4, 3, init=nn.kaiming_uniform).weight.shape
-        (3, 4)
+    Examples
+    --------
+    >>> nn.Linear(4, 3, init=nn.kaiming_uniform).weight.shape
+    (3, 4)
     """
     return uniform(math.sqrt(6 / n_in), n_out, n_in)
 
 
 def kaiming_normal(n_in: int, n_out: int) -> Array:
-    """Normal with variance 2 / n_in, for ReLU.
+    """Draw normal weights with variance 2 / n_in, which suits ReLU.
 
-    Args:
-        n_in, n_out: The layer's inputs and outputs.
+    Parameters
+    ----------
+    n_in : int
+        The number of input features.
+    n_out : int
+        The number of output features.
 
-    Returns:
-        Float32 of (n_out, n_in).
+    Returns
+    -------
+    ndarray of shape (n_out, n_in)
+        The weights, as float32.
 
-    Example:
-        >>> nn.Linear(4, 3, init=nn.kaiming_normal).weight.shape
-        (3, 4)
+    Examples
+    --------
+    >>> nn.Linear(4, 3, init=nn.kaiming_normal).weight.shape
+    (3, 4)
     """
     return normal(math.sqrt(2 / n_in), n_out, n_in)

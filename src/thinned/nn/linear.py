@@ -18,24 +18,40 @@ _MIN_STORED = 64  # outputs: rows of weights are padded, on some CPUs to so many
 
 
 class Linear(Module):
-    """`x @ weight.T + bias` on the last axis, skipping the zeros of x.
+    """The affine map `x @ weight.T + bias` on the last axis, which skips the zeros of x.
 
-    Args:
-        n_in: The number of inputs.
-        n_out: The number of outputs.
-        bias: Whether to add a learned bias.
-        init: `init(n_in, n_out)` gives the weights, and then the bias starts at zero. Without it, both are
-            uniform within 1 / sqrt(n_in), as in PyTorch.
+    Parameters
+    ----------
+    n_in : int
+        The number of inputs.
+    n_out : int
+        The number of outputs.
+    bias : bool, default=True
+        Whether to add a learned bias.
+    init : callable, default=None
+        `init(n_in, n_out)` gives the weights, and then the bias starts at zero. Without it, both are uniform
+        within 1 / sqrt(n_in), as in PyTorch.
 
-    Shapes:
-        (..., n_in) to (..., n_out). `weight` is (n_out, n_in), and `bias` (n_out,).
+    Attributes
+    ----------
+    weight : Parameter of shape (n_out, n_in)
+        The learned weights.
+    bias : Parameter of shape (n_out,) or None
+        The learned bias, or None with `bias=False`.
 
-    Raises:
-        ValueError: A size is below 1 or over the limit, or the input or `init`'s result has another shape.
+    Raises
+    ------
+    ValueError
+        A size is below 1 or over the limit, or the input or `init`'s result has another shape.
 
-    Example:
-        >>> nn.Linear(4, 3)(np.ones((8, 4))).shape
-        (8, 3)
+    Notes
+    -----
+    The input has shape (..., n_in), and the output has shape (..., n_out).
+
+    Examples
+    --------
+    >>> nn.Linear(4, 3)(np.ones((8, 4))).shape
+    (8, 3)
     """
 
     pure = True

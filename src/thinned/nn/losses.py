@@ -28,13 +28,16 @@ class Loss(Configured):
     Call one as `loss(output, target, sample_weight=None)`. A target or weights that need a gradient
     get one.
 
-    Args:
-        reduction: "mean", "sum", or "none" for the loss of each element, as in PyTorch.
+    Parameters
+    ----------
+    reduction : {"mean", "sum", "none"}, default="mean"
+        Whether to average the losses, sum them, or return each one, as in PyTorch.
 
-    Example:
-        >>> loss = nn.MSELoss()
-        >>> loss([1.0, 3.0], [0.0, 0.0], sample_weight=[3, 1]).item()
-        3.0
+    Examples
+    --------
+    >>> loss = nn.MSELoss()
+    >>> loss([1.0, 3.0], [0.0, 0.0], sample_weight=[3, 1]).item()
+    3.0
     """
 
     formula: ClassVar[losses.Formula]  # of a loss that treats each element alike

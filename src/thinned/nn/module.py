@@ -97,7 +97,7 @@ def _one_of_several(x: Any) -> object:
 
 
 class Module(Configured):
-    """A layer. Subclasses write `forward`.
+    """The base class of all layers. Subclasses write `forward`.
 
     Attributes that are modules, parameters, buffers from `create_leaf`, or lists, tuples and dicts of them
     are found and saved. Leaves with `requires_grad` are trained.
@@ -105,20 +105,34 @@ class Module(Configured):
     A class may set `pure = True` if its `forward` depends only on its arguments and attributes, and
     changes nothing. A `Model` then need not call it at every step. Subclasses do not inherit that.
 
-    Raises:
-        TypeError: `forward` returns an array or None, and not a Variable.
+    Attributes
+    ----------
+    pure : bool
+        Whether the class declares that a `Model` need not call its `forward` at every step.
+    mode : Mode
+        The mode of the `Model` call that it follows, or else its own.
+    training : bool
+        Whether `mode` is training.
+    is_training : bool
+        Whether `mode` is training. `self.is_training()` and `self.is_training` both tell.
 
-    Example:
-        >>> class Gain(nn.Module):
-        ...     def __init__(self):
-        ...         self.gain = autograd.create_leaf([2.0], requires_grad=True)
-        ...
-        ...     def forward(self, x):
-        ...         return x * self.gain
-        >>> Gain()([1.0, 2.0]).data
-        array([2., 4.], dtype=float32)
-        >>> list(Gain().state_dict())
-        ['gain']
+    Raises
+    ------
+    TypeError
+        `forward` returns an array or None, and not a Variable.
+
+    Examples
+    --------
+    >>> class Gain(nn.Module):
+    ...     def __init__(self):
+    ...         self.gain = autograd.create_leaf([2.0], requires_grad=True)
+    ...
+    ...     def forward(self, x):
+    ...         return x * self.gain
+    >>> Gain()([1.0, 2.0]).data
+    array([2., 4.], dtype=float32)
+    >>> list(Gain().state_dict())
+    ['gain']
     """
 
     pure: ClassVar[bool] = False
@@ -142,7 +156,18 @@ class Module(Configured):
         EDITS.count += 1
 
     def forward(self, x: Variable) -> Any:
-        """The layer's output: a Variable, or a tuple of them. Call the layer itself, not this."""
+        """Compute the layer's output. Call the layer itself, and not this method.
+
+        Parameters
+        ----------
+        x : Variable
+            The input.
+
+        Returns
+        -------
+        Variable or tuple of Variable
+            The output.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a forward(self, x) method.")
 
     def _argument(self, x: Operand) -> Operand:
@@ -174,7 +199,13 @@ class Module(Configured):
         return result
 
     def children(self) -> Iterable[Module]:
-        """The modules directly inside it."""
+        """Return the modules directly inside it.
+
+        Returns
+        -------
+        iterable of Module
+            The immediate children.
+        """
         return [member for _, member in self._members() if isinstance(member, Module)]
 
     def _members(self) -> Iterator[tuple[str, Module | Parameter]]:
@@ -188,7 +219,13 @@ class Module(Configured):
                 pending += [(f"{name}.{key}", item) for key, item in items][::-1]
 
     def named_children(self) -> list[tuple[str, Module]]:
-        """The modules directly inside it, each once and with its name."""
+        """Return the modules directly inside it, with their names.
+
+        Returns
+        -------
+        list of (str, Module)
+            Each immediate child once, after its name.
+        """
         return _once((name, member) for name, member in self._members() if isinstance(member, Module))
 
     def prefixed_modules(
@@ -205,15 +242,38 @@ class Module(Configured):
                 yield from member.prefixed_modules(f"{prefix}{name}.", (*above, self))
 
     def named_modules(self) -> list[tuple[str, Module]]:
-        """This module and all inside it, each once and with its name."""
+        """Return this module and all inside it, with their names.
+
+        Returns
+        -------
+        list of (str, Module)
+            Each module once, after its dotted name.
+        """
         return _once((prefix.removesuffix("."), module) for prefix, module in self.prefixed_modules())
 
     def modules(self) -> list[Module]:
-        """This module and all inside it, each once."""
+        """Return this module and all inside it.
+
+        Returns
+        -------
+        list of Module
+            Each module once.
+        """
         return list(dict.fromkeys(module for _, module in self.prefixed_modules()))
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
-        """Call the function on all modules inside this one and then on this one, children first."""
+        """Call a function on all modules inside this one and then on this one, children first.
+
+        Parameters
+        ----------
+        fn : callable
+            The function, which takes a module.
+
+        Returns
+        -------
+        Self
+            This module.
+        """
         seen = set()
 
         def visit(module: Module) -> None:
@@ -239,25 +299,61 @@ class Module(Configured):
         return [leaf for _, leaf in self._named_leaves()]
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
-        """The parameters, each once and with its name in `state_dict`."""
+        """Return the parameters with their names.
+
+        Returns
+        -------
+        list of (str, Parameter)
+            Each parameter once, after its name in `state_dict`.
+        """
         return [(name, leaf) for name, leaf in self._named_leaves() if not leaf.is_buffer]
 
     def parameters(self) -> list[Parameter]:
-        """The parameters, each once. Frozen ones are among them, and buffers are not."""
+        """Return the parameters of this module and of all inside it.
+
+        Returns
+        -------
+        list of Parameter
+            Each parameter once. Frozen ones are among them, and buffers are not.
+        """
         return [leaf for _, leaf in self.named_parameters()]
 
     def num_parameters(self) -> int:
-        """How many numbers training changes."""
+        """Count the trainable parameters.
+
+        Returns
+        -------
+        int
+            The number of elements that training changes.
+        """
         return sum(parameter.size for parameter in self.parameters() if parameter.requires_grad)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """Unfreeze all its parameters, or with False freeze them."""
+        """Freeze or unfreeze all its parameters.
+
+        Parameters
+        ----------
+        requires_grad : bool, default=True
+            Whether the parameters are trained. False freezes them.
+
+        Returns
+        -------
+        Self
+            This module.
+        """
         for parameter in self.parameters():
             parameter.requires_grad = requires_grad
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Clear the gradient of each parameter."""
+        """Clear the gradient of each parameter.
+
+        Parameters
+        ----------
+        set_to_none : bool, default=True
+            Whether to remove the gradient. With False an existing gradient becomes zeros, on which optimisers
+            still step.
+        """
         for parameter in self.parameters():
             parameter.zero_grad(set_to_none)
 
@@ -267,7 +363,18 @@ class Module(Configured):
         return self
 
     def train(self, mode: bool = True) -> Self:
-        """Switch this module and all inside it to training, or with False to evaluation."""
+        """Switch this module and all inside it to training or to evaluation.
+
+        Parameters
+        ----------
+        mode : bool, default=True
+            True selects training, and False selects evaluation.
+
+        Returns
+        -------
+        Self
+            This module.
+        """
         self._set_mode(Mode.TRAINING if mode else Mode.EVALUATION)
         for module in self.modules()[:0:-1]:
             if type(module).train is not Module.train:  # it may keep a part of itself frozen
@@ -275,12 +382,24 @@ class Module(Configured):
         return self
 
     def eval(self) -> Self:
-        """Switch this module and all inside it to evaluation."""
+        """Switch this module and all inside it to evaluation.
+
+        Returns
+        -------
+        Self
+            This module.
+        """
         self.train(False)
         return self
 
     def sampling(self) -> Self:
-        """Switch this module and all inside it to sampling: one mask for all rows, and frozen statistics."""
+        """Switch this module and all inside it to sampling: one mask for all rows, and frozen statistics.
+
+        Returns
+        -------
+        Self
+            This module.
+        """
         return self._set_mode(Mode.SAMPLING)
 
     def _follows_model(self) -> bool:
@@ -330,7 +449,13 @@ class Module(Configured):
         }
 
     def state_dict(self) -> dict[str, Array]:
-        """Copies of the weights and statistics, named and shaped as in PyTorch."""
+        """Return copies of the weights and buffers.
+
+        Returns
+        -------
+        dict of str to ndarray
+            The arrays, named and shaped as in PyTorch.
+        """
         return {name: tensor.copy() for name, tensor in self.tensors().items()}
 
     def check_state(self, state: Mapping[str, ArrayLike]) -> None:
@@ -351,7 +476,18 @@ class Module(Configured):
             raise ValueError("The state does not fit this model:\n  " + "\n  ".join(faults))
 
     def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
-        """Take the values of a `state_dict`. If any name or shape is wrong, nothing changes."""
+        """Load the values of a `state_dict`.
+
+        Parameters
+        ----------
+        state : dict of str to array-like
+            The arrays by name, as `state_dict` returns them.
+
+        Raises
+        ------
+        ValueError
+            A name or a shape is wrong. Nothing has changed then.
+        """
         self.check_state(state)
         for name, tensor in self.tensors().items():
             tensor[...] = np.asarray(state[name])

@@ -19,19 +19,26 @@ _MAX_CLASSES = 1 << 24  # class indices travel as float32
 class CrossEntropyLoss(Loss):
     """Softmax and negative log-likelihood, on logits. Targets are class indices or rows of probabilities.
 
-    Args:
-        label_smoothing: The share of each target that is spread evenly over all classes.
-        reduction: "mean", "sum" or "none".
+    Parameters
+    ----------
+    label_smoothing : float, default=0.0
+        The share of each target that is spread evenly over all classes.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        Whether to average the losses, sum them, or return each one, as in PyTorch.
 
-    Shapes:
-        The output is (rows, classes), and the target (rows,) or (rows, classes).
+    Raises
+    ------
+    ValueError
+        A label is out of range, a row does not sum to 1, or there is only one output.
 
-    Raises:
-        ValueError: A label is out of range, a row does not sum to 1, or there is only one output.
+    Notes
+    -----
+    The output has shape (rows, classes), and the target has shape (rows,) or (rows, classes).
 
-    Example:
-        >>> round(nn.CrossEntropyLoss()([[0.0, 0.0]], [1]).item(), 3)
-        0.693
+    Examples
+    --------
+    >>> round(nn.CrossEntropyLoss()([[0.0, 0.0]], [1]).item(), 3)
+    0.693
     """
 
     target_range = 0, 1
@@ -93,18 +100,24 @@ class CrossEntropyLoss(Loss):
 class BCEWithLogitsLoss(Loss):
     """Sigmoid and binary cross-entropy, on logits. Targets lie from 0 to 1.
 
-    Args:
-        reduction: "mean", "sum" or "none".
+    Parameters
+    ----------
+    reduction : {"mean", "sum", "none"}, default="mean"
+        Whether to average the losses, sum them, or return each one, as in PyTorch.
 
-    Shapes:
-        The output and the target are both (rows,) or (rows, k).
+    Raises
+    ------
+    ValueError
+        The shapes do not agree, or a target is outside [0, 1].
 
-    Raises:
-        ValueError: The shapes do not agree, or a target is outside [0, 1].
+    Notes
+    -----
+    The output and the target both have shape (rows,) or (rows, k).
 
-    Example:
-        >>> round(nn.BCEWithLogitsLoss()([0.0], [1]).item(), 3)
-        0.693
+    Examples
+    --------
+    >>> round(nn.BCEWithLogitsLoss()([0.0], [1]).item(), 3)
+    0.693
     """
 
     formula = losses.logistic
@@ -114,19 +127,25 @@ class BCEWithLogitsLoss(Loss):
 class KLDivLoss(Loss):
     """The Kullback-Leibler divergence `y * (log(y) - z)` of log probabilities z from probabilities y.
 
-    Args:
-        reduction: "sum", "none", or "mean", which sums each row and averages the rows. PyTorch calls that
-            "batchmean", and so may you.
+    Parameters
+    ----------
+    reduction : {"mean", "batchmean", "sum", "none"}, default="mean"
+        How to reduce the losses. "mean" sums each row and averages the rows, which PyTorch calls "batchmean".
+        Both names work.
 
-    Shapes:
-        The output and the target are both (rows, classes).
+    Raises
+    ------
+    ValueError
+        The shapes do not agree, or a target is outside [0, 1].
 
-    Raises:
-        ValueError: The shapes do not agree, or a target is outside [0, 1].
+    Notes
+    -----
+    The output and the target both have shape (rows, classes).
 
-    Example:
-        >>> round(nn.KLDivLoss()(np.log([[0.5, 0.5]]), [[1.0, 0.0]]).item(), 3)
-        0.693
+    Examples
+    --------
+    >>> round(nn.KLDivLoss()(np.log([[0.5, 0.5]]), [[1.0, 0.0]]).item(), 3)
+    0.693
     """
 
     formula = losses.kl_divergence
@@ -140,18 +159,24 @@ class KLDivLoss(Loss):
 class MSELoss(Loss):
     """The squared error.
 
-    Args:
-        reduction: "mean", "sum" or "none".
+    Parameters
+    ----------
+    reduction : {"mean", "sum", "none"}, default="mean"
+        Whether to average the losses, sum them, or return each one, as in PyTorch.
 
-    Shapes:
-        The output and the target are both (rows,) or (rows, k).
+    Raises
+    ------
+    ValueError
+        The shapes do not agree, or a target is not finite.
 
-    Raises:
-        ValueError: The shapes do not agree, or a target is not finite.
+    Notes
+    -----
+    The output and the target both have shape (rows,) or (rows, k).
 
-    Example:
-        >>> round(nn.MSELoss()([3.0], [1.0]).item(), 3)
-        4.0
+    Examples
+    --------
+    >>> round(nn.MSELoss()([3.0], [1.0]).item(), 3)
+    4.0
     """
 
     formula = losses.squared_error
@@ -160,18 +185,24 @@ class MSELoss(Loss):
 class MAELoss(Loss):
     """The absolute error.
 
-    Args:
-        reduction: "mean", "sum" or "none".
+    Parameters
+    ----------
+    reduction : {"mean", "sum", "none"}, default="mean"
+        Whether to average the losses, sum them, or return each one, as in PyTorch.
 
-    Shapes:
-        The output and the target are both (rows,) or (rows, k).
+    Raises
+    ------
+    ValueError
+        The shapes do not agree, or a target is not finite.
 
-    Raises:
-        ValueError: The shapes do not agree, or a target is not finite.
+    Notes
+    -----
+    The output and the target both have shape (rows,) or (rows, k).
 
-    Example:
-        >>> round(nn.MAELoss()([3.0], [1.0]).item(), 3)
-        2.0
+    Examples
+    --------
+    >>> round(nn.MAELoss()([3.0], [1.0]).item(), 3)
+    2.0
     """
 
     formula = losses.absolute_error
@@ -180,19 +211,26 @@ class MAELoss(Loss):
 class HuberLoss(Loss):
     """Half the squared error up to `delta`, and linear beyond.
 
-    Args:
-        delta: The error at which it turns linear, above 0.
-        reduction: "mean", "sum" or "none".
+    Parameters
+    ----------
+    delta : float, default=1.0
+        The error at which it turns linear, above 0.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        Whether to average the losses, sum them, or return each one, as in PyTorch.
 
-    Shapes:
-        The output and the target are both (rows,) or (rows, k).
+    Raises
+    ------
+    ValueError
+        The shapes do not agree, or a target is not finite.
 
-    Raises:
-        ValueError: The shapes do not agree, or a target is not finite.
+    Notes
+    -----
+    The output and the target both have shape (rows,) or (rows, k).
 
-    Example:
-        >>> round(nn.HuberLoss(delta=1)([3.0], [1.0]).item(), 3)
-        1.5
+    Examples
+    --------
+    >>> round(nn.HuberLoss(delta=1)([3.0], [1.0]).item(), 3)
+    1.5
     """
 
     formula = losses.huber
@@ -207,20 +245,26 @@ class HuberLoss(Loss):
 
 
 class PoissonLoss(Loss):
-    """`exp(z) - y * z`, where the output z is the log of the rate.
+    """The Poisson loss `exp(z) - y * z`, where the output z is the log of the rate.
 
-    Args:
-        reduction: "mean", "sum" or "none".
+    Parameters
+    ----------
+    reduction : {"mean", "sum", "none"}, default="mean"
+        Whether to average the losses, sum them, or return each one, as in PyTorch.
 
-    Shapes:
-        The output and the target are both (rows,) or (rows, k).
+    Raises
+    ------
+    ValueError
+        The shapes do not agree, or a target is negative.
 
-    Raises:
-        ValueError: The shapes do not agree, or a target is negative.
+    Notes
+    -----
+    The output and the target both have shape (rows,) or (rows, k).
 
-    Example:
-        >>> round(nn.PoissonLoss()([1.0], [2]).item(), 3)
-        0.718
+    Examples
+    --------
+    >>> round(nn.PoissonLoss()([1.0], [2]).item(), 3)
+    0.718
     """
 
     formula = losses.poisson
@@ -228,20 +272,26 @@ class PoissonLoss(Loss):
 
 
 class GammaLoss(Loss):
-    """`z + y * exp(-z)`, for amounts above 0, where the output z is the log of the mean.
+    """The gamma loss `z + y * exp(-z)`, for amounts above 0, where the output z is the log of the mean.
 
-    Args:
-        reduction: "mean", "sum" or "none".
+    Parameters
+    ----------
+    reduction : {"mean", "sum", "none"}, default="mean"
+        Whether to average the losses, sum them, or return each one, as in PyTorch.
 
-    Shapes:
-        The output and the target are both (rows,) or (rows, k).
+    Raises
+    ------
+    ValueError
+        The shapes do not agree, or a target is negative.
 
-    Raises:
-        ValueError: The shapes do not agree, or a target is negative.
+    Notes
+    -----
+    The output and the target both have shape (rows,) or (rows, k).
 
-    Example:
-        >>> round(nn.GammaLoss()([0.0], [2.0]).item(), 3)
-        2.0
+    Examples
+    --------
+    >>> round(nn.GammaLoss()([0.0], [2.0]).item(), 3)
+    2.0
     """
 
     formula = losses.gamma
@@ -253,21 +303,28 @@ def _tweedie_power(power: float) -> float:
 
 
 class TweedieLoss(Loss):
-    """For amounts that are often 0, such as insurance claims. The output is the log of the mean.
+    """The Tweedie loss, for amounts that are often 0, such as claims. The output is the log of the mean.
 
-    Args:
-        power: Between 1, which is Poisson's, and 2, which is gamma's.
-        reduction: "mean", "sum" or "none".
+    Parameters
+    ----------
+    power : float, default=1.5
+        The power of the variance function, between 1 (Poisson) and 2 (gamma).
+    reduction : {"mean", "sum", "none"}, default="mean"
+        Whether to average the losses, sum them, or return each one, as in PyTorch.
 
-    Shapes:
-        The output and the target are both (rows,) or (rows, k).
+    Raises
+    ------
+    ValueError
+        The shapes do not agree, or a target is negative.
 
-    Raises:
-        ValueError: The shapes do not agree, or a target is negative.
+    Notes
+    -----
+    The output and the target both have shape (rows,) or (rows, k).
 
-    Example:
-        >>> round(nn.TweedieLoss(1.5)([0.0], [0.0]).item(), 3)
-        2.0
+    Examples
+    --------
+    >>> round(nn.TweedieLoss(1.5)([0.0], [0.0]).item(), 3)
+    2.0
     """
 
     formula = losses.tweedie
@@ -285,18 +342,24 @@ class TweedieLoss(Loss):
 class GaussianNLLLoss(Loss):
     """The normal negative log-likelihood. For k targets the output has k means, then k log variances.
 
-    Args:
-        reduction: "mean", "sum" or "none".
+    Parameters
+    ----------
+    reduction : {"mean", "sum", "none"}, default="mean"
+        Whether to average the losses, sum them, or return each one, as in PyTorch.
 
-    Shapes:
-        The output is (rows, 2 * k), and the target (rows, k).
+    Raises
+    ------
+    ValueError
+        The shapes do not agree, or a target is not finite.
 
-    Raises:
-        ValueError: The shapes do not agree, or a target is not finite.
+    Notes
+    -----
+    The output has shape (rows, 2 * k), and the target has shape (rows, k).
 
-    Example:
-        >>> round(nn.GaussianNLLLoss()([[1.0, 0.0]], [1.0]).item(), 3)
-        0.919
+    Examples
+    --------
+    >>> round(nn.GaussianNLLLoss()([[1.0, 0.0]], [1.0]).item(), 3)
+    0.919
     """
 
     outputs_per_target = 2
@@ -317,20 +380,28 @@ class ErrorSizeLoss(Loss):
     For k targets the output has k predictions under `loss`, and then the logarithm of each one's mean
     absolute error. Only the first half counts in the value.
 
-    Args:
-        loss: "mse", "mae", "huber", "poisson", "gamma" or "tweedie".
-        power: As for `TweedieLoss`.
-        reduction: "mean", "sum" or "none".
+    Parameters
+    ----------
+    loss : {"mse", "mae", "huber", "poisson", "gamma", "tweedie"}, default="mse"
+        The loss of the predictions.
+    power : float, default=1.5
+        The power of the "tweedie" loss, between 1 and 2.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        Whether to average the losses, sum them, or return each one, as in PyTorch.
 
-    Shapes:
-        The output is (rows, 2 * k), and the target (rows, k).
+    Raises
+    ------
+    ValueError
+        The loss is unknown, or the shapes do not agree.
 
-    Raises:
-        ValueError: The loss is unknown, or the shapes do not agree.
+    Notes
+    -----
+    The output has shape (rows, 2 * k), and the target has shape (rows, k).
 
-    Example:
-        >>> round(nn.ErrorSizeLoss("mae")([[3.0, 0.0]], [1.0]).item(), 3)
-        2.0
+    Examples
+    --------
+    >>> round(nn.ErrorSizeLoss("mae")([[3.0, 0.0]], [1.0]).item(), 3)
+    2.0
     """
 
     outputs_per_target = 2

@@ -28,19 +28,33 @@ class _Normalisation(Module):
 class LayerNorm(_Normalisation):
     """Brings each row to mean 0 and variance 1, then applies a learned gain and shift.
 
-    Args:
-        n: The number of units.
-        eps: Added to the variance.
+    Parameters
+    ----------
+    n : int
+        The number of units.
+    eps : float, default=1e-5
+        The term that is added to the variance for numerical stability.
 
-    Shapes:
-        (..., n) in and out. `weight` and `bias` are (n,).
+    Attributes
+    ----------
+    weight : Parameter of shape (n,)
+        The learned gain, which starts at 1.
+    bias : Parameter of shape (n,)
+        The learned shift, which starts at 0.
 
-    Raises:
-        ValueError: The input has another width, or `eps` is not above 0.
+    Raises
+    ------
+    ValueError
+        The input has another width, or `eps` is not above 0.
 
-    Example:
-        >>> nn.LayerNorm(2)([[1.0, 3.0]]).data.round(2)
-        array([[-1.,  1.]], dtype=float32)
+    Notes
+    -----
+    The input and the output have shape (..., n).
+
+    Examples
+    --------
+    >>> nn.LayerNorm(2)([[1.0, 3.0]]).data.round(2)
+    array([[-1.,  1.]], dtype=float32)
     """
 
     pure = True
@@ -58,20 +72,39 @@ class BatchNorm1d(_Normalisation):
     Training uses the batch's statistics and keeps running ones for the other modes. A batch of one
     row has no variance, so it uses the running statistics and leaves them as they are.
 
-    Args:
-        n: The number of units.
-        eps: Added to the variance.
-        momentum: Each batch's share in the running statistics.
+    Parameters
+    ----------
+    n : int
+        The number of units.
+    eps : float, default=1e-5
+        The term that is added to the variance for numerical stability.
+    momentum : float, default=0.1
+        Each batch's share in the running statistics.
 
-    Shapes:
-        (rows, n) in and out. `weight`, `bias`, `running_mean` and `running_var` are (n,).
+    Attributes
+    ----------
+    weight : Parameter of shape (n,)
+        The learned gain, which starts at 1.
+    bias : Parameter of shape (n,)
+        The learned shift, which starts at 0.
+    running_mean : Parameter of shape (n,)
+        The buffer that holds the running mean.
+    running_var : Parameter of shape (n,)
+        The buffer that holds the running variance.
 
-    Raises:
-        ValueError: The input has another shape, or a setting is out of range.
+    Raises
+    ------
+    ValueError
+        The input has another shape, or a setting is out of range.
 
-    Example:
-        >>> nn.BatchNorm1d(1)([[1.0], [3.0]]).data.round(2).tolist()
-        [[-1.0], [1.0]]
+    Notes
+    -----
+    The input and the output have shape (rows, n).
+
+    Examples
+    --------
+    >>> nn.BatchNorm1d(1)([[1.0], [3.0]]).data.round(2).tolist()
+    [[-1.0], [1.0]]
     """
 
     pure = True

@@ -15,25 +15,42 @@ from thinned.settings import choice
 
 
 class Residual(Stochastic):
-    """`x + block(x)`. In training the block may be skipped, and is else scaled by 1 / (1 - p).
+    """The skip connection `x + block(x)`, with stochastic depth.
+
+    In training the block may be skipped, and is otherwise scaled by 1 / (1 - p).
 
     The block sees only the rows that keep it. If none does, a built-in block gets a zero gradient, and
     a block of your own is not called.
 
-    Args:
-        block: A module, or a list of layers.
-        p: The probability of skipping it.
-        per: Draw once for each "row", or once for the "batch".
+    Parameters
+    ----------
+    block : Module or iterable of Module
+        A module, or a list of layers.
+    p : float, default=0.0
+        The probability of skipping the block.
+    per : {"row", "batch"}, default="row"
+        Whether to draw once for each row, or once for the batch.
 
-    Shapes:
-        Any shape in, and the same shape out.
+    Attributes
+    ----------
+    rate : float
+        The dropout rate in this call: 0 in evaluation, and else p under the model's schedule.
+    last_mask : ndarray or None
+        A copy of the last mask that it drew or was given. `Model.sample` leaves it.
 
-    Raises:
-        ValueError: The block changes its input's shape, `p` is outside [0, 1], or `per` is unknown.
+    Raises
+    ------
+    ValueError
+        The block changes its input's shape, `p` is outside [0, 1], or `per` is unknown.
 
-    Example:
-        >>> nn.Residual([nn.ReLU()], p=0.2).eval()([[-1.0, 2.0]]).data
-        array([[-1.,  4.]], dtype=float32)
+    Notes
+    -----
+    The input may have any shape, and the output has the same shape.
+
+    Examples
+    --------
+    >>> nn.Residual([nn.ReLU()], p=0.2).eval()([[-1.0, 2.0]]).data
+    array([[-1.,  4.]], dtype=float32)
     """
 
     pure = True

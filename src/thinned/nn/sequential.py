@@ -11,19 +11,26 @@ from thinned.nn.module import Ablation, Module
 class Sequential(ModuleList):
     """Applies its layers in turn. A layer that gives a tuple hands its items to the next as arguments.
 
-    Args:
-        layers: The modules, in the order in which they run, or the first of them. A lone
-            `Sequential` counts as a list of its layers.
-        more: The other modules, as in `Sequential(a, b)`.
+    Parameters
+    ----------
+    layers : iterable of Module or Module, default=()
+        The modules, in the order in which they run, or the first of them. A lone `Sequential` counts as a
+        list of its layers.
+    *more : Module
+        The other modules, as in `Sequential(a, b)`.
 
-    Raises:
-        TypeError: A layer is no instance of `Module`.
-        ValueError: Modules are nested too deeply.
+    Raises
+    ------
+    TypeError
+        A layer is no instance of `Module`.
+    ValueError
+        Modules are nested too deeply.
 
-    Example:
-        >>> network = nn.Sequential([nn.Linear(4, 3), nn.ReLU()])
-        >>> network(np.ones((8, 4))).shape, network[1]
-        ((8, 3), ReLU())
+    Examples
+    --------
+    >>> network = nn.Sequential([nn.Linear(4, 3), nn.ReLU()])
+    >>> network(np.ones((8, 4))).shape, network[1]
+    ((8, 3), ReLU())
     """
 
     pure = True

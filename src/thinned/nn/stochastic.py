@@ -25,18 +25,24 @@ Pattern = Callable[[int, tuple[int, ...]], ArrayLike]  # the count of calls so f
 
 
 def parity(call: int, shape: tuple[int, ...]) -> Array:
-    """A pattern for `use_mask` that keeps the even and the odd units in turn. It suits p = 0.5.
+    """Keep the even and the odd units in turn, as a pattern for `use_mask` that suits p = 0.5.
 
-    Args:
-        call: The number of calls so far.
-        shape: The mask's.
+    Parameters
+    ----------
+    call : int
+        The number of calls so far.
+    shape : tuple of int
+        The shape of the mask.
 
-    Returns:
-        Booleans of (shape[-1],), true for the kept units.
+    Returns
+    -------
+    ndarray of shape (shape[-1],)
+        A boolean mask that is true for the kept units.
 
-    Example:
-        >>> nn.parity(1, (8, 4))
-        array([False,  True, False,  True])
+    Examples
+    --------
+    >>> nn.parity(1, (8, 4))
+    array([False,  True, False,  True])
     """
     return (np.arange(shape[-1]) + call) % 2 == 0  # type: ignore[no-any-return]
 
@@ -80,17 +86,29 @@ def drops(network: Module) -> bool:
 class Stochastic(Module):
     """The base of the layers that drop something. They drop in training and in sampling.
 
-    Args:
-        p: The probability of dropping.
+    Parameters
+    ----------
+    p : float
+        The probability of dropping.
 
-    Raises:
-        ValueError: `p` is outside [0, 1], or is 1 for a kind that cannot drop everything.
+    Attributes
+    ----------
+    rate : float
+        The dropout rate in this call: 0 in evaluation, and else p under the model's schedule.
+    last_mask : ndarray or None
+        A copy of the last mask that it drew or was given. `Model.sample` leaves it.
 
-    Example:
-        >>> layer = nn.Dropout(0.5)
-        >>> with layer.use_mask([1, 0]):
-        ...     print(layer(np.ones((1, 2))).data, layer.last_mask)
-        [[2. 0.]] [[1. 0.]]
+    Raises
+    ------
+    ValueError
+        `p` is outside [0, 1], or is 1 for a kind that cannot drop everything.
+
+    Examples
+    --------
+    >>> layer = nn.Dropout(0.5)
+    >>> with layer.use_mask([1, 0]):
+    ...     print(layer(np.ones((1, 2))).data, layer.last_mask)
+    [[2. 0.]] [[1. 0.]]
     """
 
     can_drop_all: ClassVar[bool] = True  # whether p = 1 has a meaning
@@ -136,16 +154,32 @@ class Stochastic(Module):
             yield
 
     def use_mask(self, mask: ArrayLike | Pattern) -> contextlib.AbstractContextManager[None]:
-        """Inside the block, this thread's calls use the mask, scaled as usual, and draw nothing.
+        """Use a given mask, scaled as usual, in place of this thread's draws.
 
-        It broadcasts to the shape of `last_mask`. A function `pattern(call, shape)` gives a mask
-        for each call. A call that drops nothing, in evaluation or with p = 0, uses no mask.
+        A call that drops nothing, in evaluation or with p = 0, uses no mask.
+
+        Parameters
+        ----------
+        mask : array-like or callable
+            The mask, which broadcasts to the shape of `last_mask`, or a function `pattern(call, shape)` that
+            returns a mask for each call.
+
+        Returns
+        -------
+        context manager
+            The mask applies inside its `with` block.
         """
         pattern = mask if callable(mask) else lambda call, shape: mask
         return self._controlled(_Control(pattern))
 
     def hold_mask(self) -> contextlib.AbstractContextManager[None]:
-        """Inside the block, this thread's first call draws a mask, and its later calls use it again."""
+        """Draw a mask at this thread's first call, and use it again at its later calls.
+
+        Returns
+        -------
+        context manager
+            The mask is held inside its `with` block.
+        """
         return self._controlled(_Control())
 
     def is_pure(self) -> bool:

@@ -44,30 +44,48 @@ class Optimizer(Configured):
 
     A subclass gives its `formula` and its `constants`. It is then known to `compile` by its name, and saved.
 
-    Args:
-        parameters: Leaves, or PyTorch's groups: dicts with the leaves under "params", and any settings that
-            differ for them. `param_groups` holds those dicts.
-        lr: The learning rate.
-        weight_decay: The factor on the weights that is added to their gradient.
-        max_norm: A limit to the length of each `Linear` unit's incoming weights.
-        clip_norm: Gradients are scaled down when the joint norm of all exceeds it.
-        l1: After every step each weight moves towards 0 by `l1 * lr`, and stays there if it is nearer.
-        average: The decay, such as 0.99, of a running average of the weights. A `Model` shows the averages
-            after each epoch, and in your own loop `show_averages` does.
+    Parameters
+    ----------
+    parameters : iterable of Parameter or iterable of dict
+        The parameters to optimise, or parameter groups as in PyTorch: dicts with the parameters under
+        "params", and any settings that differ for them.
+    lr : float, default=0.001
+        The learning rate.
+    weight_decay : float, default=0.0
+        The factor on the weights that is added to their gradient.
+    max_norm : float, default=None
+        The limit on the Euclidean norm of each `Linear` unit's incoming weights. None sets no limit.
+    clip_norm : float, default=None
+        Gradients are scaled down when the joint norm of all exceeds it.
+    l1 : float, default=0.0
+        After every step each weight moves towards 0 by `l1 * lr`, and stays there if it is nearer.
+    average : float, default=None
+        The decay, such as 0.99, of a running average of the weights. A `Model` shows the averages after each
+        epoch, and in your own loop `show_averages` does.
 
-    Raises:
-        ValueError: A setting is out of range, or there are no parameters.
-        TypeError: A parameter is no leaf.
+    Attributes
+    ----------
+    param_groups : list of dict
+        The parameter groups, each with its parameters under "params". Their settings can be changed between
+        steps.
 
-    Example:
-        >>> w = autograd.create_leaf([1.0], requires_grad=True)
-        >>> optimizer = optim.SGD([w], lr=0.25)
-        >>> for _ in range(2):
-        ...     optimizer.zero_grad()
-        ...     (w * w).sum().backward()
-        ...     optimizer.step()
-        >>> w.item()
-        0.25
+    Raises
+    ------
+    ValueError
+        A setting is out of range, or there are no parameters.
+    TypeError
+        A parameter is no leaf.
+
+    Examples
+    --------
+    >>> w = autograd.create_leaf([1.0], requires_grad=True)
+    >>> optimizer = optim.SGD([w], lr=0.25)
+    >>> for _ in range(2):
+    ...     optimizer.zero_grad()
+    ...     (w * w).sum().backward()
+    ...     optimizer.step()
+    >>> w.item()
+    0.25
     """
 
     # Every subclass so far, by its module and its name.
@@ -114,7 +132,13 @@ class Optimizer(Configured):
             )
 
     def add_param_group(self, group: Mapping[str, Any]) -> None:
-        """Add leaves, under "params", with any settings of their own. A leaf can be in one group only."""
+        """Add a parameter group. A parameter can be in one group only.
+
+        Parameters
+        ----------
+        group : dict
+            The parameters under "params", and any settings that differ for them.
+        """
         allowed = [name for name in self._setting_names if name != "clip_norm"]
         if "params" not in group or not set(group) <= {"params", "name", *allowed}:
             raise ValueError(
@@ -131,13 +155,27 @@ class Optimizer(Configured):
             raise
 
     def settings(self) -> dict[str, Any]:
-        """A lone group's settings count as the optimiser's, so a rate that was set there is saved."""
+        """Return the arguments that would build it again.
+
+        A lone group's settings count as the optimiser's, so a rate that was set there is saved.
+
+        Returns
+        -------
+        dict
+            The constructor's arguments by name.
+        """
         own = super().settings()
         groups = vars(self).get("param_groups", ())
         return {name: dict.get(groups[0], name, x) for name, x in own.items()} if len(groups) == 1 else own
 
     def state_dict(self) -> dict[str, Any]:
-        """Copies of its settings and its state, as plain values and arrays. Parameters go by their index."""
+        """Return copies of its settings and its state.
+
+        Returns
+        -------
+        dict
+            Plain values and arrays, in which parameters go by their index.
+        """
         indices = {leaf: index for index, leaf in enumerate(self.leaves)}
         return {
             "kind": type(self).__name__,
@@ -154,7 +192,13 @@ class Optimizer(Configured):
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Take the settings and the state of a `state_dict`. Training then resumes to the same bits."""
+        """Load the settings and the state of a `state_dict`. Training then resumes to the same bits.
+
+        Parameters
+        ----------
+        state_dict : dict
+            The result of an earlier call of `state_dict`.
+        """
         leaves = self.leaves
         sizes = [len(group["params"]) for group in self.param_groups]
         if not (
@@ -203,7 +247,13 @@ class Optimizer(Configured):
             self.averages.pop(leaf, None)
 
     def constants(self) -> Constants:
-        """Its own settings, checked. It is asked again whenever one has changed."""
+        """Check and return the subclass's own settings. It is called again whenever one has changed.
+
+        Returns
+        -------
+        Constants
+            The settings that the update formula reads.
+        """
         return Constants()
 
     def _checked_formula(self) -> updates.Formula:
@@ -316,9 +366,14 @@ class Optimizer(Configured):
         self.averages = {}
 
     def show_averages(self, on: bool = True) -> None:
-        """Put the averages in the parameters' place, or with False the weights of the last step again.
+        """Put the running averages in the parameters' place, or take them out again.
 
         A `Model` does both by itself. In your own loop, hide them before the next forward pass.
+
+        Parameters
+        ----------
+        on : bool, default=True
+            Whether to show the averages. False restores the weights of the last step.
         """
         for leaf, average in list(self.averages.items()):
             rule = self.rule_for(leaf)
@@ -383,7 +438,14 @@ class Optimizer(Configured):
         self.update()
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Clear each parameter's `.grad`. `step` skips a parameter until it has a gradient again."""
+        """Clear each parameter's `.grad`. `step` skips a parameter until it has a gradient again.
+
+        Parameters
+        ----------
+        set_to_none : bool, default=True
+            Whether to remove the gradient. With False an existing gradient becomes zeros, on which optimisers
+            still step.
+        """
         for group in self.param_groups:
             for leaf in group["params"]:
                 leaf.zero_grad(set_to_none)

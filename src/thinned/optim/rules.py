@@ -18,22 +18,50 @@ def _fraction(name: str, value: float) -> float:
 class SGD(Optimizer):
     """Gradient descent, with momentum or Nesterov's momentum if asked.
 
-    Args:
-        parameters, lr, weight_decay, max_norm, clip_norm, l1, average: As for `Optimizer`.
-        momentum: The decay of the velocity, in [0, 1).
-        nesterov: Look ahead along the velocity. It needs a momentum.
+    Parameters
+    ----------
+    parameters : iterable of Parameter or iterable of dict
+        The parameters to optimise, or parameter groups as in PyTorch: dicts with the parameters under
+        "params", and any settings that differ for them.
+    lr : float, default=0.001
+        The learning rate.
+    momentum : float, default=0.0
+        The decay of the velocity, in [0, 1).
+    nesterov : bool, default=False
+        Whether to use Nesterov's momentum, which needs a `momentum` above 0.
+    weight_decay : float, default=0.0
+        The L2 penalty: this multiple of the weights is added to their gradient.
+    max_norm : float, default=None
+        The limit on the Euclidean norm of each `Linear` unit's incoming weights. None sets no limit.
+    clip_norm : float, default=None
+        The gradients are scaled down when their joint norm exceeds this. None does not clip them.
+    l1 : float, default=0.0
+        The L1 penalty: after every step each weight moves towards 0 by `l1 * lr`, and stops at 0.
+    average : float, default=None
+        The decay, such as 0.99, of a running average of the weights. See `show_averages`. None keeps no
+        average.
 
-    Raises:
-        ValueError: A setting is out of range, or there are no parameters.
-        TypeError: A parameter is no leaf.
+    Attributes
+    ----------
+    param_groups : list of dict
+        The parameter groups, each with its parameters under "params". Their settings can be changed between
+        steps.
 
-    Example:
-        >>> w = autograd.create_leaf([1.0], requires_grad=True)
-        >>> optimizer = optim.SGD([w], lr=0.1)
-        >>> w.grad = [2.0]
-        >>> optimizer.step()
-        >>> round(w.item(), 3)
-        0.8
+    Raises
+    ------
+    ValueError
+        A setting is out of range, or there are no parameters.
+    TypeError
+        A parameter is no leaf.
+
+    Examples
+    --------
+    >>> w = autograd.create_leaf([1.0], requires_grad=True)
+    >>> optimizer = optim.SGD([w], lr=0.1)
+    >>> w.grad = [2.0]
+    >>> optimizer.step()
+    >>> round(w.item(), 3)
+    0.8
     """
 
     def __init__(
@@ -62,28 +90,57 @@ class SGD(Optimizer):
 
     @property
     def formula(self) -> updates.Formula:  # type: ignore[override]
+        """The update formula that suits the current settings."""
         return updates.sgd_momentum if self.momentum else updates.sgd
 
 
 class Adam(Optimizer):
     """Adam. Its weight decay is added to the gradient.
 
-    Args:
-        parameters, lr, weight_decay, max_norm, clip_norm, l1, average: As for `Optimizer`.
-        betas: The decays of the gradient's mean and of its mean square.
-        eps: Added to the root that divides the gradient.
+    Parameters
+    ----------
+    parameters : iterable of Parameter or iterable of dict
+        The parameters to optimise, or parameter groups as in PyTorch: dicts with the parameters under
+        "params", and any settings that differ for them.
+    lr : float, default=0.001
+        The learning rate.
+    betas : tuple of (float, float), default=(0.9, 0.999)
+        The decays of the gradient's mean and of its mean square.
+    eps : float, default=1e-8
+        The term that is added to the denominator for numerical stability.
+    weight_decay : float, default=0.0
+        The L2 penalty: this multiple of the weights is added to their gradient.
+    max_norm : float, default=None
+        The limit on the Euclidean norm of each `Linear` unit's incoming weights. None sets no limit.
+    clip_norm : float, default=None
+        The gradients are scaled down when their joint norm exceeds this. None does not clip them.
+    l1 : float, default=0.0
+        The L1 penalty: after every step each weight moves towards 0 by `l1 * lr`, and stops at 0.
+    average : float, default=None
+        The decay, such as 0.99, of a running average of the weights. See `show_averages`. None keeps no
+        average.
 
-    Raises:
-        ValueError: A setting is out of range, or there are no parameters.
-        TypeError: A parameter is no leaf.
+    Attributes
+    ----------
+    param_groups : list of dict
+        The parameter groups, each with its parameters under "params". Their settings can be changed between
+        steps.
 
-    Example:
-        >>> w = autograd.create_leaf([1.0], requires_grad=True)
-        >>> optimizer = optim.Adam([w], lr=0.1)
-        >>> w.grad = [2.0]
-        >>> optimizer.step()
-        >>> round(w.item(), 3)
-        0.9
+    Raises
+    ------
+    ValueError
+        A setting is out of range, or there are no parameters.
+    TypeError
+        A parameter is no leaf.
+
+    Examples
+    --------
+    >>> w = autograd.create_leaf([1.0], requires_grad=True)
+    >>> optimizer = optim.Adam([w], lr=0.1)
+    >>> w.grad = [2.0]
+    >>> optimizer.step()
+    >>> round(w.item(), 3)
+    0.9
     """
 
     def __init__(
@@ -113,22 +170,50 @@ class Adam(Optimizer):
 class AdamW(Adam):
     """Adam whose weight decay shrinks the weights directly.
 
-    Args:
-        parameters, lr, max_norm, clip_norm, l1, average: As for `Optimizer`.
-        weight_decay: Each step multiplies the weights by 1 - lr * weight_decay.
-        betas, eps: As for `Adam`.
+    Parameters
+    ----------
+    parameters : iterable of Parameter or iterable of dict
+        The parameters to optimise, or parameter groups as in PyTorch: dicts with the parameters under
+        "params", and any settings that differ for them.
+    lr : float, default=0.001
+        The learning rate.
+    betas : tuple of (float, float), default=(0.9, 0.999)
+        The decay rates of the running averages of the gradient and of its square.
+    eps : float, default=1e-8
+        The term that is added to the denominator for numerical stability.
+    weight_decay : float, default=0.01
+        Each step multiplies the weights by 1 - lr * weight_decay.
+    max_norm : float, default=None
+        The limit on the Euclidean norm of each `Linear` unit's incoming weights. None sets no limit.
+    clip_norm : float, default=None
+        The gradients are scaled down when their joint norm exceeds this. None does not clip them.
+    l1 : float, default=0.0
+        The L1 penalty: after every step each weight moves towards 0 by `l1 * lr`, and stops at 0.
+    average : float, default=None
+        The decay, such as 0.99, of a running average of the weights. See `show_averages`. None keeps no
+        average.
 
-    Raises:
-        ValueError: A setting is out of range, or there are no parameters.
-        TypeError: A parameter is no leaf.
+    Attributes
+    ----------
+    param_groups : list of dict
+        The parameter groups, each with its parameters under "params". Their settings can be changed between
+        steps.
 
-    Example:
-        >>> w = autograd.create_leaf([1.0], requires_grad=True)
-        >>> optimizer = optim.AdamW([w], lr=0.1, weight_decay=0.5)
-        >>> w.grad = [2.0]
-        >>> optimizer.step()
-        >>> round(w.item(), 3)
-        0.85
+    Raises
+    ------
+    ValueError
+        A setting is out of range, or there are no parameters.
+    TypeError
+        A parameter is no leaf.
+
+    Examples
+    --------
+    >>> w = autograd.create_leaf([1.0], requires_grad=True)
+    >>> optimizer = optim.AdamW([w], lr=0.1, weight_decay=0.5)
+    >>> w.grad = [2.0]
+    >>> optimizer.step()
+    >>> round(w.item(), 3)
+    0.85
     """
 
     def __init__(
@@ -163,23 +248,52 @@ class AdamW(Adam):
 class RMSprop(Optimizer):
     """Divides the gradient by the root of its running mean square.
 
-    Args:
-        parameters, lr, weight_decay, max_norm, clip_norm, l1, average: As for `Optimizer`.
-        alpha: The decay of the mean square.
-        eps: Added to the root that divides the gradient.
-        momentum: The decay of the velocity, in [0, 1).
+    Parameters
+    ----------
+    parameters : iterable of Parameter or iterable of dict
+        The parameters to optimise, or parameter groups as in PyTorch: dicts with the parameters under
+        "params", and any settings that differ for them.
+    lr : float, default=0.01
+        The learning rate.
+    alpha : float, default=0.99
+        The decay of the mean square.
+    eps : float, default=1e-8
+        The term that is added to the denominator for numerical stability.
+    weight_decay : float, default=0.0
+        The L2 penalty: this multiple of the weights is added to their gradient.
+    momentum : float, default=0.0
+        The decay of the velocity, in [0, 1).
+    max_norm : float, default=None
+        The limit on the Euclidean norm of each `Linear` unit's incoming weights. None sets no limit.
+    clip_norm : float, default=None
+        The gradients are scaled down when their joint norm exceeds this. None does not clip them.
+    l1 : float, default=0.0
+        The L1 penalty: after every step each weight moves towards 0 by `l1 * lr`, and stops at 0.
+    average : float, default=None
+        The decay, such as 0.99, of a running average of the weights. See `show_averages`. None keeps no
+        average.
 
-    Raises:
-        ValueError: A setting is out of range, or there are no parameters.
-        TypeError: A parameter is no leaf.
+    Attributes
+    ----------
+    param_groups : list of dict
+        The parameter groups, each with its parameters under "params". Their settings can be changed between
+        steps.
 
-    Example:
-        >>> w = autograd.create_leaf([1.0], requires_grad=True)
-        >>> optimizer = optim.RMSprop([w], lr=0.01)
-        >>> w.grad = [2.0]
-        >>> optimizer.step()
-        >>> round(w.item(), 3)
-        0.9
+    Raises
+    ------
+    ValueError
+        A setting is out of range, or there are no parameters.
+    TypeError
+        A parameter is no leaf.
+
+    Examples
+    --------
+    >>> w = autograd.create_leaf([1.0], requires_grad=True)
+    >>> optimizer = optim.RMSprop([w], lr=0.01)
+    >>> w.grad = [2.0]
+    >>> optimizer.step()
+    >>> round(w.item(), 3)
+    0.9
     """
 
     def __init__(
@@ -208,27 +322,55 @@ class RMSprop(Optimizer):
 
     @property
     def formula(self) -> updates.Formula:  # type: ignore[override]
+        """The update formula that suits the current settings."""
         return updates.rmsprop_momentum if self.momentum else updates.rmsprop
 
 
 class Adagrad(Optimizer):
     """Divides the gradient by the root of the sum of its squares so far.
 
-    Args:
-        parameters, lr, weight_decay, max_norm, clip_norm, l1, average: As for `Optimizer`.
-        eps: Added to the root that divides the gradient.
+    Parameters
+    ----------
+    parameters : iterable of Parameter or iterable of dict
+        The parameters to optimise, or parameter groups as in PyTorch: dicts with the parameters under
+        "params", and any settings that differ for them.
+    lr : float, default=0.01
+        The learning rate.
+    eps : float, default=1e-10
+        The term that is added to the denominator for numerical stability.
+    weight_decay : float, default=0.0
+        The L2 penalty: this multiple of the weights is added to their gradient.
+    max_norm : float, default=None
+        The limit on the Euclidean norm of each `Linear` unit's incoming weights. None sets no limit.
+    clip_norm : float, default=None
+        The gradients are scaled down when their joint norm exceeds this. None does not clip them.
+    l1 : float, default=0.0
+        The L1 penalty: after every step each weight moves towards 0 by `l1 * lr`, and stops at 0.
+    average : float, default=None
+        The decay, such as 0.99, of a running average of the weights. See `show_averages`. None keeps no
+        average.
 
-    Raises:
-        ValueError: A setting is out of range, or there are no parameters.
-        TypeError: A parameter is no leaf.
+    Attributes
+    ----------
+    param_groups : list of dict
+        The parameter groups, each with its parameters under "params". Their settings can be changed between
+        steps.
 
-    Example:
-        >>> w = autograd.create_leaf([1.0], requires_grad=True)
-        >>> optimizer = optim.Adagrad([w], lr=0.1)
-        >>> w.grad = [2.0]
-        >>> optimizer.step()
-        >>> round(w.item(), 3)
-        0.9
+    Raises
+    ------
+    ValueError
+        A setting is out of range, or there are no parameters.
+    TypeError
+        A parameter is no leaf.
+
+    Examples
+    --------
+    >>> w = autograd.create_leaf([1.0], requires_grad=True)
+    >>> optimizer = optim.Adagrad([w], lr=0.1)
+    >>> w.grad = [2.0]
+    >>> optimizer.step()
+    >>> round(w.item(), 3)
+    0.9
     """
 
     def __init__(

@@ -11,16 +11,26 @@ Schedule = Callable[[float], float]
 class Cosine(Configured):
     """Falls from 1 to `final` along half a cosine over so many epochs, and stays there.
 
-    Args:
-        epochs: The length of the fall.
-        final: The factor at its end.
+    Parameters
+    ----------
+    epochs : float
+        The number of epochs that the fall takes.
+    final : float, default=0.0
+        The factor at its end.
 
-    Raises:
-        ValueError: `epochs` is not above 0, or `final` is negative.
+    Raises
+    ------
+    ValueError
+        `epochs` is not above 0, or `final` is negative.
 
-    Example:
-        >>> [optim.Cosine(10)(epoch) for epoch in (0, 5, 10)]
-        [1.0, 0.5, 0.0]
+    Notes
+    -----
+    Calling the schedule with the number of epochs done, which may be fractional, returns the factor.
+
+    Examples
+    --------
+    >>> [optim.Cosine(10)(epoch) for epoch in (0, 5, 10)]
+    [1.0, 0.5, 0.0]
     """
 
     def __init__(self, epochs: float, final: float = 0.0) -> None:
@@ -34,16 +44,26 @@ class Cosine(Configured):
 class Step(Configured):
     """Multiplies by `factor` after every `every` epochs.
 
-    Args:
-        every: The epochs between two changes.
-        factor: What each change multiplies by.
+    Parameters
+    ----------
+    every : float
+        The number of epochs between two changes.
+    factor : float, default=0.1
+        The factor that each change multiplies by.
 
-    Raises:
-        ValueError: `every` is not above 0, or `factor` is negative.
+    Raises
+    ------
+    ValueError
+        `every` is not above 0, or `factor` is negative.
 
-    Example:
-        >>> [optim.Step(2, 0.5)(epoch) for epoch in (1, 2, 4)]
-        [1.0, 0.5, 0.25]
+    Notes
+    -----
+    Calling the schedule with the number of epochs done, which may be fractional, returns the factor.
+
+    Examples
+    --------
+    >>> [optim.Step(2, 0.5)(epoch) for epoch in (1, 2, 4)]
+    [1.0, 0.5, 0.25]
     """
 
     def __init__(self, every: float, factor: float = 0.1) -> None:
@@ -57,16 +77,26 @@ class Step(Configured):
 class Warmup(Configured):
     """Rises from 0 to 1 over so many epochs. The schedule `then` starts where that ends.
 
-    Args:
-        epochs: The length of the rise.
-        then: The schedule after it. Without one the factor stays 1.
+    Parameters
+    ----------
+    epochs : float
+        The number of epochs that the rise takes.
+    then : callable, default=None
+        The schedule after it. Without one the factor stays 1.
 
-    Raises:
-        ValueError: `epochs` is not above 0.
+    Raises
+    ------
+    ValueError
+        `epochs` is not above 0.
 
-    Example:
-        >>> [optim.Warmup(2, then=optim.Cosine(10))(epoch) for epoch in (1, 2, 7)]
-        [0.5, 1.0, 0.5]
+    Notes
+    -----
+    Calling the schedule with the number of epochs done, which may be fractional, returns the factor.
+
+    Examples
+    --------
+    >>> [optim.Warmup(2, then=optim.Cosine(10))(epoch) for epoch in (1, 2, 7)]
+    [0.5, 1.0, 0.5]
     """
 
     def __init__(self, epochs: float, then: Schedule | None = None) -> None:

@@ -105,9 +105,31 @@ def write_fit(
 ) -> None:
     """Write the page of `thinned fit --report` for an estimator that was just fitted.
 
-    Give X, y, `sample_weight`, `groups` and `times` as `fit` got them. The scores count each row once.
-    `positive` is the class that thresholds and effects are about: of two, the second unless given.
-    Raises ValueError for a sparse matrix, for several targets, and without held-out predictions.
+    The scores count each row once.
+
+    Parameters
+    ----------
+    estimator : DropoutClassifier or DropoutRegressor
+        The fitted estimator.
+    X : {array-like, dataframe} of shape (n_samples, n_features)
+        The samples that `fit` got.
+    y : array-like of shape (n_samples,)
+        The targets that `fit` got.
+    path : str or path-like
+        The HTML file to write.
+    positive : object, default=None
+        The class that thresholds and effects are about. Of two classes, None means the second.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The sample weights that `fit` got.
+    groups : array-like of shape (n_samples,), default=None
+        The groups that `fit` got.
+    times : array-like of shape (n_samples,), default=None
+        The times that `fit` got.
+
+    Raises
+    ------
+    ValueError
+        X is a sparse matrix, there are several targets, or the estimator has no out-of-fold predictions.
     """
     targets = np.asarray(y)
     schema = estimator.schema_

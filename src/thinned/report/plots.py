@@ -25,25 +25,108 @@ def plot_rates(
     rates: Iterable[float] = measures.RATES,
     seed: int = 0,
 ) -> Figure:
-    """The best validation loss against the dropout rate. It trains a copy of the model for each rate."""
+    """Plot the best validation loss against the dropout rate.
+
+    Parameters
+    ----------
+    model : Model
+        The compiled model. A copy of it is trained for each rate.
+    X : array-like of shape (n_samples, n_features)
+        The input samples.
+    y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        The targets.
+    validation_data : tuple
+        The validation set, as `(X, y)` or `(X, y, sample_weight)`.
+    rates : iterable of float, default=(0.0, 0.1, 0.3, 0.5, 0.7)
+        The dropout rates to try.
+    seed : int, default=0
+        The seed of the copies' training.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The plot.
+    """
     return drawing.rates(measures.loss_by_rate(model, X, y, validation_data, rates, seed), "validation loss")
 
 
 def plot_curves(model: Model, X: Any, y: Any, validation_data: tuple[Any, ...], seed: int = 0) -> Figure:
-    """The training loss with dropout on and off, and the validation loss. It trains a copy of the model."""
+    """Plot the training loss with dropout on and off, and the validation loss.
+
+    Parameters
+    ----------
+    model : Model
+        The compiled model. A copy of it is trained.
+    X : array-like of shape (n_samples, n_features)
+        The input samples.
+    y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        The targets.
+    validation_data : tuple
+        The validation set, as `(X, y)` or `(X, y, sample_weight)`.
+    seed : int, default=0
+        The seed of the copy's training.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The plot.
+    """
     return drawing.curves(measures.curves_of(model, X, y, validation_data, seed), "loss")
 
 
 def plot_calibration(models: Models, X: Any, y: Any) -> Figure:
-    """What a model claims beside what happens in rows that it has not seen. A dict names several models."""
+    """Plot what a model claims against what happens, on samples that it has not seen.
+
+    Parameters
+    ----------
+    models : Model or dict of str to Model
+        The model, or a dict of named models to compare.
+    X : array-like of shape (n_samples, n_features)
+        The input samples.
+    y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        The targets.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The plot.
+    """
     return drawing.calibration({k: measures.calibration_of(m, X, y) for k, m in _named(models).items()})
 
 
 def plot_drops(model: Model, X: Any, seed: int = 0) -> Figure:
-    """The kept, dropped and dead units of each layer. Layers too narrow for their rate are marked."""
+    """Plot the kept, dropped and dead units of each layer, and mark layers too narrow for their rate.
+
+    Parameters
+    ----------
+    model : Model
+        The model, which is left as it is.
+    X : array-like of shape (n_samples, n_features)
+        The input samples.
+    seed : int, default=0
+        The seed of the dropout masks.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The plot.
+    """
     return drawing.drops(layers_of(model, X, seed))
 
 
 def plot_correlation(models: Models, X: Any) -> Figure:
-    """How correlated the units of each hidden layer are. A dict names several models."""
+    """Plot how correlated the units of each hidden layer are.
+
+    Parameters
+    ----------
+    models : Model or dict of str to Model
+        The model, or a dict of named models to compare.
+    X : array-like of shape (n_samples, n_features)
+        The input samples.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The plot.
+    """
     return drawing.correlation({name: layers_of(model, X) for name, model in _named(models).items()})

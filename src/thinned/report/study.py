@@ -21,7 +21,20 @@ def _in_words(settings: Settings) -> str:
 
 
 def html(study: Study, name: str | None = None) -> str:
-    """The page. `name` says what the data is."""
+    """Render a study's report.
+
+    Parameters
+    ----------
+    study : Study
+        The result of `thinned.study`.
+    name : str, default=None
+        The name of the data, which the page shows.
+
+    Returns
+    -------
+    str
+        The HTML page, which needs no network and no other file.
+    """
     with_ = study.with_dropout
     without = study.without_dropout
     metric = study.metric
@@ -43,5 +56,15 @@ def html(study: Study, name: str | None = None) -> str:
 
 
 def write(study: Study, path: str | os.PathLike[str], name: str | None = None) -> None:
-    """Write the page to a file, which needs no network and no other file. A failure keeps the old one."""
+    """Write a study's report as an HTML page, which needs no network and no other file.
+
+    Parameters
+    ----------
+    study : Study
+        The result of `thinned.study`.
+    path : str or path-like
+        The file to write. If writing fails, an existing file stays as it is.
+    name : str, default=None
+        The name of the data, which the page shows.
+    """
     page.write(path, html(study, name))

@@ -50,28 +50,65 @@ def study(
 ) -> Study:
     """Tune networks with and without dropout, and compare them on rows that the tuning never saw.
 
-    X, y, `reading` and `outliers` are what the estimators take.
-    `task` is "auto", "classification" or "regression".
-    Rows of one of the `groups` are held out together, and so are copies of a row. With `times`, a number
-    or a date for each row, every fold is tested on later rows than it trains on.
-    Each arm tries `trials` settings in each fold (9 by default), or as many as fit in `seconds`.
-    `with_dropout` and `without_dropout` fix estimator parameters of an arm, which are then not searched.
-    A table of more than `max_rows` is sampled; the default is 20,000 rows, and fewer of a wide table.
-    A difference of less than `margin`, as a share of the loss without dropout, is too small to matter.
-    Trials run in `n_jobs` processes (threads, outside a program's main thread), or on the Dask cluster
-    at `scheduler`. Without `seconds`, neither changes the result. `progress(stage, done, total)` is
-    called after each trial. `folds` is 5 unless given, and `seed` decides the folds and the search.
+    Parameters
+    ----------
+    X : {array-like, dataframe} of shape (n_samples, n_features)
+        The samples, as the estimators take them.
+    y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        The targets.
+    task : {"auto", "classification", "regression"}, default="auto"
+        The kind of task. "auto" infers it from `y`.
+    groups : array-like of shape (n_samples,), default=None
+        The group of each row. Rows of one group are held out together, and so are copies of a row.
+    times : array-like of shape (n_samples,), default=None
+        A number or a date for each row. Every fold is then tested on later rows than it trains on.
+    reading : dict, default=None
+        The parsing options for the columns, as the estimators take them.
+    outliers : {"auto", "keep"}, default="auto"
+        What to do with outliers in the target, as for `DropoutRegressor`.
+    trials : int, default=None
+        The number of settings that each arm tries in each fold. None means 9, or as many as fit in `seconds`.
+    seconds : float, default=None
+        The approximate time budget. None sets no limit.
+    folds : int, default=None
+        The number of folds. None means 5.
+    max_rows : int, default=None
+        A table with more rows than this is sampled. None means 20,000, and fewer for a wide table.
+    margin : float, default=0.02
+        A difference of less than this share of the loss without dropout is too small to matter.
+    with_dropout : dict, default=None
+        Estimator parameters to fix in the arm with dropout. They are then not searched.
+    without_dropout : dict, default=None
+        Estimator parameters to fix in the arm without dropout. They are then not searched.
+    seed : int, default=0
+        The seed of the folds and of the search.
+    n_jobs : int, default=None
+        The number of trials that run at once, in processes, or in threads outside a program's main thread.
+        None uses all cores. Without `seconds`, it does not change the result.
+    scheduler : str, default=None
+        The address of a Dask scheduler, on whose cluster the trials then run. Without `seconds`, it does not
+        change the result.
+    progress : callable, default=None
+        `progress(stage, done, total)` is called after each trial.
 
-    X is (rows, columns), and y (rows,) or (rows, targets). Returns a `Study`, with its `verdict` and its
-    `conclusion`. Raises ValueError for under 40 rows, too few groups or times, or a setting out of range.
+    Returns
+    -------
+    Study
+        The result, with its `verdict` and its `conclusion`.
 
-    Example:
-        >>> X = np.random.default_rng(0).normal(size=(60, 3))
-        >>> small = {"hidden_layer_sizes": 8, "max_iter": 3}
-        >>> arms = {"with_dropout": small, "without_dropout": small}
-        >>> result = thinned.study(X, X[:, 0], trials=1, folds=3, n_jobs=1, **arms)
-        >>> result.task, result.rows
-        ('regression', 60)
+    Raises
+    ------
+    ValueError
+        There are fewer than 40 rows or too few groups or times, or a setting is out of range.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(60, 3))
+    >>> small = {"hidden_layer_sizes": 8, "max_iter": 3}
+    >>> arms = {"with_dropout": small, "without_dropout": small}
+    >>> result = thinned.study(X, X[:, 0], trials=1, folds=3, n_jobs=1, **arms)
+    >>> result.task, result.rows
+    ('regression', 60)
     """
     start = time.monotonic()
     seed = count("seed", seed, 0)

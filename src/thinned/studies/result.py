@@ -28,7 +28,36 @@ def _mean(row_losses: list[Array]) -> float:
 
 @dataclass
 class Arm:
-    """The models with dropout, or those without. `curves` and `layers` are of one with `settings`."""
+    """One side of a study: the models with dropout, or those without.
+
+    Parameters
+    ----------
+    settings : dict
+        The estimator parameters that won in most folds.
+    row_losses : list of ndarray
+        For each fold, the loss of its own winner on each of its test rows.
+    winners : list of dict
+        The parameters that won in each fold.
+    tried : int
+        The number of different settings that were tried in each fold.
+    accuracy : float or None
+        The accuracy on the test rows, or None for a regression.
+    calibration : Calibration
+        The calibration curve on the test rows.
+    curves : Curves
+        The learning curves of a model with `settings`, as the mean over its networks.
+    curve_bands : tuple of (Curves, Curves)
+        The lowest and the highest of those networks' curves.
+    layers : list of Layer
+        The statistics of the units in each layer of a model with `settings`.
+
+    Attributes
+    ----------
+    loss : float
+        The mean loss over all test rows.
+    losses : list of float
+        The mean test loss in each fold.
+    """
 
     settings: Settings  # that won in most folds
     row_losses: list[Array] = field(repr=False)  # of each fold's own winner, on that fold's test rows
@@ -42,12 +71,12 @@ class Arm:
 
     @property
     def loss(self) -> float:
-        """Over all test rows."""
+        """The mean loss over all test rows."""
         return _mean(self.row_losses)
 
     @property
     def losses(self) -> list[float]:
-        """In each fold."""
+        """The mean test loss in each fold."""
         return [float(each.mean()) for each in self.row_losses]
 
     def figures(self) -> dict[str, Any]:
@@ -62,7 +91,76 @@ class Arm:
 
 @dataclass(repr=False)
 class Study:
-    """The result of `thinned.study`. Printing it gives the verdict and the conclusion in words."""
+    """The result of `thinned.study`. Printing it gives the verdict and the conclusion in words.
+
+    Parameters
+    ----------
+    task : {"classification", "regression"}
+        The kind of task.
+    target : str or None
+        The name of the target, if it has one.
+    rows : int
+        The number of rows that the study used.
+    rows_given : int
+        The number of rows that it was given, before any sampling.
+    seed : int
+        The seed of the folds and of the search.
+    margin : float
+        A difference of less than this share of the loss without dropout is too small to matter.
+    with_dropout : Arm
+        The results of the models with dropout.
+    without_dropout : Arm
+        The results of the models without dropout.
+    constant_row_losses : list of ndarray
+        For each fold, the loss of a constant prediction on each test row.
+    linear_row_losses : list of ndarray
+        For each fold, the loss of a linear model on each test row.
+    units : list of ndarray
+        For each fold, a number for each test row. Rows that share a number are not independent.
+    loss_by_rate : dict of float to float
+        The loss of single networks with the dropout arm's settings, at each of several dropout rates.
+    rate_bands : dict of float to tuple of (float, float)
+        The lower and the upper end of the band around each of those losses.
+    reading : dict, default=None
+        The parsing options that the study was given.
+
+    Attributes
+    ----------
+    metric : str
+        The name of the loss. Squared errors are in units of the target's variance.
+    constant_loss : float
+        The loss of the classes' shares, or of the mean.
+    constant_losses : list of float
+        The constant prediction's mean test loss in each fold.
+    linear_loss : float
+        The loss of logistic or ridge regression.
+    effect : float
+        The test loss without dropout minus that with it, so above 0 is in dropout's favour.
+    interval : tuple of (float, float)
+        The 95% interval of `effect`.
+    relative_effect : float
+        `effect` as a share of the loss without dropout.
+    beats_constant : bool
+        Whether either arm is better than a constant, by the same test.
+    beats_linear : bool
+        Whether either arm is better than the linear model, by the same test.
+    margin_of_loss : float
+        `margin` in the units of `effect`.
+    verdict : str
+        One of "helps", "hurts" and "unclear".
+    outcome : str
+        One of "helps", "hurts", "negligible", "undecided" and "no_signal".
+    headline : str
+        The outcome in one sentence.
+    explanation : str
+        The losses and the interval behind the outcome, in words.
+    conclusion : str
+        The `outcome` in plain words, and what to do next.
+    best_settings : dict
+        The estimator's parameters, from the arm with the lower test loss.
+    code : str
+        Python that builds the winner.
+    """
 
     task: str
     target: str | None
@@ -81,7 +179,7 @@ class Study:
 
     @property
     def metric(self) -> str:
-        """The loss. Squared errors are in units of the target's variance."""
+        """The name of the loss. Squared errors are in units of the target's variance."""
         return "log loss" if self.task == "classification" else "relative squared error"
 
     @property
@@ -91,7 +189,7 @@ class Study:
 
     @property
     def constant_losses(self) -> list[float]:
-        """In each fold."""
+        """The constant prediction's mean test loss in each fold."""
         return [float(each.mean()) for each in self.constant_row_losses]
 
     @property
@@ -158,6 +256,7 @@ class Study:
 
     @property
     def headline(self) -> str:
+        """The outcome in one sentence."""
         if self.outcome == "no_signal":
             return "It is unclear whether dropout helps: no network clearly beats a constant."
         if self.outcome == "undecided":
@@ -168,6 +267,7 @@ class Study:
 
     @property
     def explanation(self) -> str:
+        """The losses and the interval behind the outcome, in words."""
         low, high = self.interval
         text = (
             f"On unseen rows, the {self.metric} is {self.with_dropout.loss:#.3g} with dropout and "
@@ -223,7 +323,13 @@ class Study:
         return {**arm.settings, **reading, "random_state": self.seed}
 
     def estimator(self) -> DropoutClassifier | DropoutRegressor:
-        """The winner, not yet fitted. `result.estimator().fit(X, y).save(path)` keeps it."""
+        """Build the winning estimator. `result.estimator().fit(X, y).save(path)` keeps it.
+
+        Returns
+        -------
+        DropoutClassifier or DropoutRegressor
+            An estimator with `best_settings`, which is not yet fitted.
+        """
         return estimator_for(self.task, **self.best_settings)
 
     @property
@@ -234,7 +340,13 @@ class Study:
         return f"from thinned import {name}\n\nmodel = {name}(\n{lines})"
 
     def to_json(self) -> str:
-        """The verdict and the figures behind it."""
+        """Serialise the verdict and the figures behind it.
+
+        Returns
+        -------
+        str
+            A JSON object.
+        """
         found = {name: getattr(self, name) for name in _IN_JSON}
         return json.dumps(found, indent=2, default=_plain) + "\n"
 
