@@ -25,7 +25,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr(workers.Crew, "run", lambda *_: pytest.fail("it trained"))
+    monkeypatch.setattr(workers.WorkerPool, "map", lambda *_: pytest.fail("it trained"))
 
 
 def reopened(estimator, path, rows=X):

@@ -25,7 +25,7 @@ from thinned.estimators.fitting.recent import Recent, if_few
 from thinned.estimators.fitting.recipes import is_auto
 from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.trainer import Rows, Scorer, Trainer
-from thinned.estimators.fitting.workers import Crew, progress_for, thread_count, using_threads
+from thinned.estimators.fitting.workers import WorkerPool, using_threads, worker_pool
 from thinned.estimators.inputs import Labelled
 from thinned.estimators.inspection import attribution
 from thinned.estimators.inspection import background as references
@@ -114,10 +114,8 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
     def _rows(self, task: Task, data: Labelled, table: Values) -> Rows:
         return Rows(table, task.targets(data.y), self._training_weights(task, data, table))
 
-    def _trainer(self, start: Fitted, task: Task, rows: Rows, folds: list[Fold]) -> Trainer:
-        progress = progress_for(self.verbose)
-        crew = Crew(thread_count(self.n_jobs), bool(self.verbose) and not progress, progress)
-        return Trainer(task, start.schema.columns if start.schema else None, rows, folds, start.seed, crew)
+    def _trainer(self, start: Fitted, task: Task, rows: Rows, folds: list[Fold], pool: WorkerPool) -> Trainer:
+        return Trainer(task, start.schema.columns if start.schema else None, rows, folds, start.seed, pool)
 
     def _scorer(self, start: Fitted, data: Labelled, first_row: int = 0) -> Scorer | None:
         """`data` holds the trainer's rows from `first_row` on."""
@@ -170,58 +168,62 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
                 start.schema.check_usable(may_be_constant=True)
         task = work._updated_task(start.ensemble.task)
         rows = work._rows(task, data, table)
-        y_all = data.y
-        if X_val is None:
-            folds, in_time_order = folds_for(work, given, task, rows, start.seed, groups, times)
-            trainer = work._trainer(start, task, rows, folds)
-            trainer.scorer = work._scorer(start, data)
-        else:
-            validation = inputs.labelled(work, X_val, y_val, sample_weight_val).without_weightless()
-            trainer = work._validated_trainer(start, task, rows, validation)
-            y_all = np.concatenate([y.reshape(len(y), -1) for y in (data.y, validation.y)])
-            in_time_order = False
-        # An outlier gets no weight, so it trains nothing. It still counts as a miss in the calibration.
-        is_outlier = work._outliers(y_all, trainer.rows.values)
-        outliers.warn_of(y_all[is_outlier])
-        trainer.rows = trainer.rows.without(is_outlier)
-        is_outlier = is_outlier[trainer.known]
-        trainer.task = task.having_seen(data.y[~is_outlier])
-        # Held-out rows are unseen only if all earlier training had the same rows in the same folds.
-        checksum = checksums.checksum_of(rows, trainer.folds)
-        if is_warm:
-            teams = carried_on(start.ensemble.teams, trainer, work.get_params())
-        else:
-            teams = selection.new_teams(trainer, work.get_params())
-        is_same = not is_warm or checksums.matches(start.folds_checksum, rows, trainer.folds)
-        is_fine_tuned = is_warm and any(team.recipe.fine_tuning for team in teams)
-        earlier: list[Team] = []
-        if is_warm and (in_time_order or (is_fine_tuned and is_same)):
-            earlier = teams  # they have seen every row, so new networks take the folds
-            teams = stand_ins(trainer, earlier)
-        if (size := len(teams[0].members)) != len(trainer.folds):
-            raise ValueError(f"warm_start has {size} networks, and {len(trainer.folds)} splits for them.")
-        if start.folds_checksum == format_1.UNKNOWN_FOLDS:
-            is_same = trainer.held_out_before(teams)
-        is_same = is_same and not in_time_order
-        are_unseen = is_same or in_time_order or X_val is not None
-        blank = Fitted(
-            start.schema, start.columns, start.ensemble, start.seed, folds_checksum=checksum * is_same
-        )
-        with using_threads(self.n_jobs):
-            fitted = pipeline.fit(blank, trainer, teams, in_time_order, are_unseen, earlier)
-            fitted = dataclasses.replace(fitted, references=references.of_training(fitted.ensemble, table))
-        trainer.crew.finish()
+        with worker_pool(self.n_jobs, self.verbose) as pool:
+            y_all = data.y
+            if X_val is None:
+                folds, in_time_order = folds_for(work, given, task, rows, start.seed, groups, times)
+                trainer = work._trainer(start, task, rows, folds, pool)
+                trainer.scorer = work._scorer(start, data)
+            else:
+                validation = inputs.labelled(work, X_val, y_val, sample_weight_val).without_weightless()
+                trainer = work._validated_trainer(start, task, rows, validation, pool)
+                y_all = np.concatenate([y.reshape(len(y), -1) for y in (data.y, validation.y)])
+                in_time_order = False
+            # An outlier gets no weight, so it trains nothing. It still counts as a miss in the calibration.
+            is_outlier = work._outliers(y_all, trainer.rows.values)
+            outliers.warn_of(y_all[is_outlier])
+            trainer.rows = trainer.rows.without(is_outlier)
+            is_outlier = is_outlier[trainer.known]
+            trainer.task = task.having_seen(data.y[~is_outlier])
+            # Held-out rows are unseen only if all earlier training had the same rows in the same folds.
+            checksum = checksums.checksum_of(rows, trainer.folds)
+            if is_warm:
+                teams = carried_on(start.ensemble.teams, trainer, work.get_params())
+            else:
+                teams = selection.new_teams(trainer, work.get_params())
+            is_same = not is_warm or checksums.matches(start.folds_checksum, rows, trainer.folds)
+            is_fine_tuned = is_warm and any(team.recipe.fine_tuning for team in teams)
+            earlier: list[Team] = []
+            if is_warm and (in_time_order or (is_fine_tuned and is_same)):
+                earlier = teams  # they have seen every row, so new networks take the folds
+                teams = stand_ins(trainer, earlier)
+            if (size := len(teams[0].members)) != len(trainer.folds):
+                raise ValueError(f"warm_start has {size} networks, and {len(trainer.folds)} splits for them.")
+            if start.folds_checksum == format_1.UNKNOWN_FOLDS:
+                is_same = trainer.held_out_before(teams)
+            is_same = is_same and not in_time_order
+            are_unseen = is_same or in_time_order or X_val is not None
+            blank = Fitted(
+                start.schema, start.columns, start.ensemble, start.seed, folds_checksum=checksum * is_same
+            )
+            with using_threads(self.n_jobs):
+                fitted = pipeline.fit(blank, trainer, teams, in_time_order, are_unseen, earlier)
+                fitted = dataclasses.replace(
+                    fitted, references=references.of_training(fitted.ensemble, table)
+                )
         fitted = dataclasses.replace(fitted, outlier_rows=given.counted()[is_outlier].tolist())
         work.fitted_ = fitted.with_rows(given.counted(), len(given.y))
         self.__dict__ = work.__dict__
         return self
 
-    def _validated_trainer(self, start: Fitted, task: Task, rows: Rows, validation: Labelled) -> Trainer:
+    def _validated_trainer(
+        self, start: Fitted, task: Task, rows: Rows, validation: Labelled, pool: WorkerPool
+    ) -> Trainer:
         """Every network trains on all the rows, and holds out the validation rows, which follow them."""
         joined = rows.followed_by(self._rows(task, validation, self._read(start, validation.X)))
         known = len(rows.targets)
         fold = Fold(np.arange(known), np.arange(known, len(joined.targets)))
-        trainer = self._trainer(start, task, joined, [fold] * count("n_networks", self.n_networks))
+        trainer = self._trainer(start, task, joined, [fold] * count("n_networks", self.n_networks), pool)
         trainer.known = slice(known)
         trainer.scorer = self._scorer(start, validation, known)
         return trainer
@@ -259,16 +261,18 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         rows = self._rows(task, data, table)
         task = task.having_seen(data.y)
         everything = Fold(np.arange(len(data.y)), np.empty(0, int))
-        trainer = self._trainer(start, task, rows, [everything] * count("n_networks", self.n_networks))
-        if start.ensemble.teams:
-            teams = carried_on(start.ensemble.teams, trainer, self.get_params(), table)
-        else:
-            recipe = presets.lone_recipe(trainer.columns or (), task)
-            teams = [trainer.new_team(recipe.under(self.get_params()), 0)]
-        for batch in batches:
-            if rows.weights is None or rows.weights[batch].any():  # a class may have no weight
-                trainer.folds = [Fold(batch, np.empty(0, int))]
-                trainer.one_epoch(teams)
+        with worker_pool(self.n_jobs, self.verbose) as pool:
+            trainer = self._trainer(
+                start, task, rows, [everything] * count("n_networks", self.n_networks), pool
+            )
+            if start.ensemble.teams:
+                teams = carried_on(start.ensemble.teams, trainer, self.get_params(), table)
+            else:
+                recipe = presets.lone_recipe(trainer.columns or (), task)
+                teams = [trainer.new_team(recipe.under(self.get_params()), 0)]
+            for batch in batches:
+                if rows.weights is None or rows.weights[batch].any():  # a class may have no weight
+                    teams = trainer.trained_on(teams, batch, [1] * len(teams), decaying=False)
         tried = [team.record() for team in teams]
         return Fitted(start.schema, start.columns, Ensemble(task, teams), start.seed, tried=tried)
 

@@ -9,7 +9,7 @@ from scipy import stats
 
 from thinned.estimators import DropoutClassifier, Estimator, inputs
 from thinned.estimators.fitting.trainer import Rows, Trainer
-from thinned.estimators.fitting.workers import Crew
+from thinned.estimators.fitting.workers import WorkerPool
 from thinned.estimators.inspection import baselines
 from thinned.estimators.targets import Numbers
 from thinned.kernels.matrix import Array
@@ -72,7 +72,7 @@ def _linear(
         raise ValueError(_OTHER_ROWS)
     rows = Rows(data.X.values, task.targets(data.y), data.weights)
     rows = rows.without(np.isin(given.counted(), fitted.outlier_rows))
-    trainer = Trainer(task, table.schema.columns, rows, list(fitted.folds), fitted.seed, Crew(1))
+    trainer = Trainer(task, table.schema.columns, rows, list(fitted.folds), fitted.seed, WorkerPool(1))
     places, firsts = np.unique(trainer.held_out_rows, return_index=True)
     predictions = baselines.linear(trainer)[firsts]
     if isinstance(task, Numbers):

@@ -7,13 +7,13 @@ import numpy as np
 
 from thinned.estimators import estimator_for
 from thinned.estimators.base import seed_of
-from thinned.estimators.ensemble import Ensemble, Member, Team
+from thinned.estimators.ensemble import Ensemble, Team
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.fitting import pipeline, presets
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.trainer import Rows, Trainer
-from thinned.estimators.fitting.workers import Crew, using_threads
+from thinned.estimators.fitting.workers import WorkerPool, using_threads
 from thinned.estimators.inspection import baselines
 from thinned.estimators.targets import Labels, Numbers
 from thinned.kernels.matrix import Array
@@ -58,7 +58,7 @@ class Trial(NamedTuple):
         recipe = ready.recipe.under(estimator_for(self.task, **self.settings).get_params())
         seen = ready.seen
         trainer = _EncodedTrainer(
-            seen.task, _columns(seen), seen.rows, folds, seed_of(self.seed), Crew(1), ready=ready
+            seen.task, _columns(seen), seen.rows, folds, seed_of(self.seed), WorkerPool(1), ready=ready
         )
         return trainer, trainer.new_team(recipe, 0)
 
@@ -81,7 +81,7 @@ def _columns(seen: Seen) -> list[ColumnSpec] | None:
 
 def encoded(seen: Seen) -> Encoded:
     with using_threads(1):
-        trainer = Trainer(seen.task, _columns(seen), seen.rows, seen.folds, 0, Crew(1))
+        trainer = Trainer(seen.task, _columns(seen), seen.rows, seen.folds, 0, WorkerPool(1))
         recipe = presets.lone_recipe(trainer.columns or (), seen.task)
         encoder = trainer.encoder(recipe)
         return Encoded(seen, recipe, encoder, trainer.features(Team(recipe, encoder, [])))
@@ -93,7 +93,7 @@ def baseline_losses(split: Split) -> tuple[Array, Array]:
     known = len(seen.rows.targets)
     rows = seen.rows.followed_by(test)
     fold = Fold(np.arange(known), np.arange(known, len(rows.targets)))
-    trainer = Trainer(seen.task, _columns(seen), rows, [fold], 0, Crew(1), known=slice(known))
+    trainer = Trainer(seen.task, _columns(seen), rows, [fold], 0, WorkerPool(1), known=slice(known))
     with using_threads(1):
         constant = baselines.constant(trainer)
         linear = baselines.linear(trainer)
@@ -137,23 +137,11 @@ def examine(trial: Trial, ready: Encoded, test: Rows, portray: bool) -> Tested:
     seen = ready.seen
     with using_threads(1):
         trainer, team = trial.untrained(ready, seen.folds)
-        undropped = _watch(trainer, team) if portray else []
+        trainer.evaluates_training_rows = portray
         fitted = pipeline.fit(_around(seen, [], trainer.seed), trainer, [team], seen.in_time_order, True)
+        undropped = [trainer.results[member.model].training_losses for member in team.members]
         portrait = _portrait(team, undropped, ready.features) if portray else None
         return Tested(_row_losses(fitted, test), _confidence(fitted, seen, test), portrait)
-
-
-def _watch(trainer: Trainer, team: Team) -> list[list[float]]:
-    """Lists that training will fill with each network's loss on its training rows, with dropout off."""
-    curves: list[list[float]] = [[] for _ in team.members]
-
-    def note(member: Member) -> None:
-        k = next(k for k, each in enumerate(team.members) if each is member)
-        rows = trainer.folds[k].train
-        curves[k].append(member.model.evaluate(trainer.features(team)[rows], trainer.rows.targets[rows]))
-
-    trainer.after_epoch = note
-    return curves
 
 
 def _portrait(team: Team, undropped: list[list[float]], features: Any) -> Portrait:

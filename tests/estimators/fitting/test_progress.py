@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from thinned import DropoutRegressor
-from thinned.estimators.fitting import workers
+from thinned.model import display
 
 
 @pytest.mark.parametrize(
@@ -19,12 +19,13 @@ from thinned.estimators.fitting import workers
     ],
 )
 def test_the_bar(capsys, monkeypatch, settings, is_terminal, quiet_seconds, is_drawn):
-    monkeypatch.setattr(workers, "_QUIET_SECONDS", quiet_seconds)
+    monkeypatch.setattr(display, "QUIET_SECONDS", quiet_seconds)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    monkeypatch.setenv("TERM", "xterm")
     X = np.random.default_rng(0).normal(size=(40, 2))
     DropoutRegressor(4, n_networks=2, max_iter=3, **settings).fit(X, X[:, 0])
     shown = capsys.readouterr().err
     assert ("Training" in shown) == is_drawn
     if is_drawn:
         assert "100%" in shown
-        assert shown.endswith(" \r")  # it is erased
+        assert shown.endswith("\x1b[2K")  # It is erased.

@@ -30,7 +30,7 @@ def with_and_without(y, validation=None, **settings):
         return DropoutRegressor(random_state=0, **settings).fit(X[TRAIN], y[TRAIN], **validation or {})
 
     tuned = fitted()
-    with mock.patch.object(refit, "on_all_rows"):
+    with mock.patch.object(refit, "on_all_rows", side_effect=lambda trainer, teams, held_out: teams):
         return tuned, fitted()
 
 
@@ -92,7 +92,9 @@ def test_a_later_warm_start_is_calibrated_on_unseen_rows_and_never_trains_on_val
     low, high = again.predict_interval(X[NEW], 0.9).T
     assert 0.85 < np.mean((low <= Y[NEW]) & (Y[NEW] <= high)) < 0.99
 
-    with mock.patch.object(refit, "on_all_rows") as on_all_rows:
+    with mock.patch.object(
+        refit, "on_all_rows", side_effect=lambda trainer, teams, held_out: teams
+    ) as on_all_rows:
         first.fit(X[TRAIN], Y[TRAIN], X_val=X[NEW], y_val=Y[NEW])
     on_all_rows.assert_not_called()
 
@@ -119,15 +121,19 @@ def test_a_network_that_it_harms_goes_back():
     on_all_rows = refit.on_all_rows
 
     def harmful(trainer, teams, held_out):
-        train_member = trainer.train_member
+        run = trainer.run
 
-        def train_and_damage(team, member, *others):
-            train_member(team, member, *others)
-            member.model.load_state_dict({name: -x for name, x in member.model.state_dict().items()})
+        def train_and_damage(jobs):
+            results = run(jobs)
+            assert results
+            for member, _, _ in results:
+                member.model.load_state_dict({name: -x for name, x in member.model.state_dict().items()})
+            return results
 
-        with mock.patch.object(trainer, "train_member", side_effect=train_and_damage) as damaging:
-            on_all_rows(trainer, teams, held_out)
+        with mock.patch.object(trainer, "run", side_effect=train_and_damage) as damaging:
+            teams = on_all_rows(trainer, teams, held_out)
         damaging.assert_called()
+        return teams
 
     with mock.patch.object(refit, "on_all_rows", harmful):
         tuned, plain = with_and_without(Y)

@@ -10,7 +10,7 @@ from thinned.estimators import targets
 from thinned.estimators.fitting import blending, presets, splits
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.trainer import Rows, Trainer
-from thinned.estimators.fitting.workers import Crew
+from thinned.estimators.fitting.workers import WorkerPool
 from thinned.tabular.columns.kinds import Number
 from thinned.tabular.schema import Schema
 
@@ -47,7 +47,7 @@ def test_a_rows_held_out_prediction_is_the_weighed_one_of_the_networks_that_held
     schema, values = Schema.learn(X)
     task = targets.classification(y := X[:, 0] > 0)
     dealt = splits.dealt(y, 3, 0)
-    trainer = Trainer(task, schema.columns, Rows(values, task.targets(y)), dealt, 0, Crew(1))
+    trainer = Trainer(task, schema.columns, Rows(values, task.targets(y)), dealt, 0, WorkerPool(1))
     recipes = [Recipe("own", hidden_layer_sizes=8, max_iter=9, learning_rate_init=rate) for rate in (0, 0.03)]
     teams = [trainer.new_team(recipe, place) for place, recipe in enumerate(recipes)]
     held_out = trainer.held_out(trainer.trials(teams))

@@ -5,7 +5,7 @@ from scipy import sparse, special
 from thinned.estimators import targets
 from thinned.estimators.fitting import splits
 from thinned.estimators.fitting.trainer import Rows, Trainer
-from thinned.estimators.fitting.workers import Crew
+from thinned.estimators.fitting.workers import WorkerPool
 from thinned.estimators.inspection import baselines
 from thinned.tabular.parsed import Values
 from thinned.tabular.schema import Schema
@@ -19,7 +19,7 @@ def trainer_of(task, y, X=X, weights=None):
     schema, values = (None, Values(X)) if sparse.issparse(X) else Schema.learn(X)
     rows = Rows(values, task.targets(y), weights)
     dealt = splits.dealt(task.strata(rows.targets), 3, 0)
-    return Trainer(task, schema and schema.columns, rows, dealt, 0, Crew(1, False, None))
+    return Trainer(task, schema and schema.columns, rows, dealt, 0, WorkerPool(1, False, None))
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

@@ -5,7 +5,6 @@ choosing the columns does not flatter the held-out loss.
 """
 
 import dataclasses
-import functools
 
 import numpy as np
 
@@ -47,9 +46,8 @@ def _useful_columns(trainer: Trainer, place: int) -> list[Array]:
     useful: list[Array] = []
     for folds in (slice(1), slice(1, None)):  # the first tells whether the others are worth their time
         pairs = list(zip(sieves.members[folds], trainer.folds[folds], strict=True))
-        step = functools.partial(trainer.train_member, sieves)
-        trainer.crew.run([functools.partial(step, m, Fold(f.train, f.train[:0]), None) for m, f in pairs])
-        useful += [columns[sizes.relative(member.model) >= _MIN_SIZE] for member, _ in pairs]
+        jobs = [trainer.job(sieves, member, Fold(fold.train, fold.train[:0])) for member, fold in pairs]
+        useful += [columns[sizes.relative(each.member.model) >= _MIN_SIZE] for each in trainer.run(jobs)]
         if len(useful[0]) > _MAX_USEFUL * len(columns):
             return []
     return useful

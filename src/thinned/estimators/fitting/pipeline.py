@@ -1,7 +1,6 @@
 """The course of a fit: recipes are trained on folds and weighed, and held-out predictions calibrated."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from thinned.estimators.ensemble import Ensemble, Team
 from thinned.estimators.fitted import Fitted, spread_of
 from thinned.estimators.fitting import refit, shrinkage
-from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.trainer import HeldOut, Rows, Trainer
 from thinned.estimators.inspection import importance
 from thinned.estimators.targets import Classes, Numbers
@@ -80,22 +78,19 @@ def _on_all_rows(trainer: Trainer, teams: Sequence[Team], earlier: Sequence[Team
     """New teams, or the `earlier` ones trained on for as long as served their stand-ins on the folds."""
     if not earlier:
         return trainer.on_all_rows([team for team in teams if team.weight])
-    everything = Fold(np.arange(len(trainer.rows.targets)), np.empty(0, int))
+    rows = np.arange(len(trainer.rows.targets))
     renewed = []
-    jobs = []
+    epochs = []
     for stand_in, team in zip(teams, earlier, strict=True):
         if not stand_in.weight:
             continue
         best = round(np.median([np.argmax(member.scores) + 1 for member in stand_in.members]))
-        asked = team.recipe.epochs_for(len(everything.train))
-        epochs = min(best, asked) if team.recipe.early_stopping else asked
-        trainer.features(team)  # now, and not in several threads at once
-        jobs += [functools.partial(trainer.train_member, team, m, everything, epochs) for m in team.members]
+        asked = team.recipe.epochs_for(len(rows))
+        epochs.append(min(best, asked) if team.recipe.early_stopping else asked)
         renewed.append(
             dataclasses.replace(team, weight=stand_in.weight, held_out_loss=stand_in.held_out_loss)
         )
-    trainer.crew.run(jobs)
-    return renewed
+    return trainer.trained_on(renewed, rows, epochs)
 
 
 def fit(
@@ -140,7 +135,7 @@ def fit(
     if in_time_order or earlier:
         ensemble = Ensemble(task, _on_all_rows(trainer, teams, earlier))
     elif not start.ensemble.teams:
-        refit.on_all_rows(trainer, kept, held_out)
+        ensemble = Ensemble(task, refit.on_all_rows(trainer, kept, held_out), shift)
     return dataclasses.replace(
         fitted,
         calibration=calibration,

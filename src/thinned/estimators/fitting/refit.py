@@ -6,7 +6,6 @@ little noise.
 """
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,7 +18,7 @@ from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.trainer import HeldOut, Trainer
 from thinned.estimators.targets import Classes, Numbers
 from thinned.kernels.matrix import Array
-from thinned.model import Callback
+from thinned.model import Model
 
 _RATE_FACTOR = 0.4
 _SAMPLED_ROWS = 2000
@@ -87,17 +86,11 @@ def _restore_mean(task: Numbers, last: nn.Module, before: Array, after: Array, w
     last.load_state_dict(state)
 
 
-def _fine_tune(trainer: Trainer, team: Team, member: Member, epochs: int, watch: Callback) -> None:
-    rows = np.arange(len(trainer.rows.targets))
-    weights = trainer.rows.weights_of(rows)
-    counted = np.flatnonzero(weights)
-    sampled = counted[:: len(counted) // _SAMPLED_ROWS + 1]
+def _repair(
+    trainer: Trainer, team: Team, model: Model, sampled: Array, before: Array, state: dict[str, Array]
+) -> None:
+    weights = trainer.rows.weights_of(np.arange(len(trainer.rows.targets)))
     sample = trainer.features(team)[sampled]
-    model = member.model
-    before = np.asarray(model.predict(sample))
-    state = model.state_dict()
-    without_curves = Member(model, member.generator)
-    trainer.train_member(team, without_curves, Fold(rows, np.empty(0, int)), epochs, watch)
     after = np.asarray(model.predict(sample))
     task = trainer.task
     old_loss, new_loss = (
@@ -118,18 +111,27 @@ def _fine_tune(trainer: Trainer, team: Team, member: Member, epochs: int, watch:
         _restore_mean(task, last, before, after, weights[sampled])
 
 
-def on_all_rows(trainer: Trainer, teams: Sequence[Team], held_out: HeldOut) -> None:
-    """Change the teams' networks, after which no row is held out from them."""
-    teams = [team for team in teams if team.recipe.fine_tuning]
-    if not teams:
-        return
+def on_all_rows(trainer: Trainer, teams: Sequence[Team], held_out: HeldOut) -> list[Team]:
+    """Teams to replace these, from whose networks no row is held out."""
+    teams = [dataclasses.replace(team, members=list(team.members)) for team in teams]
     explained = _explained(trainer, held_out)
+    everything = Fold(np.arange(len(trainer.rows.targets)), np.empty(0, int))
+    counted = np.flatnonzero(trainer.rows.weights_of(everything.train))
+    sampled = counted[:: len(counted) // _SAMPLED_ROWS + 1]
     jobs = []
+    earlier = []
     for team in teams:
+        if not (team.recipe.fine_tuning and (epochs := _epochs(team, explained))):
+            continue
         rate = _RATE_FACTOR * team.recipe.learning_rate_init
         recipe = dataclasses.replace(team.recipe, learning_rate_init=rate, average=0.0, column_decay=0.0)
-        fine_tune = functools.partial(_fine_tune, trainer, dataclasses.replace(team, recipe=recipe))
-        if epochs := _epochs(team, explained):
-            jobs += [functools.partial(fine_tune, member, epochs) for member in team.members]
-    trainer.crew.expect(len(jobs))
-    trainer.crew.run(jobs)
+        slower = dataclasses.replace(team, recipe=recipe)
+        sample = trainer.features(team)[sampled]
+        for k, member in enumerate(team.members):
+            earlier.append((team, k, np.asarray(member.model.predict(sample)), member.model.state_dict()))
+            jobs.append(trainer.job(slower, Member(member.model, member.generator), everything, epochs))
+    trainer.pool.expect(len(jobs))
+    for (team, k, before, state), (tuned, _, _) in zip(earlier, trainer.run(jobs), strict=True):
+        _repair(trainer, team, tuned.model, sampled, before, state)
+        team.members[k] = dataclasses.replace(team.members[k], model=tuned.model, generator=tuned.generator)
+    return teams

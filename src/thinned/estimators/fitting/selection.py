@@ -73,7 +73,7 @@ def new_teams(trainer: Trainer, parameters: Mapping[str, Any]) -> list[Team]:
 
 def finalists(trainer: Trainer, effort: Effort) -> list[Team]:
     """New teams, of which the first networks may be trained. The others go to `trainer.given_up`."""
-    trainer.crew.expect(2 * len(effort.recipes) + len(trainer.folds) * effort.finalists)
+    trainer.pool.expect(2 * len(effort.recipes) + len(trainer.folds) * effort.finalists)
     teams = _teams(trainer, effort.recipes, 0)
     if len(teams) == 1 or not effort.races:
         return teams

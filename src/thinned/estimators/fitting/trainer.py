@@ -1,4 +1,7 @@
-"""Trains recipes on folds, keeps every row's held-out prediction, and weighs the recipes by them."""
+"""Trains recipes on folds, keeps their out-of-fold predictions, and blends the recipes by them.
+
+`train_member` trains one network. It is the only task of the worker pool, and `Trainer.run` is the way to it.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from thinned.estimators.ensemble import Ensemble, Member, Team
 from thinned.estimators.fitting import blending, column_decay, stopping
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.splits import Fold
-from thinned.estimators.fitting.workers import Crew
+from thinned.estimators.fitting.workers import WorkerPool
 from thinned.estimators.targets import Task
 from thinned.kernels.matrix import Array
 from thinned.model import Callback, DivergenceError, Model
@@ -84,6 +87,121 @@ def _compact(encoder: Encoder | SparseEncoder, values: Values) -> Any:
     return matrix.toarray() if _MIN_DENSITY * cells < matrix.nnz and cells <= _MAX_DENSE_CELLS else matrix
 
 
+@dataclass(eq=False)
+class TrainingData:
+    """What all the tasks of a fit read. A pickle leaves out the features, which a worker encodes again."""
+
+    rows: Rows
+    scorer: Scorer | None
+    features: dict[int, Any]  # It has the features of all the rows, under each `Job.encoding`.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "features": {}}
+
+    def part(self, job: Job, rows: Array) -> tuple[Any, Array, Array | None]:
+        """The features, targets and weights of those rows."""
+        if job.encoding not in self.features:
+            self.features[job.encoding] = _compact(job.encoder, self.rows.values)
+        weights = None if self.rows.weights is None else self.rows.weights[rows]
+        return self.features[job.encoding][rows], self.rows.targets[rows], weights
+
+
+@dataclass(frozen=True)
+class Job:
+    """The inputs of one network's training. The member brings its first weights and its seeded generator."""
+
+    task: Task
+    recipe: Recipe
+    encoder: Encoder | SparseEncoder
+    encoding: int  # It identifies the encoder, of which each task on a worker has another copy.
+    member: Member
+    fold: Fold  # The rows that it holds out, if there are any, stop the training.
+    epochs: int | None = None  # None leaves the number to the recipe.
+    decaying: bool = True  # False keeps the learning rate constant.
+    evaluates_training_rows: bool = False
+
+
+class Trained(NamedTuple):
+    """The result of a `Job`."""
+
+    member: Member
+    predictions: Array  # They are out-of-fold, for the rows that the fold holds out.
+    training_losses: list[float]  # They are those of each epoch with dropout off, if the job asked for them.
+
+
+def _monitor(data: TrainingData, job: Job, training_losses: list[float]) -> Callable[[Model], float]:
+    """What early stopping watches. It also records the member's curves."""
+    member = job.member
+    evaluate = member.model.evaluator(*data.part(job, job.fold.held_out))
+    alone = Ensemble(job.task, [Team(job.recipe, job.encoder, [member])])
+
+    def monitor(model: Model) -> float:
+        loss = evaluate()
+        member.validation_loss_curve.append(loss)
+        score = data.scorer(alone, job.fold.held_out) if data.scorer else -loss
+        member.scores.append(score)
+        if job.evaluates_training_rows:
+            features, targets, _ = data.part(job, job.fold.train)
+            training_losses.append(model.evaluate(features, targets))
+        return -score
+
+    return monitor
+
+
+def train_member(data: TrainingData, job: Job, watch: Callback) -> Trained:
+    """Train one network. The job's member is used up: it changes on a thread, but not in a process."""
+    recipe = job.recipe
+    member = job.member
+    features, targets, weights = data.part(job, job.fold.train)
+    if recipe.sifts:  # An input that is always 0 has no gradient, so its weights stay 0.
+        features = features * member.first_weights.any(axis=0)
+        features = sparse.csr_array(features) if sparse.issparse(features) else features
+    epochs = job.epochs or recipe.epochs_for(len(targets))
+    recipe.compile(member.model, job.task.loss(), len(targets), epochs, job.decaying)
+
+    callbacks = [watch]
+    stops = bool(len(job.fold.held_out))
+    cross_fitted = None
+    if stops and recipe.early_stopping and not data.scorer and len(job.fold.held_out) < stopping.FEW_ROWS:
+        cross_fitted = stopping.Unflattered(job.task, *data.part(job, job.fold.held_out))
+        callbacks.append(cross_fitted)
+    strength = number("column_decay", recipe.column_decay, 0)
+    has_columns = isinstance(job.encoder, Encoder) and job.encoder.blocks
+    if job.decaying and strength and has_columns and len(set(job.encoder.sources)) >= recipe.decays_from:
+        callbacks.append(column_decay.ColumnDecay(job.encoder.sources, features, strength))
+    if stops and recipe.early_stopping and recipe.n_iter_no_change == "auto" and recipe.average:
+        callbacks.append(stopping.PastItsBest())
+
+    training_losses: list[float] = []
+    try:
+        with prng.using(member.generator):
+            history = member.model.train(
+                features,
+                targets,
+                sample_weight=weights,
+                shuffle=bool(recipe.shuffle),
+                monitor=_monitor(data, job, training_losses) if stops else None,
+                patience=recipe.patience_for(epochs) if stops else None,
+                callbacks=callbacks,
+                verbose=False,
+            )
+    except DivergenceError as error:  # Model's advice names settings that an estimator does not have.
+        raise DivergenceError(
+            f"Training diverged in epoch {member.model.progress.epochs + 1}. Lower learning_rate_init."
+        ) from error
+    member.loss_curve += history.loss
+    if member.model.optimizer:
+        member.model.optimizer.averages.clear()  # The weights are the averages from now on.
+
+    predictions = np.empty((0, job.task.outputs))
+    if cross_fitted:
+        predictions = cross_fitted.predictions
+    elif stops:
+        held_out_features, _, _ = data.part(job, job.fold.held_out)
+        predictions = job.task.predictions(member.model.predict(held_out_features))
+    return Trained(member, predictions, training_losses)
+
+
 @dataclass
 class Trainer:
     """`columns` describe the table, or are None for a sparse matrix. Encoders learn from the `known` rows."""
@@ -93,18 +211,23 @@ class Trainer:
     rows: Rows
     folds: list[Fold]
     seed: int
-    crew: Crew
+    pool: WorkerPool
     known: Array | slice = field(default_factory=lambda: slice(None))
-    scorer: Scorer | None = None  # what stopping watches, in place of the loss
-    after_epoch: Callable[[Member], None] | None = None  # only looks on, where a fold holds rows out
-    given_up: list[dict[str, Any]] = field(default_factory=list)  # the records of teams that lost a race
-    _predictions: dict[Model, Array] = field(default_factory=dict)  # of each network that it has trained
+    scorer: Scorer | None = None  # Early stopping watches it in place of the loss.
+    evaluates_training_rows: bool = False  # True fills `Trained.training_losses`.
+    given_up: list[dict[str, Any]] = field(default_factory=list)  # These teams lost in model selection.
+    results: dict[Model, Trained] = field(default_factory=dict)  # It has each network that `train` trained.
     _encoders: dict[Style | None, Encoder | SparseEncoder] = field(default_factory=dict)
     _features: dict[int, Any] = field(default_factory=dict)
 
     @functools.cached_property
     def held_out_rows(self) -> Array:
         return np.concatenate([fold.held_out for fold in self.folds])
+
+    @functools.cached_property
+    def _data(self) -> TrainingData:
+        """It is made for the first task, after which the rows and the scorer must not change."""
+        return TrainingData(self.rows, self.scorer, {})
 
     def encoder(self, recipe: Recipe) -> Encoder | SparseEncoder:
         style = None if self.columns is None else recipe.style
@@ -118,7 +241,7 @@ class Trainer:
         return self._encoders[style]
 
     def features(self, team: Team) -> Any:
-        """Of all the rows."""
+        """The team's inputs for all the rows."""
         if id(team.encoder) not in self._features:
             self._features[id(team.encoder)] = _compact(team.encoder, self.rows.values), team.encoder
         return self._features[id(team.encoder)][0]
@@ -154,89 +277,57 @@ class Trainer:
         weights = None if self.rows.weights is None else self.rows.weights[rows]
         return self.features(team)[rows], self.rows.targets[rows], weights
 
-    def _monitor(self, team: Team, member: Member, rows: Array) -> Callable[[Model], float]:
-        evaluate = member.model.evaluator(*self._part(team, rows))
-        alone = Ensemble(self.task, [Team(team.recipe, team.encoder, [member])])
+    def job(
+        self, team: Team, member: Member, fold: Fold, epochs: int | None = None, decaying: bool = True
+    ) -> Job:
+        """A job that trains the member on the fold, under the team's recipe and encoder."""
+        encoding = id(team.encoder)
+        self._data.features[encoding] = self.features(team)  # Otherwise each thread would encode them.
+        return Job(
+            task=self.task,
+            recipe=team.recipe,
+            encoder=team.encoder,
+            encoding=encoding,
+            member=member,
+            fold=fold,
+            epochs=epochs,
+            decaying=decaying,
+            evaluates_training_rows=self.evaluates_training_rows,
+        )
 
-        def monitor(model: Model) -> float:
-            loss = evaluate()
-            member.validation_loss_curve.append(loss)
-            score = self.scorer(alone, rows) if self.scorer else -loss
-            member.scores.append(score)
-            if self.after_epoch:
-                self.after_epoch(member)
-            return -score
+    def run(self, jobs: Sequence[Job]) -> list[Trained]:
+        """Run the jobs on the worker pool. Go on with the members that it returns, not with the jobs' own."""
+        return self.pool.map(train_member, self._data, jobs)
 
-        return monitor
-
-    def train_member(
-        self,
-        team: Team,
-        member: Member,
-        fold: Fold,
-        epochs: int | None,
-        watch: Callback,
-        decaying: bool = True,
-        observers: Sequence[Callback] = (),
-    ) -> None:
-        """Train on the fold's rows. If it holds any out, they stop the training."""
-        recipe = team.recipe
-        features, targets, weights = self._part(team, fold.train)
-        if recipe.sifts:  # an input that is always 0 has no gradient, so its weights stay 0
-            features = features * member.first_weights.any(axis=0)
-            features = sparse.csr_array(features) if sparse.issparse(features) else features
-        epochs = epochs or recipe.epochs_for(len(targets))
-        recipe.compile(member.model, self.task.loss(), len(targets), epochs, decaying)
-        callbacks = [watch, *observers]
-        strength = number("column_decay", recipe.column_decay, 0)
-        if decaying and strength and self.columns and len(set(team.encoder.sources)) >= recipe.decays_from:
-            callbacks.append(column_decay.ColumnDecay(team.encoder.sources, features, strength))
-        stops = bool(len(fold.held_out))
-        if stops and recipe.early_stopping and recipe.n_iter_no_change == "auto" and recipe.average:
-            callbacks.append(stopping.PastItsBest())
-        try:
-            with prng.using(member.generator):
-                history = member.model.train(
-                    features,
-                    targets,
-                    sample_weight=weights,
-                    shuffle=bool(recipe.shuffle),
-                    monitor=self._monitor(team, member, fold.held_out) if stops else None,
-                    patience=recipe.patience_for(epochs) if stops else None,
-                    callbacks=callbacks,
-                    verbose=False,
-                )
-        except DivergenceError as error:  # Model's advice names settings that an estimator has not
-            raise DivergenceError(
-                f"Training diverged in epoch {member.model.progress.epochs + 1}. Lower learning_rate_init."
-            ) from error
-        member.loss_curve += history.loss
-        if member.model.optimizer:
-            member.model.optimizer.averages.clear()  # the weights are the averages from now on
-
-    def _train_on_fold(self, team: Team, k: int, watch: Callback) -> None:
-        member = team.members[k]
-        fold = self.folds[k]
-        features, targets, weights = self._part(team, fold.held_out)
-        if team.recipe.early_stopping and not self.scorer and len(targets) < stopping.FEW_ROWS:
-            observer = stopping.Unflattered(self.task, features, targets, weights)
-            self.train_member(team, member, fold, None, watch, observers=[observer])
-            self._predictions[member.model] = observer.predictions
-        else:
-            self.train_member(team, member, fold, None, watch)
-            self._predictions[member.model] = self.task.predictions(member.model.predict(features))
+    def trained_on(
+        self, teams: Sequence[Team], rows: Array, epochs: Sequence[int], decaying: bool = True
+    ) -> list[Team]:
+        """Teams to replace these, whose members have trained on those rows. Each team has its `epochs`."""
+        fold = Fold(rows, np.empty(0, int))
+        jobs = [
+            self.job(team, member, fold, length, decaying)
+            for team, length in zip(teams, epochs, strict=True)
+            for member in team.members
+        ]
+        results = iter(self.run(jobs))
+        return [
+            dataclasses.replace(team, members=[next(results).member for _ in team.members]) for team in teams
+        ]
 
     def train(self, teams: Sequence[Team], folds: Sequence[int]) -> list[Array]:
-        """Each team's held-out predictions on those folds, whose networks it trains unless it has before."""
-        for team in teams:
-            self.features(team)  # now, and not in several threads at once
-        untrained = [(t, k) for t in teams for k in folds if t.members[k].model not in self._predictions]
-        self.crew.run([functools.partial(self._train_on_fold, team, k) for team, k in untrained])
-        return [np.concatenate([self._predictions[team.members[k].model] for k in folds]) for team in teams]
+        """Each team's out-of-fold predictions on those folds. Trained members replace its untrained ones."""
+        untrained = [(t, k) for t in teams for k in folds if t.members[k].model not in self.results]
+        jobs = [self.job(team, team.members[k], self.folds[k]) for team, k in untrained]
+        for (team, k), result in zip(untrained, self.run(jobs), strict=True):
+            team.members[k] = result.member
+            self.results[result.member.model] = result
+        return [
+            np.concatenate([self.results[team.members[k].model].predictions for k in folds]) for team in teams
+        ]
 
     def give_up(self, team: Team) -> None:
         """On a team that has trained only on the first fold."""
-        loss = self.loss_on(self.folds[0].held_out)(self._predictions.pop(team.members[0].model))
+        loss = self.loss_on(self.folds[0].held_out)(self.results.pop(team.members[0].model).predictions)
         self.given_up.append(Team(team.recipe, team.encoder, team.members[:1], 0.0, loss).record())
 
     def loss(self, predictions: Array, rows: Array) -> float:
@@ -272,9 +363,9 @@ class Trainer:
 
     def trials(self, teams: Sequence[Team]) -> list[Trial]:
         """Train the teams on every fold, and set each one's held-out loss and weight."""
-        untrained = sum(m.model not in self._predictions for team in teams for m in team.members)
+        untrained = sum(m.model not in self.results for team in teams for m in team.members)
         fine_tuned = sum(len(team.members) for team in teams if team.recipe.fine_tuning)
-        self.crew.expect(untrained + fine_tuned)
+        self.pool.expect(untrained + fine_tuned)
         predictions = self.train(teams, range(len(self.folds)))
         loss = self.loss_on(self.held_out_rows)
         weights = blending.final(predictions, loss)
@@ -293,24 +384,15 @@ class Trainer:
         np.add.at(totals, places, blend)
         return HeldOut(rows, totals / counts[:, None])
 
-    def one_epoch(self, teams: Sequence[Team]) -> None:
-        """Every network trains once more on the first fold's rows, at a constant rate."""
-        step = functools.partial(self.train_member, decaying=False)
-        for team in teams:
-            self.features(team)
-        self.crew.run(
-            [functools.partial(step, t, member, self.folds[0], 1) for t in teams for member in t.members]
-        )
-
     def on_all_rows(self, teams: Sequence[Team]) -> list[Team]:
         """New teams that train on every row, for the share of their length that served the folds best."""
-        everything = Fold(np.arange(len(self.rows.targets)), np.empty(0, int))
+        rows = np.arange(len(self.rows.targets))
         renewed = []
-        jobs = []
+        epochs = []
         for place, team in enumerate(teams):
             best = np.median([(np.argmax(each.scores) + 1) / each.model.epochs for each in team.members])
             share = best if team.recipe.early_stopping else 1.0
-            epochs = max(1, round(share * team.recipe.epochs_for(len(everything.train))))
+            epochs.append(max(1, round(share * team.recipe.epochs_for(len(rows)))))
             members = self.new_team(team.recipe, place, encoder=team.encoder).members
             for new, old in zip(members, team.members, strict=True):
                 new.validation_loss_curve = old.validation_loss_curve
@@ -318,7 +400,4 @@ class Trainer:
             successor = dataclasses.replace(team, members=members)
             successor.sift_like(team)
             renewed.append(successor)
-            step = functools.partial(self.train_member, successor)
-            jobs += [functools.partial(step, member, everything, epochs) for member in members]
-        self.crew.run(jobs)
-        return renewed
+        return self.trained_on(renewed, rows, epochs)
