@@ -73,7 +73,7 @@ def members(classes):
 WITH_EXAMPLES = exports(thinned, autograd, nn, optim, prng)
 EXPORTS = WITH_EXAMPLES | exports(nn.functional, report, studies)
 CLASSES = {name: value for name, value in EXPORTS.items() if inspect.isclass(value)}
-PUBLIC = EXPORTS | members(CLASSES)
+PUBLIC = EXPORTS | members(CLASSES) | {"thinned.nn.Loss.__call__": nn.Loss.__call__}
 
 
 def inherits_its_docstring(name):

@@ -101,15 +101,26 @@ class Loss(Configured):
         return unreduced.mean()
 
     def __call__(self, output: Operand, target: Operand, sample_weight: Operand | None = None) -> Variable:
-        """The loss of a batch, as a Variable with one number unless `reduction` is "none".
+        """Compute the loss of a batch.
 
-        Args:
-            output: The network's, (rows,) or (rows, outputs).
-            target: (rows,) or (rows, k), as the kind of loss says.
-            sample_weight: (rows,). The weights count relative to their mean.
+        Parameters
+        ----------
+        output : Variable or array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The network's output.
+        target : Variable or array-like of shape (n_samples,) or (n_samples, k)
+            The targets, in the form that the kind of loss takes.
+        sample_weight : Variable or array-like of shape (n_samples,), default=None
+            The weight of each sample, which counts relative to the mean weight. None weights all equally.
 
-        Raises:
-            ValueError: The shapes do not agree, or a target or a weight is out of range.
+        Returns
+        -------
+        Variable
+            One number, or the unreduced losses if `reduction` is "none".
+
+        Raises
+        ------
+        ValueError
+            The shapes do not agree, or a target or a weight is out of range.
         """
         output = as_variable(output)
         z = as_columns(output)

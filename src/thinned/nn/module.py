@@ -231,7 +231,7 @@ class Module(Configured):
     def prefixed_modules(
         self, prefix: str = "", above: tuple[Module, ...] = ()
     ) -> Iterator[tuple[str, Module]]:
-        """This module and all inside it, at each of their places, with the prefix of `state_dict`."""
+        """Yield this module and all inside it, once for each use, with the prefix of `state_dict`."""
         if len(above) > MAX_DEPTH:
             raise ValueError(
                 f"Modules are nested over the limit of {MAX_DEPTH} levels. Put them side by side in one list."

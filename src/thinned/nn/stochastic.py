@@ -225,7 +225,7 @@ class Stochastic(Module):
             once_computed(setattr, self._last, "read", read)
 
     def _mask(self, x: Variable, dims: Dims, size: tuple[int, int]) -> Variable:
-        """This call's mask for x. The user sees it with those dims, and `size` is that of `Draws`."""
+        """Return this call's mask for x. The user sees it with those dims, and `size` is that of `Draws`."""
         if self._is_supplied:
             rows = len(x) if noise.ROWS in size else None  # they are known once x is
             return Variable(self._supplied(dims if rows is None else (rows, *dims[1:])))

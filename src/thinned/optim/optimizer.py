@@ -65,6 +65,9 @@ class Optimizer(Configured):
 
     Attributes
     ----------
+    formula : callable
+        The update rule, which a subclass defines as a static method `formula(c, w, g)`, with one more
+        argument for each state that it keeps.
     param_groups : list of dict
         The parameter groups, each with its parameters under "params". Their settings can be changed between
         steps.

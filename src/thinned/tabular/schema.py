@@ -164,8 +164,10 @@ class Schema:
         return rest
 
     def extended(self, X: Any, options: Reading = None) -> "Schema":
-        """With the new categories that repeat in X after the old ones, and with the columns that were
-        constant or empty learned again from X."""
+        """Return the schema with the new categories that repeat in X, after the old ones.
+
+        The columns that were constant or empty are learned again from X.
+        """
         frame = frame_of(X)
         choices = choices_of(options)
         columns = list(self.columns)
