@@ -353,3 +353,12 @@ def test_on_a_terminal_fit_draws_a_bar():
     os.close(reader)
     assert "━" in shown.decode(errors="ignore")
     assert b"Training: " not in shown
+
+
+def test_scores_by_hand_with_a_class_that_has_no_row():
+    own = np.array([[np.nextafter(1, 2), 0, 0], [0.25, 0.25, 0.5], [0.5, 0, 0.5], [0.25, 0, 0.75]])
+    outcomes = scores.Outcomes(np.arange(4), np.array([0, 0, 2, 2]), own, np.full((4, 3), 1 / 3))
+    found = {score.name: score[1:] for score in scores.scores_of(outcomes)}
+    assert found["accuracy"] == (0.5, 0.5, 0.5)
+    assert found["AUC"] == pytest.approx(((2.5 / 4 + 3.5 / 4) / 2, 0.5, 0.5))
+    assert found["log loss"] == pytest.approx((-np.log(0.25 * 0.5 * 0.75) / 4, np.log(2), np.log(3)))

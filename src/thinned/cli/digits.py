@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from rich.console import Console
 from rich.table import Table
 from sklearn.datasets import load_digits
+from sklearn.metrics import accuracy_score
 from sklearn.model_selection import train_test_split
 
 from thinned import nn, prng
@@ -32,7 +33,7 @@ def compare(epochs: int, seed: int) -> None:
         # Thrown away: it compiles or loads every kernel, so that the clock sees only training.
         _train(X, y, rate, min(epochs, 3), seed)
         model, seconds = _train(X, y, rate, epochs, seed)
-        accuracy = np.mean(model.predict(X_test).argmax(axis=1) == y_test)
+        accuracy = accuracy_score(y_test, model.predict(X_test).argmax(axis=1))
         loss = model.evaluate(X_test, y_test)
         table.add_row(f"{rate:g}" if rate else "none", f"{accuracy:.1%}", f"{loss:.3f}", f"{seconds:.2f} s")
     console.print(table)

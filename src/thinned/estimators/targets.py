@@ -19,9 +19,9 @@ from thinned.tabular.encoding.coarsening import rounded_up
 
 MAX_CLASSES = 10_000
 LOG_LIMIT = 30.0
-_TARGET_LIMIT = 1e12  # standardised; its square must stay within float32
+_TARGET_LIMIT = 1e12  # The square of a standardised target must stay within float32.
 _FEW_CLASSES = 7
-_TINY = 1e-15  # of a probability or a rate, so that its logarithm is finite
+_TINY = 1e-15  # This keeps the logarithm of a probability or a rate finite.
 LOSSES = {
     "squared_error": "mse",
     "absolute_error": "mae",
@@ -41,7 +41,7 @@ class Task:
 
     @property
     def outputs(self) -> int:
-        """Of a network."""
+        """The number of a network's outputs."""
         raise NotImplementedError
 
     def targets(self, y: Array) -> Array:
@@ -51,19 +51,22 @@ class Task:
         raise NotImplementedError
 
     def first_bias(self, targets: Array, weights: Array | None) -> Array:
-        """The outputs of a network that knows only the targets."""
+        """Return the outputs of a network that knows only the targets."""
         raise NotImplementedError
 
     def settled_outputs(self, targets: Array) -> Array:
-        """The places of the outputs for which that bias is already exact."""
+        """Return the indices of the outputs for which that bias is already exact."""
         return np.empty(0, int)
 
     def predictions(self, outputs: Array) -> Array:
-        """From networks' outputs, in float64 and in a form that can be averaged over networks."""
+        """Turn networks' outputs into float64 predictions, which can be averaged over networks."""
         raise NotImplementedError
 
     def row_losses(self, predictions: Array, targets: Array) -> Array:
-        """`loss` of each row, up to terms that no prediction changes."""
+        """Return the `loss` of each row, up to terms that no prediction changes.
+
+        scikit-learn's metrics give only the mean. Standard errors and importances need each row's loss.
+        """
         raise NotImplementedError
 
     def strata(self, targets: Array) -> Array:
@@ -71,7 +74,7 @@ class Task:
         return np.zeros(len(targets))
 
     def having_seen(self, y: Array) -> Task:
-        """After training on those targets too."""
+        """Return the task as it is after training on those targets too."""
         return self
 
     def saved(self) -> dict[str, Any]:
@@ -84,7 +87,7 @@ class Task:
 
 
 def _checked_labels(y: Array) -> Array:
-    """One label for each row, or a matrix of 0 and 1."""
+    """Check that y has one label for each row, or is a matrix of 0 and 1."""
     if y.dtype == object and (held := pd.api.types.infer_dtype(y.ravel())) != "string":
         raise ValueError(f"Unknown label type: y holds {held} values. Make them text, with y.astype(str).")
     assert_all_finite(y, input_name="y")
@@ -99,7 +102,7 @@ def _checked_labels(y: Array) -> Array:
 
 
 def classification(y: Array, classes: Array | None = None, smoothing: float = 0.0) -> Classes:
-    """The task of those labels. `classes` may name more than y holds."""
+    """Return the task of those labels. `classes` may name more than y holds."""
     y = _checked_labels(y)
     if y.ndim == 2:
         task: Classes = Labels(np.arange(y.shape[1]), smoothing)
@@ -115,7 +118,7 @@ def classification(y: Array, classes: Array | None = None, smoothing: float = 0.
     return task
 
 
-def _across_classes(operation: np.ufunc, scores: Array) -> Array:
+def _reduce_classes(operation: np.ufunc, scores: Array) -> Array:
     """Reduce the last axis to a length of 1. NumPy is slow at that where the axis is short."""
     if scores.shape[-1] > _FEW_CLASSES:
         return np.asarray(operation.reduce(scores, axis=-1, keepdims=True))
@@ -127,7 +130,7 @@ def _across_classes(operation: np.ufunc, scores: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Classes(Task):
-    """One class for each row. Targets are places among the classes, and predictions are probabilities."""
+    """One class for each row. Targets are indices among the classes, and predictions are probabilities."""
 
     NAME = "classes"
     SAVED = ("classes", "smoothing")
@@ -147,17 +150,17 @@ class Classes(Task):
 
     def targets(self, y: Array) -> Array:
         y = self._checked(y, ())
-        # Text as objects, since pandas' own type of text refuses undecodable bytes.
+        # Text is held as objects, since pandas' own type of text refuses undecodable bytes.
         known, given = (pd.Index(x, object if x.dtype.kind in "OU" else None) for x in (self.classes, y))
-        places = np.asarray(known.get_indexer(given))
-        if (places < 0).any():
+        indices = np.asarray(known.get_indexer(given))
+        if (indices < 0).any():
             raise ValueError(
-                f"y has the label {y[places.argmin()]!r}, which is not among the classes {self.classes}."
+                f"y has the label {y[indices.argmin()]!r}, which is not among the classes {self.classes}."
             )
-        return places
+        return indices
 
     def class_weights(self, class_weight: object, targets: Array, weights: Array | None) -> Array:
-        """Each row's factor under scikit-learn's `class_weight`."""
+        """Return each row's factor under scikit-learn's `class_weight`."""
         if not isinstance(class_weight, Mapping):
             choice("class_weight, unless it is a dict,", class_weight, ["balanced"])
             totals = np.bincount(targets, weights)
@@ -176,14 +179,14 @@ class Classes(Task):
         return np.asarray(logs - logs.mean())
 
     def predictions(self, outputs: Array) -> Array:
-        grown = outputs.astype(np.float64)
-        grown -= _across_classes(np.maximum, grown)
-        np.exp(grown, out=grown)
-        grown /= _across_classes(np.add, grown)
-        return grown
+        exponentials = outputs.astype(np.float64)
+        exponentials -= _reduce_classes(np.maximum, exponentials)
+        np.exp(exponentials, out=exponentials)
+        exponentials /= _reduce_classes(np.add, exponentials)
+        return exponentials
 
     def truths(self, targets: Array) -> Array:
-        """Booleans (rows, classes)."""
+        """Return the targets as booleans of shape (rows, classes)."""
         return np.asarray(targets[:, None] == np.arange(self.outputs))
 
     def row_losses(self, predictions: Array, targets: Array) -> Array:
@@ -193,7 +196,7 @@ class Classes(Task):
         return targets
 
     def chosen(self, probabilities: Array) -> Array:
-        """The likeliest class of each row."""
+        """Return the likeliest class of each row."""
         return np.asarray(self.classes[probabilities.argmax(axis=1)])
 
     def entropy(self, probabilities: Array) -> Array:
@@ -236,7 +239,7 @@ class Labels(Classes):
         return np.asarray(targets.sum(axis=1))
 
     def chosen(self, probabilities: Array) -> Array:
-        """1 where a label is likelier than not."""
+        """Return 1 where a label is likelier than not."""
         return (probabilities > 0.5).astype(int)
 
     def entropy(self, probabilities: Array) -> Array:
@@ -244,7 +247,7 @@ class Labels(Classes):
 
 
 def target_columns(y: Array) -> Array:
-    if y.dtype.kind in "mM":  # as numbers, their unit would be whichever pandas chose
+    if y.dtype.kind in "mM":  # As numbers, their unit would be whichever pandas chose.
         raise ValueError("y holds dates or durations. Convert it to numbers, such as days.")
     return np.asarray(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")).reshape(len(y), -1)
 
@@ -252,19 +255,19 @@ def target_columns(y: Array) -> Array:
 def regression(
     y: Array, weights: Array | None = None, loss: str = "squared_error", power: float = 1.5
 ) -> Numbers:
-    """The task of those numbers."""
-    counted = target_columns(y)
-    if len(counted) == 1:  # The centre would be that cell, and a file must not hold it.
-        counted = np.sign(counted) * rounded_up(np.abs(counted).clip(_TINY))
+    """Return the task of those numbers."""
+    columns = target_columns(y)
+    if len(columns) == 1:  # The centre would be that cell, and a file must not hold it.
+        columns = np.sign(columns) * rounded_up(np.abs(columns).clip(_TINY))
     # In units of the largest target, squares neither overflow nor vanish.
-    unit = np.where(counted.any(axis=0), np.abs(counted).max(axis=0), 1)
-    mean = np.average(counted / unit, 0, weights)
+    unit = np.where(columns.any(axis=0), np.abs(columns).max(axis=0), 1)
+    mean = np.average(columns / unit, 0, weights)
     log_link = choice("loss", loss, LOSSES) in LOG_LINKS
-    scale = mean if log_link else np.sqrt(np.average((counted / unit - mean) ** 2, 0, weights))
+    scale = mean if log_link else np.sqrt(np.average((columns / unit - mean) ** 2, 0, weights))
     return Numbers(
-        centre=mean * unit * (not log_link),
+        centre=np.zeros_like(mean) if log_link else mean * unit,
         scale=np.where(scale > 1e-15, scale, 1) * unit,
-        floor=np.where((counted >= 0).all(axis=0), 0, -np.inf),
+        floor=np.where((columns >= 0).all(axis=0), 0, -np.inf),
         is_flat=y.ndim == 1,
         loss_name=loss,
         power=power,
@@ -283,10 +286,10 @@ class Numbers(Task):
 
     centre: Array
     scale: Array
-    floor: Array  # 0 for a target that was never negative, and else minus infinity
-    is_flat: bool  # y had no axis for its targets
+    floor: Array  # It is 0 for a target that was never negative, and else minus infinity.
+    is_flat: bool  # This says that y had no axis for its targets.
     loss_name: str = "squared_error"
-    power: float = 1.5  # of the Tweedie loss
+    power: float = 1.5  # Only the Tweedie loss uses it.
 
     @property
     def outputs(self) -> int:
@@ -313,7 +316,7 @@ class Numbers(Task):
         return self.standardised(columns)
 
     def standardised(self, columns: Array) -> Array:
-        """From the units of y. Their last axis is the targets'."""
+        """Convert from the units of y. The last axis is the targets'."""
         with np.errstate(over="ignore"):
             standardised = (columns - self.centre) / self.scale
         return np.asarray(np.clip(standardised, -_TARGET_LIMIT, _TARGET_LIMIT), np.float32)
@@ -361,9 +364,9 @@ class Numbers(Task):
         return np.asarray(losses.mean(axis=-1))
 
     def in_units(self, standardised: Array) -> Array:
-        """Means or quantiles in the units of y. Their last axis is the targets'."""
+        """Convert means or quantiles to the units of y. Their last axis is the targets'."""
         return np.asarray(np.maximum(standardised * self.scale + self.centre, self.floor))
 
     def shaped(self, values: Array) -> Array:
-        """Without the second axis, if y had none."""
+        """Drop the second axis, if y had none."""
         return values[:, 0] if self.is_flat else values

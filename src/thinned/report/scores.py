@@ -1,11 +1,11 @@
-"""Figures that people know, from held-out rows, beside those of a constant and of a linear model."""
+"""The usual metrics of the out-of-fold predictions, beside those of a constant and of a linear model."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from sklearn import metrics
 
 from thinned.estimators import DropoutClassifier, Estimator, inputs
 from thinned.estimators.fitting.trainer import Rows, Trainer
@@ -21,17 +21,17 @@ _OTHER_ROWS = "The fit held out other rows. Give the sample_weight that it was g
 class Outcomes(NamedTuple):
     """What became of the training rows that were held out."""
 
-    rows: Array  # their places
-    truth: Array  # numbers, or places among the classes
+    rows: Array  # These are indices into the table.
+    truth: Array  # (rows,) numbers, or indices of classes
     predictions: Array  # (rows,) numbers, or (rows, classes) probabilities
-    linear: Array  # a linear model's, likewise
+    linear: Array  # A linear model's predictions have the same shape.
 
 
 class Score(NamedTuple):
     name: str
     own: float
-    constant: float  # of the best constant for these very rows
-    linear: float | None = None  # a file of format 1 has none
+    constant: float  # The best constant for these very rows scores this.
+    linear: float | None = None  # An older file may have none.
 
     def shown(self, value: float) -> str:
         if self.name == "accuracy":
@@ -40,30 +40,32 @@ class Score(NamedTuple):
 
     @property
     def is_no_better(self) -> bool:
-        """Than the constant, by the measure that training aims at."""
+        """Whether the constant does as well, by the metric that training aims at."""
         return self.name in ("log loss", "RMSE") and self.own >= self.constant
 
 
 def amount(value: float) -> str:
-    """To three digits, or with all those before the point."""
+    """Format a number to three digits, or with all those before the point."""
     return f"{value:,.0f}" if 999 < abs(value) < 1e15 else f"{value:z.3g}"
 
 
 def positive_class(classes: Array, label: object = None) -> int | None:
-    """The place of the class that is looked for: the one named, or else the second of two."""
+    """Return the index of the positive class: the one named, or else the second of two."""
     labels = [str(each) for each in classes]
     if label is None:
         return 1 if len(labels) == 2 else None
     if str(label) not in labels:
-        listed = ", ".join(map(repr, labels[:10])) + ", ..." * (len(labels) > 10)
+        listed = ", ".join(map(repr, labels[:10]))
+        if len(labels) > 10:
+            listed += ", ..."
         raise ValueError(f"There is no class {label!r} to be the positive one. Choose among {listed}.")
     return labels.index(str(label))
 
 
-def _linear(
+def _linear_baseline(
     estimator: Estimator, table: ReadTable, y: Array, weights: ArrayLike | None
 ) -> tuple[Array, Array]:
-    """The rows that the estimator's folds hold out, and a linear model's predictions for them."""
+    """Return the rows that the estimator's folds hold out, and a linear model's predictions for them."""
     fitted = estimator.fitted_
     task = fitted.ensemble.task
     given = inputs.labelled(estimator, table, y, weights)
@@ -73,18 +75,18 @@ def _linear(
     rows = Rows(data.X.values, task.targets(data.y), data.weights)
     rows = rows.without(np.isin(given.counted(), fitted.outlier_rows))
     trainer = Trainer(task, table.schema.columns, rows, list(fitted.folds), fitted.seed, WorkerPool(1))
-    places, firsts = np.unique(trainer.held_out_rows, return_index=True)
+    indices, firsts = np.unique(trainer.held_out_rows, return_index=True)
     predictions = baselines.linear(trainer)[firsts]
     if isinstance(task, Numbers):
         predictions = task.in_units(task.means(predictions))[:, 0]
-    return given.counted()[places], predictions
+    return given.counted()[indices], predictions
 
 
 def outcomes_of(
     estimator: Estimator, table: ReadTable, y: Array, weights: ArrayLike | None = None
 ) -> Outcomes:
-    """For an estimator that was just fitted with these arguments. Its outliers are not scored."""
-    rows, linear = _linear(estimator, table, y, weights)
+    """Collect the outcomes of an estimator that was just fitted on these rows, without its outliers."""
+    rows, linear = _linear_baseline(estimator, table, y, weights)
     predictions = estimator.held_out_predictions_
     if not np.array_equal(rows, np.flatnonzero(~np.isnan(predictions.reshape(len(y), -1)[:, 0]))):
         raise ValueError(_OTHER_ROWS)
@@ -98,54 +100,51 @@ def outcomes_of(
     return Outcomes(rows, truth, predictions[rows], linear)
 
 
-def _auc(probabilities: Array, truth: Array) -> float:
-    """The mean over the classes, each against the rest, by Mann and Whitney's sum of ranks."""
-    areas = []
-    for k in np.unique(truth):
-        ranks = stats.rankdata(probabilities[:, k])[truth == k]
-        areas.append((ranks.mean() - (len(ranks) + 1) / 2) / (len(truth) - len(ranks)))
-    return float(np.mean(areas))
+def _one_vs_rest_auc(truth: Array, probabilities: Array) -> float:
+    """Average over the classes that occur. scikit-learn's own average fails if a class has no row."""
+    return float(np.mean([metrics.roc_auc_score(truth == k, probabilities[:, k]) for k in np.unique(truth)]))
 
 
-def _class_scores(truth: Array, own: Array, linear: Array) -> list[Score]:
-    shares = np.broadcast_to(np.bincount(truth, minlength=own.shape[1]) / len(truth), own.shape)
-    measures: dict[str, Callable[[Array], float]] = {
-        "accuracy": lambda probabilities: np.mean(probabilities.argmax(axis=1) == truth),
-        "AUC": lambda probabilities: _auc(probabilities, truth),
-        "log loss": lambda probabilities: (
-            -np.log(probabilities[np.arange(len(truth)), truth].clip(1e-15)).mean()
-        ),
-    }
-    if not np.ptp(truth):
-        del measures["AUC"]
-    return [Score(name, *(float(of(p)) for p in (own, shares, linear))) for name, of in measures.items()]
+def _classification_scores(truth: Array, own: Array, linear: Array) -> list[Score]:
+    labels = np.arange(own.shape[1])
+    priors = np.broadcast_to(np.bincount(truth, minlength=len(labels)) / len(truth), own.shape)
+    # A weighted mean of probabilities can round to just above 1, which `log_loss` refuses.
+    models = own.clip(max=1), priors, linear
+    scores = [Score("accuracy", *(float(metrics.accuracy_score(truth, p.argmax(axis=1))) for p in models))]
+    if np.ptp(truth):
+        scores.append(Score("AUC", *(_one_vs_rest_auc(truth, p) for p in models)))
+    scores.append(Score("log loss", *(float(metrics.log_loss(truth, p, labels=labels)) for p in models)))
+    return scores
 
 
-def _amount_scores(truth: Array, own: Array, linear: Array) -> list[Score]:
-    unit = float(np.abs(truth).max()) or 1.0  # in that unit, squares cannot overflow
+def _regression_scores(truth: Array, own: Array, linear: Array) -> list[Score]:
+    unit = float(np.abs(truth).max()) or 1.0  # In this unit, squares cannot overflow.
     truth = truth / unit
-    sizes = [np.abs(p - truth).mean() for p in (own / unit, np.median(truth), linear / unit)]
-    squares = [np.mean((p - truth) ** 2) for p in (own / unit, truth.mean(), linear / unit)]
+
+    def compare(metric: Callable[[Array, Array], float], constant: float, scale: float) -> list[float]:
+        models = own / unit, np.full_like(truth, constant), linear / unit
+        return [float(metric(truth, predictions)) * scale for predictions in models]
+
     scores = [
-        Score("mean absolute error", *(float(size) * unit for size in sizes)),
-        Score("RMSE", *(float(np.sqrt(square)) * unit for square in squares)),
+        Score("mean absolute error", *compare(metrics.mean_absolute_error, float(np.median(truth)), unit)),
+        Score("RMSE", *compare(metrics.root_mean_squared_error, truth.mean(), unit)),
     ]
     if np.ptp(truth):
-        scores.insert(0, Score("R²", *(float(1 - square / squares[1]) for square in squares)))
+        scores.insert(0, Score("R²", *compare(metrics.r2_score, truth.mean(), 1.0)))
     return scores
 
 
 def scores_of(outcomes: Outcomes) -> list[Score]:
     """AUC and R² are left out if the held-out rows all have one target."""
-    scores = _class_scores if outcomes.predictions.ndim == 2 else _amount_scores
+    scores = _classification_scores if outcomes.predictions.ndim == 2 else _regression_scores
     return scores(outcomes.truth, outcomes.predictions, outcomes.linear)
 
 
 def lines(scores: Sequence[Score]) -> Iterator[str]:
-    """A sentence for each."""
+    """Yield a sentence for each score."""
     for score in scores:
         line = f"Held-out {score.name}: {score.shown(score.own)}"
         line += f", against {score.shown(score.constant)} for a constant"
         if score.linear is not None:
             line += f" and {score.shown(score.linear)} for a linear model"
-        yield line + "." + " The model is no better." * score.is_no_better
+        yield f"{line}. The model is no better." if score.is_no_better else f"{line}."

@@ -57,7 +57,7 @@ def distance(values, truth):
 @pytest.fixture
 def unsettled(monkeypatch):
     """Nothing is shared out afterwards, so the sums are the rule's own."""
-    monkeypatch.setattr(attribution, "_settle", lambda values, totals: None)
+    monkeypatch.setattr(attribution, "_distribute_residual", lambda values, totals: None)
 
 
 def assert_adds_up(model, rows, tolerance=1e-4, **options):

@@ -10,6 +10,7 @@ or rates. That step is cheap, so there the columns' parts are added one by one i
 from __future__ import annotations
 
 import importlib
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,23 +18,23 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from thinned import nn
 from thinned.autograd import Variable
-from thinned.estimators.ensemble import Ensemble, Member
+from thinned.estimators.ensemble import Member, Team
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.inspection import blas
 from thinned.estimators.inspection.background import as_sparse, merged
+from thinned.estimators.predictor import map_blocks
 from thinned.estimators.targets import LOG_LIMIT, Classes, Numbers, Task
 from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import Features
 from thinned.tabular.parsed import Values
 
-MAX_SPARSE_VALUES = 250_000_000  # in the explanation of a sparse matrix, which is dense; they take 2 GB
-_PASSES = 16  # backward through a network for each row: references times scores
-_PASSES_IN_A_BLEND = 8  # which has many networks. Its values move by 2% to 6% of their size.
-_REFERENCE_CELLS = 16_000  # each takes a vector in every network, so a wide table has fewer references
-_BLOCK = 1024  # vectors of a hidden layer's width that are worked on at a time
-_TINY = np.float32(1e-30)  # makes a slope of 0 / 0 into 0
+MAX_SPARSE_VALUES = 250_000_000  # The explanation of a sparse matrix is dense, and so many numbers take 2 GB.
+_PASSES = 16  # A row takes one backward pass through a network for each reference and score.
+_PASSES_IN_A_BLEND = 8  # A blend has many networks. With fewer passes its values move by 2% to 6%.
+_REFERENCE_CELLS = 16_000  # Each cell takes a vector in every network, so a wide table has fewer references.
+_BLOCK_VECTORS = 1024  # A block of rows has about so many vectors of a hidden layer's width.
+_TINY = np.float32(1e-30)  # It turns a slope of 0 / 0 into 0.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class Explanation:
         return importlib.import_module("shap").Explanation(**vars(self))
 
 
-class _Cells:
+class _InputsByColumn:
     """Rows of inputs, split by the user's column. Each column of the encoder has a slot in each row.
 
     If they are `packed`, a row has slots only for the columns that it lists.
@@ -73,137 +74,164 @@ class _Cells:
             self.column = columns[self.slot]
             entry_slots = input_slots[entries.col]
         self.slots = int(self.slot.max(initial=0)) + 1
-        places = entries.row * self.slots + entry_slots
+        indices = entries.row * self.slots + entry_slots
         shape = self.rows * self.slots, len(sources)
-        self._by_slot = sparse.csr_array((entries.data, (places, entries.col)), shape)
+        self._by_slot = sparse.csr_array((entries.data, (indices, entries.col)), shape)
 
     def parts(self, weights: Array) -> Array:
-        """(rows, slots, units): what each cell adds to the sums of a layer of those (inputs, units)."""
+        """Return (rows, slots, units): what each cell adds to the sums of a layer of (inputs, units)."""
         return np.asarray(self._by_slot @ weights).reshape(self.rows, self.slots, -1)
 
 
-def _scores(task: Task) -> Array:
-    """(scores, outputs): the combinations of a network's outputs on which the predictions depend."""
+def _score_matrix(task: Task) -> Array:
+    """Return (scores, outputs): the combinations of a network's outputs that predictions depend on."""
     unit = np.eye(task.outputs, dtype=np.float32)
     if isinstance(task, Numbers):
         return unit[: len(task.scale)]
     return unit[1:] - unit[0] if type(task) is Classes else unit
 
 
-def _linked(task: Task, scores: Array) -> Array:
-    """The predictions for those scores. Their outputs are on the first axis, which is much faster."""
+def _inverse_link(task: Task, scores: Array) -> Array:
+    """Turn scores into predictions. Their outputs are on the first axis, which is much faster."""
     if isinstance(task, Numbers):
-        return (
-            np.asarray(np.exp(np.minimum(scores, LOG_LIMIT), dtype=np.float64)) if task.log_link else scores
-        )
+        if not task.log_link:
+            return scores
+        return np.asarray(np.exp(np.minimum(scores, LOG_LIMIT), dtype=np.float64))
     if type(task) is Classes:
         scores = np.concatenate([np.zeros_like(scores[:1]), scores])
     return np.moveaxis(task.predictions(np.moveaxis(scores, 0, -1)), -1, 0)
 
 
-class _Network:
-    """A member, with all that depends only on the references worked out."""
+class _NetworkExplainer:
+    """Explains one network. What depends only on the references is computed once."""
 
-    def __init__(self, task: Task, member: Member, references: _Cells) -> None:
-        layers = member.model.layers
-        places = [k for k, layer in enumerate(layers) if isinstance(layer, nn.Linear)]
+    def __init__(self, task: Task, member: Member, references: _InputsByColumn) -> None:
         self.task = task
         self.seed = member.sampling_seed
-        self.weights = [layers[k].tensors()["weight"] for k in places]  # (units, inputs)
-        self.biases = [layers[k].tensors()["bias"] for k in places]
-        self.weights[-1] = _scores(task) @ self.weights[-1]
-        self.biases[-1] = _scores(task) @ self.biases[-1]
-        self.activations = [layers[k + 1] for k in places[:-1]]  # the dropout that follows does nothing here
-        self.first = np.ascontiguousarray(self.weights[0].T)
-        self.usual_parts = references.parts(self.first)
-        self.usual_layers, self.usual_scores = self._forward(self.usual_parts)
-        self.base = _linked(task, self.usual_scores.T).mean(axis=1)
+        *hidden, last = member.dense_layers
+        to_scores = _score_matrix(task)
+        self.layers = [*hidden, last._replace(weight=to_scores @ last.weight, bias=to_scores @ last.bias)]
+        self.first = np.ascontiguousarray(self.layers[0].weight.T)  # (inputs, units)
+        self.reference_parts = references.parts(self.first)
+        self.reference_layers, self.reference_scores = self._forward(self.reference_parts)
+        self.base = _inverse_link(task, self.reference_scores.T).mean(axis=1)
 
     def _forward(self, parts: Array) -> tuple[list[tuple[Array, Array]], Array]:
-        """Each hidden layer before and after its activation, and the scores."""
+        """Return each hidden layer before and after its activation, and the scores.
+
+        The predictor cannot serve here, since its fused kernels do not keep the hidden values.
+        """
         layers = []
-        sums = parts.sum(axis=1) + self.biases[0]
-        for activation, weight, bias in zip(self.activations, self.weights[1:], self.biases[1:], strict=True):
-            active = activation(Variable(sums)).data
+        sums = parts.sum(axis=1) + self.layers[0].bias
+        for layer, following in itertools.pairwise(self.layers):
+            assert layer.activation is not None
+            active = layer.activation(Variable(sums)).data
             layers.append((sums, active))
-            sums = active @ weight.T + bias
+            sums = active @ following.weight.T + following.bias
         return layers, sums
 
     def _effects(self, parts: Array) -> Array:
-        """(scores, references, slots, rows): each cell's part in its row's distance from a reference."""
+        """Return (scores, references, slots, rows): each cell's part in the distance from a reference."""
         layers, _ = self._forward(parts)
-        references, scores = self.usual_scores.shape
-        # (rows, scores, references, units)
+        references, scores = self.reference_scores.shape
+        # The slopes are (rows, scores, references, units).
         slopes = np.tile(np.eye(scores, dtype=np.float32)[:, None], (len(parts), 1, references, 1))
         for k in reversed(range(len(layers))):
             sums, active = layers[k]
-            usual_sums, usual_active = self.usual_layers[k]
-            steps = sums[:, None] - usual_sums
+            reference_sums, reference_active = self.reference_layers[k]
+            steps = sums[:, None] - reference_sums
             steps += _TINY
-            secants = active[:, None] - usual_active
+            secants = active[:, None] - reference_active
             secants /= steps
-            slopes = np.dot(slopes.reshape(-1, slopes.shape[3]), self.weights[k + 1])
+            slopes = np.dot(slopes.reshape(-1, slopes.shape[3]), self.layers[k + 1].weight)
             slopes = slopes.reshape(len(parts), scores, references, -1)
             slopes *= secants[:, None]
-        own = slopes.reshape(len(parts), scores * references, -1) @ parts.swapaxes(1, 2)
-        usual = self.usual_parts @ slopes.transpose(1, 2, 3, 0)
-        return np.asarray(own.reshape(*slopes.shape[:3], -1).transpose(1, 2, 3, 0) - usual)
+        of_rows = slopes.reshape(len(parts), scores * references, -1) @ parts.swapaxes(1, 2)
+        of_references = self.reference_parts @ slopes.transpose(1, 2, 3, 0)
+        return np.asarray(of_rows.reshape(*slopes.shape[:3], -1).transpose(1, 2, 3, 0) - of_references)
 
-    def contributions(self, cells: _Cells) -> Array:
-        """(outputs, slots, rows). Columns change over from a reference in a random order, and in reverse."""
+    def contributions(self, cells: _InputsByColumn) -> Array:
+        """Return (outputs, slots, rows). Columns leave a reference in a random order, and in reverse."""
         effects = self._effects(cells.parts(self.first))
         if isinstance(self.task, Numbers) and not self.task.log_link:
             return np.asarray(effects.mean(axis=1))
         references = np.arange(effects.shape[1])[:, None]
-        # Slot by slot, so that a row's order does not depend on the other rows' slots.
+        # The draws go slot by slot, so that a row's order does not depend on the other rows' slots.
         orders = np.random.default_rng(self.seed).random((cells.slots, len(references))).argsort(axis=0).T
-        so_far = np.pad(effects[:, references, orders], [(0, 0), (0, 0), (1, 0), (0, 0)]).cumsum(axis=2)
-        start = self.usual_scores.T[:, :, None, None]
-        both = _linked(self.task, start + so_far) - _linked(self.task, start + so_far[:, :, -1:] - so_far)
-        return np.asarray(np.diff(both, axis=2)[:, references, orders.argsort(axis=1)].mean(axis=1) / 2)
+        running_sums = np.pad(effects[:, references, orders], [(0, 0), (0, 0), (1, 0), (0, 0)]).cumsum(axis=2)
+        start = self.reference_scores.T[:, :, None, None]
+        forwards = _inverse_link(self.task, start + running_sums)
+        backwards = _inverse_link(self.task, start + running_sums[:, :, -1:] - running_sums)
+        steps = np.diff(forwards - backwards, axis=2)
+        return np.asarray(steps[:, references, orders.argsort(axis=1)].mean(axis=1) / 2)
 
 
-def contributions(ensemble: Ensemble, references: Sequence[Array], table: Values) -> tuple[Array, Array]:
-    """The base (outputs,) and the contributions (rows, columns, outputs), on the task's own scale."""
-    task = ensemble.task
-    columns = table.numbers.shape[1]
-    scores = len(_scores(task))
-    outputs = scores if isinstance(task, Numbers) else task.outputs
-    base = np.zeros(outputs) if ensemble.shift is None else ensemble.shift[:outputs].copy()
-    result = np.zeros((table.rows, columns, outputs))
-    passes = _PASSES if len(ensemble.teams) == 1 else _PASSES_IN_A_BLEND
-    for team, own in zip(ensemble.teams, references, strict=True):
-        sources = team.encoder.sources
-        packed = sparse.issparse(table.numbers) and not own.any()
-        usual = _Cells(merged(own, min(passes // scores, _REFERENCE_CELLS // columns)), sources, packed)
-        networks = [_Network(task, member, usual) for member in team.members]
-        base += team.weight * np.mean([network.base for network in networks], axis=0)
-        slots = np.diff(sparse.csr_array(table.numbers).indptr).max() if packed else usual.slots
-        size = _BLOCK // max(usual.rows * scores, slots // 4) + 1
-        for start in range(0, table.rows, size):
-            cells = _Cells(team.encoder.encode(table.take(slice(start, start + size))), sources, packed)
-            mean = np.mean([network.contributions(cells) for network in networks], axis=0)
-            result[start + cells.row, cells.column] += team.weight * mean[:, cells.slot, cells.row].T
-    return base, result
+class _FoldEnsembleExplainer:
+    """Explains the networks of one recipe, on the task's own scale and times their weight in the blend."""
+
+    def __init__(self, task: Task, team: Team, references: Array, table: Values, passes: int) -> None:
+        scores = len(_score_matrix(task))
+        limit = min(passes // scores, _REFERENCE_CELLS // table.numbers.shape[1])
+        self.weight = team.weight
+        self.sources = team.encoder.sources
+        self.packed = sparse.issparse(table.numbers) and not references.any()
+        cells = _InputsByColumn(merged(references, limit), self.sources, self.packed)
+        self.networks = [_NetworkExplainer(task, member, cells) for member in team.members]
+        self.base = self.weight * np.mean([network.base for network in self.networks], axis=0)
+        slots = np.diff(sparse.csr_array(table.numbers).indptr).max() if self.packed else cells.slots
+        self.block_rows = int(_BLOCK_VECTORS // max(cells.rows * scores, slots // 4) + 1)
+
+    def add_contributions(self, features: Features, out: Array) -> None:
+        """Add those of the encoded rows to `out`, which is (rows, columns, outputs)."""
+        cells = _InputsByColumn(features, self.sources, self.packed)
+        mean = np.mean([network.contributions(cells) for network in self.networks], axis=0)
+        out[cells.row, cells.column] += self.weight * mean[:, cells.slot, cells.row].T
 
 
-def _settle(values: Array, totals: Array) -> None:
+def _distribute_residual(values: Array, totals: Array) -> None:
     """Share out what rounding, or a floor under the predictions, has left over, by the values' sizes."""
-    for start in range(0, len(values), _BLOCK):
-        own = values[start : start + _BLOCK]
-        sizes = np.abs(own)
-        left = totals[start : start + _BLOCK] - own.sum(axis=1)
-        own += sizes / sizes.sum(axis=1, keepdims=True).clip(1e-300) * left[:, None]
+    sizes = np.abs(values)
+    residuals = totals - values.sum(axis=1)
+    values += sizes / sizes.sum(axis=1, keepdims=True).clip(1e-300) * residuals[:, None]
 
 
-def _data(fitted: Fitted, table: Values) -> Array:
+def _contributions(fitted: Fitted, references: Sequence[Array], table: Values) -> tuple[Array, Array]:
+    """Return the base (outputs,) and the contributions (rows, columns, outputs), in a prediction's units."""
+    ensemble = fitted.ensemble
+    task = ensemble.task
+    passes = _PASSES if len(ensemble.teams) == 1 else _PASSES_IN_A_BLEND
+    explainers = [
+        _FoldEnsembleExplainer(task, team, own, table, passes)
+        for team, own in zip(ensemble.teams, references, strict=True)
+    ]
+    base: Array = np.array([explainer.base for explainer in explainers], np.float64).sum(axis=0)
+    if ensemble.shift is not None:
+        base += ensemble.shift[: len(base)]
+    if isinstance(task, Numbers):
+        base = task.in_units(base)
+    totals = fitted.in_blocks(fitted.means if isinstance(task, Numbers) else ensemble.predict, table) - base
+
+    def explain_block(rows: slice) -> Array:
+        block = table.take(rows)
+        values = np.zeros((block.rows, fitted.columns, len(base)))
+        for explainer, (_, features) in zip(explainers, ensemble.encoded(block), strict=True):
+            explainer.add_contributions(features, values)
+        if isinstance(task, Numbers):
+            values *= task.scale
+        _distribute_residual(values, totals[rows])
+        return values
+
+    return base, map_blocks(explain_block, table.rows, min(each.block_rows for each in explainers))
+
+
+def _shown_cells(fitted: Fitted, table: Values) -> Array:
     if fitted.schema is None:
         return np.asarray(sparse.csr_array(table.numbers).toarray())
     return np.stack([spec.shown(table.column(k)) for k, spec in enumerate(fitted.schema.columns)], axis=1)
 
 
 def explain(fitted: Fitted, references: Sequence[Array], table: Values, names: Array | None) -> Explanation:
-    """`references` are each team's. `names` are the columns', if they have any."""
+    """Explain the rows. `references` has an array for each recipe, and `names` has the columns' names."""
     task = fitted.ensemble.task
     if fitted.schema is None and (size := table.rows * fitted.columns * task.outputs) > MAX_SPARSE_VALUES:
         raise ValueError(
@@ -211,18 +239,13 @@ def explain(fitted: Fitted, references: Sequence[Array], table: Values, names: A
             "Explain fewer rows at a time."
         )
     with blas.one_thread():
-        base, values = contributions(fitted.ensemble, references, table)
-    if isinstance(task, Numbers):
-        base = task.in_units(base)
-        values *= task.scale
-    predict = fitted.means if isinstance(task, Numbers) else fitted.ensemble.predict
-    _settle(values, fitted.in_blocks(predict, table) - base)
+        base, values = _contributions(fitted, references, table)
     bases = np.tile(base, (table.rows, 1))
     is_flat = isinstance(task, Numbers) and task.is_flat
     return Explanation(
         values[..., 0] if is_flat else values,
         bases[..., 0] if is_flat else bases,
-        _data(fitted, table),
+        _shown_cells(fitted, table),
         [f"x{k}" for k in range(fitted.columns)] if names is None else [str(name) for name in names],
         [str(label) for label in task.classes] if isinstance(task, Classes) else None,
     )

@@ -15,9 +15,9 @@ from thinned.tabular.encoding import Features
 from thinned.tabular.parsed import Values
 
 GROUPS = 16
-SMALLEST_GROUP = 10  # of training rows
-_ROWS = 2048  # that are drawn from a larger table
-_POWER_STEPS = 4
+SMALLEST_GROUP = 10  # A saved reference is the mean of at least so many training rows.
+_MAX_ROWS = 2048  # A larger table is sampled.
+_POWER_ITERATIONS = 4
 
 
 def as_sparse(features: Features) -> sparse.csr_array:
@@ -26,31 +26,32 @@ def as_sparse(features: Features) -> sparse.csr_array:
     return sparse.csr_array((features.values, features.columns, features.starts), features.shape)
 
 
-def _halved(points: Array, rows: Array, groups: int) -> list[Array]:
-    """The rows in so many groups, a power of 2. Each cut is across the direction of most variance."""
+def _bisect(points: Array, rows: Array, groups: int) -> list[Array]:
+    """Split the rows into so many groups, a power of 2. Each cut is across the direction of most variance."""
     if groups == 1:
         return [rows]
     centred = points[rows] - points[rows].mean(axis=0)
     along = centred[:, centred.var(axis=0).argmax()]
-    for _ in range(_POWER_STEPS):
-        direction = np.einsum("r,ru->u", along, centred)  # not BLAS, whose sums depend on its threads
+    for _ in range(_POWER_ITERATIONS):
+        direction = np.einsum("r,ru->u", along, centred)  # The sums of BLAS would depend on its threads.
         along = np.einsum("ru,u->r", centred, direction / (np.abs(direction).max() or 1))
     halves = np.array_split(rows[np.argsort(along, kind="stable")], 2)
-    return [group for half in halves for group in _halved(points, half, groups // 2)]
+    return [group for half in halves for group in _bisect(points, half, groups // 2)]
 
 
-def _power_of_2(limit: int) -> int:
+def _floor_power_of_2(limit: int) -> int:
     return 1 << max(limit, 1).bit_length() - 1
 
 
 def of_rows(ensemble: Ensemble, table: Values, smallest_group: int = 1) -> list[Array]:
-    """For each team, (groups, inputs). Rows are alike if the first layer of the weightiest team finds so."""
-    table = table.take(np.random.default_rng(0).permutation(table.rows)[:_ROWS])
+    """Return (groups, inputs) for each recipe. Rows are grouped by the leading recipe's first layer."""
+    table = table.take(np.random.default_rng(0).permutation(table.rows)[:_MAX_ROWS])
     encoded = list(ensemble.encoded(table))
     team, features = max(encoded, key=lambda pair: pair[0].weight)
-    member = team.members[0]
-    points = as_sparse(features) @ member.model.layers[member.first_layer].tensors()["weight"].T
-    groups = _halved(points, np.arange(table.rows), _power_of_2(min(GROUPS, table.rows // smallest_group)))
+    points = as_sparse(features) @ team.members[0].dense_layers[0].weight.T
+    groups = _bisect(
+        points, np.arange(table.rows), _floor_power_of_2(min(GROUPS, table.rows // smallest_group))
+    )
     sizes = [len(group) for group in groups]
     starts = np.cumsum([0, *sizes])
     means = sparse.csr_array((1 / np.repeat(sizes, sizes), np.concatenate(groups), starts))
@@ -58,7 +59,7 @@ def of_rows(ensemble: Ensemble, table: Values, smallest_group: int = 1) -> list[
 
 
 def of_training(ensemble: Ensemble, table: Values) -> Sequence[Array]:
-    """None for too few rows to hide among, or for a sparse matrix, which is compared with an empty row."""
+    """Return the references to save. A tiny table has none, nor has a sparse matrix: see `empty_row`."""
     if table.rows < SMALLEST_GROUP or sparse.issparse(table.numbers):
         return ()
     return of_rows(ensemble, table, SMALLEST_GROUP)
@@ -72,12 +73,12 @@ def suit(references: Sequence[Array], teams: Sequence[Team]) -> bool:
     """Whether those of a file are what `of_training` gives for such teams."""
     if not references:
         return True
-    groups = _power_of_2(len(references[0]))
+    groups = _floor_power_of_2(len(references[0]))
     shapes = [(groups, team.encoder.width) for team in teams]
     return [own.shape for own in references] == shapes and all(own.dtype == np.float32 for own in references)
 
 
 def merged(references: Array, limit: int) -> Array:
-    """Fewer references, each the mean of neighbours. At least one is left."""
-    groups = _power_of_2(min(limit, len(references)))
+    """Return fewer references, each the mean of neighbours. At least one is left."""
+    groups = _floor_power_of_2(min(limit, len(references)))
     return np.asarray(references.reshape(groups, -1, references.shape[1]).mean(axis=1))

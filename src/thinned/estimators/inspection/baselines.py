@@ -1,4 +1,4 @@
-"""What a network has to beat: the held-out predictions of a constant and of a regularised linear model.
+"""What a network has to beat: the out-of-fold predictions of a constant and of a regularised linear model.
 
 Both give the task's predictions fold after fold, as a `Trial` has them, so `Trainer.loss` takes them with
 `Trainer.held_out_rows`. Neither learns or chooses anything from a fold's held-out rows.
@@ -9,29 +9,29 @@ from collections.abc import Callable
 import numpy as np
 from scipy import optimize, sparse
 from sklearn.linear_model import Ridge
-from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from thinned.estimators.ensemble import Team
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.trainer import Trainer
+from thinned.estimators.inspection import blas
 from thinned.estimators.targets import Classes, Labels, Numbers, Task
 from thinned.kernels.matrix import Array
 
-_PLAIN = Recipe("linear", numbers="plain", terms="words")  # for its encoding alone
+_PLAIN = Recipe("linear", numbers="plain", terms="words")  # Only its encoding is used.
 _PENALTIES = 1000.0, 100.0, 10.0, 1.0, 0.1
-_MAX_WORK = 20_000_000  # cells that are not 0, times outputs, of the rows that one linear model learns from
-_MIN_ROWS = 2000  # to which that may cut them down
+_MAX_WORK = 20_000_000  # This limits the non-zeros, times the outputs, that one linear model learns from.
+_MIN_ROWS = 2000  # The limit on work leaves at least so many rows.
 _ITERATIONS = 100
-_SMALLEST = 1e-12  # of an expected error, so that its logarithm is finite
-_MIN_RATE = 0.01  # of the mean. A line may go below 0, where a loss with a log link has no value.
+_MIN_ERROR_SIZE = 1e-12  # This keeps the logarithm of an expected error finite.
+_MIN_RATE = 0.01  # This is a share of the mean. A line may go below 0, where a log link has no loss.
 
 
-def _with_sizes(means: Array, errors: Array, weights: Array) -> Array:
-    sizes = np.average(np.abs(errors), 0, weights).clip(_SMALLEST)
+def _with_error_sizes(means: Array, errors: Array, weights: Array) -> Array:
+    sizes = np.average(np.abs(errors), 0, weights).clip(_MIN_ERROR_SIZE)
     return np.hstack([means, np.broadcast_to(np.log(sizes), means.shape)])
 
 
-def _shares(task: Task, targets: Array, weights: Array) -> Array:
+def _class_priors(task: Task, targets: Array, weights: Array) -> Array:
     """Half a row is added to each class, so that one which these rows lack is still possible."""
     weights = weights / weights.mean()
     if isinstance(task, Labels):
@@ -45,25 +45,27 @@ def _constant(trainer: Trainer, train: Array, rows: int) -> Array:
     targets = trainer.rows.targets[train]
     weights = trainer.rows.weights_of(train)
     if not isinstance(task, Numbers):
-        return np.tile(_shares(task, targets, weights), (rows, 1))
+        return np.tile(_class_priors(task, targets, weights), (rows, 1))
     centre = np.average(targets, 0, weights)
     if task.loss_name == "absolute_error":
         centre = np.quantile(targets, 0.5, axis=0, weights=weights, method="inverted_cdf")
-    return _with_sizes(np.tile(centre, (rows, 1)), targets - centre, weights)
+    return _with_error_sizes(np.tile(centre, (rows, 1)), targets - centre, weights)
 
 
 def constant(trainer: Trainer) -> Array:
-    """(held-out rows, outputs): the share of each class in a fold's training rows, or their mean."""
+    """Return (held-out rows, outputs): the share of each class in a fold's training rows, or their mean."""
     return np.concatenate([_constant(trainer, fold.train, len(fold.held_out)) for fold in trainer.folds])
 
 
-def _logistic(task: Classes, X: Array, targets: Array, weights: Array, penalty: float) -> tuple[Array, Array]:
-    """The coefficients (inputs, outputs) and the intercepts of a logistic regression with an L2 penalty.
+def _fit_logistic(
+    task: Classes, X: Array, targets: Array, weights: Array, penalty: float
+) -> tuple[Array, Array]:
+    """Return the coefficients (inputs, outputs) and intercepts of an L2-penalised logistic regression.
 
     scikit-learn's warns when it stops early, and silencing that would change every thread's warning filters.
     """
     truths = task.truths(targets)
-    terms = task.outputs if isinstance(task, Labels) else 1  # of which `row_losses` takes the mean
+    terms = task.outputs if isinstance(task, Labels) else 1  # `row_losses` takes their mean.
     prior = task.first_bias(targets, weights)
 
     def loss_and_gradient(flat: Array) -> tuple[float, Array]:
@@ -71,9 +73,12 @@ def _logistic(task: Classes, X: Array, targets: Array, weights: Array, penalty: 
         probabilities = task.predictions(X @ parameters[:-1].astype(X.dtype) + parameters[-1] + prior)
         errors = ((probabilities - truths) * weights[:, None]).astype(X.dtype)
         # The weak penalty on the intercepts keeps a class that these rows lack possible.
-        pull = parameters * np.append(np.full(X.shape[1], penalty), 1)[:, None]
-        loss = terms * weights @ task.row_losses(probabilities, targets) + (pull * parameters).sum() / 2
-        gradient = np.vstack([X.T @ errors, errors.sum(axis=0)]) + pull
+        penalty_gradient = parameters * np.append(np.full(X.shape[1], penalty), 1)[:, None]
+        loss = (
+            terms * weights @ task.row_losses(probabilities, targets)
+            + (penalty_gradient * parameters).sum() / 2
+        )
+        gradient = np.vstack([X.T @ errors, errors.sum(axis=0)]) + penalty_gradient
         return loss / len(weights), gradient.ravel() / len(weights)
 
     start = np.zeros((X.shape[1] + 1) * task.outputs)
@@ -83,40 +88,40 @@ def _logistic(task: Classes, X: Array, targets: Array, weights: Array, penalty: 
     return parameters[:-1], parameters[-1] + prior
 
 
-def _linear(trainer: Trainer, features: Array, train: Array, penalty: float) -> Callable[[Array], Array]:
-    """Learns from those rows, and gives the function from other rows to their predictions."""
+def _fit_linear(trainer: Trainer, features: Array, train: Array, penalty: float) -> Callable[[Array], Array]:
+    """Learn from those rows, and return the function from other rows to their predictions."""
     task = trainer.task
     X = features[train]
     targets = trainer.rows.targets[train]
     weights = trainer.rows.weights_of(train)
     weights = weights / weights.mean()
     if isinstance(task, Classes):
-        coefficients, intercepts = _logistic(task, X, targets, weights, penalty)
+        coefficients, intercepts = _fit_logistic(task, X, targets, weights, penalty)
         return lambda rows: task.predictions(features[rows] @ coefficients + intercepts)
     assert isinstance(task, Numbers)
     ridge = Ridge(penalty, solver="lsqr", max_iter=_ITERATIONS).fit(X, targets, weights)
     errors = ridge.predict(X).reshape(targets.shape) - targets
     floor = _MIN_RATE if task.log_link else -np.inf
-    return lambda rows: _with_sizes(
+    return lambda rows: _with_error_sizes(
         np.maximum(ridge.predict(features[rows]).reshape(len(rows), -1), floor), errors, weights
     )
 
 
 def _best_penalty(trainer: Trainer, features: Array, train: Array) -> float:
-    """By a quarter of the training rows. It goes from strong to weak, until the loss rises."""
+    """Try penalties from strong to weak, until the loss on a quarter of the training rows rises."""
     if len(train) < 8:
         return 1.0
-    judged, learned = np.split(train, [len(train) // 4])
+    validation, training = np.split(train, [len(train) // 4])
     losses: list[float] = []
     for penalty in _PENALTIES:
-        losses.append(trainer.loss(_linear(trainer, features, learned, penalty)(judged), judged))
+        losses.append(trainer.loss(_fit_linear(trainer, features, training, penalty)(validation), validation))
         if losses[-1] > min(losses):
             break
     return _PENALTIES[int(np.argmin(losses))]
 
 
 def linear(trainer: Trainer) -> Array:
-    """(held-out rows, outputs): logistic or ridge regression on scaled numbers, categories and words.
+    """Return (held-out rows, outputs) from logistic or ridge regression on numbers, categories and words.
 
     On a large table each fold's model learns from a sample of its training rows.
     """
@@ -129,9 +134,9 @@ def linear(trainer: Trainer) -> Array:
     random = np.random.default_rng(trainer.seed)
     predictions = []
     # On one thread the sums are the same on any machine, and such small products are no slower.
-    with threadpool_limits(1):
+    with blas.one_thread():
         for fold in trainer.folds:
             train = random.permutation(fold.train[trainer.rows.weights_of(fold.train) > 0])[:max_rows]
-            model = _linear(trainer, features, train, _best_penalty(trainer, features, train))
+            model = _fit_linear(trainer, features, train, _best_penalty(trainer, features, train))
             predictions.append(model(fold.held_out))
     return np.concatenate(predictions)

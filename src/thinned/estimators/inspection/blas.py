@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
-_controller = functools.cache(ThreadpoolController)  # finding the libraries takes milliseconds
+_controller = functools.cache(ThreadpoolController)  # Finding the libraries takes milliseconds.
 
 
 class _OneThread:

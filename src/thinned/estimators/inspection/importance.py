@@ -1,4 +1,4 @@
-"""What each column is worth: how held-out predictions change when its values are shuffled among the rows.
+"""Permutation importance: how out-of-fold predictions change when a column is shuffled among the rows.
 
 A column reaches a network only through its part of the first layer's sum. So nothing is encoded again, and
 the first layer is computed only for the cells that change.
@@ -12,15 +12,16 @@ from scipy import sparse
 
 from thinned.estimators.ensemble import Member, Team
 from thinned.estimators.fitting.trainer import Trainer
+from thinned.estimators.predictor import map_blocks
 from thinned.kernels.matrix import Array
 from thinned.model import Model
 
-_CELLS = 60_000  # that are shuffled, in all folds
-_ROWS = 100, 2000  # the fewest and the most, at a first look
-_MAX_ROWS = 6000
-_LEADING = 40  # columns of a wide table, that are measured again
-_BLOCK = 256  # rows of sums, which stay in the cache
-_STANDARD_ERRORS = 3.0  # chance gives so large a rise to under one column of noise in 100
+_CELLS = 60_000  # About so many cells are shuffled, in all folds together.
+_FIRST_PASS_ROWS = 100, 2000  # These are the fewest and the most.
+_MAX_SECOND_PASS_ROWS = 6000
+_LEADING = 40  # So many columns of a wide table are measured again.
+_BLOCK_ROWS = 2048  # The first layer's sums are held for so many changed rows at a time.
+_STANDARD_ERRORS = 3.0  # Chance gives so large a rise to under one column of noise in 100.
 
 
 class Importances(NamedTuple):
@@ -30,72 +31,80 @@ class Importances(NamedTuple):
     changes: Array  # (columns, outputs): the root mean square of the change in the predictions
 
 
-def _shuffled(
-    trainer: Trainer, team: Team, member: Member, rows: Array, listed: Array
+def _permutation_effects(
+    trainer: Trainer, team: Team, member: Member, rows: Array, measured_columns: Array
 ) -> tuple[Array, Array, Array]:
-    """The predictions; the cells, as column * rows + row, that a shuffle changes; and each one's effect."""
+    """Return the predictions, the cells that a shuffle changes (column * rows + row), and their effects."""
     features = sparse.csr_array(trainer.features(team)[rows])
-    first = member.model.layers[member.first_layer].tensors()
-    weights = np.ascontiguousarray(first["weight"].T)
-    sums = features @ weights + first["bias"]
-    inputs = np.flatnonzero(np.isin(team.encoder.sources, listed))
+    first = member.dense_layers[0]
+    weights = np.ascontiguousarray(first.weight.T)
+    sums = features @ weights + first.bias
+    inputs = np.flatnonzero(np.isin(team.encoder.sources, measured_columns))
     own = features[:, inputs]
     change = (own[np.roll(np.arange(len(rows)), 1)] - own).tocoo()
     moved = inputs[change.col]
-    cells, places = np.unique(team.encoder.sources[moved] * len(rows) + change.row, return_inverse=True)
-    owners = np.append(np.arange(len(rows)), cells % len(rows))  # each row as it is, and then each cell's row
-    by_cell = sparse.csr_array((change.data, (len(rows) + places, moved)), (len(owners), len(weights)))
-    changed = by_cell @ weights
-    for start in range(0, len(owners), _BLOCK):
-        changed[start : start + _BLOCK] += sums[owners[start : start + _BLOCK]]
+    cells, cell_indices = np.unique(team.encoder.sources[moved] * len(rows) + change.row, return_inverse=True)
+    # The batch has each row as it is, and then a changed row for each cell.
+    owners = np.append(np.arange(len(rows)), cells % len(rows))
+    by_cell = sparse.csr_array((change.data, (len(rows) + cell_indices, moved)), (len(owners), len(weights)))
     rest = Model(member.model.layers[member.first_layer + 1 :])
-    predictions = trainer.task.predictions(rest.predict(changed))
+
+    def predict_block(block: slice) -> Array:
+        return np.asarray(rest.predict(by_cell[block] @ weights + sums[owners[block]]))
+
+    predictions = trainer.task.predictions(map_blocks(predict_block, len(owners), _BLOCK_ROWS))
     return predictions[: len(rows)], cells, (predictions - predictions[owners])[len(rows) :]
 
 
 def measured(trainer: Trainer, teams: Sequence[Team]) -> Importances:
-    """For teams whose networks are those of the trainer's folds.
+    """Measure the importances, with networks that were trained on the trainer's folds.
 
-    A first look at some rows finds the columns that deserve more: the leading ones of a wide table, or else
-    those whose rise is in doubt.
+    A first pass over some rows finds the columns that deserve more: the leading ones of a wide table, or
+    else those whose rise is in doubt.
     """
     numbers = trainer.rows.values.numbers
     is_sparse = sparse.issparse(numbers)
-    listed = teams[0].encoder.sources if is_sparse else np.arange(numbers.shape[1])
-    cells_in_row = sparse.csr_array(numbers).nnz / numbers.shape[0] if is_sparse else len(listed)
-    rows = int(np.clip(_CELLS / max(cells_in_row, 1), *_ROWS))
-    rises, errors, changes = _on_rows(trainer, teams, listed, rows)
+    measured_columns = teams[0].encoder.sources if is_sparse else np.arange(numbers.shape[1])
+    cells_in_row = sparse.csr_array(numbers).nnz / numbers.shape[0] if is_sparse else len(measured_columns)
+    rows = int(np.clip(_CELLS / max(cells_in_row, 1), *_FIRST_PASS_ROWS))
+    rises, errors, changes = _measure_on_sample(trainer, teams, measured_columns, rows)
     if cells_in_row > 2 * _LEADING:
         again = np.sort(np.argsort(changes.sum(axis=1), kind="stable")[-_LEADING:])
     else:
         again = np.flatnonzero((rises > errors) & (rises <= _STANDARD_ERRORS * errors))
-    more = min(_CELLS // (len(again) + 1), _MAX_ROWS, sum(len(fold.held_out) for fold in trainer.folds))
+    more = min(
+        _CELLS // (len(again) + 1), _MAX_SECOND_PASS_ROWS, sum(len(fold.held_out) for fold in trainer.folds)
+    )
     if len(again) and more > 1.5 * rows:
-        rises[again], errors[again], changes[again] = _on_rows(trainer, teams, listed[again], more)
+        rises[again], errors[again], changes[again] = _measure_on_sample(
+            trainer, teams, measured_columns[again], more
+        )
     return Importances(np.where(rises > _STANDARD_ERRORS * errors, rises, 0), changes)
 
 
-def _on_rows(
-    trainer: Trainer, teams: Sequence[Team], listed: Array, total: int
+def _measure_on_sample(
+    trainer: Trainer, teams: Sequence[Team], measured_columns: Array, total: int
 ) -> tuple[Array, Array, Array]:
-    """The rises, their standard errors and the changes of the `listed` columns, from about so many rows."""
-    columns = len(listed)
+    """Return the rises in loss, their standard errors and the changes, from about `total` rows."""
+    columns = len(measured_columns)
     size = total // len(trainer.folds) + 2
     random = np.random.default_rng(trainer.seed)
     rises = np.zeros(columns)
     rise_squares = np.zeros(columns)
     squares = np.zeros((columns, trainer.task.outputs))
-    counted = 0.0
+    total_weight = 0.0
     for k, fold in enumerate(trainer.folds):
         rows = random.permutation(fold.held_out)[:size]
-        parts = [_shuffled(trainer, team, team.members[k], rows, listed) for team in teams]
+        parts = [
+            _permutation_effects(trainer, team, team.members[k], rows, measured_columns) for team in teams
+        ]
         before = sum(team.weight * own for team, (own, _, _) in zip(teams, parts, strict=True))
         cells = np.unique(np.concatenate([own for _, own, _ in parts]))
         effects = np.zeros((len(cells), trainer.task.outputs))
         for team, (_, own, effect) in zip(teams, parts, strict=True):
             effects[np.searchsorted(cells, own)] += team.weight * effect
         column, row = np.divmod(cells, len(rows))
-        column = np.searchsorted(listed, column)
+        column = np.searchsorted(measured_columns, column)
         targets = trainer.rows.targets[rows]
         weights = trainer.rows.weights_of(rows)
         before = np.asarray(before)
@@ -104,7 +113,7 @@ def _on_rows(
         rises += np.bincount(column, rise * weights[row], columns)
         rise_squares += np.bincount(column, (rise * weights[row]) ** 2, columns)
         np.add.at(squares, column, effects**2 * weights[row, None])
-        counted += weights.sum()
-    counted = counted or 1.0
+        total_weight += weights.sum()
+    total_weight = total_weight or 1.0
     # If a column says nothing of the target, a row's loss is as likely to fall as to rise.
-    return rises / counted, np.sqrt(rise_squares) / counted, np.sqrt(squares / counted)
+    return rises / total_weight, np.sqrt(rise_squares) / total_weight, np.sqrt(squares / total_weight)
