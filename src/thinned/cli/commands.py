@@ -16,6 +16,7 @@ from thinned.cli.options import (
     Outliers,
     Reading,
     Roles,
+    Scheduler,
     Seed,
     TaskName,
     check_coverage,
@@ -46,6 +47,7 @@ def fit(
         float | None, typer.Option(min=0, max=0.95, help="The chance of dropping a unit.")
     ] = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="The most passes over the rows.")] = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Train on a table, save the model, and print its scores on held-out rows."""
     with plain_errors():
@@ -64,6 +66,7 @@ def fit(
             effort=effort.value,
             loss=loss and loss.value,
             outliers=outliers.value,
+            scheduler=scheduler,
             dropout=dropout,
             max_iter=epochs,
         )

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from thinned.cli.terminal import is_watched, listed, progress
+from thinned.cli.terminal import listed, progress
 from thinned.estimators import Estimator, estimator_for, values
+from thinned.estimators.fitting.workers import using_scheduler
+from thinned.model.display import can_draw
 from thinned.report import scores
 from thinned.report.leaks import leaks_in
 from thinned.tabular.training import Training, notes_of
@@ -16,7 +18,12 @@ _MAX_OUTLIERS = 10
 
 
 def fitted(
-    training: Training, seed: int, positive: str | None = None, outliers: str = "auto", **settings: Any
+    training: Training,
+    seed: int,
+    positive: str | None = None,
+    outliers: str = "auto",
+    scheduler: str | None = None,
+    **settings: Any,
 ) -> tuple[Estimator, scores.Outcomes]:
     """An estimator whose `source_` also has its scores. Settings that are None keep their defaults."""
     are_classes = training.task == "classification"
@@ -33,13 +40,15 @@ def fitted(
         given["outliers"] = outliers
     estimator = estimator_for(training.task, random_state=seed, **given)
     table = training.table.used()  # since `feature_names_in_` says what a later table must have
+    has_bar = can_draw()
     with progress() as show:
 
         def tell(share: float) -> None:
-            show("Training" if is_watched() else f"Training: {int(share * 4) / 4:.0%}", share, 1)
+            show("Training" if has_bar else f"Training: {int(share * 4) / 4:.0%}", share, 1)
 
         estimator.set_params(verbose=tell)
-        estimator.fit(table, training.y, groups=training.groups, times=training.times)
+        with using_scheduler(scheduler):
+            estimator.fit(table, training.y, groups=training.groups, times=training.times)
         estimator.set_params(verbose=None)
         show("Comparing with a linear model", 1, 1)
         outcomes = scores.outcomes_of(estimator, table, training.y)

@@ -67,6 +67,10 @@ def _holding_out(text: str) -> Any:
 
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, TSV, Parquet, xlsx, xls or ods table.")]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Train the networks on the Dask cluster of this scheduler."),
+]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the splits, weights and masks.")]
 Outliers = Annotated[OutlierRule, typer.Option(help="With keep, no distant target is left out as a typo.")]
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from thinned import atomic
-from thinned.cli.options import File, OutlierRule, Outliers, Reading, Roles, Seed
+from thinned.cli.options import File, OutlierRule, Outliers, Reading, Roles, Scheduler, Seed
 from thinned.cli.outputs import check_outputs
 from thinned.cli.terminal import emit, plain_errors, progress, say
 
@@ -31,7 +31,7 @@ def study(
     folds: Annotated[int | None, _budget("Parts that are tested in turn; 5 unless given.", min=3)] = None,
     max_rows: Annotated[int | None, _budget("Sample a larger table; 20,000 unless it is wide.")] = None,
     jobs: Annotated[int | None, _budget("Processes; one for each core unless given.", min=1)] = None,
-    scheduler: Annotated[str | None, _budget("Run the trials on this Dask cluster.", "ADDRESS")] = None,
+    scheduler: Scheduler = None,
     margin: Annotated[
         float,
         typer.Option(metavar="SHARE", help="A difference below this share of the loss does not matter."),
@@ -75,7 +75,7 @@ def study(
             from thinned.cli.fitting import fitted
 
             estimator, _ = fitted(
-                data, seed, None, outliers.value, **{**result.best_settings, "random_state": None}
+                data, seed, None, outliers.value, scheduler, **{**result.best_settings, "random_state": None}
             )
             estimator.save(out, weights_only=True)
         for path in filter(None, (json, report, out)):

@@ -17,7 +17,7 @@ def printable(text: str) -> str:
 
 def listed(items: Sequence[object], limit: int) -> str:
     """The first of them, and how many more there are."""
-    more = f" and {len(items) - limit:,} more" * (len(items) > limit)
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(map(str, items[:limit])) + more
 
 
@@ -45,30 +45,24 @@ def emit(text: str) -> bool:
     return True
 
 
-def is_watched() -> bool:
-    """Whether messages go to a terminal. Not Rich's is_terminal, which FORCE_COLOR makes true of a log."""
-    return sys.stderr.isatty()
-
-
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[str, float, int], None]]:
-    """Takes a stage, the steps done and the steps in all. A bar on a terminal, and else a line a stage."""
-    from rich.console import Console
-    from rich.progress import Progress
+    """A function of a stage, its steps done and its steps in all. Off a terminal it prints each new stage."""
+    from thinned.model import display  # The help must not wait for the package to load.
 
-    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4)
-    line = bar.add_task("Starting", total=None)
+    if display.can_draw():
+        with display.ProgressBar() as bar:
+            bar.update("Starting", 0, None)
+            yield bar.update
+        return
     stages = set()
-    is_terminal = is_watched()
 
-    def show(stage: str, done: float, total: int) -> None:
-        bar.update(line, description=stage, completed=done, total=total)
-        if stage not in stages and not is_terminal:
+    def announce(stage: str, done: float, total: int) -> None:
+        if stage not in stages:
+            stages.add(stage)
             say(stage)
-        stages.add(stage)
 
-    with bar if is_terminal else contextlib.nullcontext():
-        yield show
+    yield announce
 
 
 @contextlib.contextmanager

@@ -121,10 +121,12 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         """`data` holds the trainer's rows from `first_row` on."""
         if self.scoring == "loss":
             return None
-        score = scoring.scorer_of(self)
+        # The scorer may travel to a worker, where a function for the progress cannot follow it.
+        template = copy.copy(self).set_params(verbose=False)
+        score = scoring.scorer_of(template)
 
         def scorer(ensemble: Ensemble, rows: Array) -> float:
-            alone = copy.copy(self)
+            alone = copy.copy(template)
             alone.fitted_ = dataclasses.replace(start, ensemble=ensemble)
             return score(alone, data.take(rows - first_row))
 

@@ -9,28 +9,13 @@ from typing import Any
 
 import joblib
 
-from thinned.estimators.fitting.workers import thread_count
+from thinned.estimators.fitting.workers import thread_count, using_scheduler
 from thinned.kernels.threads import FIRST_PROCESS
+from thinned.model import display
 
-Call = tuple[Any, ...]  # a function and its arguments
+Call = tuple[Any, ...]  # It holds a function and its arguments.
 Dispatch = Callable[[str, Sequence[Call]], list[Any]]
-Progress = Callable[[str, int, int], object]  # the stage, and its trials done and in all
-
-
-@contextlib.contextmanager
-def _cluster(address: str) -> Iterator[None]:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise ImportError("A scheduler needs Dask. Install it: pip install 'dask[distributed]'") from None
-    try:
-        client = Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
-    except (OSError, ValueError) as error:
-        raise ConnectionError(
-            f"No Dask scheduler answers at {address}. Give the address that `dask scheduler` prints."
-        ) from error
-    with client, joblib.parallel_config(backend="dask", client=client):
-        yield
+Progress = Callable[[str, int, int], object]  # It is told the stage, and its trials done and in all.
 
 
 def _may_use_processes() -> bool:
@@ -46,11 +31,13 @@ def _may_use_processes() -> bool:
 @contextlib.contextmanager
 def workers(n_jobs: int | None, scheduler: str | None, progress: Progress | None) -> Iterator[Dispatch]:
     """A function that makes calls side by side, and gives their results in order."""
-    with _cluster(scheduler) if scheduler else contextlib.nullcontext():
+    with using_scheduler(scheduler), display.ProgressBar(display.QUIET_SECONDS) as bar:
+        if progress is None and display.can_draw():
+            progress = bar.update
         # Trials are long and of unequal length, so batches of them would leave workers idle.
         options = {"batch_size": 1, "max_nbytes": None, "return_as": "generator"}
         if not scheduler and not _may_use_processes():
-            options["prefer"] = "threads"  # the kernels do not hold the GIL
+            options["prefer"] = "threads"  # The kernels do not hold the GIL.
         jobs = -1 if scheduler else thread_count(n_jobs)
 
         def run(stage: str, calls: Sequence[Call]) -> list[Any]:

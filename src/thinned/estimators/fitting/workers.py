@@ -221,6 +221,26 @@ class WorkerPool:
         return self._broadcasts[data]
 
 
+@contextlib.contextmanager
+def using_scheduler(address: str | None) -> Iterator[None]:
+    """Send joblib's tasks to the Dask scheduler at this address. None changes nothing."""
+    if not address:
+        yield
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError("A scheduler needs Dask. Install it: pip install 'dask[distributed]'") from None
+    try:
+        client = Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise ConnectionError(
+            f"No Dask scheduler answers at {address}. Give the address that `dask scheduler` prints."
+        ) from error
+    with client, joblib.parallel_config(backend="dask", client=client):
+        yield
+
+
 def _is_dask(backend: Any) -> bool:
     """Tell Dask's backend by its name, because importing its class would import Dask."""
     return type(backend).__name__ == "DaskDistributedBackend"
