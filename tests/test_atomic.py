@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 import thinned
-from thinned import atomic, storage
+from thinned import atomic
+from thinned.serialization import container
 
 FIXTURES = Path(__file__).parent / "fixtures" / "v1"
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
@@ -131,8 +132,8 @@ def test_no_handle_or_mapping_outlives_a_load(path, name, fault):
     damaged = {"cut": content[:-9], "altered": content[:-4] + b"oops", "foreign": b"a,b\n1,2\n3,4\n"}
     path.write_bytes(damaged.get(fault, content))
     if fault == "description":
-        tensors, description = storage.read(path)
-        storage.write(path, tensors, {"kind": description["kind"]})
+        tensors, description = container.read(path)
+        container.write(path, tensors, {"kind": description["kind"]})
     # Both stay alive, and the error's traceback keeps the reader's variables alive too.
     with pytest.raises(ValueError, match=path.name) if fault else contextlib.nullcontext() as raised:
         loaded = thinned.load(path)

@@ -4,9 +4,12 @@ import os
 import warnings
 from typing import Any
 
-from thinned import prng, storage
+from thinned import prng
 from thinned.model import Model, saving
-from thinned.model.descriptions import OPTIMIZERS, Description, UnsuitedError, missing
+from thinned.model.descriptions import OPTIMIZERS, Description, missing
+from thinned.serialization import container
+from thinned.serialization.container import UnsuitedError
+from thinned.serialization.migrations import models
 
 _TO_RESUME = (
     "To train on, define or import the class before loading; or compile a model with it, and call "
@@ -48,28 +51,28 @@ def load(path: str | os.PathLike[str], resume: bool = False, *, into: Model | No
     """
     if into is not None and not isinstance(into, Model):
         raise TypeError(f"into must be a Model, got {type(into).__name__}. Wrap it: Model([module]).")
-    tensors, description = storage.read(path)
+    tensors, description, version = container.read_with_version(path)
     try:
         if description["kind"] == "Model":
-            model = _model(tensors, description, resume, into)
+            model = _model(tensors, models.migrated(description, version), resume, into)
             model.note_file(path, description)
             return model
         from thinned.estimators import unpack  # only now are scikit-learn and pandas needed
 
-        estimator = unpack(tensors, description)
+        estimator = unpack(tensors, description, version)
         if into is not None:
             raise UnsuitedError("This file holds an estimator, not a Model. Load it without into.")
         return estimator
     except UnsuitedError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from None
-    except storage.FAULTS as error:
+    except container.FAULTS as error:
         # Anyone can compute a checksum, so the description may hold anything.
         fault = "is damaged" if into is None else "does not fit the given model, or is damaged"
         cause = str(error) if type(error) is ValueError else repr(error)
         raise ValueError(f"{os.fspath(path)} {fault}: {cause[:4000]}") from None
 
 
-def _model(tensors: storage.Tensors, description: Description, resume: bool, into: Model | None) -> Model:
+def _model(tensors: container.Tensors, description: Description, resume: bool, into: Model | None) -> Model:
     if resume and not description["progress"]:
         raise UnsuitedError("This file was saved with weights_only=True. Load it without resume.")
     model = into or saving.rebuild(Model, tensors, description)
@@ -81,10 +84,10 @@ def _model(tensors: storage.Tensors, description: Description, resume: bool, int
             "To resume this run, build and compile the model as before, with the same kind of optimiser and "
             "any loss, schedule or Module of your own. Call thinned.load(path, resume=True, into=model)."
         )
-    state = saving.generator_state(description["progress"]["generator"]) if resume else None
+    generator = saving.generator_at(description["progress"]["generator"]) if resume else None
     saving.restore(model, tensors, description)
-    if state:
-        prng.set_state(state)
+    if generator:
+        prng.set_state(generator.get_state())
     if lacking:
         warnings.warn(
             f"This file's optimiser is {lacking}, so the model predicts but has no optimiser. The state of "

@@ -10,10 +10,11 @@ import pytest
 from scipy import sparse
 
 import thinned
-from thinned import DropoutClassifier, DropoutRegressor, storage
+from thinned import DropoutClassifier, DropoutRegressor
 from thinned.estimators.fitting import checksums
 from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.trainer import Rows
+from thinned.serialization import container
 from thinned.tabular.parsed import Values
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -78,14 +79,17 @@ def saved(tmp_path_factory):
 
 def part(description, name):
     state = description["state"]
-    if name in state:
-        return state[name]["fields"]
-    blocks = [block["fields"] for block in state["encoders"][0]["fields"]["blocks"]]
-    return state["teams"][0]["fields"] if name == "team" else next(b for b in blocks if b["block"] == name)
+    ensemble = state["ensemble"]["fields"]
+    first = ensemble["fold_ensembles"][0]["fields"]
+    parts = {block["fields"]["block"]: block["fields"] for block in first["encoder"]["fields"]["blocks"]}
+    parts["fold ensemble"] = first
+    parts["task"] = ensemble["task"]["fields"]
+    parts["profile"] = state["familiarity"]["fields"]["profile"]["fields"]
+    return parts.get(name) or state[name]["fields"]
 
 
 def assert_refused_cheaply(path, tensors, description):
-    storage.write(path, tensors, description)
+    container.write(path, tensors, description)
     tracemalloc.start()
     try:
         with pytest.raises(ValueError, match="is damaged"):
@@ -108,15 +112,15 @@ TALL = np.ones((4000, 1))
         ("dates", {"has_rare": [10**8, 10**8]}),
         ("numbers", {"knot_counts": np.full(4, 10**8)}),
         ("numbers", {"sentinels": TALL}),
-        ("team", {"networks": 10**8}),
+        ("fold ensemble", {"encoder": 10**8}),
         ("task", {"centre": TALL, "floor": WIDE}),
         ("calibration", {"floors": TALL, "bounds": np.ones((2, 4000))}),
-        ("novelty", {"low": TALL, "high": WIDE}),
-        ("familiarity", {"quantiles": np.ones((3, 4000, 1)), "numeric": np.zeros(4000, int)}),
+        ("extrapolation", {"low": TALL, "high": WIDE}),
+        ("profile", {"quantiles": np.ones((3, 4000, 1)), "numeric": np.zeros(4000, int)}),
     ],
 )
 def test_a_false_count_or_shape_is_refused_before_it_takes_memory(saved, tmp_path, name, claims):
-    tensors, description = storage.read(saved)
+    tensors, description = container.read(saved)
     fields = part(description, name)
     for key, claim in claims.items():
         if isinstance(claim, np.ndarray):
@@ -126,10 +130,11 @@ def test_a_false_count_or_shape_is_refused_before_it_takes_memory(saved, tmp_pat
     assert_refused_cheaply(tmp_path / "model", tensors, description)
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("key", ["n_in", "n_out"])
-def test_a_false_width_in_an_older_format_is_refused(tmp_path, version, key):
-    tensors, description = storage.read(FIXTURES / version / "frame.safetensors")
+def test_a_false_width_in_an_older_format_is_refused(tmp_path, monkeypatch, version, key):
+    tensors, description = container.read(FIXTURES / f"v{version}" / "frame.safetensors")
+    monkeypatch.setattr(container, "FORMAT_VERSION", version)
     text = json.dumps(description).replace(f'"{key}": ', f'"{key}": 1000000', 1)
     assert_refused_cheaply(tmp_path / "model", tensors, json.loads(text))
 

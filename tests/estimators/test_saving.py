@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 
 import thinned
 from helpers import Chain, dataset
-from thinned import DropoutClassifier, DropoutRegressor, nn, storage
+from thinned import DropoutClassifier, DropoutRegressor, nn
 from thinned.cli import app
-from thinned.estimators import values
 from thinned.estimators.fitting import workers
+from thinned.serialization import container, values
 
 X, y = dataset(30, 3)
 TINY = {"hidden_layer_sizes": 3, "n_networks": 1, "max_iter": 1, "random_state": 0}
@@ -105,7 +105,7 @@ def test_labels_at_the_limit_and_the_cure_for_longer_ones(path, monkeypatch):
 
 
 def test_categories_past_the_header_are_refused_before_training(path, monkeypatch, no_training):
-    monkeypatch.setattr(storage, "_MAX_HEADER_BYTES", 20_000)
+    monkeypatch.setattr(container, "_MAX_HEADER_BYTES", 20_000)
     frame = pd.DataFrame({"text": np.array([letter * 7000 for letter in "abc"])[y], "y": y})
     with pytest.raises(ValueError, match=r"could not be saved.*at most 20,000 bytes"):
         DropoutRegressor(**TINY).fit(frame, y)
@@ -145,4 +145,4 @@ def test_a_changed_estimator_that_would_not_open_replaces_nothing(path, monkeypa
 @pytest.mark.parametrize("dtype", [complex, object, "U1", "M8[s]"])
 def test_the_container_refuses_a_tensor_that_is_not_real_numbers(path, dtype):
     with pytest.raises(ValueError, match="real numbers"):
-        storage.write(path, {"x": np.zeros(2, dtype)}, {})
+        container.write(path, {"x": np.zeros(2, dtype)}, {})

@@ -8,7 +8,7 @@ from sklearn import metrics
 from helpers import leaf
 from thinned import nn
 from thinned.estimators import targets as tasks
-from thinned.estimators.targets import Task
+from thinned.estimators.file_keys import TASK
 
 RNG = np.random.default_rng(0)
 AMOUNTS = RNG.gamma(2, 50, 30)
@@ -58,7 +58,7 @@ def test_those_losses_refuse_negative_amounts(loss):
 )
 def test_row_losses_have_the_slopes_of_the_networks_loss_also_after_saving(task, y):
     targets = task.targets(y)
-    restored = Task.restored(task.saved())
+    restored = TASK.decode(TASK.encode(task), "task", {})
     output = leaf(OUTPUTS[:, : task.outputs])
     task.loss()(output, targets).backward()
     z = OUTPUTS[:, : task.outputs].astype(float)

@@ -12,8 +12,9 @@ import safetensors.numpy
 
 import thinned
 from helpers import NORMED, bits, compiled, dataset
-from thinned import Callback, DropoutClassifier, Model, nn, optim, prng, storage
+from thinned import Callback, DropoutClassifier, Model, nn, optim, prng
 from thinned.model import saving
+from thinned.serialization import container
 
 X, y = dataset()
 
@@ -72,7 +73,7 @@ def edited(description, place, value):
     ids=lambda value: str(value)[:25],
 )
 def test_a_wrong_description(path, checkpoint, place, value, words):
-    storage.write(path, checkpoint[0], edited(checkpoint[1], place, value))
+    container.write(path, checkpoint[0], edited(checkpoint[1], place, value))
     with pytest.raises(ValueError, match=f"(?s){path.name} is damaged.*{words}"):
         thinned.load(path, resume=True)
     assert "this" not in sys.modules
@@ -84,7 +85,7 @@ def test_a_wrong_description(path, checkpoint, place, value, words):
 @pytest.mark.parametrize("shape", [(1, 3), (0,)])
 def test_a_wrong_tensor_changes_nothing(path, checkpoint, name, shape):
     tensors, description = checkpoint
-    storage.write(path, {**tensors, name: np.zeros(shape, tensors[name].dtype)}, description)
+    container.write(path, {**tensors, name: np.zeros(shape, tensors[name].dtype)}, description)
     model = compiled(NORMED)
     before = bits(model), prng.get_state()
     with pytest.raises(ValueError, match=path.name):
@@ -95,17 +96,17 @@ def test_a_wrong_tensor_changes_nothing(path, checkpoint, name, shape):
 def test_an_empty_tensor_of_many_rows(path, checkpoint, monkeypatch):
     tensors = {**checkpoint[0], "losses/training": np.zeros((10**7, 0))}
     with pytest.raises(ValueError, match="empty tensor"):
-        storage.write(path, tensors, checkpoint[1])
+        container.write(path, tensors, checkpoint[1])
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "_too_large", lambda *_: False)
-        storage.write(path, tensors, checkpoint[1])
+        patch.setattr(container, "_too_large", lambda *_: False)
+        container.write(path, tensors, checkpoint[1])
     with pytest.raises(ValueError, match="larger than itself"):
         thinned.load(path)
 
 
 def test_a_wrong_estimator(path):
     DropoutClassifier((3,), n_networks=2, max_iter=1, random_state=0).fit(X, y).save(path)
-    tensors, description = storage.read(path)
+    tensors, description = container.read(path)
 
     def place_of(name, *keys):
         """A file holds a mapping's items under "fields"."""
@@ -115,25 +116,28 @@ def test_a_wrong_estimator(path):
             *(step for key in keys for step in ([key] if type(key) is int else ["fields", key])),
         )
 
-    classes = place_of("task", "classes")
-    block = ("encoders", 0, "blocks", 0)
+    classes = place_of("ensemble", "task", "classes")
+    first = ("ensemble", "fold_ensembles", 0)
+    block = (*first, "encoder", "blocks", 0)
+    members = place_of(*first, "members")
+    tensors |= {"large": np.full(7, 99), "negative": np.full(7, -1)}
     for place, value, words in [
         (classes, {"texts": ["a" * 10**5] + [""] * 10**5}, "too long"),
         (classes, {"times": [1, 2, 3], "dtype": "(30000,30000)f8"}, "type of time"),
         (classes, {"texts": ["a", "b"]}, "do not fit"),
-        (("members",), [], "do not fit"),
-        (("members",), description["members"] * 2, "twice"),
-        (place_of("columns"), 10**12, "columns"),
+        (members, [], "do not fit"),
+        (members, functools.reduce(operator.getitem, members, description) * 2, "twice"),
+        (place_of("n_features"), 10**12, "columns"),
         (place_of("calibration", "scores"), {"texts": ["a"]}, "calibration"),
         (place_of("feature_names"), {"objects": ["a"]}, "name for each"),
         (place_of(*block, "ranks"), {"objects": [0.0]}, "rank"),
         (place_of(*block, "block"), "Popen", "Popen"),
-        (place_of(*block, "columns"), {"objects": [99] * 7}, "columns"),
-        (place_of(*block, "columns"), {"objects": [-1] * 7}, "negative"),
-        (place_of("teams", 0, "networks"), 1, "do not fit"),
+        (place_of(*block, "columns"), {"tensor": "large"}, "columns"),
+        (place_of(*block, "columns"), {"tensor": "negative"}, "negative"),
+        (place_of(*first, "encoder"), 1, "encoder is not sound"),
     ]:
-        storage.write(path, tensors, edited(description, place, value))
-        with pytest.raises(ValueError, match=f"damaged.*{words}"):
+        container.write(path, tensors, edited(description, place, value))
+        with pytest.raises(ValueError, match=rf"\.safetensors( is damaged)?: .*{words}"):
             thinned.load(path)
 
 
@@ -149,7 +153,7 @@ def test_any_value_in_any_place_is_refused_or_works(checkpoint, monkeypatch):
     for place in places(description):
         for value in (None, -1, 2**62, float("nan"), "text", [[]], {}):
             wrong = edited(description, place, value)
-            monkeypatch.setattr(storage, "read", lambda path, wrong=wrong: (tensors, wrong))
+            monkeypatch.setattr(container, "read_with_version", lambda path, wrong=wrong: (tensors, wrong, 3))
             try:
                 model = thinned.load("file", resume=True)
             except ValueError:
@@ -160,7 +164,7 @@ def test_any_value_in_any_place_is_refused_or_works(checkpoint, monkeypatch):
 
 @pytest.mark.parametrize("text", ['{"a":' * 200 + "1" + "}" * 200, "[" * 100_000, "[]", "{"], ids=len)
 def test_a_description_that_is_no_shallow_object(path, text):
-    metadata = {"format": "thinned", "format_version": "1", "checksum": storage._checksum(text, {})}
+    metadata = {"format": "thinned", "format_version": "1", "checksum": container._checksum(text, {})}
     safetensors.numpy.save_file({}, path, {**metadata, "description": text})
     with pytest.raises(ValueError, match="not a JSON object"):
         thinned.load(path)
@@ -169,10 +173,10 @@ def test_a_description_that_is_no_shallow_object(path, text):
 def test_no_file_is_written_that_could_not_be_read(path, monkeypatch):
     deep = functools.reduce(lambda inner, _: [inner], range(140), [])
     with pytest.raises(ValueError, match="less deeply"):
-        storage.write(path, {}, {"layers": deep})
+        container.write(path, {}, {"layers": deep})
     with monkeypatch.context() as patch, pytest.raises(ValueError, match="at most 3,000 bytes"):
-        patch.setattr(storage, "_MAX_HEADER_BYTES", 3000)
-        storage.write(path, {}, {"names": '"' * 800})  # each is escaped twice
+        patch.setattr(container, "_MAX_HEADER_BYTES", 3000)
+        container.write(path, {}, {"names": '"' * 800})  # each is escaped twice
     assert not path.exists()
     with pytest.raises(OSError, match="Not a regular file"):
         Model([nn.ReLU()]).save(path.parent)

@@ -11,7 +11,8 @@ import scipy.sparse
 
 import thinned
 from helpers import Chain, bits, build, compiled, dataset, needs_fork
-from thinned import Callback, Model, optim, prng, storage
+from thinned import Callback, Model, optim, prng
+from thinned.serialization import container
 
 X, y = dataset()
 HELD_OUT = X[:20], (y[:20] + 1) % 3
@@ -109,9 +110,9 @@ def test_validation_rows_that_decide_nothing_may_be_left_out():
 
 def test_a_checkpoint_without_terms_needs_its_patience(path):
     interrupted(checkpoint=path, validation_data=HELD_OUT, patience=3)
-    tensors, description = storage.read(path)
+    tensors, description = container.read(path)
     del description["progress"]["terms"]
-    storage.write(path, tensors, description)
+    container.write(path, tensors, description)
     model = thinned.load(path, resume=True)
     with pytest.raises(ValueError, match="validation_data and patience"):
         model.train(X, y)

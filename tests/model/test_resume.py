@@ -12,8 +12,9 @@ import pytest
 import thinned
 from every_layer import every_layer
 from helpers import NORMED, Chain, bits, build, compiled, dataset, in_forked_child, needs_fork
-from thinned import Callback, Model, nn, optim, prng, storage
+from thinned import Callback, Model, nn, optim, prng
 from thinned.model import training
+from thinned.serialization import container
 
 X, y = dataset()
 # Wrong labels, so that the best epoch comes early and is not the last.
@@ -172,7 +173,7 @@ def test_weights_only(path):
     model = compiled(NORMED)
     model.train(X, y)
     model.save(path, weights_only=True)
-    assert set(storage.read(path)[0]) == set(model.state_dict())
+    assert set(container.read(path)[0]) == set(model.state_dict())
     assert thinned.load(path).evaluate(X, y) == model.evaluate(X, y)
     assert len(thinned.load(path).train(X, y).loss) == 2
     with pytest.raises(ValueError, match="weights_only"):

@@ -10,7 +10,8 @@ import safetensors.numpy
 import reference
 import thinned
 from helpers import NORMED, bits, build, compiled, dataset
-from thinned import Model, nn, optim, prng, storage
+from thinned import Model, nn, optim, prng
+from thinned.serialization import container
 
 X, y = dataset()
 
@@ -77,7 +78,7 @@ def test_load_refuses_what_is_not_a_whole_model(path):
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(ValueError, match="cut short"):
         thinned.load(path)
-    storage.write(path, {"0.weight": X}, {"something": "else"})
+    container.write(path, {"0.weight": X}, {"something": "else"})
     with pytest.raises(ValueError):
         thinned.load(path)
 

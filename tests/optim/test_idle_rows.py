@@ -9,7 +9,8 @@ import scipy.sparse
 
 import thinned
 from helpers import assert_close, bits, normal
-from thinned import Callback, Model, nn, optim, prng, storage
+from thinned import Callback, Model, nn, optim, prng
+from thinned.serialization import container
 
 ROWS, COLUMNS = 96, 700
 SPARSE = scipy.sparse.random_array((ROWS, COLUMNS), density=0.005, random_state=0, dtype=np.float32).tocsr()
@@ -199,10 +200,10 @@ def test_a_resumed_run_ends_on_the_same_bits(options, threads, tmp_path):
 def test_a_file_with_wrong_idle_steps_is_refused(part, tmp_path):
     (model := words(epochs=1)).train(SPARSE, y)
     model.save(path := tmp_path / "model")
-    tensors, description = storage.read(path)
+    tensors, description = container.read(path)
     name = f"lag/1.weight/{part}"
     tensors[name] = tensors[name] + 999 if part in ("steps", "rule") else tensors[name][:2]
-    storage.write(path, tensors, description)
+    container.write(path, tensors, description)
     with pytest.raises(ValueError, match="damaged"):
         thinned.load(path)
 

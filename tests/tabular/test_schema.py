@@ -12,11 +12,11 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from thinned.estimators import format_1
-from thinned.tabular.columns.spec import ColumnSpec
+from thinned.serialization.migrations import format_1
 from thinned.tabular.io import Options
 from thinned.tabular.matching import read_like
 from thinned.tabular.parsed import UNSEEN
+from thinned.tabular.saving import COLUMN, SCHEMA
 from thinned.tabular.schema import Schema
 from thinned.tabular.training import read_training
 
@@ -87,7 +87,7 @@ def test_every_route_gives_the_same_specs_and_values(seed, tmp_path):
             path, index=False, sep=",;\t|"[seed % 6], encoding=["utf-8", "utf-16"][seed % 4 // 2]
         )
     training = read_training(path, "y", Options())
-    schema = Schema.restored(json.loads(json.dumps(training.table.schema.saved())))
+    schema = SCHEMA.decode(json.loads(json.dumps(SCHEMA.encode(training.table.schema))), "schema", {})
     assert schema == training.table.schema
     assert [spec.kind for spec in schema.columns] == ["number", "date", "category", "number", "number"]
     assert_array_equal(training.table.values.numbers, expected)
@@ -320,7 +320,7 @@ def test_a_word_is_missing_with_a_warning_and_is_saved_only_if_it_repeats():
             read(spec, ["4", corrupt])
     with pytest.raises(ValueError, match="row 0 has 'rotary'"):
         read(learned(np.arange(30))[0], ["rotary"])
-    assert "Ann" not in str(learned(["5 Ann Lee", None, None])[0].saved())
+    assert "Ann" not in str(learned(["5 Ann Lee", None, None])[0])
     with pytest.raises(ValueError, match="'x' has infinity in row 1"):
         read(spec, [1, np.inf])
 
@@ -387,7 +387,7 @@ def test_format_1_keeps_its_blanks_aliases_and_letter_case():
 )
 def test_a_damaged_spec_is_refused(fault):
     with pytest.raises(ValueError, match="not sound"):
-        ColumnSpec.restored({"name": "x", "kind": "number"} | fault)
+        COLUMN.decode({"name": "x", "kind": "number"} | fault, "column", {})
 
 
 def test_a_year_comes_first_only_on_request_and_then_always():

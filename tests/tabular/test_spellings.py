@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from thinned import DropoutRegressor
 from thinned.tabular.frames import frame_of
 from thinned.tabular.options import Choices
+from thinned.tabular.saving import SCHEMA
 from thinned.tabular.schema import Schema
 from thinned.tabular.targets import read_target
 
@@ -19,7 +20,7 @@ DAY_FIRST = ["25/10/2023", "26/11/2023"]
 def fitted(cells, options=None):
     """The schema as a file gives it back, and the training values."""
     schema, values = Schema.learn(pd.DataFrame({"x": cells}), options)
-    return Schema.restored(json.loads(json.dumps(schema.saved()))), values.numbers[:, 0]
+    return SCHEMA.decode(json.loads(json.dumps(SCHEMA.encode(schema))), "schema", {}), values.numbers[:, 0]
 
 
 def read(schema, cells, options=None, carried=None):

@@ -10,6 +10,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from thinned.tabular.columns.kinds import Text
 from thinned.tabular.encoding import Encoder, Style, terms
 from thinned.tabular.parsed import Values
+from thinned.tabular.saving import ENCODER
 from thinned.tabular.schema import Schema
 
 WORDS = [a + b for a in "abcdefgh" for b in ("at", "et", "it", "ot", "ut")]
@@ -107,7 +108,9 @@ def test_text_lies_beside_other_blocks_with_its_own_entries_only():
     others = Encoder(encoder.blocks[:-1])
     np.testing.assert_array_equal(dense[:, : others.width], others.encode(values).dense())
     np.testing.assert_array_equal(encoder.encode(values.take(slice(5, 6))).dense(), dense[5:6])
-    np.testing.assert_array_equal(Encoder.restored(encoder.saved()).encode_compactly(values).dense(), dense)
+    np.testing.assert_array_equal(
+        ENCODER.decode(ENCODER.encode(encoder), "encoder", {}).encode_compactly(values).dense(), dense
+    )
 
 
 def test_it_grows_by_new_terms_while_there_is_room():

@@ -12,6 +12,7 @@ import pytest
 
 from thinned.tabular import matching
 from thinned.tabular.io import Options, files
+from thinned.tabular.saving import SCHEMA
 from thinned.tabular.schema import Schema
 from thinned.tabular.training import describe, read_training
 
@@ -386,7 +387,7 @@ def test_the_target_and_the_columns_settle_each_others_decimal_mark(train):
 def test_what_is_saved_has_no_value_that_occurs_once(train):
     rows = [f"{'Secret' if k == 3 else 'ab'[k % 2]},ref-{k}-q,{k * k},{7001.5 + k}" for k in range(30)]
     schema, source = train("\n".join(["kind,reference,x,y", *rows])).source
-    saved = json.dumps([schema.saved(), source])
+    saved = json.dumps([SCHEMA.encode(schema), source])
     assert not re.search("Secret|ref-|7001|7030|841", saved, re.IGNORECASE)
     assert schema.columns[0].levels == ["a", "b"]
 

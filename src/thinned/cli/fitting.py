@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from thinned.cli.terminal import listed, progress
-from thinned.estimators import Estimator, estimator_for, values
+from thinned.estimators import Estimator, estimator_for
 from thinned.estimators.fitting.workers import using_scheduler
 from thinned.model.display import can_draw
 from thinned.report import scores
 from thinned.report.leaks import leaks_in
+from thinned.serialization import values
 from thinned.tabular.training import Training, notes_of
 
 _MAX_LEAKS = 5  # that are named

@@ -5,7 +5,7 @@ from typing import Any
 from thinned.estimators import saving
 from thinned.estimators.classifier import DropoutClassifier
 from thinned.estimators.regressor import DropoutRegressor
-from thinned.storage import Tensors
+from thinned.serialization.container import Tensors
 
 __all__ = ["DropoutClassifier", "DropoutRegressor", "estimator_for"]
 Estimator = DropoutClassifier | DropoutRegressor
@@ -16,12 +16,12 @@ def estimator_for(task: str, **settings: Any) -> Estimator:
     return (DropoutClassifier if task == "classification" else DropoutRegressor)(**settings)
 
 
-def unpack(tensors: Tensors, description: dict[str, Any]) -> Estimator:
+def unpack(tensors: Tensors, description: dict[str, Any], version: int) -> Estimator:
     """The estimator that a file holds."""
-    kinds = {kind.__name__: kind for kind in (DropoutClassifier, DropoutRegressor)}
+    kinds = {"DropoutClassifier": DropoutClassifier, "DropoutRegressor": DropoutRegressor}
     if description["kind"] not in kinds:
         raise ValueError(f"it holds a {description['kind']!r}, which this release does not know")
-    parameters, attributes = saving.unpack(tensors, description)
+    parameters, attributes = saving.unpack(tensors, description, version)
     estimator = kinds[description["kind"]](**parameters)
     estimator.__dict__.update(attributes)
     return estimator

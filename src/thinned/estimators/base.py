@@ -14,8 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
-from thinned import storage
-from thinned.estimators import format_1, inputs, saving, values
+from thinned.estimators import inputs, saving
 from thinned.estimators.ensemble import Ensemble, Member, Team
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.fitting import checksums, pipeline, presets, scoring, selection
@@ -33,6 +32,8 @@ from thinned.estimators.predictor import map_blocks
 from thinned.estimators.targets import Task
 from thinned.estimators.uncertainty import outliers
 from thinned.kernels.matrix import Array
+from thinned.serialization import container
+from thinned.serialization.migrations import format_1
 from thinned.settings import count
 from thinned.tabular.parsed import Values
 from thinned.tabular.schema import Schema
@@ -83,6 +84,18 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         """As `predict` or `predict_proba` gives them."""
         raise NotImplementedError
 
+    def __getstate__(self) -> dict[str, Any]:
+        return saving.pickled(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(saving.unpickled(state, type(self)))
+
+    def __copy__(self) -> Self:
+        """A shallow copy shares `fitted_`, and so need not go through a pickle's state."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -105,7 +118,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         self.__dict__.pop("source_", None)  # how a file was read for an earlier fit
         schema, table = inputs.learned(data.X, self.reading)
         task = self._new_task(data, table, classes)
-        values.check_storable([schema and schema.saved(), task.saved()])
+        saving.check_storable(schema, task)
         return Fitted(schema, self.n_features_in_, Ensemble(task, []), seed_of(self.random_state)), table
 
     def _read(self, fitted: Fitted, X: Any, styles: dict[Any, Any] | None = None) -> Values:
@@ -418,4 +431,4 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
 
         What `load` would refuse raises ValueError, and any previous file stays as it is.
         """
-        storage.write(path, *saving.pack(self, self._fitted, weights_only))
+        container.write(path, *saving.pack(self, self._fitted, weights_only))

@@ -1,38 +1,128 @@
-"""A fitted estimator as tensors and a JSON description, and back. docs/files.md gives the format."""
+"""A fitted estimator in a file or a pickle, and back. `file_keys.py` has the keys, which both share."""
 
+import dataclasses
 import inspect
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from thinned import prng, storage
-from thinned.estimators import format_1, format_2, saved_shapes, values
-from thinned.estimators.ensemble import Ensemble, Member, Team
+from thinned import nn, prng
+from thinned.estimators.file_keys import ROW_FIELDS, TASK, fitted_record
 from thinned.estimators.fitted import Fitted
-from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.inspection import background
 from thinned.estimators.targets import Numbers, Task
-from thinned.estimators.uncertainty.conformal import Quantiles, Sets
-from thinned.estimators.uncertainty.extrapolation import Novelty
-from thinned.estimators.uncertainty.familiarity import Familiarity
+from thinned.estimators.uncertainty.conformal import Quantiles
 from thinned.model import Model, saving
-from thinned.model.descriptions import require
-from thinned.model.saving import Tensors, prefixed, section
-from thinned.settings import count
-from thinned.tabular.encoding import Encoder, SparseEncoder
+from thinned.model.descriptions import CUSTOM, described
+from thinned.serialization import container, values
+from thinned.serialization.codec import ANY, Codec, Nullable, Sizes, Tensor
+from thinned.serialization.container import Tensors, require
+from thinned.serialization.migrations.estimators import migrated
+from thinned.settings import is_built_in
+from thinned.tabular.encoding import Encoder
 from thinned.tabular.parsed import Values
+from thinned.tabular.saving import SCHEMA
 from thinned.tabular.schema import Schema
 
 _KINDS = "DropoutClassifier", "DropoutRegressor"
-_CURVES = "loss_curve", "validation_loss_curve", "scores"
+_FEATURE_NAMES = Nullable(Tensor("any", "_"))
+
+
+@dataclasses.dataclass
+class _Network(Codec):
+    """A member's `Model`, as the description and the tensors that its own file would have."""
+
+    weights_only: bool = False
+
+    def encode(self, value: Model) -> Any:
+        with prng.using(prng.PCG32(0)):  # A member has its own generator, so the thread's means nothing here.
+            tensors, description = saving.pack(value, self.weights_only)
+        return {"description": description, "tensors": tensors}
+
+    def decode(self, state: Any, path: str, sizes: Sizes) -> Any:
+        require(isinstance(state["description"]["layers"], list), "a network has a Module of your own")
+        model = saving.rebuild(Model, state["tensors"], state["description"])
+        saving.restore(model, state["tensors"], state["description"])
+        return model
+
+
+class _PickledNetwork(_Network):
+    """A network to which the user has added code is left to pickle, which can hold that."""
+
+    def encode(self, value: Model) -> Any:
+        return super().encode(value) if _is_all_built_in(value) else value
+
+    def decode(self, state: Any, path: str, sizes: Sizes) -> Any:
+        return state if isinstance(state, Model) else super().decode(state, path, sizes)
+
+
+def _is_all_built_in(model: Model) -> bool:
+    modules: list[nn.Module] = list(model.network.modules())
+    choices = [model.loss, model.optimizer, model.schedule, model.dropout_schedule]
+    are_ours = all(is_built_in(type(part)) for part in [model, *modules, *choices] if part is not None)
+    return are_ours and CUSTOM not in map(described, [model.layers, *choices])
+
+
+def _decoded(state: dict[str, Any], codec: Codec) -> Fitted:
+    """The task comes first, since it gives the lengths of other arrays."""
+    task = TASK.decode(state["ensemble"]["task"], "state.ensemble.task", {})
+    fitted: Fitted = codec.decode(state, "state", {"outputs": task.outputs, "targets": task.outputs // 2})
+    return fitted
+
+
+def _built_in_class(kind: type) -> type:
+    """The classifier or the regressor, from which that class may derive."""
+    return next(base for base in reversed(kind.__mro__) if base.__name__ in _KINDS)
+
+
+def pickled(attributes: dict[str, Any]) -> dict[str, Any]:
+    """An estimator's attributes with `fitted_` as its state, so that a pickle names none of its classes.
+
+    Parameters and other attributes stay as they are, since a pickle may hold code.
+    """
+    if "fitted_" not in attributes:
+        return attributes
+    fitted = attributes["fitted_"]
+    saved = {
+        "format_version": container.FORMAT_VERSION,
+        "user_classes": _user_classes(fitted),  # Unpickling imports them, so that their names are found.
+        "state": fitted_record(_PickledNetwork(), *ROW_FIELDS).encode(fitted),
+    }
+    return {**attributes, "fitted_": saved}
+
+
+def _user_classes(fitted: Fitted) -> list[type]:
+    """The user's own kinds of column and of block that it has."""
+    parts: list[object] = list(fitted.schema.columns) if fitted.schema else []
+    for team in fitted.ensemble.teams:
+        if isinstance(team.encoder, Encoder):
+            parts += team.encoder.blocks
+    return [kind for kind in dict.fromkeys(map(type, parts)) if not is_built_in(kind)]
+
+
+def unpickled(attributes: dict[str, Any], kind: type) -> dict[str, Any]:
+    """The reverse of `pickled`. A parameter that was added since then gets its default."""
+    parameters = inspect.signature(_built_in_class(kind)).parameters
+    attributes = {name: parameter.default for name, parameter in parameters.items()} | attributes
+    saved = attributes.get("fitted_")
+    if not isinstance(saved, dict):
+        return attributes
+    if saved["format_version"] > container.FORMAT_VERSION:
+        raise container.NewerFileError("A later release pickled this estimator. Upgrade thinned to open it.")
+    state = migrated(saved, {}, saved["format_version"])["state"]
+    return {**attributes, "fitted_": _decoded(state, fitted_record(_PickledNetwork(), *ROW_FIELDS))}
+
+
+def check_storable(schema: Schema | None, task: Task) -> None:
+    """Refuse, before any training, categories or labels that no file could hold."""
+    values.check_storable([Nullable(SCHEMA).encode(schema), TASK.encode(task)])
 
 
 def _parameters(estimator: Any, tensors: Tensors) -> tuple[str, dict[str, Any]]:
     """The name of its class among ours, and the parameters of that class."""
-    ours = next(kind for kind in reversed(type(estimator).__mro__) if kind.__name__ in _KINDS)
+    ours = _built_in_class(type(estimator))
     if type(estimator) is not ours:
         warnings.warn(
             f"{type(estimator).__name__} is code, and is not saved. The file loads as a plain "
@@ -42,49 +132,16 @@ def _parameters(estimator: Any, tensors: Tensors) -> tuple[str, dict[str, Any]]:
     parameters = {}
     for name in inspect.signature(ours).parameters:
         try:
-            parameters[name] = values.plain(getattr(estimator, name), tensors)
-        except TypeError:  # a splitter, a scorer or a generator, which only a further fit would use
+            parameters[name] = values.plain(getattr(estimator, name), tensors, f"parameters/{name}")
+        except TypeError:  # It is a splitter, a scorer or a generator, which only a further fit would use.
             warnings.warn(
                 f"{name} is code, and is not saved. Set it again before any further fit.", stacklevel=4
             )
     return ours.__name__, parameters
 
 
-def _state(fitted: Fitted) -> dict[str, Any]:
-    ensemble = fitted.ensemble
-    encoders = list({id(team.encoder): team.encoder for team in ensemble.teams}.values())
-    teams = [
-        {
-            "recipe": vars(team.recipe),
-            "encoder": next(k for k, encoder in enumerate(encoders) if encoder is team.encoder),
-            "networks": len(team.members),
-            "weight": team.weight,
-            "held_out_loss": team.held_out_loss,
-        }
-        for team in ensemble.teams
-    ]
-    return {
-        "schema": fitted.schema and fitted.schema.saved(),
-        "columns": fitted.columns,
-        "task": ensemble.task.saved(),
-        "encoders": [encoder.saved() for encoder in encoders],
-        "teams": teams,
-        "shift": ensemble.shift,
-        "seed": fitted.seed,
-        "calibration": fitted.calibration and fitted.calibration._asdict(),
-        "novelty": fitted.novelty and fitted.novelty._asdict(),
-        "familiarity": fitted.familiarity and fitted.familiarity.saved(),
-        "importances": fitted.importances,
-        "references": list(fitted.references),
-        "tried": list(fitted.tried),
-        "folds_checksum": fitted.folds_checksum,
-        "outlier_rows": list(fitted.outlier_rows),
-        "few_rows": fitted.few_rows,
-    }
-
-
 def pack(estimator: Any, fitted: Fitted, weights_only: bool) -> tuple[Tensors, dict[str, Any]]:
-    """The result has passed the checks of `unpack`. Those of each network are `saving.pack`'s."""
+    """The tensors and the description of a file. They have passed the checks of `unpack`."""
     tensors: Tensors = {}
     kind, parameters = _parameters(estimator, tensors)
     if fitted.few_rows and not weights_only:
@@ -93,121 +150,81 @@ def pack(estimator: Any, fitted: Fitted, weights_only: bool) -> tuple[Tensors, d
             "file holds no rows. Save after more rows, or pickle the estimator to carry on from these.",
             stacklevel=3,
         )
-    state = _state(fitted)
-    state["feature_names"] = getattr(estimator, "feature_names_in_", None)
-    state["source"] = getattr(estimator, "source_", None)
-    members = []
-    for k, member in enumerate(fitted.ensemble.members):
-        with prng.using(member.generator):
-            own, model = saving.pack(member.model, weights_only)
-        curves = {name: values.plain(np.array(getattr(member, name), float), tensors) for name in _CURVES}
-        tensors |= prefixed(f"member/{k}", own)
-        members.append({"model": model, "generator": member.generator.get_state(), **curves})
-    described = {name: values.plain(value, tensors) for name, value in state.items()}
-    description = {"kind": kind, "parameters": parameters, "state": described, "members": members}
+    extras = {
+        "feature_names": getattr(estimator, "feature_names_in_", None),
+        "source": getattr(estimator, "source_", None),
+    }
+    state = fitted_record(_Network(weights_only)).encode(fitted) | extras
+    plain = {key: values.plain(value, tensors, key) for key, value in state.items()}
+    description = {"kind": kind, "parameters": parameters, "state": plain}
     try:
-        _attributes(tensors, description, fitted.ensemble.members)
-    except storage.FAULTS as error:
+        values.check_arrays(description, tensors)
+        for member in fitted.ensemble.members:
+            require(described(member.model.layers) != CUSTOM, "a network has a Module of your own")
+        # Each network has been checked already. Here it passes as it is, so that no weight is copied.
+        _attributes(kind, fitted_record(ANY).encode(fitted) | extras, ANY)
+    except container.FAULTS as error:
         raise ValueError(f"This estimator cannot be saved: {error}") from error
     return tensors, description
 
 
-def unpack(tensors: Tensors, description: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def unpack(
+    tensors: Tensors, description: dict[str, Any], version: int
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """An estimator's parameters, and its other attributes."""
     values.check_arrays(description, tensors)
-    members = []
-    for k, saved in enumerate(description["members"]):
-        own = section(f"member/{k}", tensors)
-        model = saving.rebuild(Model, own, saved["model"])
-        saving.restore(model, own, saved["model"])
-        generator = prng.PCG32(0)
-        generator.set_state(saved["generator"])
-        curves = (values.restored(saved[name], tensors).tolist() for name in _CURVES)
-        members.append(Member(model, generator, *curves))
-    return _attributes(tensors, description, members)
+    saved = dict(description)
+    for part in ("parameters", "state"):
+        saved[part] = {key: values.restored(value, tensors) for key, value in description[part].items()}
+    saved = migrated(saved, tensors, version)
+    return saved["parameters"], _attributes(saved["kind"], saved["state"], _Network())
 
 
-def _attributes(
-    tensors: Tensors, description: dict[str, Any], members: list[Member]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The description may hold anything, so all that a prediction needs is checked. No weight is copied."""
-    values.check_arrays(description, tensors)
-    parameters, state = (
-        {name: values.restored(value, tensors) for name, value in description[part].items()}
-        for part in ("parameters", "state")
-    )
-    if "encoder_" in state:
-        state = format_1.migrated(parameters, state, len(members))
-    state = format_2.migrated(state)
-    for saved in description["members"]:
-        require(isinstance(saved["model"]["layers"], list), "a network has a Module of your own")
-    fitted = _fitted(state, members)
-    require(
-        isinstance(fitted.ensemble.task, Numbers) == (description["kind"] == _KINDS[1]), "it has another task"
-    )
+def _attributes(kind: str, state: dict[str, Any], network: Codec) -> dict[str, Any]:
+    """The state may hold anything, so all that a prediction needs is checked."""
+    fitted = _decoded(state, fitted_record(network))
+    is_regression = isinstance(fitted.ensemble.task, Numbers)
+    require(is_regression == (kind == "DropoutRegressor"), "it has another task")
+    if fitted.calibration:
+        require(
+            is_regression == isinstance(fitted.calibration, Quantiles), "it has another task's calibration"
+        )
+    _check_widths(fitted)
     _try_out(fitted)
     attributes = {"fitted_": fitted, "n_features_in_": fitted.columns}
-    if state["feature_names"] is not None:
-        require(state["feature_names"].shape == (fitted.columns,), "it has not one name for each column")
-        attributes["feature_names_in_"] = state["feature_names"]
+    names = _FEATURE_NAMES.decode(state["feature_names"], "state.feature_names", {})
+    if names is not None:
+        require(len(names) == fitted.columns, "it has not one name for each column")
+        attributes["feature_names_in_"] = names
     if state["source"] is not None:
         attributes["source_"] = state["source"]
-    return parameters, attributes
+    return attributes
 
 
-def _fitted(state: Mapping[str, Any], members: list[Member]) -> Fitted:
-    schema = state["schema"] and Schema.restored(state["schema"])
-    require(not schema or len(schema.columns) == state["columns"], "its schema does not have its columns")
-    count("its number of columns", state["columns"])
-    task = Task.restored(state["task"])
-    saved_shapes.check(state, task.outputs)
-    encoders = [(Encoder if schema else SparseEncoder).restored(saved) for saved in state["encoders"]]
-    teams = []
-    start = 0
-    for saved in state["teams"]:
-        require(saved["networks"] >= 1, "its networks do not fit its recipes")
-        own = members[start : start + saved["networks"]]
-        start += saved["networks"]
-        encoder = encoders[saved["encoder"]]
-        ends = {(_settings(m, m.first_layer)["n_in"], _settings(m, -1)["n_out"]) for m in own}
+def _check_widths(fitted: Fitted) -> None:
+    """The table, the encoders, the networks and the targets must fit each other."""
+    schema = fitted.schema
+    teams = fitted.ensemble.teams
+    require(not schema or len(schema.columns) == fitted.columns, "its schema does not have its columns")
+    require(teams, "its networks do not fit its recipes")
+    for team in teams:
+        require(isinstance(team.encoder, Encoder) == bool(schema), "its encoder does not fit its schema")
+        widths = set()
+        for member in team.members:
+            layers = member.model.layers
+            widths.add((layers[member.first_layer].settings()["n_in"], layers[-1].settings()["n_out"]))
         # The weights bound the width, so this comes before anything that allocates an entry for each input.
         require(
-            ends == {(encoder.width, task.outputs)}, "its networks do not fit its encoder and its targets"
+            widths == {(team.encoder.width, fitted.ensemble.task.outputs)},
+            "its networks do not fit its encoder and its targets",
         )
-        require(encoder.sources.max() < state["columns"], "its encoder does not have its columns")
-        teams.append(
-            Team(Recipe(**saved["recipe"]), encoder, own, float(saved["weight"]), saved["held_out_loss"])
-        )
-    require(teams and start == len(members), "its networks do not fit its recipes")
-    require(background.suit(state["references"], teams), "its reference rows do not fit its encoders")
-    calibration = Quantiles if isinstance(task, Numbers) else Sets
-    return Fitted(
-        schema,
-        state["columns"],
-        Ensemble(task, teams, state["shift"]),
-        state["seed"],
-        calibration=state["calibration"] and calibration(**state["calibration"]),
-        novelty=state["novelty"] and Novelty(**state["novelty"]),
-        familiarity=state["familiarity"] and Familiarity.restored(state["familiarity"]),
-        importances=state["importances"],
-        references=state["references"],
-        tried=state["tried"],
-        folds_checksum=state["folds_checksum"],
-        outlier_rows=list(map(int, state["outlier_rows"])),
-        few_rows=int(state["few_rows"]),
-    )
-
-
-def _settings(member: Member, layer: int) -> dict[str, Any]:
-    return member.model.layers[layer].settings()
+        require(team.encoder.sources.max() < fitted.columns, "its encoder does not have its columns")
+    require(background.suit(fitted.references, teams), "its background rows do not fit its encoders")
 
 
 def _try_out(fitted: Fitted) -> None:
     """Answer for one blank row, which tries every size and index that it holds."""
     row = fitted.schema.blank_row() if fitted.schema else Values(sparse.csr_array((1, fitted.columns)))
-    if fitted.calibration:
-        arrays = [array for array in fitted.calibration if array is not None]
-        require(all(array.dtype.kind in "fi" for array in arrays), "it has no sound calibration")
     with np.errstate(all="ignore"):
         if isinstance(fitted.calibration, Quantiles):
             fitted.quantiles([0.5], row)

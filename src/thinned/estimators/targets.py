@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -35,9 +34,6 @@ LOG_LINKS = "poisson", "gamma", "tweedie"
 
 class Task:
     """`targets` are y as a network's loss takes it. `predictions` have a last axis of `outputs` numbers."""
-
-    NAME: ClassVar[str]  # in files
-    SAVED: ClassVar[tuple[str, ...]]
 
     @property
     def outputs(self) -> int:
@@ -76,14 +72,6 @@ class Task:
     def having_seen(self, y: Array) -> Task:
         """Return the task as it is after training on those targets too."""
         return self
-
-    def saved(self) -> dict[str, Any]:
-        return {"task": self.NAME, **{name: getattr(self, name) for name in self.SAVED}}
-
-    @staticmethod
-    def restored(saved: Mapping[str, Any]) -> Task:
-        kind = {each.NAME: each for each in (Classes, Labels, Numbers)}[saved["task"]]
-        return kind(**{name: saved[name] for name in kind.SAVED})
 
 
 def _checked_labels(y: Array) -> Array:
@@ -131,9 +119,6 @@ def _reduce_classes(operation: np.ufunc, scores: Array) -> Array:
 @dataclass(frozen=True, eq=False)
 class Classes(Task):
     """One class for each row. Targets are indices among the classes, and predictions are probabilities."""
-
-    NAME = "classes"
-    SAVED = ("classes", "smoothing")
 
     classes: Array
     smoothing: float = 0.0
@@ -205,8 +190,6 @@ class Classes(Task):
 
 class Labels(Classes):
     """Any of the labels for each row. Targets are 0 and 1, and predictions each label's own probability."""
-
-    NAME = "labels"
 
     def targets(self, y: Array) -> Array:
         return self._checked(y, (self.outputs,)).astype(np.float32)
@@ -280,9 +263,6 @@ class Numbers(Task):
 
     For k targets, predictions are k means on that scale and then the logarithms of their expected errors.
     """
-
-    NAME = "numbers"
-    SAVED = ("centre", "scale", "floor", "is_flat", "loss_name", "power")
 
     centre: Array
     scale: Array

@@ -14,6 +14,7 @@ from thinned import nn, optim, prng
 from thinned.autograd.parameter import Parameter
 from thinned.kernels.matrix import Array
 from thinned.nn.stochastic import UnitNoise
+from thinned.serialization.container import require
 from thinned.settings import Configured, arguments_of, is_built_in
 
 Description = dict[str, Any]  # a JSON object, which may hold anything until it is checked
@@ -22,18 +23,8 @@ LARGEST = 2**63 - 1  # kernels count in int64
 _MODULE = "defined in"  # marks a class of the user's. No argument can have this name.
 
 
-class UnsuitedError(ValueError):
-    """The file may be sound, but it does not suit the call."""
-
-
 class _CustomError(Exception):
     pass
-
-
-def require(holds: object, fault: str) -> None:
-    """`thinned.load` puts the file's name before the fault."""
-    if not holds:
-        raise ValueError(fault)
 
 
 class Family(NamedTuple):

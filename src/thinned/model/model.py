@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from thinned import nn, prng, storage
+from thinned import nn, prng
 from thinned.autograd.sparse import SparseRows
 from thinned.autograd.variable import Variable
 from thinned.model import choices, data, responder, saving
@@ -23,6 +23,7 @@ from thinned.nn.control import Address
 from thinned.nn.module import Units
 from thinned.optim import Optimizer
 from thinned.optim.schedules import Schedule
+from thinned.serialization import container
 from thinned.settings import count
 
 Inputs = ArrayLike | SparseRows | tuple[ArrayLike, ...]
@@ -497,7 +498,7 @@ class Model(ModelState):
                 run.remember_data()
             with prng.using(run.generator if run else prng.generator()):
                 tensors, description = saving.pack(self, weights_only)
-            storage.write(path, tensors, description)
+            container.write(path, tensors, description)
             self.note_file(path, description)
 
     def note_file(self, path: str | os.PathLike[str], description: Description) -> None:

@@ -105,7 +105,7 @@ class Progress:
     shuffled_from: prng.State | None = None  # gives that epoch's order again
     history: History = field(default_factory=History)
     best_weights: dict[str, Array] = field(default_factory=dict)
-    arguments: RunArguments | None = None  # of an unfinished run; a file of format 1 does not have them
+    arguments: RunArguments | None = None  # those of an unfinished run, if they are known
 
     def begin(self, rows: int, epochs: int, arguments: RunArguments) -> None:
         """Start a new run. It takes over an epoch under way only if that is an epoch of the same data."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import errno
 import json
 import os
@@ -12,29 +11,29 @@ from typing import TypeVar
 
 import numpy as np
 
-from thinned import nn, optim, prng, storage
+from thinned import nn, optim, prng
 from thinned.autograd.lag import Lag
 from thinned.autograd.parameter import Parameter
 from thinned.kernels import updates
-from thinned.kernels.matrix import Array, Matrix
+from thinned.kernels.matrix import Matrix
 from thinned.model import descriptions
 from thinned.model.descriptions import (
     CUSTOM,
     LARGEST,
     Description,
-    UnsuitedError,
     build,
     described,
     missing,
-    require,
 )
 from thinned.model.progress import History, Progress, RunArguments
 from thinned.model.state import ModelState
 from thinned.optim.averaging import Average
 from thinned.optim.optimizer import Group
+from thinned.serialization import container
+from thinned.serialization.codec import ANY, COUNT, FLAG, Converted, Field, Nullable, Record
+from thinned.serialization.container import Tensors, UnsuitedError, prefixed, require, section
 from thinned.settings import count
 
-Tensors = dict[str, Array]
 _Model = TypeVar("_Model", bound=ModelState)
 _CHOICES = {
     "loss": descriptions.LOSSES,
@@ -42,8 +41,37 @@ _CHOICES = {
     "schedule": descriptions.SCHEDULES,
     "dropout_schedule": descriptions.SCHEDULES,
 }
-_COUNTERS = ("epochs", "steps", "goal", "rows", "position")
 _SECTIONS = ("optimizer/", "lag/", "average/", "losses/", "best/")  # all other tensors are the state_dict
+
+
+def generator_at(state: prng.State) -> prng.PCG32:
+    """A generator in a saved state, which it checks."""
+    generator = prng.PCG32(0)
+    generator.set_state(state)
+    return generator
+
+
+_GENERATOR_STATE = Converted(ANY, tuple, lambda state: generator_at(state).get_state())
+_RUN_ARGUMENTS = Record(
+    RunArguments,
+    Field("shuffle", "shuffle", FLAG),
+    Field("patience", "patience", Nullable(COUNT)),
+    Field("validated", "validated", FLAG),
+    Field("training_checksum", "training_checksum", Nullable(COUNT)),
+    Field("validation_checksum", "validation_checksum", Nullable(COUNT)),
+)
+# The losses and the best weights of a `Progress` are among the tensors.
+_PROGRESS = Record(
+    Progress,
+    Field("epochs", "epochs", COUNT),
+    Field("steps", "steps", COUNT),
+    Field("goal", "goal", COUNT),
+    Field("rows", "rows", COUNT),
+    Field("position", "position", COUNT),
+    Field("unfinished", "unfinished", FLAG),
+    Field("shuffled_from", "shuffled_from", Nullable(_GENERATOR_STATE)),
+    Field("terms", "arguments", Nullable(_RUN_ARGUMENTS)),
+)
 
 
 def _declared_size(description: object) -> int:
@@ -73,21 +101,12 @@ def _first_names(network: nn.Module) -> dict[Parameter, str]:
     return {leaf: name for name, _, _, leaf in _named_leaves(network)[::-1]}
 
 
-def prefixed(prefix: str, tensors: Tensors) -> Tensors:
-    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
-
-
-def section(prefix: str, tensors: Tensors) -> Tensors:
-    """The reverse of `prefixed`."""
-    return {name[len(prefix) + 1 :]: x for name, x in tensors.items() if name.startswith(f"{prefix}/")}
-
-
 def pack(model: ModelState, weights_only: bool = False) -> tuple[Tensors, Description]:
     """The model's tensors and description. They have passed through the code that `load` runs."""
     tensors, description = _state(model, weights_only)
     try:
         _check(tensors, description)
-    except storage.FAULTS as error:
+    except container.FAULTS as error:
         raise ValueError(f"This model cannot be saved, since it could not be loaded again: {error}") from None
     return tensors, description
 
@@ -125,7 +144,9 @@ def _state(model: ModelState, weights_only: bool) -> tuple[Tensors, Description]
             name: names[leaf] for name, _, _, leaf in _named_leaves(model.network) if names[leaf] != name
         },
         "frozen": sorted(name for leaf, name in names.items() if not leaf.requires_grad),
-        **{name: described(getattr(model, name)) for name in ("loss", "schedule", "dropout_schedule")},
+        "loss": described(model.loss),
+        "schedule": described(model.schedule),
+        "dropout_schedule": described(model.dropout_schedule),
         "optimizer": described(optimizer),
         "groups": None
         if model.trains_all or not optimizer
@@ -157,10 +178,9 @@ def _state(model: ModelState, weights_only: bool) -> tuple[Tensors, Description]
     }
     tensors |= prefixed("losses", {name: np.array(values, np.float64) for name, values in losses.items()})
     description["progress"] = {
-        **{name: getattr(progress, name) for name in (*_COUNTERS, "unfinished", "shuffled_from")},
+        **_PROGRESS.encode(progress),
         "best_epoch": progress.history.best_epoch,
         "generator": prng.get_state(),
-        "terms": progress.arguments and dataclasses.asdict(progress.arguments),
     }
     return tensors | prefixed("best", progress.best_weights), description
 
@@ -193,14 +213,8 @@ def _network(tensors: Tensors, description: Description) -> nn.Sequential:
     return network
 
 
-def _saved_groups(description: Description) -> list[Description] | None:
-    if description.get("trained") is not None:  # format 1 has one list of parameters
-        return [{"params": description["trained"]}]
-    return description.get("groups")
-
-
 def _groups(network: nn.Module, description: Description) -> list[Description]:
-    groups = _saved_groups(description)
+    groups = description["groups"]
     if groups is None:
         return [{"params": network.leaves()}]
     leaves = {name: leaf for name, _, _, leaf in _named_leaves(network)}
@@ -221,7 +235,7 @@ def _choices(description: Description, groups: list[Description]) -> Description
         "dropout_schedule": built("dropout_schedule"),
         "epochs": count("epochs", description["epochs"], 0),
         "batch_size": count("batch_size", description["batch_size"]),
-        "trains_all": _saved_groups(description) is None,
+        "trains_all": description["groups"] is None,
     }
 
 
@@ -235,33 +249,14 @@ def rebuild(model_class: type[_Model], tensors: Tensors, description: Descriptio
     return model
 
 
-def generator_state(words: prng.State) -> prng.State:
-    """Checked."""
-    (generator := prng.PCG32(0)).set_state(words)
-    return generator.get_state()
-
-
-def _run_arguments(saved: Description) -> RunArguments:
-    optional = {
-        name: None if saved[name] is None else count(name, saved[name], 0)
-        for name in ("patience", "training_checksum", "validation_checksum")
-    }
-    return RunArguments(shuffle=bool(saved["shuffle"]), validated=bool(saved["validated"]), **optional)
-
-
 def _progress(saved: Description, tensors: Tensors, weights: Tensors) -> Progress:
     losses = section("losses", tensors)
     loss, val_loss = ([float(x) for x in losses[name].tolist()] for name in ("training", "validation"))
     best = None if saved["best_epoch"] is None else count("best_epoch", saved["best_epoch"], 0)
-    progress = Progress(
-        **{name: count(name, saved[name], 0) for name in _COUNTERS},
-        unfinished=bool(saved["unfinished"]),
-        loss_sum=float(losses["sum"].item()),
-        shuffled_from=None if saved["shuffled_from"] is None else generator_state(saved["shuffled_from"]),
-        history=History(loss, val_loss, best),
-        best_weights=section("best", tensors),
-        arguments=_run_arguments(saved["terms"]) if saved.get("terms") else None,
-    )
+    progress: Progress = _PROGRESS.decode(saved, "progress", {})
+    progress.loss_sum = float(losses["sum"].item())
+    progress.history = History(loss, val_loss, best)
+    progress.best_weights = section("best", tensors)
     require(
         len(val_loss) <= len(loss) <= progress.epochs <= min(progress.goal, progress.steps)
         and progress.position <= (progress.rows if progress.unfinished else 0)
@@ -310,8 +305,8 @@ def place_in_run(description: Description) -> str:
 def check_replaceable(path: str | os.PathLike[str], own_places: Collection[str]) -> None:
     """Refuse a checkpoint's path if it holds an unfinished run that the model did not come from."""
     try:
-        description = storage.read(path)[1] if os.path.isfile(path) else {}
-    except storage.NewerFileError:
+        description = container.read(path)[1] if os.path.isfile(path) else {}
+    except container.NewerFileError:
         raise
     except ValueError:  # a file that no release opens holds no run
         return

@@ -3,7 +3,7 @@
 import difflib
 import functools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -206,17 +206,6 @@ class Schema:
         """A row for each column: its name, its kind, and how it was read or why it is left out."""
         rows = [(spec.name, spec.kind, spec.note) for spec in self.columns]
         return pd.DataFrame(rows, columns=["column", "kind", "note"], dtype=object)
-
-    def saved(self) -> dict[str, Any]:
-        """Plain JSON."""
-        return {"columns": [spec.saved() for spec in self.columns]}
-
-    @staticmethod
-    def restored(saved: Mapping[str, Any]) -> "Schema":
-        """The reverse of `saved`. Whatever that could not have written raises ValueError."""
-        if not isinstance(saved, Mapping) or not isinstance(saved.get("columns"), list):
-            raise ValueError("it has no list of columns")
-        return Schema([ColumnSpec.restored(column) for column in saved["columns"]])
 
 
 class ReadTable(NamedTuple):

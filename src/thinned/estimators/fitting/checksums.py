@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from thinned.estimators import format_2
 from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.trainer import Rows
 from thinned.kernels.matrix import Array
+from thinned.serialization.migrations import joblib_hash
 
 _PREFIX = "sha256:"
 _CELLS_AT_A_TIME = 1 << 18
@@ -45,4 +45,4 @@ def matches(saved: str, rows: Rows, splits: Sequence[Fold]) -> bool:
     """Whether a checksum that this or an earlier release saved is that of these rows and folds."""
     if saved.startswith(_PREFIX):
         return saved == checksum_of(rows, splits)
-    return bool(saved) and saved in format_2.checksums(*_contents(rows, splits))
+    return bool(saved) and saved in joblib_hash.checksums(*_contents(rows, splits))

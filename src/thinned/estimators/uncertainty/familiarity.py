@@ -6,8 +6,8 @@ all at once, or one cell is very rare. Held-out rows bring the scores to one sca
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -30,7 +30,7 @@ _TAIL = 0.05  # of the rows on each side, beyond which a number's rarity is meas
 _NEVER_SEEN = 30.0  # the surprise, in nats, at a kind of cell that no training row had
 
 
-class _Profile(NamedTuple):
+class Profile(NamedTuple):
     """What the training rows are like. A sparse row counts as two numbers: its non-zeros and their size."""
 
     numeric: Array  # columns
@@ -114,7 +114,7 @@ def _profile(
     rows: Array,
     found: tuple[Array, Array],
     is_saved: bool = False,
-) -> _Profile:
+) -> Profile:
     """`found` has the columns and the values of the sentinels. A profile that is saved is coarsened."""
     numeric = np.flatnonzero([spec.is_ordered or spec.is_text for spec in specs])
     categorical = np.flatnonzero([spec.is_categorical for spec in specs])
@@ -135,7 +135,7 @@ def _profile(
         inner = np.where(at[3] > at[1], (at[3] - at[1]) / 3.3, np.where(at[4] > at[0], at[4] - at[0], span))
         whole = np.where(inner > 0, np.nan_to_num(inner), 1e-9 * (1 + np.abs(at[2])))
         tails = np.maximum(np.nan_to_num([at[1] - at[0], at[4] - at[3]]) / np.log(10), whole / 5)
-    profile = _Profile(
+    profile = Profile(
         numeric=numeric,
         quantiles=at[1:4],
         scales=np.array([tails[0], whole, tails[1]]),
@@ -153,7 +153,7 @@ def _profile(
     return _with_components(profile, profile.standardised(some)) if len(numeric) else profile
 
 
-def _with_components(profile: _Profile, z: Array) -> _Profile:
+def _with_components(profile: Profile, z: Array) -> Profile:
     centred = z - z.mean(axis=0)
     count = max(1, min(_COMPONENTS, z.shape[1], len(z) // 5))
     _, singular, components = randomized_svd(centred, count, n_iter=2, random_state=0)
@@ -164,7 +164,7 @@ def _with_components(profile: _Profile, z: Array) -> _Profile:
 
 
 class Familiarity(NamedTuple):
-    profile: _Profile
+    profile: Profile
     usual: Array  # (2, 3): each score's held-out median, and how far above that its 99th percentile is
     held_out: Array  # their largest scores on that scale, sorted
     words: CommonWords
@@ -200,17 +200,3 @@ class Familiarity(NamedTuple):
         numbers = _as_numbers(values, self.words)
         scores = ((self.profile.scores(numbers) - self.usual[0]) / self.usual[1]).max(axis=1)
         return np.asarray(1 - np.searchsorted(self.held_out, scores) / len(self.held_out))
-
-    def saved(self) -> dict[str, Any]:
-        return {
-            **self.profile._asdict(),
-            "usual": self.usual,
-            "held_out": self.held_out,
-            **self.words._asdict(),
-        }
-
-    @staticmethod
-    def restored(saved: Mapping[str, Any]) -> Familiarity:
-        profile = _Profile(*(saved[name] for name in _Profile._fields))
-        words = CommonWords(*(saved[name] for name in CommonWords._fields))
-        return Familiarity(profile, saved["usual"], saved["held_out"], words)

@@ -35,7 +35,7 @@ class Category(ColumnSpec):
     is_categorical = True
 
     exact: bool = False  # letter case and inner spaces tell categories apart
-    synonyms: list[list[str]] = field(default_factory=list)  # pairs of a text and its level, from format 1
+    synonyms: list[list[str]] = field(default_factory=list)  # pairs of a text and the level that it counts as
 
     @classmethod
     def recognised(cls, cells: Cells, choices: Choices) -> Self | None:
@@ -119,8 +119,7 @@ class Category(ColumnSpec):
         return np.array([*self.levels, None], object).take(values.astype(int))  # UNSEEN finds the last
 
     def is_sound(self) -> bool:
-        are_texts = all(isinstance(text, str) and isinstance(level, str) for text, level in self.synonyms)
-        return super().is_sound() and are_texts and isinstance(self.exact, bool)
+        return super().is_sound() and all(len(pair) == 2 for pair in self.synonyms)
 
     def spellings(self) -> dict[str, int]:
         """The likely texts for each level, with its code, for a graph that can only look texts up."""

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import copy
-import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
-from thinned.model.descriptions import UnsuitedError
 from thinned.tabular.columns.cells import Cells
 from thinned.tabular.frames import Vector
 from thinned.tabular.options import Choices
@@ -140,36 +136,12 @@ class ColumnSpec(ABC):
         """With what a later batch of training adds."""
         return self
 
-    def saved(self) -> dict[str, Any]:
-        """Plain JSON, without the fields that have their defaults."""
-        blank = type(self)(self.name)
-        fields = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
-        own = {key: copy.copy(value) for key, value in fields.items() if value != getattr(blank, key)}
-        return {"name": self.name, "kind": self.kind, **own}
-
-    @staticmethod
-    def restored(saved: Mapping[str, Any]) -> ColumnSpec:
-        """The reverse of `saved`. Whatever that could not have written raises ValueError."""
-        with contextlib.suppress(KeyError, TypeError, OverflowError):
-            if (kind := ColumnSpec.BY_KIND.get(saved["kind"])) is None:
-                raise UnsuitedError(f"A column is of the kind {saved['kind']!r:.60}. Import its class first.")
-            spec = kind(
-                **{each.name: saved[each.name] for each in dataclasses.fields(kind) if each.name in saved}
-            )
-            if spec.is_sound():
-                return spec
-        raise ValueError(f"the description of a column is not sound: {saved!r:.80}")
-
     def is_sound(self) -> bool:
-        """Whether its fields, which a file may have filled with anything, are what training gives."""
-        texts = [self.name, self.note] + self.levels + self.units + self.missing_words  # noqa: RUF005
+        """Whether its fields, which a file may have filled with any values, are what training gives."""
         return (
             self.style in (None, *self.styles)
-            and all(isinstance(text, str) for text in texts)
             and len(set(self.levels)) == len(self.levels) <= MAX_LEVELS
             and all(self.units)
-            and isinstance(self.allows_words, bool)
-            and isinstance(self.missing_numbers, list)
             and not any(map(math.isnan, self.missing_numbers))
         )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -91,12 +91,11 @@ class Links(NamedTuple):
 class Block:
     """The inputs that come from all the columns whose kinds name it in their `blocks`.
 
-    A subclass is a dataclass. `SAVED` names the fields that a file holds, which are numbers, text, arrays, or
-    lists of those.
+    A subclass is a dataclass. A file holds its fields, which are numbers, text, arrays, or lists of those.
+    `tabular/saving.py` has the keys and the shapes of the built-in ones.
     """
 
     NAME: ClassVar[str]  # in files
-    SAVED: ClassVar[tuple[str, ...]]
     BY_NAME: ClassVar[dict[str, type[Block]]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -136,15 +135,3 @@ class Block:
     def grown(self, specs: Mapping[int, ColumnSpec], values: Values) -> tuple[Self, Array] | None:
         """A block for specs that a later batch has extended, and each input's old place or -1; or None."""
         return None
-
-    def saved(self) -> dict[str, Any]:
-        return {"block": self.NAME, **{name: getattr(self, name) for name in self.SAVED}}
-
-    @staticmethod
-    def restored(saved: Mapping[str, Any]) -> Block:
-        if saved["block"] not in Block.BY_NAME:
-            raise ValueError(
-                f"it has columns that are encoded as {saved['block']!r:.60}, whose class is not defined here"
-            )
-        kind = Block.BY_NAME[saved["block"]]
-        return kind(**{name: saved[name] for name in kind.SAVED})

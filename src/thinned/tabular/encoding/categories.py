@@ -24,17 +24,10 @@ class CategoryBlock(Block):
     """A flag for each level. Rare and unseen values share one more if training had any, and else set none."""
 
     NAME = "categories"
-    SAVED = ("columns", "levels", "has_rare")
 
     columns: Array
     levels: Array  # how many each column has
     has_rare: Array
-
-    def __post_init__(self) -> None:
-        if not self.columns.shape == self.levels.shape == self.has_rare.shape == (len(self.columns),):
-            raise ValueError("its categories do not fit their columns")
-        if self.levels.dtype.kind != "i" or self.has_rare.dtype != bool or (self.levels < 0).any():
-            raise ValueError("its counts of categories are not counts")
 
     @property
     def width(self) -> int:
@@ -97,18 +90,11 @@ class DateBlock(Block):
     """A date's month, weekday and hour in UTC, as categories. The date itself is one of the numbers."""
 
     NAME = "dates"
-    SAVED = ("columns", "parts", "levels", "has_rare")
 
     columns: list[int]  # one for each part, as in the other lists
     parts: list[str]
     levels: list[list[int]]
     has_rare: list[bool]
-
-    def __post_init__(self) -> None:
-        are_flags = all(rare in (False, True) for rare in self.has_rare)
-        are_flat = all(isinstance(x, int) for items in (self.columns, *self.levels) for x in items)
-        if not (are_flags and are_flat):
-            raise ValueError("the parts of its dates are not sound")
 
     @classmethod
     def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -119,10 +118,3 @@ class Encoder:
             blocks.append(block)
             old_places.append(np.full(len(block.sources), -1))
         return Encoder(blocks), np.concatenate(old_places or [np.zeros(1, np.int64)])
-
-    def saved(self) -> dict[str, Any]:
-        return {"blocks": [block.saved() for block in self.blocks]}
-
-    @staticmethod
-    def restored(saved: Mapping[str, Any]) -> Encoder:
-        return Encoder([Block.restored(block) for block in saved["blocks"]])

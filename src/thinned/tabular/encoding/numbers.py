@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -83,20 +83,6 @@ class NumberBlock(Block):
     """Its inputs are the scaled numbers, the flags, each curve's rank and code, and then the indicators."""
 
     NAME = "numbers"
-    SAVED = (
-        "columns",
-        "centres",
-        "scales",
-        "bend",
-        "flagged",
-        "curved",
-        "knot_counts",
-        "knots",
-        "ranks",
-        "steps",
-        "sentinel_columns",
-        "sentinels",
-    )
 
     columns: Array
     centres: Array
@@ -112,15 +98,8 @@ class NumberBlock(Block):
     sentinels: Array  # (sentinels, 3): each value between its two neighbours
 
     def __post_init__(self) -> None:
-        sizes_fit = (
-            self.columns.shape == self.centres.shape == self.scales.shape == (len(self.columns),)
-            and self.curved.shape == self.knot_counts.shape == (len(self.curved),)
-            and self.knots.shape == self.ranks.shape == (sum(self.knot_counts.tolist()),)
-            and self.sentinels.shape == (*self.sentinel_columns.shape, 3) == (len(self.sentinels), 3)
-        )
-        if not (
-            sizes_fit and self.flagged.ndim == 1 and np.ndim(self.bend) == 0 and (self.knot_counts >= 2).all()
-        ):
+        # The kernel trusts the counts. Python's sum cannot overflow.
+        if sum(self.knot_counts.tolist()) != len(self.knots) or (self.knot_counts < 2).any():
             raise ValueError("its numbers, knots and ranks do not fit each other")
 
     @classmethod
@@ -251,7 +230,7 @@ class NumberBlock(Block):
         return replace(self, steps=False, ranks=np.zeros_like(self.ranks)), Links.joined(parts)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.SAVED}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def exported(self, columns: Callable[[Sequence[int]], Tensor]) -> Tensor:
         x = columns(self.columns.tolist())

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -80,12 +78,3 @@ class SparseEncoder:
         scales[np.searchsorted(kept, self.kept)] = self.scales
         old_places[np.searchsorted(kept, self.kept)] = np.arange(len(self.kept))
         return SparseEncoder(kept, scales), old_places
-
-    def saved(self) -> dict[str, Any]:
-        return {"kept": self.kept, "scales": self.scales}
-
-    @staticmethod
-    def restored(saved: Mapping[str, Any]) -> SparseEncoder:
-        if saved["kept"].ndim != 1 or saved["kept"].shape != saved["scales"].shape:
-            raise ValueError("its encoder does not have its columns")
-        return SparseEncoder(saved["kept"], saved["scales"])

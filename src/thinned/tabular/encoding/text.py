@@ -38,17 +38,12 @@ class TextBlock(Block):
     """An input for each common term of each column. A cell's inputs have the norm `scale`."""
 
     NAME = "texts"
-    SAVED = ("kind", "room", "scale", "keys", "rarities")
 
     kind: str  # of terms
     room: int  # for the terms of each column
     scale: float
     keys: Array  # rising: each term's column, above the bits of its hash
     rarities: Array
-
-    def __post_init__(self) -> None:
-        if not self.keys.shape == self.rarities.shape == (len(self.keys),) or np.ndim(self.scale):
-            raise ValueError("its vocabulary does not fit its weights")
 
     @classmethod
     def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:

@@ -1,43 +1,15 @@
-"""The state of an estimator in a file of format 2, as today's. Format 1 passes through here too."""
+"""The `folds_checksum` of format 2, which only the rows of a later warm start can be compared with."""
 
 import hashlib
 import itertools
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from thinned.kernels.matrix import Array
 
 _PICKLE_BATCH = 1000  # Pickle appends so many items to a list at a time.
-
-
-def _with_sentinels(saved: dict[str, Any] | None, **empty: Array) -> dict[str, Any] | None:
-    return saved and {"sentinel_columns": np.empty(0, np.int64), **empty, **saved}
-
-
-def _encoder(encoder: dict[str, Any]) -> dict[str, Any]:
-    if "blocks" not in encoder:
-        return encoder
-    blocks = [
-        _with_sentinels(block, sentinels=np.empty((0, 3))) if block["block"] == "numbers" else block
-        for block in encoder["blocks"]
-    ]
-    return {"blocks": blocks}
-
-
-def migrated(state: dict[str, Any]) -> dict[str, Any]:
-    """The state with the fields that format 3 added. Those that it already has stay as they are."""
-    none = np.empty(0)
-    return {
-        "few_rows": 0,
-        "outlier_rows": [],
-        **state,
-        "encoders": [_encoder(encoder) for encoder in state["encoders"]],
-        "novelty": _with_sentinels(state["novelty"], sentinels=none),
-        "familiarity": _with_sentinels(state["familiarity"], sentinels=none, sentinel_surprise=none),
-    }
 
 
 def checksums(arrays: Sequence[Array], texts: Sequence[Sequence[str]]) -> list[str]:

@@ -32,8 +32,27 @@ _METADATA = "__metadata__"
 _MAX_DEPTH = 128  # of the description, so that nothing built from it can exhaust the stack
 
 
+class UnsuitedError(ValueError):
+    """The file may be sound, but it does not suit the call."""
+
+
 class NewerFileError(ValueError):
     """The file may be sound, but a later release wrote it."""
+
+
+def require(holds: object, fault: str) -> None:
+    """`thinned.load` puts the file's name before the fault."""
+    if not holds:
+        raise ValueError(fault)
+
+
+def prefixed(prefix: str, tensors: Tensors) -> Tensors:
+    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
+
+
+def section(prefix: str, tensors: Tensors) -> Tensors:
+    """The reverse of `prefixed`."""
+    return {name[len(prefix) + 1 :]: x for name, x in tensors.items() if name.startswith(f"{prefix}/")}
 
 
 def write(
@@ -119,6 +138,12 @@ def description_text(tensors: Mapping[str, NDArray[Any]], description: Mapping[s
 
 def read(path: str | os.PathLike[str]) -> tuple[Tensors, dict[str, Any]]:
     """Return the tensors and the description. A cut, altered, foreign or newer file raises ValueError."""
+    tensors, description, _ = read_with_version(path)
+    return tensors, description
+
+
+def read_with_version(path: str | os.PathLike[str]) -> tuple[Tensors, dict[str, Any], int]:
+    """As `read`, and then the version of the file's format."""
     # One handle for all of it, so that a save by another process cannot mix two files. It is copied and
     # closed, never mapped: Windows cannot replace a file that is open or mapped.
     with open(path, "rb") as file:
@@ -147,7 +172,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Tensors, dict[str, Any]]:
     version = str(metadata["format_version"])
     if str(description.pop("format_version", version)) != version:
         raise _altered(path, "it states two format versions")
-    return tensors, description
+    return tensors, description, int(version)
 
 
 def _too_large(tensors: Mapping[str, NDArray[Any]], file_bytes: int) -> bool:

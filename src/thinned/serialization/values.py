@@ -1,4 +1,4 @@
-"""An estimator's parameters and learned values as JSON and tensors, and back."""
+"""A state, or an estimator's parameter, as JSON and tensors, and back."""
 
 import numbers
 import re
@@ -7,41 +7,46 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thinned import storage
-from thinned.storage import Tensors
+from thinned.serialization import container
+from thinned.serialization.container import Tensors
 
 _MAX_LABEL_CHARACTERS = 1 << 26  # NumPy pads each text of an array to the longest
 
 
-def plain(value: Any, tensors: Tensors) -> Any:
-    """JSON for a value. Its numeric arrays go into `tensors`. What no file can hold raises TypeError."""
+def plain(value: Any, tensors: Tensors, path: str) -> Any:
+    """JSON for a value. What no file can hold raises TypeError.
+
+    Its numeric arrays go into `tensors`, each named by the keys that lead to it from `path`.
+    """
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, (int, float, str)):
         return value
     if isinstance(value, (list, tuple, range)):
-        items = [plain(item, tensors) for item in value]
+        items = [plain(item, tensors, f"{path}/{k}") for k, item in enumerate(value)]
         return {"tuple": items} if isinstance(value, tuple) else items
     if isinstance(value, dict) and all(type(key) is str for key in value):
-        return {"fields": {key: plain(item, tensors) for key, item in value.items()}}
+        return {"fields": {key: plain(item, tensors, f"{path}/{key}") for key, item in value.items()}}
     if isinstance(value, dict):
-        return {"pairs": [plain(list(pair), tensors) for pair in value.items()]}
+        return {"pairs": plain([list(pair) for pair in value.items()], tensors, path)}
     if isinstance(value, (np.ndarray, pd.Series, pd.Index)):
-        return _plain_array(np.asarray(value), tensors)
+        return _plain_array(np.asarray(value), tensors, path)
     if isinstance(value, numbers.Real):  # a fraction, or a long double
         return float(value)
     raise TypeError(f"A file cannot hold {value!r:.80}: it takes numbers and text.")
 
 
-def _plain_array(array: Any, tensors: Tensors) -> dict[str, Any]:
+def _plain_array(array: Any, tensors: Tensors, path: str) -> dict[str, Any]:
     if array.dtype.kind in "biuf":
-        name = f"array/{len(tensors)}"
+        name = path
+        while name in tensors:  # A user's key may have a slash in it.
+            name += "_"
         tensors[name] = array.astype(np.float64) if array.dtype == np.longdouble else array
         return {"tensor": name}
     if array.dtype.kind in "mM":  # as labels
         return {"times": array.astype(np.int64).tolist(), "dtype": array.dtype.str}
     is_text = array.dtype.kind == "U" and array.ndim == 1
-    return {"texts" if is_text else "objects": plain(array.tolist(), tensors)}
+    return {"texts" if is_text else "objects": plain(array.tolist(), tensors, path)}
 
 
 def restored(value: Any, tensors: Tensors) -> Any:
@@ -100,8 +105,8 @@ def check_storable(value: Any) -> None:
     """Refuse, before any training, what would keep the trained estimator from being saved."""
     tensors: Tensors = {}
     try:
-        description = {"state": plain(value, tensors)}
+        description = {"state": plain(value, tensors, "state")}
         check_arrays(description, tensors)
-        storage.description_text(tensors, description)
+        container.description_text(tensors, description)
     except (TypeError, ValueError) as error:
         raise ValueError(f"The fitted estimator could not be saved: {error}") from None

@@ -11,7 +11,7 @@ import pytest
 import safetensors
 import safetensors.numpy
 
-from thinned import storage
+from thinned.serialization import container
 
 GRID = np.arange(24, dtype=np.float32).reshape(4, 6)
 DESCRIPTION = {"layers": [{"kind": "Linear", "p": 0.1}], "name": "größe", "state": 2**64 - 1, "best": None}
@@ -21,7 +21,7 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissi
 @pytest.fixture
 def path(tmp_path):
     path = tmp_path / "model.safetensors"
-    storage.write(path, {"weight": GRID}, DESCRIPTION)
+    container.write(path, {"weight": GRID}, DESCRIPTION)
     return path
 
 
@@ -40,8 +40,8 @@ def path(tmp_path):
     ],
 )
 def test_round_trip(path, array):
-    storage.write(str(path), {"z": array, "a": GRID}, DESCRIPTION)
-    tensors, description = storage.read(str(path))
+    container.write(str(path), {"z": array, "a": GRID}, DESCRIPTION)
+    tensors, description = container.read(str(path))
     assert description == DESCRIPTION
     assert set(tensors) == {"a", "z"}
     np.testing.assert_array_equal(tensors["z"], array.astype(array.dtype.newbyteorder("=")), strict=True)
@@ -49,8 +49,8 @@ def test_round_trip(path, array):
 
 
 def test_round_trip_of_nothing(path):
-    storage.write(path, {}, {})
-    assert storage.read(path) == ({}, {})
+    container.write(path, {}, {})
+    assert container.read(path) == ({}, {})
 
 
 def test_plain_safetensors_opens_the_file(path):
@@ -64,7 +64,7 @@ def test_tensors_are_laid_out_as_safetensors_would(path):
         f"größe {code}": GRID[:3, :3].astype(code)
         for code in ["?", "i1", "u1", "i2", "u2", "f2", "i4", "u4", "f4", "i8", "u8", "f8"]
     }
-    storage.write(path, tensors, {})
+    container.write(path, tensors, {})
     with safetensors.safe_open(path, "numpy") as file:
         for name, tensor in tensors.items():
             np.testing.assert_array_equal(file.get_tensor(name), tensor, strict=True)
@@ -75,7 +75,7 @@ def test_a_write_makes_one_copy(path):
     tensors = {"transposed": np.ones((1000, 500), np.float32).T}
     tracemalloc.start()
     try:
-        storage.write(path, tensors, {})
+        container.write(path, tensors, {})
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -86,7 +86,7 @@ def test_every_cut_is_reported_as_a_cut(path):
     for size in reversed(range(path.stat().st_size)):
         os.truncate(path, size)
         with pytest.raises(ValueError, match="is cut short"):
-            storage.read(path)
+            container.read(path)
 
 
 def test_no_changed_byte_goes_unnoticed(path):
@@ -96,7 +96,7 @@ def test_no_changed_byte_goes_unnoticed(path):
             file.seek(0)
             file.write(content[:k] + bytes([byte ^ 1]) + content[k + 1 :])
             with pytest.raises(ValueError, match=path.name):
-                storage.read(path)
+                container.read(path)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_no_changed_byte_goes_unnoticed(path):
 def test_altered_file(path, old, new):
     path.write_bytes(path.read_bytes().replace(old, new))
     with pytest.raises(ValueError, match="was altered"):
-        storage.read(path)
+        container.read(path)
 
 
 @pytest.mark.parametrize(
@@ -132,25 +132,25 @@ def test_altered_file(path, old, new):
 def test_foreign_file(path, content):
     path.write_bytes(content)
     with pytest.raises(ValueError, match="is not a thinned file"):
-        storage.read(path)
+        container.read(path)
 
 
 def test_newer_file(path):
     safetensors.numpy.save_file({"weight": GRID}, path, {"format": "thinned", "format_version": "4"})
     with pytest.raises(ValueError, match="version 4, newer"):
-        storage.read(path)
+        container.read(path)
 
 
 def test_missing_file_and_folder(tmp_path):
     with pytest.raises(FileNotFoundError):
-        storage.read(tmp_path / "absent")
+        container.read(tmp_path / "absent")
     with pytest.raises(FileNotFoundError, match="absent'"):
-        storage.write(tmp_path / "absent" / "model", {}, {})
+        container.write(tmp_path / "absent" / "model", {}, {})
 
 
 def test_the_reserved_tensor_name_is_refused(path):
     with pytest.raises(ValueError, match="reserves"):
-        storage.write(path, {"__metadata__": GRID}, {})
+        container.write(path, {"__metadata__": GRID}, {})
 
 
 @pytest.mark.parametrize("call", ["fsync", "replace"])
@@ -162,7 +162,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(path, monkeypatch, cal
     before = path.read_bytes()
     with monkeypatch.context() as patch, pytest.raises(type(failure)):
         patch.setattr(os, call, fail)
-        storage.write(path, {"weight": GRID + 1}, {})
+        container.write(path, {"weight": GRID + 1}, {})
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
 
@@ -173,7 +173,7 @@ def test_permissions_are_ordinary_and_then_kept(path):
     ordinary.touch()
     assert path.stat().st_mode == ordinary.stat().st_mode
     path.chmod(0o640)
-    storage.write(path, {}, {})
+    container.write(path, {}, {})
     assert stat.S_IMODE(path.stat().st_mode) == 0o640
 
 
@@ -181,6 +181,6 @@ def test_permissions_are_ordinary_and_then_kept(path):
 def test_a_write_follows_a_symlink(path):
     link = path.with_name("latest")
     link.symlink_to(path.name)
-    storage.write(link, {}, {"new": True})
+    container.write(link, {}, {"new": True})
     assert link.is_symlink()
-    assert storage.read(path)[1] == {"new": True}
+    assert container.read(path)[1] == {"new": True}

@@ -1,4 +1,4 @@
-"""The state of an estimator in a file of format 1, as that of format 2. Its networks stay as they are."""
+"""An estimator of format 1, as one of format 2. Its networks stay as they are."""
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from thinned.estimators.fitting.recipes import Recipe
 from thinned.kernels.curves import LIMIT
+from thinned.serialization.migrations import format_2, models
 from thinned.tabular.columns.kinds import Category, Number, Unused
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding.categories import NO_DATE
 from thinned.tabular.options import Choices
 from thinned.tabular.parsed import UNSEEN
+from thinned.tabular.saving import COLUMN, SCHEMA
 from thinned.tabular.schema import Schema
 
 # Its networks have kept to one set of folds, but its checksum is of inputs in a form that no longer exists.
@@ -59,7 +60,7 @@ def _spec(
     column: Mapping[str, Any], field: Mapping[str, Any] | None, levels: Sequence[str], missing: Sequence[str]
 ) -> ColumnSpec:
     """`field` is how the command read the column, if it did."""
-    spec = ColumnSpec.restored({"name": column["name"], "kind": column["kind"]})
+    spec: ColumnSpec = COLUMN.decode({"name": column["name"], "kind": column["kind"]}, "column", {})
     spec.missing_words = list(dict.fromkeys([*column.get("blanks", ()), *missing]))
     if isinstance(spec, Number):
         spec.missing_numbers = spec.markers(Choices(missing=tuple(spec.missing_words)))
@@ -98,7 +99,7 @@ def schema_of(
             spec = _spec(column, fields.get(name), levels.get(k, ()), source.get("missing", ()))
             spec.note = notes.get(name, spec.kind)
         specs.append(spec)
-    return Schema.restored(Schema(specs).saved())
+    return Schema(specs)
 
 
 def _table(encoder: dict[str, Any], source: dict[str, Any] | None) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -107,7 +108,7 @@ def _table(encoder: dict[str, Any], source: dict[str, Any] | None) -> tuple[dict
     used = {*encoder["numbers"], *(levels["column"] for levels in encoder["levels"])}
     blocks = [_number_block(encoder)] if encoder["numbers"] else []
     blocks += map(_level_block, encoder["levels"])
-    return schema_of(encoder["columns"], names, used, source).saved(), {"blocks": blocks}
+    return SCHEMA.encode(schema_of(encoder["columns"], names, used, source)), {"blocks": blocks}
 
 
 def _task(parameters: dict[str, Any], state: dict[str, Any]) -> dict[str, Any]:
@@ -127,19 +128,29 @@ def _task(parameters: dict[str, Any], state: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def migrated(parameters: dict[str, Any], state: dict[str, Any], networks: int) -> dict[str, Any]:
+def _recipe(parameters: dict[str, Any]) -> dict[str, Any]:
+    """The parameters that the user has set, and the defaults of format 2 for the others."""
+    recipe = dict(format_2.DEFAULT_RECIPE)
+    for name, value in parameters.items():
+        is_unset = value is None or (isinstance(value, str) and value == "auto")
+        if name in recipe and not is_unset:
+            recipe[name] = value
+    return recipe
+
+
+def _state(parameters: dict[str, Any], state: dict[str, Any], networks: int) -> dict[str, Any]:
     source = state.get("source_")
     schema, encoder = (
         (None, state["encoder_"]) if "kept" in state["encoder_"] else _table(state["encoder_"], source)
     )
-    recipe = Recipe("hats").under({**parameters, "dropout": state["dropout_"]})
+    recipe = _recipe({**parameters, "dropout": state["dropout_"]})
     record = {"held_out_loss": float("nan"), "weight": 1.0}
     return {
         "schema": schema,
         "columns": state["n_features_in_"],
         "task": _task(parameters, state),
         "encoders": [encoder],
-        "teams": [{"recipe": vars(recipe), "encoder": 0, "networks": networks, **record}],
+        "teams": [{"recipe": recipe, "encoder": 0, "networks": networks, **record}],
         "shift": None,
         "seed": state["seed_"],
         "calibration": state["calibration_"] or None,
@@ -147,8 +158,13 @@ def migrated(parameters: dict[str, Any], state: dict[str, Any], networks: int) -
         "familiarity": None,
         "importances": None,
         "references": [],
-        "tried": [{"recipe": recipe.name, "dropout": state["dropout_"], **record}],
+        "tried": [{"recipe": recipe["name"], "dropout": state["dropout_"], **record}],
         "folds_checksum": UNKNOWN_FOLDS if state["history_"] else "",
         "feature_names": state.get("feature_names_in_"),
         "source": source and {name: value for name, value in source.items() if name != "fields"},
     }
+
+
+def as_format_2(saved: dict[str, Any]) -> dict[str, Any]:
+    members = [{**member, "model": models.migrated(member["model"], 1)} for member in saved["members"]]
+    return {**saved, "state": _state(saved["parameters"], saved["state"], len(members)), "members": members}

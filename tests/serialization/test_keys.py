@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thinned import DropoutClassifier, DropoutRegressor, Model, nn, storage
+from thinned import DropoutClassifier, DropoutRegressor, Model, nn
+from thinned.serialization import container
 
-PINNED = Path(__file__).parent / "fixtures" / "keys.txt"
+PINNED = Path(__file__).parent.parent / "fixtures" / "keys.txt"
 ROWS = 120
 QUICK = {"hidden_layer_sizes": (8,), "max_iter": 2, "cv": 2, "random_state": 0}
 
@@ -56,13 +57,13 @@ def paths(value, path):
         for item in value:
             yield from paths(item, path)
     elif isinstance(value, dict):
-        tags = [value[key] for key in ("kind", "block", "task", "class") if isinstance(value.get(key), str)]
+        tags = [value[key] for key in ("kind", "block", "class") if isinstance(value.get(key), str)]
         if tags and "." in path:
             path = f"{path}[{tags[0]}]"
         for key, item in value.items():
             if key == "fields":
                 yield from paths(item, path)
-            elif key not in ("tensor", "tuple", "texts", "objects", "pairs", "layers") or path == "Model":
+            elif key not in ("tensor", "tuple", "texts", "objects", "pairs", "description", "tensors"):
                 yield f"{path}.{key}"
                 yield from paths(item, f"{path}.{key}")
 
@@ -71,9 +72,14 @@ def keys(folder):
     found = set()
     for name, saved in saved_objects():
         saved.save(folder / "saved")
-        tensors, description = storage.read(folder / "saved")
+        tensors, description = container.read(folder / "saved")
         found.update(paths(description, name))
-        if name == "Model":
+        if name == "estimator":
+            pickled = saved.__getstate__()["fitted_"]
+            found.update(
+                f"pickle.{key}" for key in [*pickled, *pickled["state"].keys() - description["state"].keys()]
+            )
+        else:
             found.update(f"Model tensor {re.sub(r'^[0-9]+', 'K', tensor)}" for tensor in tensors)
     return sorted(found)
 
