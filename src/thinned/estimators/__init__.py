@@ -22,6 +22,6 @@ def unpack(tensors: Tensors, description: dict[str, Any], version: int) -> Estim
     if description["kind"] not in kinds:
         raise ValueError(f"it holds a {description['kind']!r}, which this release does not know")
     parameters, attributes = saving.unpack(tensors, description, version)
-    estimator = kinds[description["kind"]](**parameters)
+    estimator: Estimator = kinds[description["kind"]](**parameters)
     estimator.__dict__.update(attributes)
     return estimator

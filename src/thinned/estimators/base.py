@@ -92,8 +92,8 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
 
     def __copy__(self) -> Self:
         """A shallow copy shares `fitted_`, and so need not go through a pickle's state."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin: Self = object.__new__(type(self))
+        twin.__dict__ = dict(vars(self))
         return twin
 
     def __sklearn_tags__(self) -> Any:

@@ -20,7 +20,7 @@ _NO_DEFAULT = dataclasses.MISSING
 
 
 class Codec:
-    """This base passes any value as it is."""
+    """The base of all codecs, which passes any value as it is."""
 
     def encode(self, value: Any) -> Any:
         return value
@@ -228,10 +228,12 @@ class Extensible(OneOf):
         self,
         key: str,
         records: Mapping[str, Record],
+        noun: str,
         tag_attribute: str,
         registry: Callable[[], Mapping[str, type]],
     ) -> None:
         super().__init__(key, records)
+        self.noun = noun  # Messages call an object so.
         self.tag_attribute = tag_attribute
         self.registry = registry
 
@@ -243,7 +245,7 @@ class Extensible(OneOf):
         if tag in self.records:
             return self.records[tag]
         if tag not in self.registry():
-            raise UnsuitedError(f"Its {path} is of the kind {tag!r:.60}. Import its class first.")
+            raise UnsuitedError(f"A {self.noun} is of the kind {tag!r:.60}. Import its class first.")
         return self._derived(self.registry()[tag])
 
     def _derived(self, kind: type) -> Record:

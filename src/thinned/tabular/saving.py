@@ -64,7 +64,7 @@ _COLUMNS = {
     "text": Record(Text, *_OF_EVERY_COLUMN),
     "unused": Record(Unused, *_OF_EVERY_COLUMN),
 }
-COLUMN = _Column("kind", _COLUMNS, tag_attribute="kind", registry=lambda: ColumnSpec.BY_KIND)
+COLUMN = _Column("kind", _COLUMNS, noun="column", tag_attribute="kind", registry=lambda: ColumnSpec.BY_KIND)
 SCHEMA = Record(Schema, Field("columns", "columns", ListOf(COLUMN)))
 
 _BLOCKS = {
@@ -105,7 +105,7 @@ _BLOCKS = {
         Field("idf", "rarities", Tensor("float", "terms")),
     ),
 }
-BLOCK = Extensible("block", _BLOCKS, tag_attribute="NAME", registry=lambda: Block.BY_NAME)
+BLOCK = Extensible("block", _BLOCKS, noun="block", tag_attribute="NAME", registry=lambda: Block.BY_NAME)
 ENCODER = OneOf(
     "kind",
     {
