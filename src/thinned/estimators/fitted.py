@@ -30,6 +30,7 @@ _BLOCK_ROWS = 64, 4096
 
 
 def spread_of(ensemble: Ensemble, values: Values, samples: bool) -> Spread:
+    """Return a regression's means and variances. The sub-networks run only if `samples` is true."""
     task = ensemble.task
     assert isinstance(task, Numbers)
     each = ensemble.each(values)
@@ -43,7 +44,9 @@ def spread_of(ensemble: Ensemble, values: Values, samples: bool) -> Spread:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    schema: Schema | None  # None for a sparse matrix
+    """The result of a fit. Its methods answer for one block of rows, and `in_blocks` for a whole table."""
+
+    schema: Schema | None  # It is None for a sparse matrix.
     columns: int
     ensemble: Ensemble
     seed: int
@@ -51,25 +54,25 @@ class Fitted:
     novelty: Novelty | None = None
     familiarity: Familiarity | None = None
     importances: Array | None = None
-    references: Sequence[Array] = ()  # for each team, the inputs that `explain` compares a row with
-    tried: Sequence[Mapping[str, Any]] = ()  # a record of each recipe, those of no weight included
-    held_out: Array | None = None  # predictions for each training row. No file holds them.
-    folds: Sequence[Fold] = ()  # of the rows that had weight. No file holds them.
-    outlier_rows: Sequence[int] = ()  # the positions of the rows that were left out of training
-    folds_checksum: str = ""  # of the rows and folds that it trained on, or "" if it has seen others since
-    recent: Recent | None = None  # the rows of `partial_fit`'s latest small batches. No file holds them.
-    few_rows: int = 0  # all that `partial_fit` has had, while they are too few to give scales; then 0
+    references: Sequence[Array] = ()  # `explain` compares a row with these inputs, an array for each recipe.
+    tried: Sequence[Mapping[str, Any]] = ()  # Each recipe has a record, even if it got no weight.
+    held_out: Array | None = None  # These are the out-of-fold predictions. No file holds them.
+    folds: Sequence[Fold] = ()  # They split the rows that had weight. No file holds them.
+    outlier_rows: Sequence[int] = ()  # The rows at these indices were left out of training.
+    folds_checksum: str = ""  # It covers the training rows and folds, and is "" once others have followed.
+    recent: Recent | None = None  # It keeps `partial_fit`'s latest small batches. No file holds them.
+    few_rows: int = 0  # It counts `partial_fit`'s rows while they are too few to give scales, and is then 0.
 
-    def with_rows(self, places: Array, rows: int) -> Fitted:
-        """With its held-out predictions at those places among so many rows, and NaN for the others."""
-        if self.held_out is None or len(places) == rows:
+    def with_rows(self, indices: Array, rows: int) -> Fitted:
+        """Return a copy with its out-of-fold predictions at those indices among `rows`, and NaN elsewhere."""
+        if self.held_out is None or len(indices) == rows:
             return self
         held_out = np.full((rows, self.held_out.shape[1]), np.nan)
-        held_out[places] = self.held_out
+        held_out[indices] = self.held_out
         return dataclasses.replace(self, held_out=held_out)
 
     def extended(self, X: Any, reading: Reading) -> Fitted:
-        """With the categories and columns that a later batch brings."""
+        """Return a copy with the categories and columns that a later batch brings."""
         if self.schema is None or isinstance(X, ReadTable | Values) or sparse.issparse(X):
             return self
         return dataclasses.replace(self, schema=self.schema.extended(X, reading))

@@ -14,12 +14,12 @@ from thinned.tabular.encoding import Block, Encoder, SparseEncoder
 
 
 def _zeros(x: Value) -> Value:
-    """One column, for the rows of x."""
+    """Return one column of zeros, with as many rows as x."""
     shape = x.op("Shape", dtype=np.int64, end=1).op("Concat", [1], axis=0)
     return shape.op("ConstantOfShape", dtype=np.float32)
 
 
-def _of_block(block: Block, fitted: Fitted, table: GraphColumns) -> Value:
+def _encode_block(block: Block, fitted: Fitted, table: GraphColumns) -> Value:
     try:
         features: Value = block.exported(table.columns)
     except NotImplementedError:
@@ -33,9 +33,9 @@ def _of_block(block: Block, fitted: Fitted, table: GraphColumns) -> Value:
 
 
 def _features(encoder: Encoder | SparseEncoder, fitted: Fitted, table: GraphColumns) -> Value:
-    """What `encode` gives, as a dense float32 matrix."""
+    """Return what `encode` gives, as a dense float32 matrix."""
     if isinstance(encoder, Encoder):
-        parts = [_of_block(block, fitted, table) for block in encoder.blocks]
+        parts = [_encode_block(block, fitted, table) for block in encoder.blocks]
         return joined(parts, 1) if parts else _zeros(table.numbers)
     if not len(encoder.kept):
         return _zeros(table.numbers)
@@ -48,7 +48,7 @@ def stacked(values: list[Value]) -> Value:
 
 
 class Networks:
-    """Their outputs for the rows of a table. Teams that share an encoder share its nodes."""
+    """The networks' outputs for the rows of a table. Teams that share an encoder share its nodes."""
 
     def __init__(self, fitted: Fitted, table: GraphColumns) -> None:
         self.ensemble: Ensemble = fitted.ensemble
@@ -61,17 +61,17 @@ class Networks:
         ]
 
     @functools.cached_property
-    def wholes(self) -> Value:
-        """(members, rows, outputs), with dropout off."""
+    def outputs(self) -> Value:
+        """The outputs as (members, rows, outputs), with dropout off."""
         return stacked([networks.whole(member.model, x, width) for member, x, width in self._members])
 
     def sub_networks(self, samples: int) -> list[Value]:
-        """For each member, the (samples, rows, outputs) of `Member.sample`."""
+        """Return, for each member, the (samples, rows, outputs) of `Member.sample`."""
         return [
             networks.sub_networks(member.model, x, width, samples, member.sampling_seed)
             for member, x, width in self._members
         ]
 
     def average(self, each: Value) -> Value:
-        """The weighted mean of (members, rows, outputs)."""
+        """Take the members' weighted mean of (members, rows, outputs)."""
         return (each * self.ensemble.shares[:, None, None]).indexed("ReduceSum", [0], keepdims=0)

@@ -31,33 +31,33 @@ def estimator_graph(estimator: object, samples: int, coverage: float | None) -> 
             fitted, table, samples, None if coverage is None else checked_coverage(coverage)
         )
     elif coverage is None:
-        _classifier(fitted, table, samples)
+        _add_classifier_outputs(fitted, table, samples)
     else:
         raise ValueError("coverage is for a regressor's interval, and this is a classifier. Leave it out.")
     return graph
 
 
-def _classifier(fitted: Fitted, table: GraphColumns, samples: int) -> None:
+def _add_classifier_outputs(fitted: Fitted, table: GraphColumns, samples: int) -> None:
     graph = table.numbers.graph
     networks = Networks(fitted, table)
     task = fitted.classes
     shape = (ROWS, task.outputs)
     link = "Sigmoid" if isinstance(task, Labels) else "Softmax"
     if samples:
-        chances = [logits.op(link) for logits in networks.sub_networks(samples)]
-        mean = networks.average(stacked([own.mean() for own in chances]))
-        deviations = [own - mean for own in chances]
+        probabilities = [logits.op(link) for logits in networks.sub_networks(samples)]
+        mean = networks.average(stacked([own.mean() for own in probabilities]))
+        deviations = [own - mean for own in probabilities]
         variance = networks.average(stacked([(own * own).mean() for own in deviations]))
         graph.output("mean", mean, shape)
         graph.output("spread", variance.op("Sqrt"), shape)
         return
-    mean = networks.average(networks.wholes.op(link))
+    mean = networks.average(networks.outputs.op(link))
     graph.output("probabilities", mean, shape)
     if isinstance(task, Labels):
         graph.output("label", mean.op("Greater", 0.5, dtype=bool).cast(np.int64), shape)
     else:
-        place = mean.op("ArgMax", dtype=np.int64, axis=1, keepdims=0)
-        graph.output("label", _classes(graph, task.classes).op("Gather", place), [ROWS])
+        index = mean.op("ArgMax", dtype=np.int64, axis=1, keepdims=0)
+        graph.output("label", _classes(graph, task.classes).op("Gather", index), [ROWS])
 
 
 def _classes(graph: Graph, classes: Array) -> Value:

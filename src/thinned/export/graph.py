@@ -14,12 +14,12 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
-ROWS = "rows"  # the free dimension
+ROWS = "rows"  # This names the free dimension.
 Shape = Sequence[int | str | None]
 # Both are fixed, or a new onnx would shut older runtimes out.
 _IR_VERSION = 9
 _OPSETS = {"": 20, "ai.onnx.ml": 2}
-_MAX_BYTES = 2_000_000_000  # protobuf stops at 2 GiB
+_MAX_BYTES = 2_000_000_000  # Protobuf stops at 2 GiB.
 
 
 def _declared(name: str, dtype: DTypeLike, shape: Shape | None) -> onnx.ValueInfoProto:
@@ -41,11 +41,11 @@ class Value:
         return self.graph.node(kind, [self, *inputs], dtype or self.dtype, **attributes)
 
     def indexed(self, kind: str, *indices: ArrayLike, **attributes: Any) -> Value:
-        """An operator whose further inputs are axes, places or sizes."""
+        """Apply an operator whose further inputs are axes, indices or sizes."""
         return self.op(kind, *(self.graph.constant(x, np.int64) for x in indices), **attributes)
 
     def __add__(self, other: Value | ArrayLike) -> Value:
-        # Not Add, which onnxruntime removes if its float64 constant would round to 0 in float32.
+        # This avoids Add, which onnxruntime removes if its float64 constant would round to 0 in float32.
         return (
             self.op("Sum", other)
             if self.dtype is np.float64 and not isinstance(other, Value)
@@ -65,8 +65,8 @@ class Value:
         to = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         return self if dtype is self.dtype else self.op("Cast", dtype=dtype, to=to)
 
-    def take(self, places: ArrayLike, axis: int = -1) -> Value:
-        return self.indexed("Gather", places, axis=axis)
+    def take(self, indices: ArrayLike, axis: int = -1) -> Value:
+        return self.indexed("Gather", indices, axis=axis)
 
     def unsqueezed(self, axis: int) -> Value:
         return self.indexed("Unsqueeze", [axis])
@@ -79,11 +79,11 @@ class Value:
         return self.op("IsNaN", dtype=bool).op("Not")
 
     def mean(self) -> Value:
-        """Along the first axis."""
+        """Take the mean along the first axis."""
         return self.indexed("ReduceMean", [0], keepdims=0)
 
     def variance(self) -> Value:
-        """Along the first axis, from the deviations, so that nothing cancels."""
+        """Take the variance along the first axis, from the deviations, so that nothing cancels."""
         deviations = self - self.mean()
         return (deviations * deviations).mean()
 
@@ -98,8 +98,8 @@ class Graph:
     inputs: list[onnx.ValueInfoProto] = field(default_factory=list)
     outputs: list[onnx.ValueInfoProto] = field(default_factory=list)
     # A loop's body shares these with the graph around it.
-    constants: dict[Any, onnx.TensorProto] = field(default_factory=dict)  # by type, shape and content
-    taken: set[str] = field(default_factory=set)  # the user's names
+    constants: dict[Any, onnx.TensorProto] = field(default_factory=dict)  # Keys are type, shape and content.
+    taken: set[str] = field(default_factory=set)  # These names are the user's.
     numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def _free(self, name: str) -> str:
@@ -133,13 +133,13 @@ class Graph:
     def node(
         self, kind: str, inputs: Sequence[Value], dtype: DTypeLike, outputs: int = 1, **attributes: Any
     ) -> Value:
-        """The first output of a new node."""
+        """Add a node, and return its first output."""
         names = [self.new_name(kind) for _ in range(outputs)]
         self.nodes.append(helper.make_node(kind, [x.name for x in inputs], names, **attributes))
         return Value(self, names[0], dtype)
 
     def body(self) -> Graph:
-        """An empty graph for `scan`, which can use this one's values."""
+        """Return an empty graph for `scan`, which can use this one's values."""
         return replace(self, nodes=[], inputs=[], outputs=[])
 
     def scan(self, body: Graph, result: Value, sequences: Sequence[Value]) -> Value:
@@ -149,7 +149,7 @@ class Graph:
         return self.node("Scan", sequences, result.dtype, body=proto, num_scan_inputs=len(sequences))
 
     def serialised(self) -> bytes:
-        # Not from ByteSize, which itself fails on a tensor beyond the limit.
+        # ByteSize cannot tell the size, since it fails on a tensor beyond the limit.
         if (
             size := sum(dtype.itemsize * math.prod(shape) for dtype, shape, _ in self.constants)
         ) > _MAX_BYTES:

@@ -12,17 +12,17 @@ from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import NumberBlock, SparseEncoder
 from thinned.tabular.encoding.sentinels import VALUE
 
-_MAX_BLUR = 2e-4  # of the finest step that an encoder tells apart
+_MAX_ROUNDING = 2e-4  # Rounding may reach this share of the finest step that an encoder tells apart.
 
 
 class GraphColumns(NamedTuple):
     """Some or all columns of `Values.numbers` in a graph."""
 
     numbers: Value  # float64 (rows, columns)
-    places: Mapping[int, int] | None = None  # of the table's columns among those, unless it has them all
+    indices: Mapping[int, int] | None = None  # If only some are here, this maps the table's columns to them.
 
     def columns(self, wanted: Sequence[int]) -> Value:
-        return self.numbers.take(wanted if self.places is None else [self.places[k] for k in wanted])
+        return self.numbers.take(wanted if self.indices is None else [self.indices[k] for k in wanted])
 
 
 def table_of(graph: Graph, fitted: Fitted, named: bool) -> GraphColumns:
@@ -32,7 +32,7 @@ def table_of(graph: Graph, fitted: Fitted, named: bool) -> GraphColumns:
     used = {k: spec for k, spec in enumerate(specs) if spec.is_exportable}
     if not specs or (not named and all(spec.is_number for spec in used.values())):
         return GraphColumns(_matrix(graph, fitted, specs))
-    used = used or {0: Number(specs[0].name)}  # even a constant answer needs the count of rows
+    used = used or {0: Number(specs[0].name)}  # Even a constant answer needs the count of rows.
     for spec in used.values():
         if not spec.name or spec.name in graph.taken:
             raise ValueError(
@@ -40,7 +40,7 @@ def table_of(graph: Graph, fitted: Fitted, named: bool) -> GraphColumns:
             )
         graph.taken.add(spec.name)
     numbers = joined([_column(graph, spec).unsqueezed(1) for spec in used.values()], 1)
-    return GraphColumns(numbers, {k: place for place, k in enumerate(used)})
+    return GraphColumns(numbers, {k: index for index, k in enumerate(used)})
 
 
 def _refuse_unreadable(fitted: Fitted, specs: Sequence[ColumnSpec]) -> None:
@@ -68,7 +68,7 @@ def _is_sharp(fitted: Fitted) -> bool:
                 pairs += [(np.abs(knots[1:]), np.diff(knots)) for knots in curves]
     with np.errstate(all="ignore"):
         return all(
-            (np.spacing(sizes.astype(np.float32)) <= steps * _MAX_BLUR).all() for sizes, steps in pairs
+            (np.spacing(sizes.astype(np.float32)) <= steps * _MAX_ROUNDING).all() for sizes, steps in pairs
         )
 
 
@@ -79,13 +79,13 @@ def _matrix(graph: Graph, fitted: Fitted, specs: Sequence[ColumnSpec]) -> Value:
     return x.cast(np.float64)
 
 
-def _without(x: Value, markers: float | list[float]) -> Value:
-    """With NaN in place of a marker, or of one for each column."""
-    return x.graph.constant(np.nan, x.dtype).where(x.op("Equal", markers, dtype=bool), x)
+def _without(x: Value, sentinel_values: float | list[float]) -> Value:
+    """Put NaN in place of a sentinel, or of one sentinel for each column."""
+    return x.graph.constant(np.nan, x.dtype).where(x.op("Equal", sentinel_values, dtype=bool), x)
 
 
 def _column(graph: Graph, spec: ColumnSpec) -> Value:
     x: Value = spec.exported(lambda dtype: graph.input(spec.name, dtype, [ROWS]))
-    for marker in spec.missing_numbers:
-        x = _without(x, marker)
+    for sentinel in spec.missing_numbers:
+        x = _without(x, sentinel)
     return x

@@ -17,7 +17,7 @@ from thinned.export.graph import Value
 from thinned.export.masks import Masks
 from thinned.nn.stochastic import UnitNoise
 
-Row = tuple[int, ...]  # the shape of one row
+Row = tuple[int, ...]  # This is the shape of one row.
 _ACTIVATIONS: dict[type, Callable[[Any, Value], Value]] = {
     nn.ELU: lambda layer, x: x.op("Elu", alpha=float(layer.alpha)),
     nn.GELU: lambda layer, x: x.op("Gelu"),
@@ -64,7 +64,7 @@ def _first_prefix(network: nn.Module) -> str:
 
 
 def index_columns(embedding: nn.Embedding, rest: list[nn.Module]) -> int | None:
-    """How many indices a row has, as the width after Flatten tells. None if any number will do."""
+    """Count a row's indices by the width after Flatten. Return None if any number will do."""
     width = embedding.width
     for k, layer in enumerate(rest):
         if isinstance(layer, nn.Linear):
@@ -76,7 +76,7 @@ def index_columns(embedding: nn.Embedding, rest: list[nn.Module]) -> int | None:
 
 
 def input_width(network: nn.Module) -> int | None:
-    """None if every layer takes any width."""
+    """Return the width of a row, or None if every layer takes any width."""
     for layer in network.modules():
         if isinstance(layer, nn.MixedActivation):
             return len(layer.functions)
@@ -86,7 +86,7 @@ def input_width(network: nn.Module) -> int | None:
 
 
 def apply(layer: nn.Module, x: Value, row: Row, masks: Masks | None = None) -> tuple[Value, Row]:
-    """The layer's output and its rows' shape: in evaluation, or in the masks' sub-network."""
+    """Return the layer's output and its rows' shape, in evaluation, or in the masks' sub-network."""
     match layer:
         case nn.Sequential():
             for part in layer:
@@ -121,7 +121,7 @@ def _linear(layer: nn.Linear, x: Value, row: Row, masks: Masks | None) -> Value:
     if masks and isinstance(layer, nn.DropConnect) and layer.p:
         weight = weight.where(masks.of(layer, (layer.n_in,), layer.weight.shape))
         factor = 1 / (1 - min(layer.p, 1 - 1 / layer.n_in))
-    if len(row) > 1:  # Gemm takes only matrices
+    if len(row) > 1:  # Gemm takes only matrices.
         y = x.op("MatMul", weight.op("Transpose")) * factor
         return y if layer.bias is None else y + layer.bias.data
     return x.op("Gemm", weight, *([] if layer.bias is None else [layer.bias.data]), alpha=factor, transB=1)

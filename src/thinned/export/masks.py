@@ -12,14 +12,14 @@ from thinned import nn, prng
 from thinned.export.graph import Graph, Value
 from thinned.kernels.matrix import Array, ceil_div
 
-_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)  # of each byte
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)  # Row b has the bits of the byte b.
 
 
 class _Use(NamedTuple):
-    layer: nn.Stochastic  # a copy, in sampling mode
-    row: tuple[int, ...]  # the shape of one row of its input
+    layer: nn.Stochastic  # This is a copy, in sampling mode.
+    row: tuple[int, ...]  # One row of its input has this shape.
     shape: tuple[int, ...]
-    gates: tuple[int, ...]  # the uses that can skip the blocks around it
+    gates: tuple[int, ...]  # These uses can skip the blocks around it.
 
 
 class Masks:
@@ -31,7 +31,7 @@ class Masks:
         self._gates: tuple[int, ...] = ()
 
     def of(self, layer: nn.Stochastic, row: tuple[int, ...], shape: tuple[int, ...]) -> Value:
-        """The layer's mask in the current sub-network: booleans, unless its noise is smooth."""
+        """Return the layer's mask in the current sub-network: booleans, unless its noise is smooth."""
         self._uses.append(_Use(copy.deepcopy(layer).sampling(), row, shape, self._gates))
         body = self._body
         size = math.prod(shape)
@@ -62,7 +62,7 @@ class Masks:
         return drawn
 
     def stored(self, graph: Graph, samples: int, seed: int) -> list[Value]:
-        """For each of the body's inputs, its values in the sub-networks that `Model.sample` takes."""
+        """Return the values of each of the body's inputs, in the sub-networks that `Model.sample` takes."""
         with prng.using(prng.PCG32(seed)):
             drawn = [self._sub_network() for _ in range(samples)]
         return [graph.constant(each, each[0].dtype) for each in zip(*drawn, strict=True)]

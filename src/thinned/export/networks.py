@@ -14,20 +14,20 @@ from thinned.settings import is_built_in
 
 
 def whole(model: Model, x: Value, width: int) -> Value:
-    """What `Model.predict` gives."""
+    """Return what `Model.predict` gives."""
     return layers.apply(model.network, x, (width,))[0]
 
 
 def sub_networks(model: Model, x: Value, width: int, samples: int, seed: int) -> Value:
-    """What `Model.sample` gives, or the whole network as the only sample if nothing drops."""
+    """Return what `Model.sample` gives, or the whole network as the only sample if nothing drops."""
     flat = model.network.flat()
     graph = x.graph
     first = next((k for k, layer in enumerate(flat) if drops(layer)), len(flat))
     x, row = layers.apply(nn.Sequential(flat[:first]), x, (width,))
-    # A loop, so that neither the weights nor the hidden values exist once for each sample.
+    # In a loop, neither the weights nor the hidden values exist once for each sample.
     masks = Masks(body := graph.body())
     y, _ = layers.apply(rest := nn.Sequential(flat[first:]), replace(x, graph=body), row, masks)
-    if not body.inputs:  # nothing is left to chance, and a loop needs something to run over
+    if not body.inputs:  # Nothing is left to chance, and a loop needs something to run over.
         return layers.apply(rest, x, row, masks)[0].unsqueezed(0)
     return graph.scan(body, y, masks.stored(graph, samples, seed))
 

@@ -47,7 +47,7 @@ def _form(layer: UnitNoise, row: tuple[int, ...], is_sampling: bool) -> _Form:
     vars(twin)["_mask"] = watched
     spread = np.random.default_rng(0).normal(size=(3, *row))
     forms = set()
-    with prng.using(prng.PCG32(0)):  # these masks are not used
+    with prng.using(prng.PCG32(0)):  # These masks are not used.
         for x in (np.ones((1, *row)), spread, spread * -1e6):
             drawn.clear()
             noise = twin.noise(as_variable(x))
@@ -63,7 +63,7 @@ def _form(layer: UnitNoise, row: tuple[int, ...], is_sampling: bool) -> _Form:
 
 
 def apply(layer: UnitNoise, x: Value, row: tuple[int, ...], masks: Masks | None) -> Value:
-    """The layer's output: in evaluation, or in the masks' sub-network."""
+    """Return the layer's output, in evaluation, or in the masks' sub-network."""
     form = _form(layer, row, is_sampling=masks is not None)
     # Layers with p = 0 stand before the loop over sub-networks, and so as in evaluation.
     if not masks and (form.is_masked or (not layer.p and form != _form(layer, row, is_sampling=True))):

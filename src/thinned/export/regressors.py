@@ -25,7 +25,7 @@ from thinned.tabular.parsed import UNSEEN
 
 
 def _widened(novelty: Novelty, deviation: Value, table: GraphColumns) -> Value:
-    """`Novelty.widened`."""
+    """Compute what `Novelty.widened` does."""
     if not len(novelty.columns):
         return deviation
     x = table.columns(novelty.columns.tolist())
@@ -45,16 +45,16 @@ def _widened(novelty: Novelty, deviation: Value, table: GraphColumns) -> Value:
 
 
 def _interpolated(x: Value, anchors: Array, heights: Array) -> Value:
-    """`np.interp` of (rows, 1), as the first height and the share of each rise that x has passed."""
-    gaps = np.diff(anchors, prepend=anchors[0])
+    """Compute `np.interp` of (rows, 1), as the first height and the share of each rise that x has passed."""
+    spacings = np.diff(anchors, prepend=anchors[0])
     is_past = x.op("GreaterOrEqual", anchors, dtype=bool).cast(np.float64)
-    before = ((x - anchors) / np.where(gaps > 0, gaps, 1)).op("Clip", -1, 0) + 1.0
-    passed = (before * (gaps > 0)).op("Max", is_past)
+    before = ((x - anchors) / np.where(spacings > 0, spacings, 1)).op("Clip", -1, 0) + 1.0
+    passed = (before * (spacings > 0)).op("Max", is_past)
     return passed.op("MatMul", np.diff(heights, prepend=heights[0])[:, None]) + float(heights[0])
 
 
 class Regressor:
-    """Values are (rows, targets) in float64, on the standardised scale."""
+    """A regressor's nodes. Its values are (rows, targets) in float64, on the standardised scale."""
 
     def __init__(self, fitted: Fitted, table: GraphColumns) -> None:
         self.fitted = fitted
@@ -65,7 +65,7 @@ class Regressor:
         self.targets = np.arange(len(self.task.scale))
         shift = fitted.ensemble.shift
         self.shift = np.zeros(self.task.outputs) if shift is None else shift
-        self.each = self._means(self.networks.wholes)
+        self.each = self._means(self.networks.outputs)
         self.average = self.networks.average(self.each)
         self.mean = self.average + self.task.means(self.shift)
         self.deviations = functools.cache(self._deviations)
@@ -75,19 +75,19 @@ class Regressor:
         return means.op("Min", LOG_LIMIT).op("Exp") if self.task.log_link else means
 
     def _deviations(self, samples: int) -> tuple[Value, Value]:
-        """As calibrated, and as widened by what is new in a row."""
+        """Return the standard deviations as calibrated, and as widened by what is new in a row."""
         average = self.networks.average
         on_size, on_within, floor = (self.calibration.weights if self.calibration else UNCALIBRATED).T
-        log_sizes = self.networks.wholes.take(self.targets + len(self.targets)).cast(np.float64)
+        log_sizes = self.networks.outputs.take(self.targets + len(self.targets)).cast(np.float64)
         log_size = average(log_sizes.op("Clip", -LOG_LIMIT, LOG_LIMIT)) + self.task.log_sizes(self.shift)
-        apart = self.each - self.average
-        variance = (log_size * 2).op("Exp") * on_size + floor + average(apart * apart)
+        deviations = self.each - self.average
+        variance = (log_size * 2).op("Exp") * on_size + floor + average(deviations * deviations)
         if np.any(on_within):
             within = [self._means(outputs).variance() for outputs in self.networks.sub_networks(samples)]
             variance = variance + average(stacked(within)) * on_within
-        usual = variance.op("Sqrt")
+        calibrated = variance.op("Sqrt")
         novelty = self.fitted.novelty
-        return usual, _widened(novelty, usual, self.table) if novelty else usual
+        return calibrated, _widened(novelty, calibrated, self.table) if novelty else calibrated
 
     def quantile(self, level: float) -> Value:
         if self.calibration is None:
@@ -99,23 +99,23 @@ class Regressor:
         anchors = self.calibration.anchors
         bounds = self.calibration.bounds
         floors = self.calibration.floors
-        usual, total = self.deviations(SAMPLES)
+        calibrated, total = self.deviations(SAMPLES)
         if anchors is None or bounds is None or floors is None:
-            end = self.mean + usual * scores[:, 0]
+            end = self.mean + calibrated * scores[:, 0]
         else:
             score = joined(
                 [_interpolated(self.mean.take([k]), anchors[k], scores[k]) for k in self.targets], 1
             )
-            room = ((self.mean - floors) / usual).op("Clip", 0, ROOM[1]) + ROOM[0]
+            room = ((self.mean - floors) / calibrated).op("Clip", 0, ROOM[1]) + ROOM[0]
             below = room * ((score.op("Min", 0.0) / room).op("Exp") - 1.0)
-            end = self.mean + usual * (score.op("Max", 0.0) + below)
+            end = self.mean + calibrated * (score.op("Max", 0.0) + below)
             end = end.op("Max", self.mean.op("Min", bounds[0])).op("Min", self.mean.op("Max", bounds[1]))
-        return end + (total - usual) * float(special.ndtri(level))
+        return end + (total - calibrated) * float(special.ndtri(level))
 
     def in_units(self, standardised: Value) -> Value:
         return (standardised * self.task.scale + self.task.centre).op("Max", self.task.floor)
 
-    def give(self, name: str, y: Value) -> None:
+    def add_output(self, name: str, y: Value) -> None:
         if self.task.is_flat:
             y.graph.output(name, y.take(0), [ROWS])
         else:
@@ -124,9 +124,9 @@ class Regressor:
 
 def add_outputs(fitted: Fitted, table: GraphColumns, samples: int, coverage: float | None) -> None:
     regressor = Regressor(fitted, table)
-    regressor.give("mean" if samples else "prediction", regressor.in_units(regressor.mean))
+    regressor.add_output("mean" if samples else "prediction", regressor.in_units(regressor.mean))
     if samples:
-        regressor.give("spread", regressor.deviations(samples)[1] * regressor.task.scale)
+        regressor.add_output("spread", regressor.deviations(samples)[1] * regressor.task.scale)
     if coverage is not None:
-        regressor.give("lower", regressor.in_units(regressor.quantile((1 - coverage) / 2)))
-        regressor.give("upper", regressor.in_units(regressor.quantile((1 + coverage) / 2)))
+        regressor.add_output("lower", regressor.in_units(regressor.quantile((1 - coverage) / 2)))
+        regressor.add_output("upper", regressor.in_units(regressor.quantile((1 + coverage) / 2)))

@@ -14,20 +14,20 @@ from thinned.tabular.parsed import Values
 
 _RANGES = 6
 _MAX_LEVELS = 8
-_WORDS = 300  # the commonest, among which the strongest are shown
+_WORDS = 300  # The strongest words are chosen among so many of the commonest.
 _MIN_ROWS_WITH_WORD = 10
 
 
 class Effect(NamedTuple):
-    label: str  # of the rows: a range, a category or a word
+    label: str  # It names the rows by a range, a category or a word.
     rows: int
-    output: int  # the class that the next three are about
+    output: int  # The next three fields are about this class.
     contribution: float
     predicted: float
     observed: float
 
 
-def _ranges(spec: ColumnSpec, numbers: Array) -> dict[str, Array]:
+def _masks_by_range(spec: ColumnSpec, numbers: Array) -> dict[str, Array]:
     known = numbers[~np.isnan(numbers)]
     starts = np.unique(known)
     if len(starts) > _MAX_LEVELS:
@@ -43,13 +43,13 @@ def _ranges(spec: ColumnSpec, numbers: Array) -> dict[str, Array]:
     return {**dict(zip(names, masks, strict=True)), "(missing)": np.isnan(numbers)}
 
 
-def _levels(spec: ColumnSpec, codes: Array) -> dict[str, Array]:
+def _masks_by_level(spec: ColumnSpec, codes: Array) -> dict[str, Array]:
     levels = spec.levels[:_MAX_LEVELS]
     masks = {"(missing)" if level == MISSING else level: codes == k for k, level in enumerate(levels)}
     return {**masks, "(all others)": (codes < 0) | (codes >= len(levels))}
 
 
-def _words(texts: Array) -> dict[str, Array]:
+def _masks_by_word(texts: Array) -> dict[str, Array]:
     rows = [dict.fromkeys(re.findall(r"\w{2,30}", text.casefold())) for text in texts]
     common = Counter(word for words in rows for word in words).most_common(_WORDS)
     masks = {
@@ -60,19 +60,25 @@ def _words(texts: Array) -> dict[str, Array]:
 
 def effects_of(
     spec: ColumnSpec,
-    place: int,
+    index: int,
     values: Values,
     contributions: Array,
     predicted: Array,
     observed: Array,
     output: int | None,
 ) -> list[Effect]:
-    """Of the column at that place. The three arrays are (rows, outputs), with one output for a number.
+    """Return the effects of the column at that index.
 
+    The three arrays are (rows, outputs), with one output for a number.
     If `output` is None, each effect is about the class that it favours most.
     """
-    column = values.column(place)
-    masks = _words(column) if spec.is_text else (_ranges if spec.is_ordered else _levels)(spec, column)
+    column = values.column(index)
+    if spec.is_text:
+        masks = _masks_by_word(column)
+    elif spec.is_ordered:
+        masks = _masks_by_range(spec, column)
+    else:
+        masks = _masks_by_level(spec, column)
     effects = []
     for label, mask in masks.items():
         if mask.any():

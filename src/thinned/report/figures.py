@@ -24,7 +24,7 @@ _RANDOM_ID = re.compile(rb'(?<=["#])[mp][0-9a-f]{10}\b')
 
 
 def panels(n: int = 1, height: float = 3.1) -> tuple[Figure, list[Axes]]:
-    """A figure of so many axes, one above the other, each `height` inches high."""
+    """Make a figure of so many axes, one above the other, each `height` inches high."""
     figure = Figure(figsize=(WIDTH, height * n), layout="constrained")
     column = list(figure.subplots(n, squeeze=False)[:, 0])
     for axes in column:
@@ -33,13 +33,13 @@ def panels(n: int = 1, height: float = 3.1) -> tuple[Figure, list[Axes]]:
         axes.tick_params(color=GREY, labelsize=9)
         axes.grid(color="#e9edf1")
         axes.set_axisbelow(True)
-        axes.locator_params(steps=[1, 2, 5, 10])  # a tick at 2.5% would read 2%
+        axes.locator_params(steps=[1, 2, 5, 10])  # A tick at 2.5% would read 2%.
     return figure, column
 
 
 def legend(axes: Axes, lines: Sequence[Artist], names: Sequence[str]) -> None:
-    """A legend that shows the names as they are spelled."""
-    # Set afterwards, or Matplotlib would hide a name that starts with _ and read $...$ as mathematics.
+    """Add a legend that shows the names as they are spelled."""
+    # Names are set afterwards, or Matplotlib would hide one that starts with _ and parse $...$.
     drawn = axes.legend(lines, ["-"] * len(lines), fontsize=9, edgecolor="none", framealpha=0.85)
     for text, name in zip(drawn.get_texts(), names, strict=True):
         text.set(text=name, parse_math=False)
@@ -48,13 +48,14 @@ def legend(axes: Axes, lines: Sequence[Artist], names: Sequence[str]) -> None:
 def against_diagonal(
     x: Array, y: Array, x_label: str, y_label: str, are_shares: bool = False, joined: bool = False
 ) -> Figure:
-    """Points, and the dashed line on which they would stand if y were x."""
+    """Plot points, and the dashed line on which they would stand if y were x."""
     figure, (axes,) = panels(height=3.4)
     ends = [np.min([x, y]), np.max([x, y])]
-    axes.plot(ends, ends, "--", color=INK if not joined else GREY, linewidth=1, zorder=3 - 2 * joined)
     if joined:
+        axes.plot(ends, ends, "--", color=GREY, linewidth=1, zorder=1)
         axes.plot(x, y, "o-", color=BLUE, markersize=4)
     else:
+        axes.plot(ends, ends, "--", color=INK, linewidth=1, zorder=3)
         axes.plot(x, y, "o", color=BLUE, markersize=3.5, markeredgewidth=0, alpha=0.35)
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.locator_params(nbins=5)
@@ -67,7 +68,7 @@ def against_diagonal(
 
 
 def address(figure: Figure) -> str:
-    """The figure as a data URL. One figure always gives the same text."""
+    """Return the figure as a data URL. One figure always gives the same text."""
     content = io.BytesIO()
     figure.savefig(content, format="svg", metadata={"Date": None})
     # Matplotlib's own setting for fixed ids is global, so threads would share it.

@@ -22,5 +22,5 @@ def render(template: str, filters: Mapping[str, Callable[..., str]] | None = Non
 
 
 def write(path: str | os.PathLike[str], page: str) -> None:
-    """A failure keeps the old file."""
+    """Write the page. A failure keeps the old file."""
     atomic.write(path, page.encode(errors="replace"))

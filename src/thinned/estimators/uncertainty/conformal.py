@@ -1,4 +1,4 @@
-"""Held-out predictions in; quantiles and sets out."""
+"""Conformal calibration, which turns out-of-fold predictions into quantiles and prediction sets."""
 
 from __future__ import annotations
 
@@ -11,18 +11,18 @@ from scipy import optimize
 from thinned.kernels.matrix import Array
 from thinned.settings import number
 
-MAX_SCORES = 20_000  # that are kept for one target or class
-LEVELS = np.linspace(0.01, 0.99, 99)  # at which the shape of the errors may depend on the prediction
-UNCALIBRATED = np.array([np.pi / 2, 1.0, 1e-12])  # pi / 2 turns a mean absolute error into a variance
-_FITTED_LEVELS = np.array([0.02, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98])  # the others lie between them
-_ROWS_FOR_ANCHOR = 50
+MAX_SCORES = 20_000  # At most so many scores are kept for one target or class.
+LEVELS = np.linspace(0.01, 0.99, 99)  # At these levels the errors' shape may depend on the prediction.
+UNCALIBRATED = np.array([np.pi / 2, 1.0, 1e-12])  # pi / 2 turns a mean absolute error into a variance.
+_FITTED_LEVELS = np.array([0.02, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98])  # The rest are interpolated.
+_ROWS_PER_ANCHOR = 50
 _MAX_ANCHORS = 16
-_STIFFNESS = 10.0  # the penalty on a step from one anchor to the next, beside the summed pinball loss
-_SHRINKAGE = 0.3  # that on an anchor's distance from the quantile of all rows
-_ROUNDING = 0.3  # half the width of the pinball loss's corner, in deviations
-_FARTHEST_SCORE = 100.0  # a quantile feels only a score's side, and a huge one would drown the loss's digits
-ROOM = 0.05, 1e6  # in deviations: what is added to the room above a floor, and the most that counts
-_BOUND_ROWS = 5  # so many rows, and this share of all, must have the extreme value for it to be a bound
+_SMOOTHNESS_PENALTY = 10.0  # This weighs a step between anchors against the summed pinball loss.
+_RIDGE_PENALTY = 0.3  # This penalises an anchor's distance from the quantile of all rows.
+_CORNER_WIDTH = 0.3  # The pinball loss's corner is rounded over so many deviations each way.
+_MAX_SCORE = 100.0  # Only a score's side matters, and a huge one would drown the loss's digits.
+ROOM = 0.05, 1e6  # The room above a floor is padded by the first, and capped at the second, in deviations.
+_BOUND_ROWS = 5  # An extreme value is a bound if so many rows, and the share below, have it.
 _BOUND_SHARE = 0.003
 
 
@@ -42,12 +42,12 @@ class Spread(NamedTuple):
     """What the networks say of each row and target, on the standardised scale."""
 
     mean: Array
-    error_size: Array  # the mean absolute error that they expect, squared
-    within: Array  # the variance of each network's sub-networks; 0 where it was not sampled
-    between: Array  # the variance of the networks
+    error_size: Array  # This is the square of the mean absolute error that they expect.
+    within: Array  # This is the variance among a network's sub-networks, or 0 if none were sampled.
+    between: Array  # This is the variance among the networks.
 
     def variances(self, weights: Array) -> tuple[Array, Array]:
-        """From the noise in y, and from the model's own doubt."""
+        """Return the variances from the noise in y, and from the model's own doubt."""
         on_size, on_within, floor = weights.T
         return self.error_size * on_size + floor, self.within * on_within + self.between
 
@@ -56,13 +56,13 @@ def checked_coverage(coverage: float) -> float:
     return number("coverage", coverage, 0, 1, exclude=[0, 1])
 
 
-def _rank(rows: int, level: float) -> int:
-    """Of the split-conformal quantile: the score that a new row stays within at that rate."""
+def _conformal_rank(rows: int, level: float) -> int:
+    """Return the rank of the split-conformal quantile, which a new row stays within at that rate."""
     return max(math.ceil((rows + 1) * level - 1e-9), 1)
 
 
 def threshold(sorted_scores: Array, coverage: float) -> Array:
-    if (rank := _rank(len(sorted_scores), coverage)) > len(sorted_scores):
+    if (rank := _conformal_rank(len(sorted_scores), coverage)) > len(sorted_scores):
         raise ValueError(
             f"Too few rows were held out for a coverage of {coverage:g}: there are {len(sorted_scores)}, "
             f"and it takes {math.ceil(coverage / (1 - coverage) - 1e-9)}. Ask for less, or fit or "
@@ -71,14 +71,14 @@ def threshold(sorted_scores: Array, coverage: float) -> Array:
     return np.asarray(sorted_scores[rank - 1])
 
 
-def _sorted(scores: Array) -> Array:
-    """Along the first axis, and thinned evenly to a number that a file can afford."""
+def _sorted_sample(scores: Array) -> Array:
+    """Sort along the first axis, and keep an even sample that is small enough for a file."""
     kept = np.linspace(0, len(scores) - 1, min(len(scores), MAX_SCORES)).round().astype(int)
     return np.asarray(np.sort(scores, axis=0)[kept])
 
 
 def variance_weights(parts: Array, squared_errors: Array) -> Array:
-    """The positive weights on the columns of `parts` whose sum is the likeliest variance of the errors."""
+    """Fit positive weights on the columns of `parts`, whose sum is the errors' likeliest variance."""
     sizes = parts.mean(axis=0) + 1e-30
     error_size = squared_errors.mean() + 1e-30
     shares = parts / sizes
@@ -94,28 +94,28 @@ def variance_weights(parts: Array, squared_errors: Array) -> Array:
     return np.asarray(np.where(parts.any(axis=0), best.x * error_size / sizes, 0))
 
 
-def _quantile(sorted_scores: Array, level: float) -> Array:
-    """Conformal on the side of the tail that it is in.
+def _conformal_quantile(sorted_scores: Array, level: float) -> Array:
+    """Return the quantile, rounded outwards into its own tail as conformal prediction requires.
 
     Where the rows are too few to tell the two tails apart, it is as far out as the farthest score of either.
     """
-    rank = _rank(len(sorted_scores), max(level, 1 - level))
+    rank = _conformal_rank(len(sorted_scores), max(level, 1 - level))
     if rank > len(sorted_scores):
         return np.asarray(np.copysign(np.maximum(-sorted_scores[0], sorted_scores[-1]), level - 0.5))
     return np.asarray(sorted_scores[rank - 1 if level >= 0.5 else -rank])
 
 
 def _quantile_offsets(basis: Array, scores: Array, weights: Array, level: float) -> Array:
-    """Quantile regression on `basis` (rows, anchors): how far from that of all rows the quantile lies."""
+    """Fit each anchor's offset from the overall quantile, by regression on `basis` (rows, anchors)."""
     identity = np.eye(basis.shape[1])
     steps = np.diff(identity, axis=0)
-    penalty = _STIFFNESS * steps.T @ steps + _SHRINKAGE * identity
-    centred = np.clip(scores - np.quantile(scores, level), -_FARTHEST_SCORE, _FARTHEST_SCORE)
+    penalty = _SMOOTHNESS_PENALTY * steps.T @ steps + _RIDGE_PENALTY * identity
+    centred = np.clip(scores - np.quantile(scores, level), -_MAX_SCORE, _MAX_SCORE)
 
     def loss(offsets: Array) -> tuple[float, Array]:
         excess = centred - basis @ offsets
-        side = np.clip(excess / _ROUNDING, -1, 1)
-        pinball = (level - 0.5) * excess + side * (excess - side * _ROUNDING / 2) / 2
+        side = np.clip(excess / _CORNER_WIDTH, -1, 1)
+        pinball = (level - 0.5) * excess + side * (excess - side * _CORNER_WIDTH / 2) / 2
         slopes = weights * (level - 0.5 + side / 2)
         return weights @ pinball + offsets @ penalty @ offsets / 2, penalty @ offsets - slopes @ basis
 
@@ -123,31 +123,31 @@ def _quantile_offsets(basis: Array, scores: Array, weights: Array, level: float)
     return np.asarray(optimize.minimize(loss, start, jac=True, method="L-BFGS-B", tol=1e-6).x)
 
 
-def _shape_by_prediction(means: Array, scores: Array, deviations: Array) -> tuple[Array, Array]:
-    """Predictions at even ranks, and at each the quantiles of the scores at LEVELS."""
-    count = int(np.clip(len(means) // _ROWS_FOR_ANCHOR, 1, _MAX_ANCHORS))
+def _conditional_quantiles(means: Array, scores: Array, deviations: Array) -> tuple[Array, Array]:
+    """Return predictions at even ranks, and at each the quantiles of the scores at LEVELS."""
+    count = int(np.clip(len(means) // _ROWS_PER_ANCHOR, 1, _MAX_ANCHORS))
     anchors = np.quantile(means, np.linspace(0.02, 0.98, count))
-    basis = np.stack([np.interp(means, anchors, hat) for hat in np.eye(count)], axis=1)
-    weights = deviations / deviations.mean()  # so that the loss is in the units of y
+    basis = np.stack([np.interp(means, anchors, unit_vector) for unit_vector in np.eye(count)], axis=1)
+    weights = deviations / deviations.mean()  # This puts the loss in the units of y.
     fitted = np.array([_quantile_offsets(basis, scores, weights, level) for level in _FITTED_LEVELS])
     offsets = np.array([np.interp(LEVELS, _FITTED_LEVELS, own) for own in fitted.T])
     # What the offsets leave is conformalised, so that each level holds over all rows.
     left = np.sort(scores - offsets.T @ basis.T, axis=1)
-    margins = np.array([_quantile(own, level) for own, level in zip(left, LEVELS, strict=True)])
+    margins = np.array([_conformal_quantile(own, level) for own, level in zip(left, LEVELS, strict=True)])
     return anchors, np.sort(offsets + margins, axis=1)
 
 
 def _room(means: Array, deviations: Array, floors: Array) -> Array:
-    """How many deviations lie between each prediction and a point just under the floor."""
+    """Return how many deviations lie between each prediction and a point just under the floor."""
     return np.asarray(np.clip((means - floors) / deviations, 0, ROOM[1]) + ROOM[0])
 
 
 def _bounds(targets: Array) -> Array:
-    """(2, targets): the least and the greatest value, where rows pile up on it, and else infinity."""
+    """Return (2, targets): the least and the greatest value, where rows pile up on it, and else infinity."""
     ends = np.array([targets.min(axis=0), targets.max(axis=0)])
     is_bound = (targets == ends[:, None]).sum(axis=1) >= max(_BOUND_ROWS, _BOUND_SHARE * len(targets))
     outwards = np.array([[-np.inf], [np.inf]], targets.dtype)
-    # One step out, since standardising has rounded them, and the bound itself must be covered.
+    # They move one step out, since standardising has rounded them and the bound itself must be covered.
     return np.where(is_bound, np.nextafter(ends, outwards), outwards).astype(np.float64)
 
 
@@ -169,17 +169,18 @@ class Quantiles(NamedTuple):
 
     @staticmethod
     def learn(
-        spread: Spread, targets: Array, is_tame: Array, floors: Array, surplus: float = 0.0
+        spread: Spread, targets: Array, is_inlier: Array, floors: Array, surplus: float = 0.0
     ) -> Quantiles:
-        """`surplus` is the share of the networks' disagreement that these errors hold, and new ones will not.
+        """Calibrate on held-out rows.
 
+        `surplus` is the share of the networks' disagreement that these errors hold, and new ones will not.
         It is 0 if all the networks held those rows out, and 1 if a single one predicted each.
-        The rows that are not tame count as misses, but do not shape the variance.
+        Outliers count as misses, but do not shape the variance.
         """
         errors = targets - spread.mean
         parts = np.stack([spread.error_size, spread.within, np.ones_like(errors)], axis=-1)
         each = range(errors.shape[1])
-        weights = np.array([variance_weights(parts[is_tame, k], errors[is_tame, k] ** 2) for k in each])
+        weights = np.array([variance_weights(parts[is_inlier, k], errors[is_inlier, k] ** 2) for k in each])
         variance = (parts * weights).sum(axis=-1)
         # Predictions add the disagreement of the networks, of which the held-out errors already hold
         # the usual amount. So that share comes off the rest.
@@ -188,10 +189,14 @@ class Quantiles(NamedTuple):
         steps = errors / deviations
         room = _room(spread.mean, deviations, floors)
         scores = np.where(steps < 0, room * np.log1p(np.maximum(steps / room, 1e-9 - 1)), steps)
-        some = slice(None, None, math.ceil(len(scores) / MAX_SCORES))
-        by_target = zip(spread.mean[some].T, scores[some].T, deviations[some].T, strict=True)
-        anchors, shapes = map(np.array, zip(*(_shape_by_prediction(*own) for own in by_target), strict=True))
-        return Quantiles(weights * kept[:, None], _sorted(scores), anchors, shapes, _bounds(targets), floors)
+        sampled = slice(None, None, math.ceil(len(scores) / MAX_SCORES))
+        by_target = zip(spread.mean[sampled].T, scores[sampled].T, deviations[sampled].T, strict=True)
+        anchors, shapes = map(
+            np.array, zip(*(_conditional_quantiles(*own) for own in by_target), strict=True)
+        )
+        return Quantiles(
+            weights * kept[:, None], _sorted_sample(scores), anchors, shapes, _bounds(targets), floors
+        )
 
     @property
     def samples(self) -> bool:
@@ -199,21 +204,21 @@ class Quantiles(NamedTuple):
         return bool(self.weights[:, 1].any())
 
     def at_anchors(self, level: float) -> Array:
-        """(targets, anchors): the score below which that share of new rows falls."""
+        """Return (targets, anchors): the score below which that share of new rows falls."""
         coverage = abs(2 * level - 1)
         # This also refuses a level for which the rows are too few.
         size = threshold(self.scores, coverage) if coverage else np.zeros(len(self.weights))
         if self.shapes is None:
             return np.asarray(math.copysign(1, level - 0.5) * size[:, None])
         inner = min(max(level, float(LEVELS[0])), float(LEVELS[-1]))
-        tail = _quantile(self.scores, level) - _quantile(self.scores, inner)
+        tail = _conformal_quantile(self.scores, level) - _conformal_quantile(self.scores, inner)
         below, share = divmod(float(np.interp(inner, LEVELS, np.arange(len(LEVELS)))), 1)
         low = self.shapes[..., int(below)]
         inside = low + share * (self.shapes[..., math.ceil(below + share)] - low)
         return np.asarray(inside + tail[:, None])
 
     def at(self, level: float, means: Array, deviations: Array) -> Array:
-        """(rows, targets): the quantile. It passes a bound only as far as the prediction itself does."""
+        """Return the quantile as (rows, targets). It passes a bound only as far as the prediction does."""
         scores = self.at_anchors(level)
         if self.anchors is None or self.bounds is None or self.floors is None:
             return np.asarray(means + deviations * scores[:, 0])
@@ -227,25 +232,29 @@ class Quantiles(NamedTuple):
 class Sets(NamedTuple):
     """A set has each class whose probability reaches the conformal quantile of held-out true ones."""
 
-    scores: Array  # minus the probabilities of the true classes, sorted
-    class_scores: Array | None = None  # those of one class after the other; format 1 has none
+    scores: Array  # These are the negated probabilities of the true classes, sorted.
+    class_scores: Array | None = None  # These are grouped by class. Format 1 has none.
     class_sizes: Array | None = None
 
     @staticmethod
     def learn(probabilities: Array, truths: Array) -> Sets:
-        by_class = [_sorted(-own[is_true]) for own, is_true in zip(probabilities.T, truths.T, strict=True)]
+        by_class = [
+            _sorted_sample(-own[is_true]) for own, is_true in zip(probabilities.T, truths.T, strict=True)
+        ]
         return Sets(
-            _sorted(-probabilities[truths]), np.concatenate(by_class), np.array(list(map(len, by_class)))
+            _sorted_sample(-probabilities[truths]),
+            np.concatenate(by_class),
+            np.array(list(map(len, by_class))),
         )
 
     def lowest(self, coverage: float, by_class: bool) -> Array:
-        """The probability from which a class is in the set: one for all classes, or one for each."""
+        """Return the probability from which a class is in the set: one for all, or one for each class."""
         pooled = -threshold(self.scores, coverage)
         if not by_class or self.class_scores is None or self.class_sizes is None:
             return np.asarray(pooled)
         sizes = self.class_sizes
-        # Half a standard error more, since the few rows of a small class give an uncertain quantile.
+        # Half a standard error is added, since the few rows of a small class give an uncertain quantile.
         levels = coverage + 0.5 * np.sqrt(coverage * (1 - coverage) / np.maximum(sizes, 1))
         ranks = np.minimum(np.ceil((sizes + 1) * levels), sizes).astype(int)
-        is_known = np.ceil((sizes + 1) * coverage - 1e-9) <= sizes  # else only every set can cover it
+        is_known = np.ceil((sizes + 1) * coverage - 1e-9) <= sizes  # A rarer class goes in every set.
         return np.where(is_known, -self.class_scores[(np.cumsum(sizes) - sizes + ranks - 1).clip(0)], 0.0)

@@ -1,4 +1,4 @@
-"""What a row holds that training never showed: a gap, a category, or a number beyond the range."""
+"""What a row holds that training never showed: a missing value, a category, or a number out of range."""
 
 from __future__ import annotations
 
@@ -13,24 +13,25 @@ from thinned.tabular.encoding import sentinels
 from thinned.tabular.encoding.coarsening import bounds, replacements
 from thinned.tabular.parsed import UNSEEN, Values
 
-_MIN_EXAMPLES = 10  # of gaps or rare categories, from which the networks and the calibration know them
-UNKNOWN_SHARE = 0.85  # of a column's worth, that is lost with its value. A shuffle adds the variance twice.
-# A row's reach is a column's worth times the standard deviations by which the row lies beyond its range.
-RANGE_SHARE = 0.25  # of the reach, that is added to the deviation
-EDGE_SHARE = 0.5  # of the geometric mean of reach and deviation: errors grow fastest just past the edge
+_MIN_EXAMPLES = 10  # From so many missing values or rare categories, the calibration knows them.
+UNKNOWN_SHARE = 0.85  # This share of a column's importance is lost with its value. A shuffle counts twice.
+# A row's reach is a column's importance times the standard deviations by which the row is out of range.
+RANGE_SHARE = 0.25  # This share of the reach is added to the deviation.
+# Errors grow fastest just past the edge, so a share of the geometric mean of reach and deviation is added.
+EDGE_SHARE = 0.5
 MAX_DISTANCE = 1e6
 
 
-def _with_gaps(values: Values, columns: Array) -> Array:
-    """Those columns' numbers, with NaN for a blank text."""
+def _numbers_with_nan(values: Values, columns: Array) -> Array:
+    """Return those columns' numbers, with NaN for a blank text."""
     numbers = values.numbers[:, columns]
     for column, cells in values.texts.items():
         numbers[np.ix_(cells == "", columns == column)] = np.nan
     return numbers
 
 
-def _range(column: Array) -> tuple[float, float, float]:
-    """The ends and the spread of a column without its sentinels. With no range, the spread is infinite."""
+def _range_and_spread(column: Array) -> tuple[float, float, float]:
+    """Return a column's ends and spread, without its sentinels. A constant has an infinite spread."""
     _, distinct, counts = sentinels.separated(column)
     if len(distinct) < 2:
         return 0.0, 0.0, np.inf
@@ -44,35 +45,38 @@ def _range(column: Array) -> tuple[float, float, float]:
 
 
 class Novelty(NamedTuple):
-    """For each of the `columns` that count. Its worth is the deviation of the change that a shuffle makes."""
+    """What training showed of each of the `columns` that matter to the prediction.
+
+    `worth` is a column's importance: the standard deviation of the change that shuffling it makes.
+    """
 
     columns: Array
     is_category: Array
-    knows_blanks: Array  # training had enough gaps or rare categories
+    knows_blanks: Array  # Training had enough missing values or rare categories.
     low: Array
     high: Array
-    spread: Array  # infinite for a category, which has no range
+    spread: Array  # It is infinite for a category, which has no range.
     worth: Array  # (columns, targets), on the targets' standardised scale
-    sentinel_columns: Array  # indices among `columns`
+    sentinel_columns: Array  # These are indices into `columns`.
     sentinels: Array  # Training showed these values too, though they lie beyond the range.
 
     @staticmethod
-    def learn(specs: Sequence[ColumnSpec], values: Values, worth: Array) -> Novelty:
-        columns = np.flatnonzero(np.array([spec.is_used for spec in specs], bool) & worth.any(axis=1))
+    def learn(specs: Sequence[ColumnSpec], values: Values, importances: Array) -> Novelty:
+        columns = np.flatnonzero(np.array([spec.is_used for spec in specs], bool) & importances.any(axis=1))
         is_category = np.array([spec.is_categorical for spec in specs], bool)[columns]
-        numbers = _with_gaps(values, columns)
-        blanks = np.where(is_category, numbers == UNSEEN, np.isnan(numbers)).sum(axis=0)
+        numbers = _numbers_with_nan(values, columns)
+        n_unknown = np.where(is_category, numbers == UNSEEN, np.isnan(numbers)).sum(axis=0)
         ordered = np.flatnonzero(~is_category)
         low, high, spread = np.tile([[0.0], [0.0], [np.inf]], len(columns))
         for k in ordered:
-            low[k], high[k], spread[k] = _range(numbers[:, k])
-        knows_blanks = blanks >= _MIN_EXAMPLES
+            low[k], high[k], spread[k] = _range_and_spread(numbers[:, k])
+        knows_blanks = n_unknown >= _MIN_EXAMPLES
         found = sentinels.of_columns(numbers, ordered)
-        return Novelty(columns, is_category, knows_blanks, low, high, spread, worth[columns], *found)
+        return Novelty(columns, is_category, knows_blanks, low, high, spread, importances[columns], *found)
 
     def widened(self, deviation: Array, values: Values) -> Array:
-        """Standard deviations (rows, targets), with what the model does not know of those rows."""
-        numbers = _with_gaps(values, self.columns)
+        """Widen standard deviations (rows, targets) by what the model does not know of those rows."""
+        numbers = _numbers_with_nan(values, self.columns)
         is_unknown = np.where(self.is_category, numbers == UNSEEN, np.isnan(numbers)) & ~self.knows_blanks
         with np.errstate(over="ignore", invalid="ignore"):
             beyond = np.fmax(np.fmax(self.low - numbers, numbers - self.high) / self.spread, 0)
@@ -81,7 +85,7 @@ class Novelty(NamedTuple):
                 beyond[:, k] = np.fmin(beyond[:, k], distances)
         variance = deviation**2
         squares = np.zeros_like(deviation)
-        # Column by column, so that a row's sums are the same in any batch.
+        # This goes column by column, so that a row's sums are the same in any batch.
         for k in np.flatnonzero(is_unknown.any(axis=0) | beyond.any(axis=0)):
             variance += is_unknown[:, k, None] * (UNKNOWN_SHARE * self.worth[k]) ** 2
             squares += (np.minimum(beyond[:, k, None], MAX_DISTANCE) * self.worth[k]) ** 2

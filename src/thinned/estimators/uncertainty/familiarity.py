@@ -22,12 +22,12 @@ from thinned.tabular.encoding import sentinels
 from thinned.tabular.encoding.coarsening import coarsened
 from thinned.tabular.parsed import Values
 
-_CELLS = 400_000  # that a profile is learned from, and likewise that are held out
+_CELLS = 400_000  # A profile learns from about so many cells, and as many are held out.
 _ROWS = 100, 5000
-_COMPONENTS = 24
-_MIN_VARIANCE = 0.02  # of any direction, or one that is nearly constant would count for everything
-_TAIL = 0.05  # of the rows on each side, beyond which a number's rarity is measured
-_NEVER_SEEN = 30.0  # the surprise, in nats, at a kind of cell that no training row had
+_MAX_COMPONENTS = 24
+_MIN_VARIANCE = 0.02  # Without this floor, a nearly constant direction would count for everything.
+_TAIL = 0.05  # A number's rarity is measured beyond this share of the rows on each side.
+_UNSEEN_SURPRISE = 30.0  # This is the surprise, in nats, at a kind of cell that no training row had.
 
 
 class Profile(NamedTuple):
@@ -39,22 +39,22 @@ class Profile(NamedTuple):
     gap_surprise: Array
     mean: Array
     components: Array  # (components, numeric)
-    variances: Array  # along those, and then across them
+    variances: Array  # The last is that of the residual, and the others are the components'.
     categorical: Array  # columns
-    starts: Array  # of each one's surprises, where the first is that of an unseen value
+    starts: Array  # Each column's surprises start here, with that of an unseen value.
     surprises: Array
     sentinel_columns: Array
     sentinels: Array  # These values count as missing ones, each with a surprise of its own.
     sentinel_surprise: Array
 
     def standardised(self, numbers: Array) -> Array:
-        x = numbers.take(self.numeric, axis=1)  # row by row in memory, so that sums are the same in any batch
+        x = numbers.take(self.numeric, axis=1)  # In C order, a row's sums are the same in any batch.
         with np.errstate(over="ignore"):
             z = np.nan_to_num((x - self.quantiles[1]) / self.scales[1])
         return np.asarray(2 * np.arcsinh(z / 2))
 
     def scores(self, numbers: Array) -> Array:
-        """(rows, 3)"""
+        """Return (rows, 3): the Mahalanobis distance, the categories' surprise, and the rarest cell's."""
         numbers, is_sentinel = _without_sentinels(numbers, self.sentinel_columns, self.sentinels)
         x = numbers[:, self.numeric]
         centred = self.standardised(numbers) - self.mean
@@ -67,7 +67,7 @@ class Profile(NamedTuple):
             beyond = np.fmax(
                 (self.quantiles[0] - x) / self.scales[0], (x - self.quantiles[2]) / self.scales[2]
             )
-        # As if the tails were exponential.
+        # The tails are taken to be exponential.
         by_number = np.where(
             np.isnan(x), self.gap_surprise, np.where(beyond > 0, np.minimum(beyond, 1e6) - np.log(_TAIL), 0)
         )
@@ -81,7 +81,7 @@ class Profile(NamedTuple):
 
 
 def _without_sentinels(numbers: Array, columns: Array, values: Array) -> tuple[Array, Array]:
-    """The numbers with NaN for each sentinel, and booleans (rows, sentinels) for where those were."""
+    """Return the numbers with NaN for each sentinel, and a mask (rows, sentinels) of where those were."""
     is_sentinel = sentinels.distances(numbers[:, columns], values) == 0
     rows, found = np.nonzero(is_sentinel)
     if len(rows):
@@ -91,24 +91,24 @@ def _without_sentinels(numbers: Array, columns: Array, values: Array) -> tuple[A
 
 
 def _surprise(counts: Array, rows: int) -> Array:
-    return np.where(counts > 0, -np.log(np.maximum(counts, 1) / rows), _NEVER_SEEN)
+    return np.where(counts > 0, -np.log(np.maximum(counts, 1) / rows), _UNSEEN_SURPRISE)
 
 
-def _as_numbers(values: Values, words: CommonWords, are_learned: Array | bool = False) -> Array:
+def _as_numbers(values: Values, words: CommonWords, in_training: Array | bool = False) -> Array:
     if not sparse.issparse(values.numbers):
         numbers = values.numbers.copy() if values.texts else values.numbers
         for column, cells in values.texts.items():
-            numbers[:, column] = words.strangeness(column, cells, are_learned)
+            numbers[:, column] = words.rare_share(column, cells, in_training)
         return numbers
     X = sparse.csr_array(values.numbers)
     return np.stack([(X != 0).sum(axis=1), np.log1p(np.nan_to_num(abs(X).sum(axis=1)))], axis=1)
 
 
-def _size(numbers: Array) -> int:
+def _sample_size(numbers: Array) -> int:
     return int(np.clip(_CELLS // numbers.shape[1], *_ROWS))
 
 
-def _profile(
+def _learn_profile(
     specs: Sequence[ColumnSpec],
     numbers: Array,
     rows: Array,
@@ -120,11 +120,11 @@ def _profile(
     categorical = np.flatnonzero([spec.is_categorical for spec in specs])
     counts = [np.bincount(numbers[rows, k].astype(int) + 1) for k in categorical]
     ordinary, is_sentinel = _without_sentinels(numbers, *found)
-    sampled = slice(None, None, len(rows) // _size(numbers) + 1)
-    some = ordinary[rows[sampled]].astype(np.float64)
+    sampled = slice(None, None, len(rows) // _sample_size(numbers) + 1)
+    sample = ordinary[rows[sampled]].astype(np.float64)
     for k in numeric if is_saved else ():
-        some[:, k] = coarsened(ordinary[rows, k], sampled)
-    x = np.sort(some[:, numeric], axis=0)  # Missing values go last.
+        sample[:, k] = coarsened(ordinary[rows, k], sampled)
+    x = np.sort(sample[:, numeric], axis=0)  # Missing values go last.
     known = (~np.isnan(x)).sum(axis=0)
     levels = np.array([_TAIL / 10, _TAIL, 0.5, 1 - _TAIL, 1 - _TAIL / 10])
     at = np.nan_to_num(
@@ -150,12 +150,12 @@ def _profile(
         sentinels=found[1],
         sentinel_surprise=_surprise(is_sentinel[rows].sum(axis=0), len(rows)),
     )
-    return _with_components(profile, profile.standardised(some)) if len(numeric) else profile
+    return _with_components(profile, profile.standardised(sample)) if len(numeric) else profile
 
 
 def _with_components(profile: Profile, z: Array) -> Profile:
     centred = z - z.mean(axis=0)
-    count = max(1, min(_COMPONENTS, z.shape[1], len(z) // 5))
+    count = max(1, min(_MAX_COMPONENTS, z.shape[1], len(z) // 5))
     _, singular, components = randomized_svd(centred, count, n_iter=2, random_state=0)
     along = singular**2 / len(z)
     across = (centred.var(axis=0).sum() - along.sum()) / max(z.shape[1] - count, 1)
@@ -166,7 +166,7 @@ def _with_components(profile: Profile, z: Array) -> Profile:
 class Familiarity(NamedTuple):
     profile: Profile
     usual: Array  # (2, 3): each score's held-out median, and how far above that its 99th percentile is
-    held_out: Array  # their largest scores on that scale, sorted
+    held_out: Array  # These are the held-out rows' largest scores on that scale, sorted.
     words: CommonWords
 
     @staticmethod
@@ -175,19 +175,19 @@ class Familiarity(NamedTuple):
     ) -> Familiarity:
         """Each held-out row is scored by a profile of its fold's training rows."""
         words = CommonWords.learn(values.take(known))
-        are_learned = np.zeros(values.rows, bool)
-        are_learned[known] = True
-        numbers = _as_numbers(values, words, are_learned)
+        in_training = np.zeros(values.rows, bool)
+        in_training[known] = True
+        numbers = _as_numbers(values, words, in_training)
         ordered = [k for k, spec in enumerate(specs or ()) if spec.is_ordered]
         found = sentinels.of_columns(numbers[known], ordered)
         specs = specs or [Number("non-zeros"), Number("size")]
-        step = sum(len(fold.held_out) for fold in folds) // _size(numbers) + 1
+        step = sum(len(fold.held_out) for fold in folds) // _sample_size(numbers) + 1
         tested = [fold.held_out[::step] for fold in folds]
         by_folds = [
-            _profile(specs, numbers, fold.train, found).scores(numbers[rows])
+            _learn_profile(specs, numbers, fold.train, found).scores(numbers[rows])
             for fold, rows in zip(folds, tested, strict=True)
         ]
-        profile = _profile(specs, numbers, np.arange(len(numbers))[known], found, is_saved=True)
+        profile = _learn_profile(specs, numbers, np.arange(len(numbers))[known], found, is_saved=True)
         # A common value may lie in this profile's tail and in no fold's. So its own scores are a floor.
         scores = np.stack([np.concatenate(by_folds), profile.scores(numbers[np.concatenate(tested)])])
         median, high = np.quantile(scores, [0.5, 0.99], axis=1).max(axis=1)  # scores: (2, rows, 3)
@@ -196,7 +196,7 @@ class Familiarity(NamedTuple):
         return Familiarity(profile, usual, largest.max(axis=0), words)
 
     def of(self, values: Values) -> Array:
-        """For each row, the share of held-out rows that are at least as unusual."""
+        """Return, for each row, the share of held-out rows that are at least as unusual."""
         numbers = _as_numbers(values, self.words)
         scores = ((self.profile.scores(numbers) - self.usual[0]) / self.usual[1]).max(axis=1)
         return np.asarray(1 - np.searchsorted(self.held_out, scores) / len(self.held_out))

@@ -9,9 +9,9 @@ from scipy import sparse
 from thinned.kernels.matrix import Array
 from thinned.tabular.parsed import Values
 
-_GAP = 8  # An outlier lies so many times as far from the median as the next target.
-_TAIL = 20  # The targets below a gap, which tell how heavy the tail is.
-_MAX_CHANCE = 5e-3  # That such a tail leaves such a gap.
+_MIN_GAP_RATIO = 8  # An outlier lies so many times as far from the median as the next target.
+_TAIL_ROWS = 20  # So many targets below a gap tell how heavy the tail is.
+_MAX_P_VALUE = 5e-3  # A gap counts if such a tail would leave it less often than this.
 _MAX_TYPOS = 3  # More than these are a population, such as the total losses among claims.
 _ROWS_PER_TYPO = 200
 _FEW_APART = 5  # So many rows, or the share below, may each stand out in some column and still be rare.
@@ -19,21 +19,21 @@ _MAX_SHARE_APART = 0.01
 _SENTINEL = re.compile(r"-999+(\.9+)?")
 
 
-def _above_a_gap(distances: Array, most: int) -> Array:
-    """The rows, at most so many, that lie above a gap which the tail below it would hardly ever leave."""
-    order = np.argsort(-distances)[: most + _TAIL + 1]
+def _above_a_gap(distances: Array, max_rows: int) -> Array:
+    """Return up to `max_rows` rows that lie above a gap which the tail below would hardly ever leave."""
+    order = np.argsort(-distances)[: max_rows + _TAIL_ROWS + 1]
     logs = np.log(distances[order][distances[order] > 0])
-    for count in range(min(most, len(logs) - _TAIL - 1), 0, -1):
+    for count in range(min(max_rows, len(logs) - _TAIL_ROWS - 1), 0, -1):
         gap = logs[count - 1] - logs[count]
         # In a Pareto tail, each gap between logarithms times its rank is exponential (Hill 1975).
-        excess = (logs[count : count + _TAIL] - logs[count + _TAIL]).sum()
-        if gap > np.log(_GAP) and (excess / (excess + count * gap)) ** _TAIL < _MAX_CHANCE:
+        excess = (logs[count : count + _TAIL_ROWS] - logs[count + _TAIL_ROWS]).sum()
+        if gap > np.log(_MIN_GAP_RATIO) and (excess / (excess + count * gap)) ** _TAIL_ROWS < _MAX_P_VALUE:
             return order[:count]
     return order[:0]
 
 
-def _farthest(column: Array, count: int) -> Array:
-    """So many rows of a column, in order, if they lie twice as far from its median as any other row."""
+def _extreme_rows(column: Array, count: int) -> Array:
+    """Return so many rows, in order, if they lie twice as far from the median as any other row."""
     known = np.flatnonzero(~np.isnan(column))
     if len(known) <= count:
         return known[:0]
@@ -43,12 +43,12 @@ def _farthest(column: Array, count: int) -> Array:
     return np.sort(known[order[:count]]) if is_apart else known[:0]
 
 
-def _are_explained(rows: Array, values: Values) -> bool:
+def _are_explained_by_a_feature(rows: Array, values: Values) -> bool:
     """Whether some column sets these rows apart too, which it would hardly do by chance."""
     if sparse.issparse(values.numbers):
         return False
     rows = np.sort(rows)
-    groups = {tuple(_farthest(column, len(rows))) for column in values.numbers.T} - {()}
+    groups = {tuple(_extreme_rows(column, len(rows))) for column in values.numbers.T} - {()}
     if len(rows) == 1:
         # Among many skewed or rare columns, one or another sets many an ordinary row apart.
         return tuple(rows) in groups and len(groups) <= max(_FEW_APART, _MAX_SHARE_APART * values.rows)
@@ -62,27 +62,27 @@ def _are_explained(rows: Array, values: Values) -> bool:
     return False
 
 
-def _sentinels(y: Array) -> Array:
-    """The rows that have a value such as -999, if it lies far below all others."""
+def _sentinel_rows(y: Array) -> Array:
+    """Return the rows that have a value such as -999, if it lies far below all others."""
     lowest = y.min()
     others = y[y > lowest]
     if not (len(others) and _SENTINEL.fullmatch(f"{lowest:.7g}")):
         return np.empty(0, int)
-    is_far = others.min() - lowest > _GAP * (np.median(others) - others.min()) or others.min() >= 0
+    is_far = others.min() - lowest > _MIN_GAP_RATIO * (np.median(others) - others.min()) or others.min() >= 0
     return np.flatnonzero((y == lowest) & is_far)
 
 
 def outlier_mask(columns: Array, values: Values) -> Array:
-    """Booleans for the rows in which one of the targets, given as (rows, targets), is an outlier."""
+    """Return a mask of the rows in which a target is an outlier. `columns` is (rows, targets)."""
     is_outlier = np.zeros(len(columns), bool)
     for y in columns.T:
-        is_outlier[_sentinels(y)] = True
+        is_outlier[_sentinel_rows(y)] = True
         rest = np.flatnonzero(~is_outlier)
-        distances = y[rest] / 2 - np.median(y[rest] / 2)  # Halved, since a difference could overflow.
+        distances = y[rest] / 2 - np.median(y[rest] / 2)  # Halving prevents an overflow.
         for side in (distances, -distances):
-            most = min(_MAX_TYPOS, 1 + int(np.count_nonzero(side > 0)) // _ROWS_PER_TYPO)
-            rows = rest[_above_a_gap(side, most)]
-            if len(rows) and not _are_explained(rows, values):
+            max_rows = min(_MAX_TYPOS, 1 + int(np.count_nonzero(side > 0)) // _ROWS_PER_TYPO)
+            rows = rest[_above_a_gap(side, max_rows)]
+            if len(rows) and not _are_explained_by_a_feature(rows, values):
                 is_outlier[rows] = True
     return is_outlier
 
