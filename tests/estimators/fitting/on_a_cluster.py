@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 import thinned
 from thinned.cli import app
+from thinned.estimators.fitting.workers import worker_pool
 from thinned.tabular.parsed import Values
 
 X = np.random.default_rng(0).normal(size=(90, 3))
@@ -83,6 +84,17 @@ def fit_and_fail(client):
     return {"error": error, "plugins left": [name for own in plugins for name in own if "thinned" in name]}
 
 
+def lose_a_task(cluster):
+    """The scheduler gives up on a task that has killed too many workers, which here means one."""
+    cluster.scheduler.allowed_failures = 0
+    try:
+        with joblib.parallel_config(backend="dask"), worker_pool(None, False) as pool:
+            pool.map(lambda *_: os._exit(1), None, [0])
+    except ChildProcessError as error:
+        return {"lost task": str(error)}
+    return {}
+
+
 def fit_by_command(cluster):
     table = pd.DataFrame(X, columns=list("abc"))
     table.assign(y=Y).to_csv("t.csv", index=False)
@@ -107,4 +119,5 @@ if __name__ == "__main__":
         distributed.Client(cluster) as client,
     ):
         found = fit_and_kill(client, folder) | fit_and_fail(client) | fit_by_command(cluster)
+        found |= lose_a_task(cluster)
     print(json.dumps(found))

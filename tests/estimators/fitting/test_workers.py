@@ -102,3 +102,4 @@ def test_a_cluster_that_loses_a_worker(tmp_path):
     assert list(found["tables received"].values()) == [1, 1, 1]
     assert found["plugins left"] == []
     assert found["error"].startswith("scoring gave NaN")
+    assert "enough memory" in found["lost task"]

@@ -3,10 +3,35 @@
 import contextlib
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import Any
 
 from distributed import Client, WorkerPlugin, get_worker
+from joblib._dask import DaskDistributedBackend
+
+
+class ClusterBackend(DaskDistributedBackend):  # type: ignore[misc]
+    """joblib's Dask backend, which by itself waits for ever for a task that the scheduler has given up."""
+
+    @classmethod
+    def like(cls, backend: Any) -> "ClusterBackend":
+        """One with the client and the options of the user's backend."""
+        timeout = backend.wait_for_workers_timeout
+        return cls(client=backend.client, wait_for_workers_timeout=timeout, **backend.submit_kwargs)
+
+    def submit(self, func: Any, callback: Callable[[Any], None]) -> Future[Any]:
+        def report_failure(future: Future[Any]) -> None:
+            if cause := future.exception():
+                error = ChildProcessError(
+                    "The cluster could not run a task. Check that its workers have enough memory and this "
+                    f"version of thinned. Dask says: {cause}"
+                )
+                callback(error)
+
+        future: Future[Any] = super().submit(func, callback)
+        future.add_done_callback(report_failure)
+        return future
 
 
 class Broadcast(WorkerPlugin):

@@ -231,19 +231,21 @@ def using_scheduler(address: str | None) -> Iterator[None]:
         from distributed import Client
     except ImportError:
         raise ImportError("A scheduler needs Dask. Install it: pip install 'dask[distributed]'") from None
+    from thinned.estimators.fitting.cluster import ClusterBackend
+
     try:
         client = Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise ConnectionError(
             f"No Dask scheduler answers at {address}. Give the address that `dask scheduler` prints."
         ) from error
-    with client, joblib.parallel_config(backend="dask", client=client):
+    with client, joblib.parallel_config(backend=ClusterBackend(client=client)):
         yield
 
 
 def _is_dask(backend: Any) -> bool:
     """Tell Dask's backend by its name, because importing its class would import Dask."""
-    return type(backend).__name__ == "DaskDistributedBackend"
+    return any(kind.__name__ == "DaskDistributedBackend" for kind in type(backend).__mro__)
 
 
 def _remote_backend() -> tuple[Any, int | None]:
@@ -257,6 +259,7 @@ def _remote_backend() -> tuple[Any, int | None]:
 
         if cluster.is_in_task():  # A search has spread its fits over the cluster already.
             return None, None
+        backend = cluster.ClusterBackend.like(backend)
     return backend, n_jobs
 
 
