@@ -26,7 +26,7 @@ from benchmarks.results import Record
 from benchmarks.workloads import WORKLOADS, Workload
 from thinned.autograd.cache import CACHE
 from thinned.kernels import compiler, program, runner
-from thinned.kernels.lang.values import I64, Site
+from thinned.kernels.lang.expressions import I64, Site
 from thinned.kernels.matrix import Matrix
 from thinned.kernels.stages import Stages
 

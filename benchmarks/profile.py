@@ -18,7 +18,7 @@ from thinned.kernels import program
 from thinned.kernels.buffers import unpadded
 from thinned.kernels.compiler import kernel
 from thinned.kernels.lang.bridge import Longs, inline
-from thinned.kernels.lang.values import I64, Value, call_llvm
+from thinned.kernels.lang.expressions import I64, Value, call_llvm
 from thinned.kernels.stages import Stage, Stages
 
 EPOCHS = 3

@@ -15,7 +15,7 @@ pytestmark = rig.native_only
 # A kernel whose result comes from a function in another file, which Numba's own cache does not watch.
 ANSWER = """
 from thinned.kernels.lang.bridge import inline
-from thinned.kernels.lang.values import scalar
+from thinned.kernels.lang.expressions import scalar
 
 @inline
 def answer():

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from thinned.kernels.lang import maths
-from thinned.kernels.lang.values import Value
+from thinned.kernels.lang.expressions import Value
 from thinned.kernels.lang.vectors import fma, maximum, minimum, splat, where
 
 Formula = Callable[[Value, Value], tuple[Value, Value]]

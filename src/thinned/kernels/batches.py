@@ -7,7 +7,7 @@ from thinned.kernels.blocks import owned
 from thinned.kernels.compiler import Kernel, kernel
 from thinned.kernels.host import LANES
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
-from thinned.kernels.lang.values import F32, MatrixRef, Site, Value
+from thinned.kernels.lang.expressions import F32, MatrixRef, Site, Value
 from thinned.kernels.lang.vectors import following, lane_sum, load, minimum, prefetch, share, splat, store
 from thinned.kernels.signature import FLAT, OPTIONAL, UNPADDED
 from thinned.kernels.updates import RATE_FACTOR

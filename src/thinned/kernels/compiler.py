@@ -17,7 +17,7 @@ from numba.core import ccallback, config, event, registry
 from thinned.kernels import host
 from thinned.kernels.cache import cache_for
 from thinned.kernels.lang.bridge import MatrixType
-from thinned.kernels.lang.values import Site, Value
+from thinned.kernels.lang.expressions import Site, Value
 from thinned.kernels.signature import declared
 
 _Function = TypeVar("_Function", bound=Callable[..., object])

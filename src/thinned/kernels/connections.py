@@ -12,7 +12,7 @@ from thinned.kernels.compiler import kernel
 from thinned.kernels.elementwise import scaled
 from thinned.kernels.host import LANES
 from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
-from thinned.kernels.lang.values import MatrixRef, Value
+from thinned.kernels.lang.expressions import MatrixRef, Value
 from thinned.kernels.lang.vectors import fma, lane_sum, load, share, splat, store, where
 from thinned.kernels.signature import OPTIONAL
 

@@ -8,7 +8,7 @@ from thinned.kernels.compiler import Kernel, subroutine
 from thinned.kernels.elementwise import rectified, scaled
 from thinned.kernels.host import LANES, STRIP
 from thinned.kernels.lang.bridge import Floats, inline
-from thinned.kernels.lang.values import MatrixRef, Site, Value
+from thinned.kernels.lang.expressions import MatrixRef, Site, Value
 from thinned.kernels.lang.vectors import (
     fma,
     load,

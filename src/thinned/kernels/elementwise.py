@@ -9,7 +9,7 @@ from thinned.kernels.blocks import owned
 from thinned.kernels.compiler import Kernel, kernel
 from thinned.kernels.host import LANES, STRIP
 from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
-from thinned.kernels.lang.values import Value
+from thinned.kernels.lang.expressions import Value
 from thinned.kernels.lang.vectors import (
     columns,
     fma,

@@ -67,7 +67,7 @@ IDLE_STEPS: dict[updates.Formula, IdleStep] = {
 Weights = Annotated[Floats, "rows width"]
 Moments = Annotated[Floats, "rows width", OPTIONAL]
 Steps = Annotated[Ints, "rows 2"]
-Table = Annotated[Doubles, f"_ {TABLE_WIDTH}"]
+StepTable = Annotated[Doubles, f"_ {TABLE_WIDTH}"]
 Clock = Annotated[Longs, "1 2"]
 
 
@@ -99,7 +99,7 @@ def catch_up(
     momentum: Moments,
     square: Moments,
     steps: Steps,
-    table: Table,
+    table: StepTable,
     clock: Clock,
     action: int,
     tasks: int,
@@ -199,7 +199,7 @@ def tick(
     task: int,
     settings: Annotated[Doubles, f"1 {updates.SETTINGS}"],
     kind: int,
-    table: Table,
+    table: StepTable,
     clock: Clock,
     full: Annotated[Longs, "1 1"],
 ) -> None:
@@ -247,7 +247,7 @@ def tick(
 
 
 @kernel
-def restart(task: int, steps: Annotated[Ints, "_ 2"], table: Table, clock: Clock) -> None:
+def restart(task: int, steps: Annotated[Ints, "_ 2"], table: StepTable, clock: Clock) -> None:
     """Empty the table, once every row has been committed."""
     for i in range(steps.rows):
         steps[i, UPDATED] = 0

@@ -10,8 +10,8 @@ from thinned.kernels.compiler import Kernel, kernel, subroutine
 from thinned.kernels.host import LANES
 from thinned.kernels.lang import maths
 from thinned.kernels.lang.bridge import Doubles, Floats, inline
+from thinned.kernels.lang.expressions import I32, Value, llvm
 from thinned.kernels.lang.maths import exp
-from thinned.kernels.lang.values import I32, Value, llvm
 from thinned.kernels.lang.vectors import (
     columns,
     fma,

@@ -17,7 +17,7 @@ from thinned.kernels.compiler import Kernel, Pasted, kernel
 from thinned.kernels.host import LANES
 from thinned.kernels.lang import maths
 from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
-from thinned.kernels.lang.values import F32, F64, I32, I64, MatrixRef, Value
+from thinned.kernels.lang.expressions import F32, F64, I32, I64, MatrixRef, Value
 from thinned.kernels.lang.vectors import (
     fma,
     lane_sum,

@@ -7,7 +7,7 @@ from typing import Annotated
 from thinned.kernels.compiler import Kernel, kernel, subroutine
 from thinned.kernels.host import LANES, PANEL
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, inline
-from thinned.kernels.lang.values import F64, MatrixRef, Value
+from thinned.kernels.lang.expressions import F64, MatrixRef, Value
 from thinned.kernels.lang.vectors import (
     lane_bits,
     lane_max,

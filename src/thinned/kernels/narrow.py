@@ -12,8 +12,8 @@ from thinned.kernels.compiler import kernel
 from thinned.kernels.dense import TILE_ROWS, Nothing, Packed, pack_transposed
 from thinned.kernels.host import LANES, STRIP
 from thinned.kernels.lang.bridge import Floats, Longs, inline
+from thinned.kernels.lang.expressions import Index, MatrixRef, Value
 from thinned.kernels.lang.system import invoke, invoke_bound
-from thinned.kernels.lang.values import Index, MatrixRef, Value
 from thinned.kernels.lang.vectors import load, maximum, minimum, share, splat, store, transposed, trimmed
 from thinned.kernels.signature import OPTIONAL, TILED, Scratch
 

@@ -3,7 +3,7 @@
 import math
 
 from thinned.kernels.lang import maths
-from thinned.kernels.lang.values import Value
+from thinned.kernels.lang.expressions import Value
 from thinned.kernels.lang.vectors import fma, sqrt, where
 from thinned.kernels.masks import Draw
 

@@ -11,8 +11,8 @@ from thinned.kernels.compiler import kernel, subroutine
 from thinned.kernels.elementwise import scaled
 from thinned.kernels.host import LANES
 from thinned.kernels.lang.bridge import Bytes, Doubles, Floats, Ints, inline
+from thinned.kernels.lang.expressions import F32, I32, MatrixRef, Value, spread
 from thinned.kernels.lang.lists import compressed, expanded
-from thinned.kernels.lang.values import F32, I32, MatrixRef, Value, spread
 from thinned.kernels.lang.vectors import (
     columns,
     count_bits,

@@ -13,7 +13,7 @@ from thinned.kernels.blocks import owned
 from thinned.kernels.compiler import kernel, subroutine
 from thinned.kernels.host import LANES, STRIP
 from thinned.kernels.lang.bridge import Doubles, Floats, Longs, inline
-from thinned.kernels.lang.values import Value
+from thinned.kernels.lang.expressions import Value
 from thinned.kernels.lang.vectors import fma, lane_bits, lane_sum, load, share, splat, sqrt, store, trimmed
 from thinned.kernels.signature import OPTIONAL, TILED
 

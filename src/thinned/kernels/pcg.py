@@ -11,7 +11,7 @@ from llvmlite import ir
 from thinned.kernels.compiler import kernel, subroutine
 from thinned.kernels.host import LANES
 from thinned.kernels.lang.bridge import Longs, inline
-from thinned.kernels.lang.values import I32, I64, MatrixRef, Site, Value, llvm, scalar, shuffle, spread
+from thinned.kernels.lang.expressions import I32, I64, MatrixRef, Site, Value, llvm, scalar, shuffle, spread
 
 MULTIPLIER = 6364136223846793005
 Move = tuple[Value, Value]  # a multiplier and an addend

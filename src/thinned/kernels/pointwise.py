@@ -11,7 +11,7 @@ from thinned.kernels.elementwise import scaled
 from thinned.kernels.host import LANES
 from thinned.kernels.lang import maths, vectors
 from thinned.kernels.lang.bridge import Doubles, Floats, inline
-from thinned.kernels.lang.values import I64, MatrixRef, Value, llvm
+from thinned.kernels.lang.expressions import I64, MatrixRef, Value, llvm
 from thinned.kernels.lang.vectors import load, splat, sqrt, store, trimmed, where
 from thinned.kernels.signature import OPTIONAL
 

@@ -26,8 +26,8 @@ from thinned.kernels.dense import TILE_ROWS, Nothing, Packed, pack_transposed
 from thinned.kernels.elementwise import rectified
 from thinned.kernels.host import GRADIENT_PANEL, LANES, LINE, PANEL, STRIP
 from thinned.kernels.lang.bridge import Floats, Ints, Longs, inline
+from thinned.kernels.lang.expressions import MatrixRef, Value
 from thinned.kernels.lang.system import invoke, invoke_bound
-from thinned.kernels.lang.values import MatrixRef, Value
 from thinned.kernels.lang.vectors import (
     Panel,
     fma,

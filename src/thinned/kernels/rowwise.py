@@ -11,7 +11,7 @@ from thinned.kernels.compiler import Kernel
 from thinned.kernels.elementwise import rectified
 from thinned.kernels.host import LANES, PANEL
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
-from thinned.kernels.lang.values import Index, MatrixRef, Value
+from thinned.kernels.lang.expressions import Index, MatrixRef, Value
 from thinned.kernels.lang.vectors import (
     Panel,
     bit_range,

@@ -8,6 +8,7 @@ a moment after a run, because a loop in Python starts the next one sooner than a
 
 from thinned.kernels.compiler import kernel, subroutine
 from thinned.kernels.lang.bridge import Longs, inline
+from thinned.kernels.lang.expressions import I64, MatrixRef, Site, Value
 from thinned.kernels.lang.system import (
     FLUSH_TO_ZERO,
     atomic_add,
@@ -20,7 +21,6 @@ from thinned.kernels.lang.system import (
     read_word,
     set_float_mode,
 )
-from thinned.kernels.lang.values import I64, MatrixRef, Site, Value
 
 # A row of the table: a kernel, its tasks, the address of a word that is 0 to skip it, the rows in the chain
 # that it starts, its arguments, and how far each moves from thread to thread (only scratch memory does).

@@ -15,8 +15,8 @@ from llvmlite import ir
 from thinned.kernels.compiler import Kernel, Pasted, kernel
 from thinned.kernels.host import LANES, STRIP
 from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
+from thinned.kernels.lang.expressions import F32, F64, I32, MatrixRef, Site, Value
 from thinned.kernels.lang.system import invoke_bound
-from thinned.kernels.lang.values import F32, F64, I32, MatrixRef, Site, Value
 from thinned.kernels.lang.vectors import (
     fma,
     lane_bits,

@@ -12,7 +12,7 @@ from thinned.autograd.parameter import Parameter
 from thinned.autograd.variable import Variable, record
 from thinned.kernels.activations import SELU_ALPHA, SELU_SCALE
 from thinned.kernels.lang import maths
-from thinned.kernels.lang.values import Value
+from thinned.kernels.lang.expressions import Value
 from thinned.kernels.lang.vectors import fma, minimum, sqrt, where
 from thinned.kernels.masks import Draw
 from thinned.kernels.matrix import Array

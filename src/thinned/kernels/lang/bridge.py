@@ -1,4 +1,4 @@
-"""Teaches Numba the types in `values`, so that a kernel's loops can call `@inline` functions."""
+"""Teaches Numba the types in `expressions`, so that a kernel's loops can call `@inline` functions."""
 
 import operator
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from numba.core.datamodel import DataModelManager
 from numba.core.typing import templates
 from numba.extending import lower_builtin, lower_getattr_generic, models, register_model
 
-from thinned.kernels.lang.values import F32, F64, I1, I8, I32, I64, MatrixRef, Site, Value, scalar
+from thinned.kernels.lang.expressions import F32, F64, I1, I8, I32, I64, MatrixRef, Site, Value, scalar
 from thinned.kernels.matrix import ALIGNMENT, DESCRIPTOR_BYTES
 
 Floats = Annotated[MatrixRef, "float32"]

@@ -4,7 +4,7 @@ from llvmlite import ir
 
 from thinned.kernels.host import LANES
 from thinned.kernels.lang.bridge import inline
-from thinned.kernels.lang.values import I1, I8, I32, Site, Value, call_llvm, spread
+from thinned.kernels.lang.expressions import I1, I8, I32, Site, Value, call_llvm, spread
 from thinned.kernels.lang.vectors import permuted, where
 
 _HAS_INSTRUCTIONS = LANES == 16  # AVX-512's; narrower vectors look their permutation up

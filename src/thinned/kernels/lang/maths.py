@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from thinned.kernels.lang.bridge import inline
-from thinned.kernels.lang.values import F32, I32, Value
+from thinned.kernels.lang.expressions import F32, I32, Value
 from thinned.kernels.lang.vectors import fma, maximum, minimum, where
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits

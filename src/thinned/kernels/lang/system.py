@@ -5,7 +5,7 @@ from numba.core import cgutils
 
 from thinned.kernels.host import IS_X86
 from thinned.kernels.lang.bridge import inline
-from thinned.kernels.lang.values import I8, I32, I64, Index, MatrixRef, Site, Value, call_llvm, scalar
+from thinned.kernels.lang.expressions import I8, I32, I64, Index, MatrixRef, Site, Value, call_llvm, scalar
 
 FLUSH_TO_ZERO = 1 << 15
 BOUND_ARGUMENTS = 7

@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from thinned.kernels.host import LANES, LINE, PANEL
 from thinned.kernels.lang.bridge import inline
-from thinned.kernels.lang.values import (
+from thinned.kernels.lang.expressions import (
     F32,
     F64,
     I1,
