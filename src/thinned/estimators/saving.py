@@ -212,6 +212,7 @@ def _check_widths(fitted: Fitted) -> None:
         widths = set()
         for member in team.members:
             layers = member.model.layers
+            require(any(isinstance(layer, nn.Linear) for layer in layers), "a network has no weights")
             widths.add((layers[member.first_layer].settings()["n_in"], layers[-1].settings()["n_out"]))
         # The weights bound the width, so this comes before anything that allocates an entry for each input.
         require(
@@ -219,6 +220,9 @@ def _check_widths(fitted: Fitted) -> None:
             "its networks do not fit its encoder and its targets",
         )
         require(team.encoder.sources.max() < fitted.columns, "its encoder does not have its columns")
+    if fitted.familiarity:
+        profile = fitted.familiarity.profile
+        require(profile.starts[-1] == len(profile.surprises), "its familiarity does not have its categories")
     require(background.suit(fitted.references, teams), "its background rows do not fit its encoders")
 
 
