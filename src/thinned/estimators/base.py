@@ -17,14 +17,12 @@ from sklearn.utils import check_random_state
 from thinned.estimators import inputs, saving
 from thinned.estimators.ensemble import Ensemble, Member, Team
 from thinned.estimators.fitted import Fitted
-from thinned.estimators.fitting import checksums, pipeline, presets, scoring, selection
-from thinned.estimators.fitting.holding_out import folds_for
-from thinned.estimators.fitting.incremental import carried_on, stand_ins
+from thinned.estimators.fitting import calibration, incremental, pipeline, scoring
+from thinned.estimators.fitting.problem import Problem
 from thinned.estimators.fitting.recent import Recent, if_few
 from thinned.estimators.fitting.recipes import is_auto
-from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.trainer import Rows, Scorer, Trainer
-from thinned.estimators.fitting.workers import WorkerPool, using_threads, worker_pool
+from thinned.estimators.fitting.workers import using_threads, worker_pool
 from thinned.estimators.inputs import Labelled
 from thinned.estimators.inspection import attribution
 from thinned.estimators.inspection import background as references
@@ -33,8 +31,6 @@ from thinned.estimators.targets import Task
 from thinned.estimators.uncertainty import outliers
 from thinned.kernels.matrix import Array
 from thinned.serialization import container
-from thinned.serialization.migrations import format_1
-from thinned.settings import count
 from thinned.tabular.parsed import Values
 from thinned.tabular.schema import Schema
 
@@ -127,9 +123,6 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
     def _rows(self, task: Task, data: Labelled, table: Values) -> Rows:
         return Rows(table, task.targets(data.y), self._training_weights(task, data, table))
 
-    def _trainer(self, start: Fitted, task: Task, rows: Rows, folds: list[Fold], pool: WorkerPool) -> Trainer:
-        return Trainer(task, start.schema.columns if start.schema else None, rows, folds, start.seed, pool)
-
     def _scorer(self, start: Fitted, data: Labelled, first_row: int = 0) -> Scorer | None:
         """`data` holds the trainer's rows from `first_row` on."""
         if self.scoring == "loss":
@@ -170,78 +163,65 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             raise ValueError(
                 "X_val is the held-out rows, so groups, times and cv would do nothing. Leave them out."
             )
-        work = copy.copy(self)
-        is_warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
-        given = inputs.labelled(work, X, y, sample_weight, reset=not is_warm)
-        data = given.without_weightless()
-        if is_warm:
-            start = self.fitted_
-            table = work._read(start, data.X)
-        else:
-            start, table = work._start(data, given.y)
-            if start.schema:
-                start.schema.check_usable(may_be_constant=True)
-        task = work._updated_task(start.ensemble.task)
-        rows = work._rows(task, data, table)
-        with worker_pool(self.n_jobs, self.verbose) as pool:
-            y_all = data.y
-            if X_val is None:
-                folds, in_time_order = folds_for(work, given, task, rows, start.seed, groups, times)
-                trainer = work._trainer(start, task, rows, folds, pool)
-                trainer.scorer = work._scorer(start, data)
-            else:
-                validation = inputs.labelled(work, X_val, y_val, sample_weight_val).without_weightless()
-                trainer = work._validated_trainer(start, task, rows, validation, pool)
-                y_all = np.concatenate([y.reshape(len(y), -1) for y in (data.y, validation.y)])
-                in_time_order = False
-            # An outlier gets no weight, so it trains nothing. It still counts as a miss in the calibration.
-            is_outlier = work._outliers(y_all, trainer.rows.values)
-            outliers.warn_of(y_all[is_outlier])
-            trainer.rows = trainer.rows.without(is_outlier)
-            is_outlier = is_outlier[trainer.known]
-            trainer.task = task.having_seen(data.y[~is_outlier])
-            # Held-out rows are unseen only if all earlier training had the same rows in the same folds.
-            checksum = checksums.checksum_of(rows, trainer.folds)
-            if is_warm:
-                teams = carried_on(start.ensemble.teams, trainer, work.get_params())
-            else:
-                teams = selection.new_teams(trainer, work.get_params())
-            is_same = not is_warm or checksums.matches(start.folds_checksum, rows, trainer.folds)
-            is_fine_tuned = is_warm and any(team.recipe.fine_tuning for team in teams)
-            earlier: list[Team] = []
-            if is_warm and (in_time_order or (is_fine_tuned and is_same)):
-                earlier = teams  # they have seen every row, so new networks take the folds
-                teams = stand_ins(trainer, earlier)
-            if (size := len(teams[0].members)) != len(trainer.folds):
-                raise ValueError(f"warm_start has {size} networks, and {len(trainer.folds)} splits for them.")
-            if start.folds_checksum == format_1.UNKNOWN_FOLDS:
-                is_same = trainer.held_out_before(teams)
-            is_same = is_same and not in_time_order
-            are_unseen = is_same or in_time_order or X_val is not None
-            blank = Fitted(
-                start.schema, start.columns, start.ensemble, start.seed, folds_checksum=checksum * is_same
+        if times is not None and not (groups is None and self.cv is None):
+            raise ValueError(
+                "times chooses the held-out rows, so groups and cv would do nothing. Leave them out."
             )
-            with using_threads(self.n_jobs):
-                fitted = pipeline.fit(blank, trainer, teams, in_time_order, are_unseen, earlier)
-                fitted = dataclasses.replace(
-                    fitted, references=references.of_training(fitted.ensemble, table)
-                )
-        fitted = dataclasses.replace(fitted, outlier_rows=given.counted()[is_outlier].tolist())
+        work = copy.copy(self)  # The estimator itself changes only once the fit has succeeded.
+        given = inputs.labelled(work, X, y, sample_weight, reset=not self._is_warm)
+        validation = None
+        if X_val is not None:
+            validation = inputs.labelled(work, X_val, y_val, sample_weight_val).without_weightless()
+        problem, outlier_rows = work._problem(given, validation, groups, times)
+        with worker_pool(self.n_jobs, self.verbose) as pool, using_threads(self.n_jobs):
+            fitted = pipeline.fit(problem, pool)
+        fitted = dataclasses.replace(fitted, outlier_rows=outlier_rows)
         work.fitted_ = fitted.with_rows(given.counted(), len(given.y))
         self.__dict__ = work.__dict__
         return self
 
-    def _validated_trainer(
-        self, start: Fitted, task: Task, rows: Rows, validation: Labelled, pool: WorkerPool
-    ) -> Trainer:
-        """Every network trains on all the rows, and holds out the validation rows, which follow them."""
-        joined = rows.followed_by(self._rows(task, validation, self._read(start, validation.X)))
-        known = len(rows.targets)
-        fold = Fold(np.arange(known), np.arange(known, len(joined.targets)))
-        trainer = self._trainer(start, task, joined, [fold] * count("n_networks", self.n_networks), pool)
-        trainer.known = slice(known)
-        trainer.scorer = self._scorer(start, validation, known)
-        return trainer
+    @property
+    def _is_warm(self) -> bool:
+        return bool(self.warm_start) and self.__sklearn_is_fitted__()
+
+    def _problem(
+        self, given: Labelled, validation: Labelled | None, groups: Any, times: Any
+    ) -> tuple[Problem, list[int]]:
+        """Read the arguments of `fit` for the pipeline. Also give the indices of the outliers in y."""
+        data = given.without_weightless()
+        if self._is_warm:
+            start = self.fitted_
+            table = self._read(start, data.X)
+        else:
+            start, table = self._start(data, given.y)
+            if start.schema:
+                start.schema.check_usable(may_be_constant=True)
+        task = self._updated_task(start.ensemble.task)
+        training = self._rows(task, data, table)
+        if validation is None:
+            rows = training
+            y = data.y
+            scorer = self._scorer(start, data)
+        else:
+            rows = training.followed_by(self._rows(task, validation, self._read(start, validation.X)))
+            y = np.concatenate([part.reshape(len(part), -1) for part in (data.y, validation.y)])
+            scorer = self._scorer(start, validation, first_row=len(data.y))
+        # An outlier gets no weight, so it trains nothing. It still counts as a miss in the calibration.
+        is_outlier = self._outliers(y, rows.values)
+        outliers.warn_of(y[is_outlier])
+        is_training_outlier = is_outlier[: len(data.y)]
+        problem = Problem(
+            parameters=self.get_params(),
+            start=start,
+            task=task.having_seen(data.y[~is_training_outlier]),
+            given=given,
+            training=training,
+            rows=rows.without(is_outlier),
+            groups=groups,
+            times=times,
+            scorer=scorer,
+        )
+        return problem, given.counted()[is_training_outlier].tolist()
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Array | None = None) -> Self:
         work = copy.copy(self)
@@ -275,21 +255,10 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         task = self._updated_task(start.ensemble.task)
         rows = self._rows(task, data, table)
         task = task.having_seen(data.y)
-        everything = Fold(np.arange(len(data.y)), np.empty(0, int))
+        columns = start.schema.columns if start.schema else None
         with worker_pool(self.n_jobs, self.verbose) as pool:
-            trainer = self._trainer(
-                start, task, rows, [everything] * count("n_networks", self.n_networks), pool
-            )
-            if start.ensemble.teams:
-                teams = carried_on(start.ensemble.teams, trainer, self.get_params(), table)
-            else:
-                recipe = presets.lone_recipe(trainer.columns or (), task)
-                teams = [trainer.new_team(recipe.under(self.get_params()), 0)]
-            for batch in batches:
-                if rows.weights is None or rows.weights[batch].any():  # a class may have no weight
-                    teams = trainer.trained_on(teams, batch, [1] * len(teams), decaying=False)
-        tried = [team.record() for team in teams]
-        return Fitted(start.schema, start.columns, Ensemble(task, teams), start.seed, tried=tried)
+            trainer = Trainer(task, columns, rows, [], start.seed, pool)
+            return incremental.after_batches(start, trainer, self.get_params(), batches)
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Calibrate again on rows that it has not trained on, as is needed after `partial_fit`."""
@@ -297,7 +266,7 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         data = inputs.labelled(self, X, y)
         rows = Rows(self._read(fitted, data.X), fitted.ensemble.task.targets(data.y))
         with using_threads(self.n_jobs):
-            self.fitted_ = dataclasses.replace(fitted, calibration=pipeline.calibrated(fitted, rows))
+            self.fitted_ = dataclasses.replace(fitted, calibration=calibration.on_unseen_rows(fitted, rows))
         return self
 
     def _answer(self, fitted: Fitted, answer: Callable[[Values], Array], X: Any) -> Array:

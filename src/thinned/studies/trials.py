@@ -10,6 +10,8 @@ from thinned.estimators.base import seed_of
 from thinned.estimators.ensemble import Ensemble, Team
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.fitting import pipeline, presets
+from thinned.estimators.fitting.holding_out import Scheme
+from thinned.estimators.fitting.plan import FitPlan, Refit
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.trainer import Rows, Trainer
@@ -138,7 +140,14 @@ def examine(trial: Trial, ready: Encoded, test: Rows, portray: bool) -> Tested:
     with using_threads(1):
         trainer, team = trial.untrained(ready, seen.folds)
         trainer.evaluates_training_rows = portray
-        fitted = pipeline.fit(_around(seen, [], trainer.seed), trainer, [team], seen.in_time_order, True)
+        plan = FitPlan(
+            start=_around(seen, [], trainer.seed),
+            trainer=trainer,
+            scheme=Scheme.TIME_ORDER if seen.in_time_order else Scheme.CROSS_VALIDATION,
+            refit=Refit.NEW_NETWORKS if seen.in_time_order else Refit.NONE,
+            teams=[team],
+        )
+        fitted = pipeline.run(plan)
         undropped = [trainer.results[member.model].training_losses for member in team.members]
         portrait = _portrait(team, undropped, ready.features) if portray else None
         return Tested(_row_losses(fitted, test), _confidence(fitted, seen, test), portrait)

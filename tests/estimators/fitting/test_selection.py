@@ -79,3 +79,18 @@ def test_a_recipe_that_drops_columns_learns_a_later_category(monkeypatch):
     for _ in range(30):
         regressor.partial_fit(later, later["size"] + 3 * (later.shop == "c"))
     assert regressor.predict(later[1::2]).mean() > regressor.predict(later[::2]).mean() + 1.5
+
+
+@pytest.mark.parametrize("further", ["partial_fit", "fit"])
+def test_selected_features_do_not_bar_a_category_that_matters_later(further, monkeypatch):
+    [selecting] = [recipe for recipe in presets.EFFORTS["standard"].recipes if recipe.sifts]
+    monkeypatch.setitem(presets.EFFORTS, "standard", presets.Effort([selecting], 1))
+    frame = pd.DataFrame(noisy_table(300, 14)[0]).add_prefix("x").assign(shop=list("ab") * 150)
+    regressor = DropoutRegressor(max_iter=20, n_networks=2, warm_start=True, random_state=0)
+    regressor.fit(frame, frame.x0)
+    assert 14 not in regressor.fitted_.ensemble.teams[0].encoder.sources  # The shop has no effect yet.
+    later = frame.assign(shop=list("ac") * 150)
+    for _ in range(30 if further == "partial_fit" else 2):
+        getattr(regressor, further)(later, later.x0 + 3 * (later.shop == "c"))
+    effects = regressor.predict(later) - later.x0
+    assert effects[1::2].mean() - effects[::2].mean() == pytest.approx(3, abs=0.5)

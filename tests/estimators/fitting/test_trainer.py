@@ -50,7 +50,10 @@ def test_a_rows_held_out_prediction_is_the_weighed_one_of_the_networks_that_held
     trainer = Trainer(task, schema.columns, Rows(values, task.targets(y)), dealt, 0, WorkerPool(1))
     recipes = [Recipe("own", hidden_layer_sizes=8, max_iter=9, learning_rate_init=rate) for rate in (0, 0.03)]
     teams = [trainer.new_team(recipe, place) for place, recipe in enumerate(recipes)]
-    held_out = trainer.held_out(trainer.trials(teams))
+    trials = trainer.trials(teams)
+    weights = blending.final([trial.predictions for trial in trials], trainer.loss_on(trainer.held_out_rows))
+    teams[0].weight, teams[1].weight = weights
+    held_out = trainer.held_out(trials)
     assert teams[1].weight > 0.8 and teams[1].held_out_loss < teams[0].held_out_loss / 2
     each = sum(team.weight * task.predictions(team.outputs(values)) for team in teams)
     for k, fold in enumerate(dealt):

@@ -34,7 +34,8 @@ _SIEVE = Recipe(
 )
 _MIN_SIZE = 0.08  # of a useful column's weights, beside the strongest columns'
 _KNOTS_IN_ALL = 1000
-_KNOTS = 24, 192  # the fewest and the most for one column
+MIN_KNOTS = 24
+_MAX_KNOTS = 192
 _MAX_USEFUL = 0.6  # of the columns; with more, sifting would change too little
 
 
@@ -59,9 +60,10 @@ def team(trainer: Trainer, recipe: Recipe, place: int) -> Team | None:
         return None
     columns = np.unique(np.concatenate(useful)).tolist()
     # The fewer the columns, the more finely each can be cut, and a sharp rule needs a knot at its threshold.
-    recipe = dataclasses.replace(recipe, knots=int(np.clip(_KNOTS_IN_ALL // len(columns), *_KNOTS)))
-    values = trainer.rows.values.take(trainer.known)
-    encoder = Encoder.learn(trainer.columns or (), values, recipe.style, only=columns)
+    recipe = dataclasses.replace(
+        recipe, knots=int(np.clip(_KNOTS_IN_ALL // len(columns), MIN_KNOTS, _MAX_KNOTS))
+    )
+    encoder = Encoder.learn(trainer.columns or (), trainer.known_values, recipe.style, only=columns)
     sifted = trainer.new_team(recipe, place, encoder=encoder)
     for member, own in zip(sifted.members, useful, strict=True):
         member.first_weights[:, ~np.isin(encoder.sources, own)] = 0

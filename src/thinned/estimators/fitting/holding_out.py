@@ -1,24 +1,37 @@
 """The folds that an estimator's parameters and a call of `fit` ask for."""
 
+import enum
 import warnings
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, check_cv
 
 from thinned.estimators.fitting import splits as folds
+from thinned.estimators.fitting.problem import Problem
 from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.trainer import Rows
-from thinned.estimators.inputs import Labelled
-from thinned.estimators.targets import Task
+from thinned.estimators.targets import Classes
 from thinned.kernels.matrix import Array
 from thinned.settings import count, number
 from thinned.tabular.schema import ReadTable
 
 _MIN_GROUPS = 3  # for a study to train, stop and test
+
+
+class Scheme(enum.Enum):
+    """How rows are held out."""
+
+    CROSS_VALIDATION = enum.auto()  # The folds are random, of whole groups, or a user's own.
+    TIME_ORDER = enum.auto()  # Each fold holds out rows that follow those that it trains on.
+    VALIDATION_SET = enum.auto()  # Every network trains on all of X, and holds out X_val.
+
+
+class Folds(NamedTuple):
+    folds: list[Fold]
+    scheme: Scheme
 
 
 def for_each_row(name: str, given: ArrayLike, rows: int) -> Array:
@@ -53,21 +66,22 @@ def with_copies(groups: Array, rows: Rows, wanted: int) -> Array:
     warnings.warn(
         "The groups repeat each other's rows, so too few are left to hold out whole. Scores and intervals "
         "are those of new rows of the same groups. Check the groups.",
-        stacklevel=4,
+        stacklevel=6,
     )
     return copied
 
 
-def _from_splitter(estimator: Any, data: Labelled, groups: ArrayLike | None) -> list[Fold]:
-    places = np.full(len(data.y), -1)
-    places[data.counted()] = np.arange(len(data.counted()))
-    cv = estimator.cv
-    if groups is not None and isinstance(cv, int | np.integer):  # plain folds would ignore them
+def _from_splitter(problem: Problem) -> list[Fold]:
+    data = problem.given
+    indices = np.full(len(data.y), -1)
+    indices[data.counted()] = np.arange(len(data.counted()))
+    cv = problem.parameters["cv"]
+    if problem.groups is not None and isinstance(cv, int | np.integer):  # Plain folds would ignore them.
         cv = GroupKFold(cv)
     X = data.X.values.numbers if isinstance(data.X, ReadTable) else data.X
-    splits = check_cv(cv, data.y, classifier=is_classifier(estimator)).split(X, data.y, groups)
-    placed = ((places[train], places[test]) for train, test in splits)
-    found = [Fold(train[train >= 0], test[test >= 0]) for train, test in placed]
+    splitter = check_cv(cv, data.y, classifier=isinstance(problem.task, Classes))
+    pairs = ((indices[train], indices[test]) for train, test in splitter.split(X, data.y, problem.groups))
+    found = [Fold(train[train >= 0], test[test >= 0]) for train, test in pairs]
     if not found or not all(
         len(train) and len(test) and not np.isin(test, train).any() for train, test in found
     ):
@@ -75,38 +89,39 @@ def _from_splitter(estimator: Any, data: Labelled, groups: ArrayLike | None) -> 
     return found
 
 
-def folds_for(
-    estimator: Any,
-    data: Labelled,
-    task: Task,
-    rows: Rows,
-    seed: int,
-    groups: ArrayLike | None,
-    times: ArrayLike | None,
-) -> tuple[list[Fold], bool]:
-    """Places among the rows that have weight, and whether they are in time order."""
-    units = None if groups is None else for_each_row("groups", groups, len(data.y))[data.counted()]
-    networks = count("n_networks", estimator.n_networks)
-    if times is not None:
-        if groups is not None or estimator.cv is not None:
-            raise ValueError(
-                "times chooses the held-out rows, so groups and cv would do nothing. Leave them out."
-            )
-        moments = checked_times(times, len(data.y))[data.counted()]
-        return folds.in_time_order(moments, networks), True
-    strata = task.strata(rows.targets)
-    is_count = isinstance(estimator.cv, int | np.integer)
-    if groups is None and (estimator.cv is None or is_count):
-        units = folds.copies(rows.values, rows.targets)
-        if is_count and units is not None:  # plain folds would part the copies
-            return folds.dealt(strata, count("cv", estimator.cv, 2), seed, units), False
-    if units is not None and (estimator.cv is None or is_count) and groups is not None:
-        whole = with_copies(units, rows, count("cv", estimator.cv, 2) if is_count else networks)
-        if is_count and whole is not units:
-            return folds.dealt(strata, estimator.cv, seed, whole), False
-        units = whole
-    if estimator.cv is not None:
-        found = _from_splitter(estimator, data, groups)
-        return found, folds.look_forward(found)
-    share = number("validation_fraction", estimator.validation_fraction, 0, 1, exclude=[0, 1])
-    return folds.dealt(strata, networks, seed, units, share), False
+def _units(problem: Problem, wanted: int) -> tuple[Array | None, bool]:
+    """Labels of the rows that are held out together, if any are, and whether copies of rows decided them."""
+    rows = problem.training
+    if problem.groups is None:
+        copies = folds.copies(rows.values, rows.targets)
+        return copies, copies is not None
+    groups = for_each_row("groups", problem.groups, len(problem.given.y))[problem.given.counted()]
+    units = with_copies(groups, rows, wanted)
+    return units, units is not groups
+
+
+def split(problem: Problem) -> Folds:
+    """The folds that the parameters and the arguments of `fit` ask for, as indices into `problem.rows`."""
+    given = problem.given
+    cv = problem.parameters["cv"]
+    networks = count("n_networks", problem.parameters["n_networks"])
+    training, validation = np.split(np.arange(len(problem.rows.targets)), [len(problem.training.targets)])
+    if len(validation):
+        return Folds([Fold(training, validation)] * networks, Scheme.VALIDATION_SET)
+    if problem.times is not None:
+        times = checked_times(problem.times, len(given.y))[given.counted()]
+        return Folds(folds.in_time_order(times, networks), Scheme.TIME_ORDER)
+    strata = problem.task.strata(problem.training.targets)
+    seed = problem.start.seed
+    if cv is None:
+        units, _ = _units(problem, networks)
+        share = number("validation_fraction", problem.parameters["validation_fraction"], 0, 1, exclude=[0, 1])
+        return Folds(folds.dealt(strata, networks, seed, units, share), Scheme.CROSS_VALIDATION)
+    if isinstance(cv, int | np.integer):
+        units, has_copies = _units(problem, count("cv", cv, 2))
+        if has_copies:  # The splitters of scikit-learn would part them.
+            return Folds(folds.dealt(strata, int(cv), seed, units), Scheme.CROSS_VALIDATION)
+    elif problem.groups is not None:
+        for_each_row("groups", problem.groups, len(given.y))
+    found = _from_splitter(problem)
+    return Folds(found, Scheme.TIME_ORDER if folds.look_forward(found) else Scheme.CROSS_VALIDATION)

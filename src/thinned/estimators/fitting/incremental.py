@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from thinned import nn, prng
-from thinned.estimators.ensemble import Member, Team
+from thinned.estimators.ensemble import Ensemble, Member, Team
+from thinned.estimators.fitted import Fitted
+from thinned.estimators.fitting import feature_selection, presets
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.kernels.matrix import Array
+from thinned.settings import count
 from thinned.tabular.encoding import Encoder, SparseEncoder
 from thinned.tabular.parsed import Values
 
@@ -31,6 +34,38 @@ def carried_on(
             encoder, old_places = encoder.grown(table)
         copies.append(_copy(team, team.recipe.under(parameters), encoder, old_places))
     return copies
+
+
+def with_all_columns(teams: Sequence[Team], trainer: Trainer) -> list[Team]:
+    """The teams without feature selection, since other rows may need a column or a category that it left out.
+
+    The inputs that a network gains start from zero weights, so its predictions are still the same.
+    """
+    opened = []
+    for team in teams:
+        if team.recipe.sifts and isinstance(team.encoder, Encoder):
+            recipe = dataclasses.replace(team.recipe, sifts=False, knots=feature_selection.MIN_KNOTS)
+            grown = team.encoder.grown(trainer.columns or (), trainer.known_values, recipe.style)
+            team = _copy(team, recipe, *grown)
+        opened.append(team)
+    return opened
+
+
+def after_batches(
+    start: Fitted, trainer: Trainer, parameters: Mapping[str, Any], batches: list[Array]
+) -> Fitted:
+    """The work of `partial_fit`: an epoch on each batch of indices. The encoders learn from all the rows."""
+    if start.ensemble.teams:
+        teams = with_all_columns(start.ensemble.teams, trainer)
+        teams = carried_on(teams, trainer, parameters, trainer.rows.values)
+    else:
+        recipe = presets.lone_recipe(trainer.columns or (), trainer.task).under(parameters)
+        teams = [trainer.new_team(recipe, 0, count("n_networks", parameters["n_networks"]))]
+    for batch in batches:
+        if trainer.rows.weights_of(batch).any():  # A class may have no weight.
+            teams = trainer.trained_on(teams, batch, [1] * len(teams), decaying=False)
+    tried = [team.record() for team in teams]
+    return Fitted(start.schema, start.columns, Ensemble(trainer.task, teams), start.seed, tried=tried)
 
 
 def _copy(team: Team, recipe: Recipe, encoder: Encoder | SparseEncoder, old_places: Array | None) -> Team:

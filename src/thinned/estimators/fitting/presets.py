@@ -23,6 +23,7 @@ class Effort:
     if_underfitted: Sequence[Recipe] = ()
     races: bool = True  # or else every recipe trains on every fold
     lengthens: bool = False  # the leading recipe, if it was still improving at its end
+    rates: Sequence[float] = ()  # If there are any, each recipe takes the best of these dropout rates.
 
     def changed(self, change: Callable[[Sequence[Recipe]], Sequence[Recipe]]) -> "Effort":
         lists = ("recipes", "if_overfitted", "if_underfitted")
@@ -114,13 +115,8 @@ def effort_for(parameters: Mapping[str, Any], columns: Sequence[ColumnSpec], tas
     elif text_recipes.has_text(columns):
         recipes = text_recipes.suited(text_recipes.TEXT_EFFORTS[parameters["effort"]], columns, task)
         effort = Effort(recipes, len(recipes), races=False)
+    if is_auto(parameters["dropout"]):
+        effort = replace(effort, rates=_AUTO_RATES)
     used = sum(spec.is_used for spec in columns)
     may_sift = used >= feature_selection.MIN_COLUMNS and parameters["column_decay"] != 0
     return effort.changed(lambda recipes: [r.under(parameters) for r in recipes if may_sift or not r.sifts])
-
-
-def rates_to_try(recipe: Recipe, parameters: Mapping[str, Any]) -> list[Recipe]:
-    """With dropout="auto", the recipe at each rate."""
-    if not is_auto(parameters["dropout"]):
-        return [recipe]
-    return [replace(recipe, dropout=rate) for rate in _AUTO_RATES]

@@ -1,13 +1,12 @@
 """Tries every recipe on the first fold, so that only those that will get weight train on the others."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from thinned.estimators.ensemble import Team
-from thinned.estimators.fitting import blending, feature_selection, presets, refit
+from thinned.estimators.fitting import blending, feature_selection
 from thinned.estimators.fitting.presets import Effort
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.trainer import Trainer
@@ -55,24 +54,21 @@ def _teams(trainer: Trainer, recipes: Sequence[Recipe], first_place: int) -> lis
     return [team for team in teams if team]
 
 
-def new_teams(trainer: Trainer, parameters: Mapping[str, Any]) -> list[Team]:
-    """The finalists among the recipes that an estimator's parameters ask for."""
-    effort = presets.effort_for(parameters, trainer.columns or (), trainer.task)
-    if not refit.is_allowed(parameters, trainer):
-        effort = effort.changed(
-            lambda recipes: [dataclasses.replace(recipe, fine_tuning=0.0) for recipe in recipes]
-        )
-    effort = effort.changed(
-        lambda recipes: [
-            trainer.best_of(presets.rates_to_try(recipe, parameters), place)
-            for place, recipe in enumerate(recipes)
+def _with_best_rates(trainer: Trainer, effort: Effort) -> Effort:
+    """Under dropout="auto", each recipe takes the rate that does best on the first fold."""
+
+    def at_best_rates(recipes: Sequence[Recipe]) -> list[Recipe]:
+        return [
+            trainer.best_of([dataclasses.replace(recipe, dropout=rate) for rate in effort.rates], index)
+            for index, recipe in enumerate(recipes)
         ]
-    )
-    return finalists(trainer, effort)
+
+    return effort.changed(at_best_rates) if effort.rates else effort
 
 
 def finalists(trainer: Trainer, effort: Effort) -> list[Team]:
     """New teams, of which the first networks may be trained. The others go to `trainer.given_up`."""
+    effort = _with_best_rates(trainer, effort)
     trainer.pool.expect(2 * len(effort.recipes) + len(trainer.folds) * effort.finalists)
     teams = _teams(trainer, effort.recipes, 0)
     if len(teams) == 1 or not effort.races:

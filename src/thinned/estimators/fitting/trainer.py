@@ -16,13 +16,14 @@ from scipy import sparse
 
 from thinned import prng
 from thinned.estimators.ensemble import Ensemble, Member, Team
-from thinned.estimators.fitting import blending, column_decay, stopping
+from thinned.estimators.fitting import blending, column_decay, error_sizes, stopping
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.workers import WorkerPool
-from thinned.estimators.targets import Task
+from thinned.estimators.targets import Numbers, Task
 from thinned.kernels.matrix import Array
 from thinned.model import Callback, DivergenceError, Model
+from thinned.nn.losses import FunctionLoss
 from thinned.settings import number
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import Encoder, SparseEncoder, Style
@@ -119,6 +120,7 @@ class Job:
     epochs: int | None = None  # None leaves the number to the recipe.
     decaying: bool = True  # False keeps the learning rate constant.
     evaluates_training_rows: bool = False
+    keeps_error_sizes: bool = False  # True holds a regressor's sizes of errors where they are.
 
 
 class Trained(NamedTuple):
@@ -157,7 +159,11 @@ def train_member(data: TrainingData, job: Job, watch: Callback) -> Trained:
         features = features * member.first_weights.any(axis=0)
         features = sparse.csr_array(features) if sparse.issparse(features) else features
     epochs = job.epochs or recipe.epochs_for(len(targets))
-    recipe.compile(member.model, job.task.loss(), len(targets), epochs, job.decaying)
+    loss = job.task.loss()
+    if job.keeps_error_sizes and isinstance(job.task, Numbers):
+        loss = FunctionLoss(error_sizes.KeepErrorSizes(job.task))
+        targets = error_sizes.with_own_sizes(job.task, member.model, features, targets)
+    recipe.compile(member.model, loss, len(targets), epochs, job.decaying)
 
     callbacks = [watch]
     stops = bool(len(job.fold.held_out))
@@ -189,6 +195,7 @@ def train_member(data: TrainingData, job: Job, watch: Callback) -> Trained:
         raise DivergenceError(
             f"Training diverged in epoch {member.model.progress.epochs + 1}. Lower learning_rate_init."
         ) from error
+    member.model.loss = job.task.loss()  # Whoever evaluates the model later has only the task's targets.
     member.loss_curve += history.loss
     if member.model.optimizer:
         member.model.optimizer.averages.clear()  # The weights are the averages from now on.
@@ -225,6 +232,10 @@ class Trainer:
         return np.concatenate([fold.held_out for fold in self.folds])
 
     @functools.cached_property
+    def known_values(self) -> Values:
+        return self.rows.values.take(self.known)
+
+    @functools.cached_property
     def _data(self) -> TrainingData:
         """It is made for the first task, after which the rows and the scorer must not change."""
         return TrainingData(self.rows, self.scorer, {})
@@ -232,7 +243,7 @@ class Trainer:
     def encoder(self, recipe: Recipe) -> Encoder | SparseEncoder:
         style = None if self.columns is None else recipe.style
         if style not in self._encoders:
-            values = self.rows.values.take(self.known)
+            values = self.known_values
             self._encoders[style] = (
                 SparseEncoder.learn(values)
                 if self.columns is None
@@ -362,16 +373,14 @@ class Trainer:
         return candidates[int(np.argmax(scores))]
 
     def trials(self, teams: Sequence[Team]) -> list[Trial]:
-        """Train the teams on every fold, and set each one's held-out loss and weight."""
+        """Train the teams on every fold, and set each one's held-out loss."""
         untrained = sum(m.model not in self.results for team in teams for m in team.members)
         fine_tuned = sum(len(team.members) for team in teams if team.recipe.fine_tuning)
         self.pool.expect(untrained + fine_tuned)
         predictions = self.train(teams, range(len(self.folds)))
         loss = self.loss_on(self.held_out_rows)
-        weights = blending.final(predictions, loss)
-        for team, own, weight in zip(teams, predictions, weights, strict=True):
+        for team, own in zip(teams, predictions, strict=True):
             team.held_out_loss = loss(own)
-            team.weight = float(weight)
         return [Trial(team, own) for team, own in zip(teams, predictions, strict=True)]
 
     def held_out(self, trials: Sequence[Trial]) -> HeldOut:
@@ -384,20 +393,8 @@ class Trainer:
         np.add.at(totals, places, blend)
         return HeldOut(rows, totals / counts[:, None])
 
-    def on_all_rows(self, teams: Sequence[Team]) -> list[Team]:
-        """New teams that train on every row, for the share of their length that served the folds best."""
-        rows = np.arange(len(self.rows.targets))
-        renewed = []
-        epochs = []
-        for place, team in enumerate(teams):
-            best = np.median([(np.argmax(each.scores) + 1) / each.model.epochs for each in team.members])
-            share = best if team.recipe.early_stopping else 1.0
-            epochs.append(max(1, round(share * team.recipe.epochs_for(len(rows)))))
-            members = self.new_team(team.recipe, place, encoder=team.encoder).members
-            for new, old in zip(members, team.members, strict=True):
-                new.validation_loss_curve = old.validation_loss_curve
-                new.scores = old.scores
-            successor = dataclasses.replace(team, members=members)
-            successor.sift_like(team)
-            renewed.append(successor)
-        return self.trained_on(renewed, rows, epochs)
+    def by_known_row(self, held_out: HeldOut) -> Array:
+        """The predictions as (known rows, outputs), with NaN for a row that no fold held out."""
+        predictions = np.full((len(self.rows.targets), self.task.outputs), np.nan)
+        predictions[held_out.rows] = held_out.predictions
+        return predictions[self.known]

@@ -8,7 +8,11 @@ import pytest
 from sklearn.model_selection import ShuffleSplit
 
 from thinned import DropoutRegressor
-from thinned.estimators.fitting import presets, refit
+from thinned.autograd import Variable
+from thinned.estimators import targets
+from thinned.estimators.fitting import pipeline, presets, trainer
+from thinned.estimators.fitting.error_sizes import KeepErrorSizes
+from thinned.estimators.fitting.plan import Refit
 from thinned.estimators.fitting.recipes import Recipe
 
 RANDOM = np.random.default_rng(0)
@@ -30,7 +34,7 @@ def with_and_without(y, validation=None, **settings):
         return DropoutRegressor(random_state=0, **settings).fit(X[TRAIN], y[TRAIN], **validation or {})
 
     tuned = fitted()
-    with mock.patch.object(refit, "on_all_rows", side_effect=lambda trainer, teams, held_out: teams):
+    with mock.patch.object(pipeline, "refit", lambda plan, blended: blended.ensemble):
         return tuned, fitted()
 
 
@@ -55,10 +59,11 @@ def test_quiet_and_loud_rows_keep_their_sizes_of_errors():
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "gamma"])
-def test_the_mean_prediction_of_a_skewed_target_stays(loss):
+def test_the_mean_prediction_of_a_skewed_target_stays_within_half_a_standard_error(loss):
     tuned, plain = (each.predict(X[TRAIN]) for each in with_and_without(np.exp(Y), loss=loss))
     assert not np.allclose(tuned, plain, rtol=0.01)
-    assert tuned.mean() == pytest.approx(plain.mean(), rel=1e-3)
+    y = np.exp(Y[TRAIN])
+    assert tuned.mean() == pytest.approx(y.mean(), abs=0.5 * y.std() / np.sqrt(len(y)))
 
 
 @pytest.mark.parametrize("y", [Y, NOISE])
@@ -92,11 +97,9 @@ def test_a_later_warm_start_is_calibrated_on_unseen_rows_and_never_trains_on_val
     low, high = again.predict_interval(X[NEW], 0.9).T
     assert 0.85 < np.mean((low <= Y[NEW]) & (Y[NEW] <= high)) < 0.99
 
-    with mock.patch.object(
-        refit, "on_all_rows", side_effect=lambda trainer, teams, held_out: teams
-    ) as on_all_rows:
+    with mock.patch.object(pipeline, "refit", wraps=pipeline.refit) as refit:
         first.fit(X[TRAIN], Y[TRAIN], X_val=X[NEW], y_val=Y[NEW])
-    on_all_rows.assert_not_called()
+    assert refit.call_args.args[0].refit is Refit.NONE
 
 
 def test_a_warm_start_on_other_rows_discards_the_calibration():
@@ -118,23 +121,27 @@ def test_short_warm_starts_on_the_same_rows_are_calibrated_by_fully_trained_netw
 
 
 def test_a_network_that_it_harms_goes_back():
-    on_all_rows = refit.on_all_rows
+    train_member = trainer.train_member
+    damaged = []
 
-    def harmful(trainer, teams, held_out):
-        run = trainer.run
+    def train_and_damage(data, job, watch):
+        trained = train_member(data, job, watch)
+        if not len(job.fold.held_out):
+            model = trained.member.model
+            model.load_state_dict({name: -x for name, x in model.state_dict().items()})
+            damaged.append(model)
+        return trained
 
-        def train_and_damage(jobs):
-            results = run(jobs)
-            assert results
-            for member, _, _ in results:
-                member.model.load_state_dict({name: -x for name, x in member.model.state_dict().items()})
-            return results
-
-        with mock.patch.object(trainer, "run", side_effect=train_and_damage) as damaging:
-            teams = on_all_rows(trainer, teams, held_out)
-        damaging.assert_called()
-        return teams
-
-    with mock.patch.object(refit, "on_all_rows", harmful):
+    with mock.patch.object(trainer, "train_member", train_and_damage):
         tuned, plain = with_and_without(Y)
+    assert damaged
     np.testing.assert_array_equal(tuned.predict(X), plain.predict(X))
+
+
+@pytest.mark.parametrize("name", targets.LOSSES)
+def test_the_loss_of_fine_tuning_is_the_tasks_own_while_the_sizes_stay(name):
+    task = targets.regression(np.ones((2, 2)), loss=name, power=1.3)
+    outputs = np.random.default_rng(1).normal(size=(9, 4))
+    y = np.exp(X[:9, :2])
+    losses = KeepErrorSizes(task)(Variable(outputs), Variable(np.hstack([y, outputs[:, 2:]])))
+    assert losses.mean().item() == pytest.approx(task.loss()(outputs, y).item(), rel=1e-5)

@@ -1,0 +1,46 @@
+"""The loss under which a regressor's network is fine-tuned.
+
+Such a network also predicts the size of its error, and the intervals are calibrated on those sizes. Further
+training lowers its errors much faster on its own rows than on new ones, so the sizes must not learn from
+them. Left out of the loss, they would drift with the hidden layers. So their targets are their own earlier
+values.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from thinned import nn
+from thinned.autograd.variable import Variable
+from thinned.estimators.targets import Numbers
+from thinned.kernels.matrix import Array
+from thinned.model import Model
+
+_DRIFT_PENALTY = 0.1  # It weighs the squared change of a log size against the loss of a mean.
+_MEAN_LOSSES: dict[str, type[nn.Loss]] = {
+    "squared_error": nn.MSELoss,
+    "absolute_error": nn.MAELoss,
+    "huber": nn.HuberLoss,
+    "poisson": nn.PoissonLoss,
+    "gamma": nn.GammaLoss,
+}
+
+
+class KeepErrorSizes:
+    """The loss of each row and target. Outputs and targets are (rows, 2 * k): k means, then k log sizes."""
+
+    pure = True
+
+    def __init__(self, task: Numbers) -> None:
+        is_tweedie = task.loss_name == "tweedie"
+        self.mean_loss = nn.TweedieLoss(task.power) if is_tweedie else _MEAN_LOSSES[task.loss_name]()
+
+    def __call__(self, outputs: Variable, targets: Variable) -> Variable:
+        k = outputs.shape[1] // 2
+        drift = outputs[:, k:] - targets[:, k:]
+        return self.mean_loss.unreduced(outputs[:, :k], targets[:, :k]) + _DRIFT_PENALTY * drift * drift
+
+
+def with_own_sizes(task: Numbers, model: Model, features: Any, targets: Array) -> Array:
+    """The targets of `KeepErrorSizes`: those given, and then the log sizes that the model now predicts."""
+    return np.hstack([targets, task.log_sizes(np.asarray(model.predict(features)))])

@@ -1,0 +1,143 @@
+"""The mode of a fit, resolved once. The stages ask the plan, and never the parameters, what applies."""
+
+import dataclasses
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thinned.estimators.ensemble import Team
+from thinned.estimators.fitted import Fitted
+from thinned.estimators.fitting import checksums, incremental, presets
+from thinned.estimators.fitting.holding_out import Folds, Scheme
+from thinned.estimators.fitting.presets import Effort
+from thinned.estimators.fitting.problem import Problem
+from thinned.estimators.fitting.recipes import is_auto
+from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.fitting.trainer import Trainer
+from thinned.estimators.fitting.workers import WorkerPool
+from thinned.estimators.targets import Numbers
+from thinned.serialization.migrations import format_1
+
+_NO_RECIPES = Effort((), 0)
+
+
+class Refit(enum.Enum):
+    """Which networks train on all the rows, once the folds have done their work."""
+
+    NONE = enum.auto()  # The folds' networks predict as they are.
+    FOLD_NETWORKS = enum.auto()  # They are fine-tuned, since each has yet to see the rows that it held out.
+    NEW_NETWORKS = enum.auto()  # Under time order, no fold's network has seen the latest rows.
+    EARLIER_NETWORKS = enum.auto()  # Those of a warm start have seen every row, so others took the folds.
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitPlan:
+    """All that the stages need: the rows and folds, what to train on them, and which stages apply."""
+
+    start: Fitted  # The stages add their results to it. It has networks only under a warm start.
+    trainer: Trainer  # It has the task, the rows and the folds, and trains networks on them.
+    scheme: Scheme
+    refit: Refit
+    effort: Effort = _NO_RECIPES  # Model selection chooses among its recipes, unless `teams` are given.
+    teams: Sequence[Team] = ()  # They train on the folds.
+    earlier: Sequence[Team] = ()  # Under `Refit.EARLIER_NETWORKS`, each of the teams stands in for one.
+    has_unseen_rows: bool = True  # It is False if the teams may have trained on held-out rows before.
+
+    @property
+    def _keeps_fold_networks(self) -> bool:
+        return self.refit in (Refit.NONE, Refit.FOLD_NETWORKS)
+
+    @property
+    def may_shrink(self) -> bool:
+        """Shrinkage changes the folds' networks, and a warm start must keep the weights that it has."""
+        return self._keeps_fold_networks and not self.start.ensemble.teams
+
+    @property
+    def corrects_bias(self) -> bool:
+        """The out-of-fold bias of a mean is that of the folds' networks, and says nothing of others."""
+        task = self.trainer.task
+        is_mean = isinstance(task, Numbers) and task.estimates_mean
+        return is_mean and self.has_unseen_rows and self._keeps_fold_networks
+
+    @property
+    def reported_folds(self) -> Sequence[Fold]:
+        """The folds that stay in the result. A validation set holds out no row of X, so it has none."""
+        return () if self.scheme is Scheme.VALIDATION_SET else self.trainer.folds
+
+
+def make_plan(problem: Problem, folds: Folds, pool: WorkerPool) -> FitPlan:
+    """Decide what a fit on these folds will do."""
+    start = problem.start
+    known = slice(len(problem.training.targets))
+    columns = start.schema.columns if start.schema else None
+    trainer = Trainer(
+        problem.task, columns, problem.rows, folds.folds, start.seed, pool, known, problem.scorer
+    )
+    if start.ensemble.teams:
+        return _warm_plan(problem, folds.scheme, trainer)
+    return _fresh_plan(problem, folds.scheme, trainer)
+
+
+def _fresh_plan(problem: Problem, scheme: Scheme, trainer: Trainer) -> FitPlan:
+    effort = presets.effort_for(problem.parameters, trainer.columns or (), trainer.task)
+    if scheme is Scheme.TIME_ORDER:
+        refit = Refit.NEW_NETWORKS
+    elif _may_fine_tune(problem.parameters, trainer):
+        refit = Refit.FOLD_NETWORKS
+    else:
+        refit = Refit.NONE
+    if refit is not Refit.FOLD_NETWORKS:  # A later warm start tells from the recipes what their networks saw.
+        effort = effort.changed(lambda recipes: [dataclasses.replace(r, fine_tuning=0.0) for r in recipes])
+    start = _start(problem, trainer, keeps_folds=scheme is not Scheme.TIME_ORDER)
+    return FitPlan(start=start, trainer=trainer, scheme=scheme, refit=refit, effort=effort)
+
+
+def _warm_plan(problem: Problem, scheme: Scheme, trainer: Trainer) -> FitPlan:
+    """Held-out rows are unseen only if all earlier training had the same rows in the same folds."""
+    checksum = problem.start.folds_checksum
+    has_same_folds = checksums.matches(checksum, problem.training, trainer.folds)
+    teams = problem.start.ensemble.teams
+    if not has_same_folds:
+        teams = incremental.with_all_columns(teams, trainer)
+    teams = incremental.carried_on(teams, trainer, problem.parameters)
+    is_fine_tuned = any(team.recipe.fine_tuning for team in teams)
+    if scheme is Scheme.TIME_ORDER or (is_fine_tuned and has_same_folds):
+        return FitPlan(
+            start=_start(problem, trainer, keeps_folds=scheme is not Scheme.TIME_ORDER),
+            trainer=trainer,
+            scheme=scheme,
+            refit=Refit.EARLIER_NETWORKS,
+            teams=incremental.stand_ins(trainer, teams),
+            earlier=teams,
+        )
+    if (size := len(teams[0].members)) != len(trainer.folds):
+        raise ValueError(f"warm_start has {size} networks, and {len(trainer.folds)} splits for them.")
+    if checksum == format_1.UNKNOWN_FOLDS:
+        has_same_folds = trainer.held_out_before(teams)
+    return FitPlan(
+        start=_start(problem, trainer, keeps_folds=has_same_folds),
+        trainer=trainer,
+        scheme=scheme,
+        refit=Refit.NONE,
+        teams=teams,
+        has_unseen_rows=has_same_folds or scheme is Scheme.VALIDATION_SET,
+    )
+
+
+def _may_fine_tune(parameters: Mapping[str, Any], trainer: Trainer) -> bool:
+    """It may not if the user has said how long to train, or has kept some rows from all the networks."""
+    has_own_length = not (is_auto(parameters["max_iter"]) and is_auto(parameters["n_iter_no_change"]))
+    if has_own_length or parameters["warm_start"] or not parameters["early_stopping"]:
+        return False
+    trained = np.unique(np.concatenate([fold.train for fold in trainer.folds]))
+    return len(trained) == len(trainer.rows.targets)
+
+
+def _start(problem: Problem, trainer: Trainer, keeps_folds: bool) -> Fitted:
+    """A result without any measurement. Its checksum lets a later warm start recognise these folds."""
+    earlier = problem.start
+    checksum = checksums.checksum_of(problem.training, trainer.folds) if keeps_folds else ""
+    return Fitted(earlier.schema, earlier.columns, earlier.ensemble, earlier.seed, folds_checksum=checksum)
