@@ -165,5 +165,5 @@ def rows_and_folds(rows):
 )
 def test_checksums_of_every_release_and_python_are_recognised(rows, checksum):
     """Those of 32 digits are from joblib.hash, under pickle protocols 4 and 5."""
-    assert checksums.matches(checksum, *rows_and_folds(rows))
-    assert not checksums.matches(checksum, *rows_and_folds(rows + 1))
+    assert checksums.matches(checksum, *rows_and_folds(rows), pytest.fail)
+    assert not checksums.matches(checksum, *rows_and_folds(rows + 1), pytest.fail)

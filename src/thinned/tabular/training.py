@@ -178,4 +178,4 @@ def describe(schema: Schema, source: Mapping[str, Any] | None) -> Iterator[str]:
     notes = notes_of(schema, source)
     width = min(40, max(len(name) for name, _ in notes))
     yield from (f"  {name:<{width}}  {note}" for name, note in notes)
-    yield from (source or {}).get("remarks", ())  # only format 1 saved them
+    yield from (source or {}).get("remarks", ())

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +10,7 @@ from scipy import sparse
 from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.trainer import Rows
 from thinned.kernels.matrix import Array
-from thinned.serialization.migrations import joblib_hash
+from thinned.serialization.migrations import folds as migrated
 
 _PREFIX = "sha256:"
 _CELLS_AT_A_TIME = 1 << 18
@@ -41,8 +41,11 @@ def checksum_of(rows: Rows, splits: Sequence[Fold]) -> str:
     return _PREFIX + digest.hexdigest()
 
 
-def matches(saved: str, rows: Rows, splits: Sequence[Fold]) -> bool:
-    """Whether a checksum that this or an earlier release saved is that of these rows and folds."""
+def matches(saved: str, rows: Rows, splits: Sequence[Fold], losses_recur: Callable[[], bool]) -> bool:
+    """Whether a saved checksum is that of these rows and folds.
+
+    `losses_recur` tells whether the networks' recorded validation losses are those on these folds.
+    """
     if saved.startswith(_PREFIX):
         return saved == checksum_of(rows, splits)
-    return bool(saved) and saved in joblib_hash.checksums(*_contents(rows, splits))
+    return bool(saved) and migrated.matches(saved, *_contents(rows, splits), losses_recur)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,6 @@ from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.estimators.fitting.workers import WorkerPool
 from thinned.estimators.targets import Numbers
-from thinned.serialization.migrations import format_1
 
 _NO_RECIPES = Effort((), 0)
 
@@ -97,9 +97,11 @@ def _fresh_plan(problem: Problem, scheme: Scheme, trainer: Trainer) -> FitPlan:
 
 def _warm_plan(problem: Problem, scheme: Scheme, trainer: Trainer) -> FitPlan:
     """Held-out rows are unseen only if all earlier training had the same rows in the same folds."""
-    checksum = problem.start.folds_checksum
-    has_same_folds = checksums.matches(checksum, problem.training, trainer.folds)
     teams = problem.start.ensemble.teams
+    losses_recur = functools.partial(trainer.held_out_before, teams)
+    has_same_folds = checksums.matches(
+        problem.start.folds_checksum, problem.training, trainer.folds, losses_recur
+    )
     if not has_same_folds:
         teams = incremental.with_all_columns(teams, trainer)
     teams = incremental.carried_on(teams, trainer, problem.parameters)
@@ -115,8 +117,6 @@ def _warm_plan(problem: Problem, scheme: Scheme, trainer: Trainer) -> FitPlan:
         )
     if (size := len(teams[0].members)) != len(trainer.folds):
         raise ValueError(f"warm_start has {size} networks, and {len(trainer.folds)} splits for them.")
-    if checksum == format_1.UNKNOWN_FOLDS:
-        has_same_folds = trainer.held_out_before(teams)
     return FitPlan(
         start=_start(problem, trainer, keeps_folds=has_same_folds),
         trainer=trainer,

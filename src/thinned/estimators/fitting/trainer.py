@@ -353,6 +353,8 @@ class Trainer:
 
     def held_out_before(self, teams: Sequence[Team]) -> bool:
         """Whether each network's loss on its fold's held-out rows is one that it recorded while training."""
+        if len(teams[0].members) != len(self.folds):
+            return False
         return all(
             np.isclose(
                 member.model.evaluate(*self._part(team, fold.held_out)), member.validation_loss_curve, 1e-5, 0

@@ -162,7 +162,7 @@ class Quantiles(NamedTuple):
 
     weights: Array  # (targets, 3), for `Spread.variances`
     scores: Array  # (rows, targets), sorted
-    anchors: Array | None = None  # (targets, anchors). Without them the scores are sizes, as in format 1.
+    anchors: Array | None = None  # (targets, anchors). Without them the scores are sizes.
     shapes: Array | None = None  # (targets, anchors, LEVELS)
     bounds: Array | None = None  # (2, targets)
     floors: Array | None = None  # (targets,): where 0 lies for a target that is never negative
@@ -233,7 +233,7 @@ class Sets(NamedTuple):
     """A set has each class whose probability reaches the conformal quantile of held-out true ones."""
 
     scores: Array  # These are the negated probabilities of the true classes, sorted.
-    class_scores: Array | None = None  # These are grouped by class. Format 1 has none.
+    class_scores: Array | None = None  # These are grouped by class. Without them, all classes are pooled.
     class_sizes: Array | None = None
 
     @staticmethod

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from thinned.kernels.curves import LIMIT
-from thinned.serialization.migrations import format_2, models
+from thinned.serialization.migrations import folds, format_2, models
 from thinned.tabular.columns.kinds import Category, Number, Unused
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding.categories import NO_DATE
@@ -16,8 +16,6 @@ from thinned.tabular.parsed import UNSEEN
 from thinned.tabular.saving import COLUMN, SCHEMA
 from thinned.tabular.schema import Schema
 
-# Its networks have kept to one set of folds, but its checksum is of inputs in a form that no longer exists.
-UNKNOWN_FOLDS = "unknown"
 _MAX_MISSING_WORDS = 2_000_000  # Each column gets a copy of the list, and this limits all of them together.
 
 
@@ -159,7 +157,7 @@ def _state(parameters: dict[str, Any], state: dict[str, Any], networks: int) -> 
         "importances": None,
         "references": [],
         "tried": [{"recipe": recipe["name"], "dropout": state["dropout_"], **record}],
-        "folds_checksum": UNKNOWN_FOLDS if state["history_"] else "",
+        "folds_checksum": folds.UNKNOWN if state["history_"] else "",
         "feature_names": state.get("feature_names_in_"),
         "source": source and {name: value for name, value in source.items() if name != "fields"},
     }

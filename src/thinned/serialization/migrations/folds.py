@@ -1,18 +1,32 @@
-"""The `folds_checksum` of format 2, which only the rows of a later warm start can be compared with."""
+"""The `folds_checksum` of formats 1 and 2.
+
+Loading cannot turn it into today's, since a file holds no rows. So it waits for those of a warm start.
+"""
 
 import hashlib
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from thinned.kernels.matrix import Array
 
+# The checksum of format 1 is of inputs in a form that no longer exists.
+UNKNOWN = "unknown"
 _PICKLE_BATCH = 1000  # Pickle appends so many items to a list at a time.
 
 
-def checksums(arrays: Sequence[Array], texts: Sequence[Sequence[str]]) -> list[str]:
+def matches(
+    saved: str, arrays: Sequence[Array], texts: Sequence[Sequence[str]], losses_recur: Callable[[], bool]
+) -> bool:
+    """Whether it is that of these rows and folds. Without a usable one, the recorded losses must recur."""
+    if saved == UNKNOWN:
+        return losses_recur()
+    return saved in _joblib_hashes(arrays, texts)
+
+
+def _joblib_hashes(arrays: Sequence[Array], texts: Sequence[Sequence[str]]) -> list[str]:
     """Each `folds_checksum` that format 2 may hold for these contiguous arrays and columns of text.
 
     It was `joblib.hash`, the MD5 of a pickle, whose protocol was 4 before Python 3.14 and 5 from then on.
