@@ -28,6 +28,7 @@ SPEED = [
 ]
 ACCURACY = [
     "suite",
+    "ablation",
     "kinds",
     "curves",
     "tables",
@@ -90,6 +91,13 @@ def build_parser() -> argparse.ArgumentParser:
     add("--contenders", nargs="+", choices=suite.CONTENDERS, default=suite.CONTENDERS)
     add("--effort", nargs="+", choices=suite.EFFORTS, default=suite.EFFORTS)
     add("--index-losses", action="store_true", help="only time the peers, and take index.csv's losses")
+    ablation = import_module("benchmarks.ablation")
+    add = commands["ablation"].add_argument
+    add("--tables", nargs="+", default=ablation.TABLES, metavar="NAME", help="in the suite, or synthetic")
+    add("--stages", nargs="+", choices=list(ablation.STAGES), default=list(ablation.STAGES))
+    for name in ["suite", "ablation"]:
+        meaning = "thinned's random states (default: %(default)s)"
+        commands[name].add_argument("--seeds", nargs="+", type=int, default=suite.SEEDS, help=meaning)
     usual = ", ".join(import_module("benchmarks.frames").TABLES)
     commands["frames"].add_argument("tables", nargs="*", help=f"names in the suite (default: {usual})")
     for name in ["train", "profile", "predict"]:

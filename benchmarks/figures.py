@@ -1,7 +1,8 @@
 """The figures that follow from raw records. The docs' tables and the charts both take them from here."""
 
+import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from benchmarks.results import Record, Records
 from benchmarks.timing import lead, step_times
@@ -63,3 +64,42 @@ def over_catboost(records: Records, contender: str, measure: str = "loss") -> di
 
 def mean_loss_ratio(ratios: Iterable[float]) -> float:
     return statistics.geometric_mean(max(ratio, FLOOR) for ratio in ratios)
+
+
+def standard_error(values: Sequence[float]) -> float | None:
+    """The standard error of their mean, or None if there are too few values to estimate it."""
+    if len(values) < 2:
+        return None
+    return statistics.stdev(values) / math.sqrt(len(values))
+
+
+def loss_ratios_by_seed(records: Records, contender: str) -> dict[str, float]:
+    """The suite's mean loss over CatBoost's, for each seed that the contender has run on every table."""
+    tables = by_table(records)
+    compared = [tables[name] for name in over_catboost(records, contender)]
+    seeds = [set(table[contender].get("seed_losses", ())) for table in compared]
+    shared = set.intersection(*seeds) if seeds else set()
+    return {
+        seed: mean_loss_ratio(
+            table[contender]["seed_losses"][seed] / table["catboost"]["loss"] for table in compared
+        )
+        for seed in sorted(shared, key=int)
+    }
+
+
+def ablation_ratio(records: Sequence[Record], stage: str, measure: str) -> tuple[float, float | None]:
+    """The geometric mean of "losses" or "seconds" without a stage over those with it, and its standard error.
+
+    Fits are paired by table and seed. The tables are fixed, so only the spread between seeds is noise.
+    """
+    means = []
+    errors = []
+    for record in records:
+        pairs = zip(record["without"][stage][measure], record["default"][measure], strict=True)
+        logs = [math.log(without / default) for without, default in pairs]
+        means.append(statistics.mean(logs))
+        errors.append(standard_error(logs))
+    ratio = math.exp(statistics.mean(means))
+    if None in errors:
+        return ratio, None
+    return ratio, ratio * math.hypot(*errors) / len(errors)

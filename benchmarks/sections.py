@@ -172,6 +172,19 @@ def frames(records: Records) -> list[str]:
     return [markdown_table(header, rows), provenance(records, "numba", "catboost")]
 
 
+def _with_error(value: float, error: float | None, digits: int = 3) -> str:
+    if error is None:
+        return f"{value:.{digits}f}"
+    return f"{value:.{digits}f} ± {error:.{digits}f}"
+
+
+def _suite_loss(records: Records, contender: str) -> str:
+    """The mean loss over CatBoost's, with its standard error if there are several seeds."""
+    mean = figures.mean_loss_ratio(figures.over_catboost(records, contender).values())
+    by_seed = figures.loss_ratios_by_seed(records, contender)
+    return _with_error(mean, figures.standard_error(list(by_seed.values())))
+
+
 def _suite_summary(records: Records, contenders: list[str]) -> str:
     tables = figures.by_table(records)
     rows = []
@@ -187,7 +200,7 @@ def _suite_summary(records: Records, contenders: list[str]) -> str:
         rows.append(
             [
                 NAMES[contender],
-                f"{figures.mean_loss_ratio(ratios.values()):.3f}",
+                _suite_loss(records, contender),
                 *(["", ""] if contender == "catboost" else record),
                 seconds,
                 seconds / catboost_seconds,
@@ -217,6 +230,8 @@ def suite(records: Records) -> list[str]:
     for measure in ["Loss", "Seconds"]:
         header += [f"{measure}: {NAMES[contenders[0]]}", *(NAMES[who] for who in contenders[1:])]
     notes = [provenance(records, "numba", "catboost", "lightgbm")]
+    if seeds := figures.loss_ratios_by_seed(records, "standard"):
+        notes.append(f"thinned's seeds are {', '.join(seeds)}.")
     taken = figures.in_order(record["contender"] for record in records.values() if record["loss_from_index"])
     if taken:
         notes.append(
@@ -224,6 +239,32 @@ def suite(records: Records) -> list[str]:
             "its time.\nThe losses come from the data folder's `index.csv`, an earlier run on these splits."
         )
     return [_suite_summary(records, contenders), "\n".join(notes), markdown_table(header, rows)]
+
+
+def _ablation_cells(records: list[Record], stage: str) -> list[str]:
+    """The ratios of loss and of time, on those of the tables that have run without the stage."""
+    measured = [record for record in records if stage in record["without"]]
+    if not measured:
+        return ["", ""]
+    return [
+        _with_error(*figures.ablation_ratio(measured, stage, "losses")),
+        _with_error(*figures.ablation_ratio(measured, stage, "seconds"), digits=2),
+    ]
+
+
+def ablation(records: Records) -> list[str]:
+    real = {name: record for name, record in records.items() if not record["synthetic"]}
+    synthetic = {name: record for name, record in records.items() if record["synthetic"]}
+    rows = []
+    for stage in dict.fromkeys(stage for record in records.values() for stage in record["without"]):
+        losses = [_ablation_cells([record], stage)[0] for record in synthetic.values()]
+        rows.append([stage, *_ablation_cells(list(real.values()), stage), *losses])
+    header = ["Without", "Real tables: loss", "Time", *(f"Loss on `{name}`" for name in synthetic)]
+    seeds = sorted({seed for record in records.values() for seed in record["seeds"]})
+    notes = [f"The seeds are {', '.join(map(str, seeds))}.", provenance(records, "numba")]
+    if real:
+        notes.insert(0, f"The real tables are {', '.join(f'`{name}`' for name in real)}.")
+    return [markdown_table(header, rows), "\n".join(notes)]
 
 
 def text(records: Records) -> list[str]:
@@ -295,7 +336,7 @@ def suite_headline(records: Records) -> list[str]:
         return []
     return [
         f"On {len(ratios)} public tables, with both at their defaults, the loss is "
-        f"{figures.mean_loss_ratio(ratios):.3f} of CatBoost's as a geometric mean.\n"
+        f"{_suite_loss(records, 'standard')} of CatBoost's as a geometric mean.\n"
         f"thinned wins on {sum(ratio < 1 for ratio in ratios)}, and its worst ratio is {max(ratios):.2f} "
         "([method](docs/accuracy.md#the-suite))."
     ]
@@ -315,6 +356,7 @@ SECTIONS: dict[str, Callable[[Records], list[str]]] = {
     "frames": frames,
     "suite": suite,
     "suite-headline": suite_headline,
+    "ablation": ablation,
     "text": text,
     "uncertainty": uncertainty,
 }

@@ -1,7 +1,8 @@
 """Forty public tables: the estimators' loss and CPU time beside CatBoost and bagged LightGBM.
 
 Everything runs on one thread, at its defaults. The loss is log loss or RMSE, averaged over a table's splits.
-The time is the CPU time of the fit on the first split, without compilation.
+The time is the CPU time of the fit on the first split, without compilation. thinned's figures are means over
+several seeds.
 """
 
 import sys
@@ -23,6 +24,7 @@ from benchmarks.suite_data import Split, Table
 EFFORTS = ["standard", "quick"]
 PEERS = ["catboost", "lightgbm"]
 CONTENDERS = ["thinned", *PEERS]
+SEEDS = [11, 12, 13]  # Development uses lower ones, whose figures are therefore optimistic.
 _BAGS = 5
 _WARM_UP_ROWS = 300
 _COMPILER_SHARE = 0.01  # of a fit's time, above which the fit is timed again
@@ -31,11 +33,11 @@ _COMPILER_SHARE = 0.01  # of a fit's time, above which the fit is timed again
 Predictor = Callable[[np.ndarray], np.ndarray]
 
 
-def _fit_thinned(table: Table, train: np.ndarray, effort: str) -> Predictor:
+def _fit_thinned(table: Table, train: np.ndarray, effort: str, seed: int) -> Predictor:
     from thinned import DropoutClassifier, DropoutRegressor
 
     kind = DropoutRegressor if table.is_regression else DropoutClassifier
-    model = kind(effort=effort, random_state=0, n_jobs=1).fit(table.X.iloc[train], table.y[train])
+    model = kind(effort=effort, random_state=seed, n_jobs=1).fit(table.X.iloc[train], table.y[train])
     predict = model.predict if table.is_regression else model.predict_proba
     return lambda rows: predict(table.X.iloc[rows])
 
@@ -75,22 +77,22 @@ def _fit_lightgbm(table: Table, train: np.ndarray) -> Predictor:
     return lambda rows: np.mean([predict(X.iloc[rows]) for predict in predictors], axis=0)
 
 
-def fit(contender: str, table: Table, train: np.ndarray) -> Predictor:
-    """`contender` is one of `PEERS`, or one of `EFFORTS` for thinned."""
+def fit(contender: str, table: Table, train: np.ndarray, seed: int) -> Predictor:
+    """`contender` is one of `PEERS`, or one of `EFFORTS` for thinned. The peers keep their default seeds."""
     if contender == "catboost":
         return _fit_catboost(table, train)
     if contender == "lightgbm":
         return _fit_lightgbm(table, train)
-    return _fit_thinned(table, train, contender)
+    return _fit_thinned(table, train, contender, seed)
 
 
-def timed_fit(contender: str, table: Table, train: np.ndarray) -> tuple[Predictor, float]:
+def timed_fit(contender: str, table: Table, train: np.ndarray, seed: int) -> tuple[Predictor, float]:
     """The model and its CPU seconds. A table can need a kernel that the warm-up did not, and fits again."""
     for _ in range(2):
         compiling: list[float] = []
         with event.install_timer("numba:compiler_lock", compiling.append):
             start = time.process_time()
-            predict = fit(contender, table, train)
+            predict = fit(contender, table, train, seed)
             seconds = time.process_time() - start
         if sum(compiling) <= _COMPILER_SHARE * seconds:
             break
@@ -103,36 +105,50 @@ def loss(predict: Predictor, table: Table, split: Split) -> float:
     return float(log_loss(table.y[split.test], predict(split.test), labels=np.unique(table.y)))
 
 
-def measure(contender: str, table: Table, known_loss: float | None) -> Record:
-    """With a `known_loss`, only the first split is fitted, for its time."""
-    first, *others = table.splits()
-    if known_loss is not None:
-        others = []
+def _on_splits(contender: str, table: Table, splits: Sequence[Split], seed: int) -> tuple[list[float], float]:
+    """The loss on each split, and the CPU seconds of the fit on the first."""
+    first, *others = splits
     # The first split comes last, so that the others warm it up.
-    losses = [loss(fit(contender, table, split.train), table, split) for split in others]
-    predict, seconds = timed_fit(contender, table, first.train)
-    losses.insert(0, loss(predict, table, first))
-    return {
+    losses = [loss(fit(contender, table, split.train, seed), table, split) for split in others]
+    predict, seconds = timed_fit(contender, table, first.train, seed)
+    return [loss(predict, table, first), *losses], seconds
+
+
+def measure(contender: str, table: Table, seeds: Sequence[int], known_loss: float | None) -> Record:
+    """With a `known_loss`, only the first split is fitted, for its time."""
+    splits = table.splits() if known_loss is None else table.splits()[:1]
+    if contender in PEERS:
+        seeds = seeds[:1]
+    losses, seconds = zip(*(_on_splits(contender, table, splits, seed) for seed in seeds), strict=True)
+    record = {
         "table": table.name,
         "rows": len(table.y),
         "classes": 0 if table.is_regression else len(np.unique(table.y)),
         "contender": contender,
         "loss": float(np.mean(losses)) if known_loss is None else known_loss,
         "loss_from_index": known_loss is not None,
-        "split_losses": losses,
-        "seconds": seconds,
+        "split_losses": np.mean(losses, axis=0).tolist(),
+        "seconds": float(np.mean(seconds)),
     }
+    if contender not in PEERS:
+        record["seed_losses"] = dict(zip(map(str, seeds), np.mean(losses, axis=1).tolist(), strict=True))
+    return record
 
 
 def _warm_up(contender: str) -> None:
     """Load the contender's code."""
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(_WARM_UP_ROWS, 2)), columns=["a", "b"])
     table = Table("warm-up", False, X, (X["a"] > 0).to_numpy(int))
-    fit(contender, table, np.arange(_WARM_UP_ROWS))
+    fit(contender, table, np.arange(_WARM_UP_ROWS), seed=0)
 
 
 def run(
-    data: Path, tables: Sequence[str], contenders: Sequence[str], effort: Sequence[str], index_losses: bool
+    data: Path,
+    tables: Sequence[str],
+    contenders: Sequence[str],
+    effort: Sequence[str],
+    seeds: Sequence[int],
+    index_losses: bool,
 ) -> Iterator[tuple[str, Record]]:
     index = suite_data.index(data)
     chosen = suite_data.load(data, tables)
@@ -147,7 +163,7 @@ def run(
             for name in names:
                 is_known = index_losses and name in PEERS
                 known_loss = float(index.loc[table.name, f"{name}_loss"]) if is_known else None
-                record = measure(name, table, known_loss)
+                record = measure(name, table, seeds, known_loss)
                 key = f"{table.name}, {name}"
                 print(f"{key}: loss {record['loss']:.6g}, {record['seconds']:.2f} s", file=sys.stderr)
                 yield key, record

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from benchmarks import crossings, publish, results, sections
+from benchmarks import ablation, crossings, publish, results, sections, suite, synthetic
+
+from thinned import DropoutRegressor
 
 ROOT = Path(__file__).parent.parent
 
@@ -35,7 +37,7 @@ def measured():
         race(thinned=2, jax=10, torch=8),
         race(thinned=4, jax=12, torch=20),
     ]
-    suite = [
+    fits = [
         fitted("easy", "standard", 0.1, 1),
         fitted("easy", "catboost", 1.0, 4, loss_from_index=True),
         fitted("hard", "standard", 3.6, 2),
@@ -44,7 +46,7 @@ def measured():
     ]
     return {
         "train": {"tiny": results.stamped({"workload": workload, "runs": runs})},
-        "suite": {f"{x['table']}, {x['contender']}": x for x in suite},
+        "suite": {f"{x['table']}, {x['contender']}": x for x in fits},
     }
 
 
@@ -67,6 +69,58 @@ def test_the_suite_floors_easy_wins_and_shows_every_table(measured):
     assert "| thinned | 1.200 | 1 of 2 | 1.80 (`hard`) | 3.00 | 0.500 | 0.625 |" in summary
     assert "index.csv" in notes
     assert [line.split()[1] for line in tables.splitlines()[2:]] == ["alone", "easy", "hard"]
+
+
+def test_the_suites_standard_error_is_that_of_each_seeds_mean(measured):
+    records = measured["suite"]
+    records["easy, standard"]["seed_losses"] = {"11": 0.05, "12": 0.15}
+    records["hard, standard"]["seed_losses"] = {"11": 2.5, "12": 4.9}
+    # With the easy table at the floor, the seeds' means are 1.0 and 1.4.
+    summary, notes, _ = sections.suite(records)
+    assert "| thinned | 1.200 ± 0.200 |" in summary
+    assert "seeds are 11, 12." in notes
+
+
+def test_the_suite_averages_over_seeds_and_splits(monkeypatch):
+    table, _ = synthetic.draw("pure_noise", 0)
+    monkeypatch.setattr(suite, "fit", lambda who, table, train, seed: lambda rows: table.y[rows] + seed)
+    record = suite.measure("standard", table, [1, 2, 6], None)
+    assert record["seed_losses"] == pytest.approx({"1": 1, "2": 2, "6": 6})
+    assert record["loss"] == pytest.approx(3)
+
+
+def test_an_ablation_is_paired_by_table_and_seed():
+    def record(is_synthetic, default, without):
+        runs = {"default": {"losses": default, "seconds": [2, 4]}}
+        runs["without"] = {"racing": {"losses": without, "seconds": [1, 2]}}
+        return results.stamped({"synthetic": is_synthetic, "seeds": [1, 2], **runs})
+
+    records = {
+        "steady": record(False, [1, 10], [1, 10]),
+        "noisy": record(False, [1, 10], [np.exp(0.2), 10 * np.exp(-0.2)]),
+        "rule": record(True, [1, 3], [2, 6]),
+    }
+    row = sections.ablation(records)[0].splitlines()[-1]
+    assert row == "| racing | 1.000 ± 0.100 | 0.50 ± 0.00 | 2.000 ± 0.000 |"
+
+
+@pytest.fixture(scope="module")
+def predictions_and_default():
+    table, split = synthetic.draw("noise_columns", 0)
+    table = table._replace(X=table.X.iloc[:, :30])
+
+    def predictions():
+        model = DropoutRegressor(random_state=0, n_networks=2, n_jobs=1).fit(table.X[:400], table.y[:400])
+        return model.predict(table.X.iloc[split.test[:20]]).tolist(), model.recipes_.folds.tolist()
+
+    return predictions, predictions()
+
+
+@pytest.mark.parametrize("stage", ablation.STAGES)
+def test_every_switch_of_the_ablation_changes_the_fit(stage, predictions_and_default):
+    predictions, default = predictions_and_default
+    with ablation.STAGES[stage]():
+        assert predictions() != default
 
 
 def test_a_new_record_makes_its_pages_and_chart_stale(measured, tmp_path):
