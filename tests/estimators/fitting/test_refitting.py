@@ -8,7 +8,6 @@ import pytest
 from sklearn.model_selection import ShuffleSplit
 
 from thinned import DropoutRegressor
-from thinned.autograd import Variable
 from thinned.estimators import targets
 from thinned.estimators.fitting import pipeline, presets, trainer
 from thinned.estimators.fitting.error_sizes import KeepErrorSizes
@@ -143,5 +142,5 @@ def test_the_loss_of_fine_tuning_is_the_tasks_own_while_the_sizes_stay(name):
     task = targets.regression(np.ones((2, 2)), loss=name, power=1.3)
     outputs = np.random.default_rng(1).normal(size=(9, 4))
     y = np.exp(X[:9, :2])
-    losses = KeepErrorSizes(task)(Variable(outputs), Variable(np.hstack([y, outputs[:, 2:]])))
-    assert losses.mean().item() == pytest.approx(task.loss()(outputs, y).item(), rel=1e-5)
+    loss = KeepErrorSizes(task)(outputs, np.hstack([y, outputs[:, 2:]]))
+    assert loss.item() == pytest.approx(task.loss()(outputs, y).item(), rel=1e-5)

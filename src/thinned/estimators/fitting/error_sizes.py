@@ -13,6 +13,7 @@ import numpy as np
 from thinned import nn
 from thinned.autograd.variable import Variable
 from thinned.estimators.targets import Numbers
+from thinned.kernels import losses
 from thinned.kernels.matrix import Array
 from thinned.model import Model
 
@@ -26,19 +27,23 @@ _MEAN_LOSSES: dict[str, type[nn.Loss]] = {
 }
 
 
-class KeepErrorSizes:
-    """The loss of each row and target. Outputs and targets are (rows, 2 * k): k means, then k log sizes."""
+class KeepErrorSizes(nn.Loss):
+    """Outputs and targets are both (rows, 2 * k): k means, and then k log sizes."""
 
+    formula = losses.given  # The fused kernel only averages what `unreduced` gives.
     pure = True
 
     def __init__(self, task: Numbers) -> None:
         is_tweedie = task.loss_name == "tweedie"
         self.mean_loss = nn.TweedieLoss(task.power) if is_tweedie else _MEAN_LOSSES[task.loss_name]()
 
-    def __call__(self, outputs: Variable, targets: Variable) -> Variable:
-        k = outputs.shape[1] // 2
-        drift = outputs[:, k:] - targets[:, k:]
-        return self.mean_loss.unreduced(outputs[:, :k], targets[:, :k]) + _DRIFT_PENALTY * drift * drift
+    def unreduced(self, z: Variable, y: Variable) -> Variable:
+        k = y.dims[1] // 2
+        drift = z[:, k:] - y[:, k:]
+        return self.mean_loss.unreduced(z[:, :k], y[:, :k]) + _DRIFT_PENALTY * drift * drift
+
+    def measure(self, output: Variable, targets: Any, weights: Variable | None) -> Variable:
+        return super().measure(self.unreduced(output, targets), None, weights)
 
 
 def with_own_sizes(task: Numbers, model: Model, features: Any, targets: Array) -> Array:

@@ -5,6 +5,8 @@ import numpy as np
 from thinned.estimators.targets import Task
 from thinned.kernels.matrix import Array
 from thinned.model import Callback, History, Model
+from thinned.model.data import Data, inputs
+from thinned.model.passes import Prediction
 from thinned.tabular.encoding import Features
 
 FEW_ROWS = 400  # held out; the best epoch on more flatters their loss by well under 1%
@@ -25,9 +27,11 @@ class Unflattered(Callback):
     Among hundreds of epochs, the best on a few rows is partly so by luck, which new rows will not share.
     """
 
-    def __init__(self, task: Task, features: Features, targets: Array, weights: Array | None) -> None:
+    def __init__(
+        self, task: Task, model: Model, features: Features, targets: Array, weights: Array | None
+    ) -> None:
         self._task = task
-        self._features = features
+        self._forward = Prediction(model.network, Data(inputs(features)))  # It is recorded only once.
         self._targets = targets
         self._weights = 1.0 if weights is None else weights
         self._parts = np.arange(len(targets)) % _PARTS
@@ -35,7 +39,7 @@ class Unflattered(Callback):
         self.predictions = np.zeros((len(targets), task.outputs))
 
     def on_epoch(self, model: Model, history: History) -> None:
-        predictions = self._task.predictions(model.predict(self._features))
+        predictions = self._task.predictions(np.asarray(self._forward.predict_again()))
         losses = self._task.row_losses(predictions, self._targets) * self._weights
         own = np.bincount(self._parts, losses, _PARTS)
         others = own.sum() - own

@@ -23,7 +23,6 @@ from thinned.estimators.fitting.workers import WorkerPool
 from thinned.estimators.targets import Numbers, Task
 from thinned.kernels.matrix import Array
 from thinned.model import Callback, DivergenceError, Model
-from thinned.nn.losses import FunctionLoss
 from thinned.settings import number
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import Encoder, SparseEncoder, Style
@@ -161,7 +160,7 @@ def train_member(data: TrainingData, job: Job, watch: Callback) -> Trained:
     epochs = job.epochs or recipe.epochs_for(len(targets))
     loss = job.task.loss()
     if job.keeps_error_sizes and isinstance(job.task, Numbers):
-        loss = FunctionLoss(error_sizes.KeepErrorSizes(job.task))
+        loss = error_sizes.KeepErrorSizes(job.task)
         targets = error_sizes.with_own_sizes(job.task, member.model, features, targets)
     recipe.compile(member.model, loss, len(targets), epochs, job.decaying)
 
@@ -169,7 +168,7 @@ def train_member(data: TrainingData, job: Job, watch: Callback) -> Trained:
     stops = bool(len(job.fold.held_out))
     cross_fitted = None
     if stops and recipe.early_stopping and not data.scorer and len(job.fold.held_out) < stopping.FEW_ROWS:
-        cross_fitted = stopping.Unflattered(job.task, *data.part(job, job.fold.held_out))
+        cross_fitted = stopping.Unflattered(job.task, member.model, *data.part(job, job.fold.held_out))
         callbacks.append(cross_fitted)
     strength = number("column_decay", recipe.column_decay, 0)
     has_columns = isinstance(job.encoder, Encoder) and job.encoder.blocks
