@@ -9,13 +9,11 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from thinned.estimators import inputs, saving
-from thinned.estimators.ensemble import Ensemble, Member, Team
+from thinned.estimators.attributes import FittedAttributes
+from thinned.estimators.ensemble import Ensemble
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.fitting import calibration, incremental, pipeline, scoring
 from thinned.estimators.fitting.problem import Problem
@@ -32,7 +30,6 @@ from thinned.estimators.uncertainty import outliers
 from thinned.kernels.matrix import Array
 from thinned.serialization import container
 from thinned.tabular.parsed import Values
-from thinned.tabular.schema import Schema
 
 _READ_CELLS = 1 << 18  # of a table, at a time
 
@@ -44,17 +41,8 @@ def seed_of(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31))
 
 
-def _mean_curve(curves: list[list[float]]) -> list[float]:
-    """The members' mean at each epoch. One that has stopped stays at its last value."""
-    length = max(map(len, curves))
-    padded = [curve + curve[-1:] * (length - len(curve)) for curve in curves if curve]
-    return np.mean(padded, axis=0).tolist() if padded else []
-
-
-class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
-    """All it has learned is `fitted_`. A fit replaces that in one step, so another thread sees either."""
-
-    fitted_: Fitted
+class DropoutEstimator(FittedAttributes):
+    """It reads the user's arguments, and leaves the fit itself to `fitting/pipeline.py`."""
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments as they are, which is all that scikit-learn lets it do."""
@@ -76,10 +64,6 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         """Booleans for the rows that `fit` leaves out of training."""
         return np.zeros(len(y), bool)
 
-    def _shown(self, task: Task, predictions: Array) -> Array:
-        """As `predict` or `predict_proba` gives them."""
-        raise NotImplementedError
-
     def __getstate__(self) -> dict[str, Any]:
         return saving.pickled(super().__getstate__())
 
@@ -98,16 +82,6 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         tags.input_tags.string = True
         return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "fitted_" in vars(self)
-
-    @property
-    def _fitted(self) -> Fitted:
-        try:
-            return self.fitted_
-        except AttributeError:
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.") from None
 
     def _start(self, data: Labelled, classes: Array | None) -> tuple[Fitted, Values]:
         """What is known before any network is."""
@@ -150,12 +124,38 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         y_val: Any = None,
         sample_weight_val: Any = None,
     ) -> Self:
-        """Learn how to read X, train the networks and calibrate them. A fit that fails changes nothing.
+        """Learn how to read X, train the networks and calibrate them.
 
-        X is an array, a sparse matrix, or a pandas, polars or Arrow frame. Rows of one of the `groups` are
-        held out together, and so are copies of a row. With `times`, a number or a date for each row, later
-        rows are held out, and the final networks learn from all. With `X_val` and `y_val`, every network
-        trains on all of X, and those rows stop and calibrate it.
+        Copies of a row are held out together. A fit that fails leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, dataframe} of shape (n_samples, n_features)
+            The training rows. A pandas, polars or Arrow frame may hold text, dates and missing values.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The relative weight of each row. A row of weight 0 takes no part.
+        groups : array-like of shape (n_samples,), default=None
+            The group of each row. The rows of a group are held out together.
+        times : array-like of shape (n_samples,), default=None
+            A number or a date for each row. Later rows are held out, and the final networks learn from all.
+        X_val : {array-like, sparse matrix, dataframe}, default=None
+            Validation rows, which stop and calibrate the networks. Every network then trains on all of X.
+        y_val : array-like, default=None
+            The targets of the validation rows.
+        sample_weight_val : array-like, default=None
+            The weights of the validation rows.
+
+        Returns
+        -------
+        self
+            The estimator itself.
+
+        Raises
+        ------
+        ValueError
+            The data or a parameter is invalid, or the arguments ask for two ways of holding rows out.
         """
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val go together. Pass both or neither.")
@@ -261,7 +261,20 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             return incremental.after_batches(start, trainer, self.get_params(), batches)
 
     def calibrate(self, X: Any, y: Any) -> Self:
-        """Calibrate again on rows that it has not trained on, as is needed after `partial_fit`."""
+        """Calibrate the intervals or sets again, as is needed after `partial_fit`.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, dataframe} of shape (n_samples, n_features)
+            Rows that the estimator has not trained on.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The targets.
+
+        Returns
+        -------
+        self
+            The estimator itself.
+        """
         fitted = self._fitted
         data = inputs.labelled(self, X, y)
         rows = Rows(self._read(fitted, data.X), fitted.ensemble.task.targets(data.y))
@@ -287,9 +300,19 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
             return fitted.in_blocks(answer, self._read(fitted, X))
 
     def predict_familiarity(self, X: Any) -> Array:
-        """For each row, from 0 to 1: the share of held-out rows that are at least as unusual.
+        """Tell how much each row resembles the rows of training.
 
         About 1% of ordinary rows fall below 0.01. Do not trust the predictions of rows near 0.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, dataframe} of shape (n_samples, n_features)
+            The rows, with the columns of training.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The share of held-out rows that are at least as unusual, from 0 to 1.
         """
         fitted = self._fitted
         if fitted.familiarity is None:
@@ -297,11 +320,26 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
         return self._answer(fitted, fitted.familiarity.of, X)
 
     def explain(self, X: Any, background: Any = None) -> attribution.Explanation:
-        """Each column's contribution to each row's `predict_proba`, or to a regressor's `predict`.
+        """Attribute each row's `predict_proba`, or a regressor's `predict`, to the columns.
 
-        `values` is (rows, columns), and then any last axis that the prediction has. With `base_values` they
-        add up to the prediction. A row is compared with the rows of `background`, or else with those of
-        `fit`; a sparse row, with an empty one. Raises ValueError if there is nothing to compare with.
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, dataframe} of shape (n_samples, n_features)
+            The rows, with the columns of training.
+        background : {array-like, sparse matrix, dataframe}, default=None
+            The rows that each row is compared with. None takes those of `fit`, or an empty row after a fit on
+            a sparse matrix.
+
+        Returns
+        -------
+        Explanation
+            Its `values` are (n_samples, n_features), and then any last axis that the prediction has. With
+            `base_values` they add up to the prediction.
+
+        Raises
+        ------
+        ValueError
+            There are no rows to compare with, as after `partial_fit`.
         """
         fitted = self._fitted
         table = self._read(fitted, inputs.checked(self, X))
@@ -319,85 +357,19 @@ class DropoutEstimator(BaseEstimator):  # type: ignore[misc]
                 )
             return attribution.explain(fitted, compared, table, getattr(self, "feature_names_in_", None))
 
-    @property
-    def schema_(self) -> Schema | None:
-        """How it reads a table. None if it was fitted on a sparse matrix."""
-        return self._fitted.schema
-
-    @property
-    def columns_(self) -> pd.DataFrame:
-        """A row for each column of training: its kind, and how it was read or why it is left out."""
-        if (schema := self._fitted.schema) is None:
-            raise AttributeError("An estimator that was fitted on a sparse matrix has no columns_.")
-        return schema.summary()
-
-    @property
-    def recipes_(self) -> pd.DataFrame:
-        """A row for each recipe that was tried: its dropout, its held-out loss and its weight."""
-        return pd.DataFrame(list(self._fitted.tried))
-
-    @property
-    def feature_importances_(self) -> Array:
-        """For each column, by how much the held-out loss rises when it is shuffled; 0 if by chance."""
-        fitted = self._fitted
-        if fitted.importances is None:
-            raise AttributeError("feature_importances_ needs held-out rows. Train the estimator with fit.")
-        if fitted.schema:
-            return fitted.importances
-        importances = np.zeros(fitted.columns)
-        importances[fitted.ensemble.teams[0].encoder.sources] = fitted.importances
-        return importances
-
-    @property
-    def held_out_predictions_(self) -> Array:
-        """For each training row, the prediction of networks that never saw it, or NaN. No file holds them."""
-        fitted = self._fitted
-        if fitted.held_out is None:
-            raise AttributeError("held_out_predictions_ is kept only after fit, and not in a file.")
-        return self._shown(fitted.ensemble.task, fitted.held_out)
-
-    @property
-    def members_(self) -> list[Member]:
-        """The networks, recipe by recipe. Each has its `model`."""
-        return self._fitted.ensemble.members
-
-    @property
-    def _leading_team(self) -> Team:
-        return max(self._fitted.ensemble.teams, key=lambda team: team.weight)
-
-    @property
-    def dropout_(self) -> Any:
-        """The rate of the recipe that has most weight."""
-        return self._leading_team.recipe.dropout
-
-    @property
-    def loss_curve_(self) -> list[float]:
-        """The training loss of each epoch, with dropout on, as the mean of that recipe's networks."""
-        return _mean_curve([member.loss_curve for member in self._leading_team.members])
-
-    @property
-    def validation_loss_curve_(self) -> list[float]:
-        """Their held-out loss after each epoch."""
-        return _mean_curve([member.validation_loss_curve for member in self._leading_team.members])
-
-    @property
-    def validation_scores_(self) -> list[float]:
-        """Their stopping metric after each epoch. Higher is better."""
-        return _mean_curve([member.scores for member in self._leading_team.members])
-
-    @property
-    def n_iter_(self) -> int:
-        """The most epochs that one of them has trained."""
-        return len(self.loss_curve_)
-
-    @property
-    def loss_(self) -> float:
-        """The last entry of `loss_curve_`."""
-        return self.loss_curve_[-1]
-
     def save(self, path: str | os.PathLike[str], weights_only: bool = False) -> None:
-        """Write the whole estimator for `thinned.load`. `weights_only` leaves out the optimisers' state.
+        """Write the whole estimator to a file for `thinned.load`.
 
-        What `load` would refuse raises ValueError, and any previous file stays as it is.
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write.
+        weights_only : bool, default=False
+            Whether to leave out the optimisers' state, which only further training needs.
+
+        Raises
+        ------
+        ValueError
+            `load` would refuse the file. Any previous file stays as it is.
         """
         container.write(path, *saving.pack(self, self._fitted, weights_only))

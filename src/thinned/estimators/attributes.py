@@ -1,0 +1,117 @@
+"""The attributes that both estimators have after a fit. Each is a view of `fitted_`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from thinned.estimators.ensemble import Member, Team
+from thinned.estimators.fitted import Fitted
+from thinned.estimators.targets import Task
+from thinned.kernels.matrix import Array
+from thinned.tabular.schema import Schema
+
+
+def _mean_curve(curves: list[list[float]]) -> list[float]:
+    """The members' mean at each epoch. One that has stopped stays at its last value."""
+    length = max(map(len, curves))
+    padded = [curve + curve[-1:] * (length - len(curve)) for curve in curves if curve]
+    return np.mean(padded, axis=0).tolist() if padded else []
+
+
+class FittedAttributes(BaseEstimator):  # type: ignore[misc]
+    """All it has learned is `fitted_`. A fit replaces that in one step, so another thread sees either."""
+
+    fitted_: Fitted
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "fitted_" in vars(self)
+
+    @property
+    def _fitted(self) -> Fitted:
+        try:
+            return self.fitted_
+        except AttributeError:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.") from None
+
+    def _shown(self, task: Task, predictions: Array) -> Array:
+        """As `predict` or `predict_proba` gives them."""
+        raise NotImplementedError
+
+    @property
+    def schema_(self) -> Schema | None:
+        """How a table is read. It is None after a fit on a sparse matrix."""
+        return self._fitted.schema
+
+    @property
+    def columns_(self) -> pd.DataFrame:
+        """The kind of each column, and how it was read or why it is left out."""
+        if (schema := self._fitted.schema) is None:
+            raise AttributeError("An estimator that was fitted on a sparse matrix has no columns_.")
+        return schema.summary()
+
+    @property
+    def recipes_(self) -> pd.DataFrame:
+        """Each recipe that was tried, with its dropout, its held-out loss and its weight."""
+        return pd.DataFrame(list(self._fitted.tried))
+
+    @property
+    def feature_importances_(self) -> Array:
+        """The rise in the held-out loss when a column is shuffled, or 0 if that may be chance."""
+        fitted = self._fitted
+        if fitted.importances is None:
+            raise AttributeError("feature_importances_ needs held-out rows. Train the estimator with fit.")
+        if fitted.schema:
+            return fitted.importances
+        importances = np.zeros(fitted.columns)
+        importances[fitted.ensemble.teams[0].encoder.sources] = fitted.importances
+        return importances
+
+    @property
+    def held_out_predictions_(self) -> Array:
+        """The out-of-fold prediction of each training row, or NaN. No file holds them."""
+        fitted = self._fitted
+        if fitted.held_out is None:
+            raise AttributeError("held_out_predictions_ is kept only after fit, and not in a file.")
+        return self._shown(fitted.ensemble.task, fitted.held_out)
+
+    @property
+    def members_(self) -> list[Member]:
+        """The networks, recipe by recipe. Each has its `model`."""
+        return self._fitted.ensemble.members
+
+    @property
+    def _leading_team(self) -> Team:
+        return max(self._fitted.ensemble.teams, key=lambda team: team.weight)
+
+    @property
+    def dropout_(self) -> Any:
+        """The dropout rate of the leading recipe, which is the one with most weight."""
+        return self._leading_team.recipe.dropout
+
+    @property
+    def loss_curve_(self) -> list[float]:
+        """The mean training loss of the leading recipe's networks in each epoch, with dropout on."""
+        return _mean_curve([member.loss_curve for member in self._leading_team.members])
+
+    @property
+    def validation_loss_curve_(self) -> list[float]:
+        """The mean held-out loss of the leading recipe's networks after each epoch."""
+        return _mean_curve([member.validation_loss_curve for member in self._leading_team.members])
+
+    @property
+    def validation_scores_(self) -> list[float]:
+        """The mean stopping metric of the leading recipe's networks after each epoch. Higher is better."""
+        return _mean_curve([member.scores for member in self._leading_team.members])
+
+    @property
+    def n_iter_(self) -> int:
+        """The most epochs that one of the leading recipe's networks has trained."""
+        return len(self.loss_curve_)
+
+    @property
+    def loss_(self) -> float:
+        """The last entry of `loss_curve_`."""
+        return self.loss_curve_[-1]
