@@ -144,3 +144,10 @@ def test_the_loss_of_fine_tuning_is_the_tasks_own_while_the_sizes_stay(name):
     y = np.exp(X[:9, :2])
     loss = KeepErrorSizes(task)(outputs, np.hstack([y, outputs[:, 2:]]))
     assert loss.item() == pytest.approx(task.loss()(outputs, y).item(), rel=1e-5)
+
+
+def test_the_steps_of_fine_tuning_are_replayed_without_python():
+    unreduced = KeepErrorSizes.unreduced
+    with mock.patch.object(KeepErrorSizes, "unreduced", autospec=True, side_effect=unreduced) as built:
+        DropoutRegressor(n_networks=2, random_state=0).fit(X[TRAIN], Y[TRAIN])
+    assert 2 <= built.call_count <= 4

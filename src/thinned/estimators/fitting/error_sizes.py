@@ -38,9 +38,11 @@ class KeepErrorSizes(nn.Loss):
         self.mean_loss = nn.TweedieLoss(task.power) if is_tweedie else _MEAN_LOSSES[task.loss_name]()
 
     def unreduced(self, z: Variable, y: Variable) -> Variable:
-        k = y.dims[1] // 2
-        drift = z[:, k:] - y[:, k:]
-        return self.mean_loss.unreduced(z[:, :k], y[:, :k]) + _DRIFT_PENALTY * drift * drift
+        # Slices of a batch of unknown length cannot be replayed, so masks choose the columns.
+        is_mean = np.repeat([1.0, 0.0], z.dims[1] // 2)
+        drift = (z - y) * (1 - is_mean)
+        mean_losses = self.mean_loss.unreduced(z * is_mean, y * is_mean) * is_mean
+        return 2 * (mean_losses + _DRIFT_PENALTY * drift * drift)  # The kernel averages over 2 * k columns.
 
     def measure(self, output: Variable, targets: Any, weights: Variable | None) -> Variable:
         return super().measure(self.unreduced(output, targets), None, weights)
