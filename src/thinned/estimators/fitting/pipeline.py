@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from thinned.estimators.ensemble import Ensemble, Team
 from thinned.estimators.fitted import Fitted
-from thinned.estimators.fitting import blending, calibration, refitting, selection, shrinkage
+from thinned.estimators.fitting import blending, calibration, refitting, selection
 from thinned.estimators.fitting.holding_out import split
 from thinned.estimators.fitting.plan import FitPlan, make_plan
 from thinned.estimators.fitting.problem import Problem
@@ -78,8 +78,6 @@ def blend(plan: FitPlan, trials: Sequence[Trial]) -> Blend:
         trial.team.weight = float(weight)
     teams = [trial.team for trial in trials if trial.team.weight]
     out_of_fold = trainer.held_out(trials)
-    if plan.may_shrink and shrinkage.aims_at_held_out_loss(trainer, teams):
-        out_of_fold = shrinkage.towards_constant(trainer, trials, out_of_fold)
     if not plan.corrects_bias:
         return Blend(Ensemble(trainer.task, teams), out_of_fold)
     shift = calibration.bias(trainer, out_of_fold)

@@ -47,20 +47,12 @@ class FitPlan:
     has_unseen_rows: bool = True  # It is False if the teams may have trained on held-out rows before.
 
     @property
-    def _keeps_fold_networks(self) -> bool:
-        return self.refit in (Refit.NONE, Refit.FOLD_NETWORKS)
-
-    @property
-    def may_shrink(self) -> bool:
-        """Shrinkage changes the folds' networks, and a warm start must keep the weights that it has."""
-        return self._keeps_fold_networks and not self.start.ensemble.teams
-
-    @property
     def corrects_bias(self) -> bool:
         """The out-of-fold bias of a mean is that of the folds' networks, and says nothing of others."""
         task = self.trainer.task
         is_mean = isinstance(task, Numbers) and task.estimates_mean
-        return is_mean and self.has_unseen_rows and self._keeps_fold_networks
+        keeps_fold_networks = self.refit in (Refit.NONE, Refit.FOLD_NETWORKS)
+        return is_mean and self.has_unseen_rows and keeps_fold_networks
 
     @property
     def reported_folds(self) -> Sequence[Fold]:
