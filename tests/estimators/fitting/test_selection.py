@@ -1,5 +1,7 @@
 """Several recipes: the race, the sifting of columns and the weights."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,7 +73,7 @@ def test_quick_keeps_one_recipe_and_the_bits_do_not_depend_on_the_threads():
 
 
 def test_a_recipe_that_drops_columns_learns_a_later_category(monkeypatch):
-    [guarded] = presets.EFFORTS["standard"].if_overfitted
+    guarded = dataclasses.replace(presets.EFFORTS["standard"].recipes[0], column_dropout=0.1)
     monkeypatch.setitem(presets.EFFORTS, "standard", presets.Effort([guarded], 1))
     frame = pd.DataFrame({"shop": list("ab") * 50, "size": np.random.default_rng(0).normal(size=100)})
     regressor = DropoutRegressor(max_iter=5, random_state=0).fit(frame, frame["size"])

@@ -21,7 +21,7 @@ def test_what_the_user_sets_holds_for_every_recipe_and_the_rest_is_the_recipes(k
     columns = [Number(f"x{k}") for k in range(20)]
     task = targets.regression(np.arange(5.0))
     plan = presets.effort_for(kind(effort=effort, dropout=0.0, max_iter=7).get_params(), columns, task)
-    recipes = [*plan.recipes, *plan.if_overfitted, *plan.if_underfitted]
+    recipes = plan.recipes
     assert {(r.dropout, r.column_dropout, r.epochs_for(10**6)) for r in recipes} == {(0.0, 0.0, 7)}
     [alone] = presets.effort_for(kind(9, effort=effort).get_params(), columns, task).recipes
     assert alone.hidden_sizes == [9]

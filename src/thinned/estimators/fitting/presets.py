@@ -15,20 +15,15 @@ _AUTO_RATES = (0.0, 0.1, 0.3, 0.5)
 
 @dataclass(frozen=True)
 class Effort:
-    """The first recipe's curve tells which of the two further lists is worth a trial."""
+    """The recipes that model selection chooses among."""
 
     recipes: Sequence[Recipe]
-    finalists: int  # the most that train on every fold
-    if_overfitted: Sequence[Recipe] = ()
-    if_underfitted: Sequence[Recipe] = ()
-    races: bool = True  # or else every recipe trains on every fold
-    lengthens: bool = False  # the leading recipe, if it was still improving at its end
+    finalists: int  # At most so many recipes train on every fold.
+    races: bool = True  # False skips model selection, so that every recipe trains on every fold.
     rates: Sequence[float] = ()  # If there are any, each recipe takes the best of these dropout rates.
 
     def changed(self, change: Callable[[Sequence[Recipe]], Sequence[Recipe]]) -> "Effort":
-        lists = ("recipes", "if_overfitted", "if_underfitted")
-        changed: dict[str, Any] = {name: change(getattr(self, name)) for name in lists}
-        return replace(self, **changed)
+        return replace(self, recipes=change(self.recipes))
 
 
 PLAIN = Recipe("hats")  # the one recipe of a user who gives a shape
@@ -62,7 +57,6 @@ _SMOOTH = replace(
     hidden_layer_sizes=(256, 128),
     dropout=0.1,
     learning_rate_init=5e-3,
-    column_decay=10,
 )
 # Local effects, as of a place on a map.
 _HATS = replace(
@@ -76,10 +70,7 @@ _HATS = replace(
     largest_batch=128,
     dropout=0.08,
     learning_rate_init=2.5e-3,
-    column_decay=10,
 )
-# Many columns that each say a little.
-_GUARDED = replace(_STEPS, name="guarded", l1=0.06, column_dropout=0.1, dropout=0.4)
 # Little noise, so little dropout.
 _FINE = replace(_STEPS, name="fine", steps=3200, epochs=(20, 600), l1=0.06, largest_batch=128, dropout=0.04)
 _SIFTED = replace(_STEPS, name="sifted", sifts=True, largest_batch=128, dropout=0.08)
@@ -90,13 +81,13 @@ def _larger(recipe: Recipe) -> Recipe:
     return replace(recipe, name=f"{recipe.name}, larger", hidden_layer_sizes=sizes)
 
 
-_ALL = [_STEPS, _SMOOTH, _HATS, _GUARDED, _FINE, _SIFTED]
+_ALL = [_STEPS, _SMOOTH, _HATS, _SIFTED, _FINE]
 EFFORTS = {
     "quick": Effort(
         [replace(_STEPS, largest_batch=128, dropout=0.08, length=0.8), replace(_SMOOTH, length=0.7)], 1
     ),
-    "standard": Effort([_STEPS, _SMOOTH, _HATS, _SIFTED], 3, [_GUARDED], [_FINE], lengthens=True),
-    "thorough": Effort([*_ALL, *map(_larger, _ALL[:-1])], 8, lengthens=True),
+    "standard": Effort(_ALL, 3),
+    "thorough": Effort([*_ALL, *(_larger(recipe) for recipe in _ALL if not recipe.sifts)], 8),
 }
 
 
