@@ -173,6 +173,8 @@ class DropoutEstimator(FittedAttributes):
         if X_val is not None:
             validation = inputs.labelled(work, X_val, y_val, sample_weight_val).without_weightless()
         problem, outlier_rows = work._problem(given, validation, groups, times)
+        if problem.start.schema and not self._is_warm:
+            problem.start.schema.check_usable(may_be_constant=True)
         with worker_pool(self.n_jobs, self.verbose) as pool, using_threads(self.n_jobs):
             fitted = pipeline.fit(problem, pool)
         fitted = dataclasses.replace(fitted, outlier_rows=outlier_rows)
@@ -194,8 +196,6 @@ class DropoutEstimator(FittedAttributes):
             table = self._read(start, data.X)
         else:
             start, table = self._start(data, given.y)
-            if start.schema:
-                start.schema.check_usable(may_be_constant=True)
         task = self._updated_task(start.ensemble.task)
         training = self._rows(task, data, table)
         if validation is None:

@@ -42,7 +42,8 @@ class KeepErrorSizes(nn.Loss):
         is_mean = np.repeat([1.0, 0.0], z.dims[1] // 2)
         drift = (z - y) * (1 - is_mean)
         mean_losses = self.mean_loss.unreduced(z * is_mean, y * is_mean) * is_mean
-        return 2 * (mean_losses + _DRIFT_PENALTY * drift * drift)  # The kernel averages over 2 * k columns.
+        total: Variable = mean_losses + _DRIFT_PENALTY * drift * drift
+        return total * 2  # The kernel averages over 2 * k columns.
 
     def measure(self, output: Variable, targets: Any, weights: Variable | None) -> Variable:
         return super().measure(self.unreduced(output, targets), None, weights)
