@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks import suite, suite_data, synthetic
 from benchmarks.results import Record
 from benchmarks.suite_data import Split, Table
-from thinned.estimators.fitting import feature_selection, presets
+from thinned.estimators.fitting import calibration, feature_selection, presets
+from thinned.estimators.fitting.trainer import HeldOut, Trainer
 
 # The real tables are among the suite's quickest, since each is fitted for every stage and seed.
 TABLES = [
@@ -43,10 +45,17 @@ def _with_effort(**changes: Any) -> AbstractContextManager[object]:
 
 def _with_recipes(**changes: Any) -> AbstractContextManager[object]:
     """Replace those fields in every recipe of the default effort."""
-    effort = presets.EFFORTS["standard"].changed(
-        lambda recipes: [dataclasses.replace(recipe, **changes) for recipe in recipes]
-    )
-    return mock.patch.dict(presets.EFFORTS, standard=effort)
+    recipes = presets.EFFORTS["standard"].recipes
+    return _with_effort(recipes=[dataclasses.replace(recipe, **changes) for recipe in recipes])
+
+
+def _without_recipe(name: str) -> AbstractContextManager[object]:
+    recipes = presets.EFFORTS["standard"].recipes
+    return _with_effort(recipes=[recipe for recipe in recipes if recipe.name != name])
+
+
+def _no_bias(trainer: Trainer, out_of_fold: HeldOut) -> np.ndarray:
+    return np.zeros(trainer.task.outputs)
 
 
 STAGES: dict[str, Switch] = {
@@ -54,6 +63,8 @@ STAGES: dict[str, Switch] = {
     "feature-selection": lambda: mock.patch.object(feature_selection, "team", return_value=None),
     "soft-threshold": functools.partial(_with_recipes, l1=0.0),
     "fine-tuning": functools.partial(_with_recipes, fine_tuning=0.0),
+    "bias-correction": lambda: mock.patch.object(calibration, "bias", _no_bias),
+    "hats-recipe": functools.partial(_without_recipe, "hats"),
 }
 
 
