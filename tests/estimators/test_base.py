@@ -410,3 +410,13 @@ def test_a_sparse_cell_stored_in_pieces_counts_as_their_sum():
     pieces = sparse.csr_array((whole.data.repeat(2) / 2, whole.indices.repeat(2), whole.indptr * 2), X.shape)
     assert_array_equal(regressor().fit(pieces, Y).predict(whole), regressor().fit(whole, Y).predict(pieces))
     assert pieces.nnz == 2 * whole.nnz
+
+
+def test_rounded_weights_never_give_a_probability_above_1():
+    fitted = classifier(n_networks=1).fit(X, SIGN)
+    ensemble = fitted.fitted_.ensemble
+    last = ensemble.members[0].model.layers[-1]
+    last.load_state_dict({**last.state_dict(), "bias": np.array([0.0, 1000.0])})
+    ensemble.shares = np.array([np.nextafter(1, 2)])
+    assert ensemble.predict(fitted._read(fitted.fitted_, X)).max() > 1
+    assert fitted.predict_proba(X).max() == 1

@@ -214,7 +214,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
         return by_class if data.weights is None else data.weights * by_class
 
     def _shown(self, task: Task, predictions: Array) -> Array:
-        return predictions
+        return np.minimum(predictions, 1.0)  # The rounded weights of the networks may add up to over 1.
 
     @property
     def classes_(self) -> Array:
@@ -277,7 +277,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
             The probabilities, in the order of `classes_`.
         """
         fitted = self._fitted
-        return self._answer(fitted, fitted.ensemble.predict, X)
+        return self._shown(fitted.ensemble.task, self._answer(fitted, fitted.ensemble.predict, X))
 
     def predict_log_proba(self, X: Any) -> Array:
         """Predict the logarithm of `predict_proba`.

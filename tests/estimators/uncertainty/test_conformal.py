@@ -232,13 +232,18 @@ def test_familiarity_is_even_for_ordinary_rows_and_low_for_odd_ones():
 def test_a_skewed_target_is_missed_evenly_and_keeps_its_mean():
     random = np.random.default_rng(2)
     y, y_new = (np.exp(rows[:, 0] + 0.7 * random.normal(size=len(rows))) for rows in (X, X_NEW))
-    fitted = DropoutRegressor(random_state=0, n_jobs=1).fit(X, y)
-    low, high = fitted.predict_interval(X_NEW).T
+    below = []
+    above = []
+    for seed in range(3):  # The seed alone moves a half's rate of misses by a point.
+        fitted = DropoutRegressor(random_state=seed, n_jobs=1).fit(X, y)
+        low, high = fitted.predict_interval(X_NEW).T
+        below.append(y_new < low)
+        above.append(y_new > high)
+        assert fitted.predict_quantiles(X_NEW, [0.001]).min() >= 0
+        assert fitted.predict(X).mean() == pytest.approx(y.mean(), rel=0.02)  # the median is 22% lower
     for half in (X_NEW[:, 0] < 0, X_NEW[:, 0] >= 0):
-        assert 0.03 < np.mean((y_new < low)[half]) < 0.07
-        assert 0.03 < np.mean((y_new > high)[half]) < 0.07
-    assert fitted.predict_quantiles(X_NEW, [0.001]).min() >= 0
-    assert fitted.predict(X).mean() == pytest.approx(y.mean(), rel=0.02)  # the median is 22% lower
+        assert 0.03 < np.array(below)[:, half].mean() < 0.07
+        assert 0.03 < np.array(above)[:, half].mean() < 0.07
 
 
 @pytest.fixture(scope="module")

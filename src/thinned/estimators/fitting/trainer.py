@@ -364,8 +364,6 @@ class Trainer:
 
     def best_of(self, candidates: Sequence[Recipe], place: int) -> Recipe:
         """The one that does best on the first fold."""
-        if len(candidates) == 1:
-            return candidates[0]
         teams = [self.new_team(recipe, place, size=1) for recipe in candidates]
         self.train(teams, [0])
         scores = [
