@@ -65,6 +65,7 @@ STAGES: dict[str, Switch] = {
     "fine-tuning": functools.partial(_with_recipes, fine_tuning=0.0),
     "bias-correction": lambda: mock.patch.object(calibration, "bias", _no_bias),
     "hats-recipe": functools.partial(_without_recipe, "hats"),
+    "guarded-recipe": functools.partial(_without_recipe, "guarded"),
     "fine-recipe": functools.partial(_without_recipe, "fine"),
 }
 

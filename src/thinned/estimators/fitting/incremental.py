@@ -70,18 +70,19 @@ def after_batches(
 
 def _copy(team: Team, recipe: Recipe, encoder: Encoder | SparseEncoder, old_places: Array | None) -> Team:
     """A copy to train on, with the recipe's rates. `old_places` are those of a grown encoder's inputs."""
-    recipe = dataclasses.replace(recipe, column_dropout=0.0)
     members = copy.deepcopy(team.members)
     outputs = members[0].model.layers[-1].settings()["n_out"]
     with prng.using(prng.PCG32(0)):
-        wanted = recipe.layers(team.encoder.sources, outputs)
+        wanted = dataclasses.replace(recipe, column_dropout=0.0).layers(team.encoder.sources, outputs)
     keeps_learned = np.array_equal(recipe.dropout, team.recipe.dropout)
     for member in members:
-        if isinstance(member.model.layers[0], nn.ColumnDropout):  # It could not follow inputs that grow.
+        if isinstance(member.model.layers[0], nn.ColumnDropout):  # its columns may have grown
             del member.model.layers[0]
         _set_rates(member.model.layers, wanted, keeps_learned)
         if old_places is not None and not np.array_equal(old_places, np.arange(team.encoder.width)):
             _widen(member, old_places)
+        if recipe.column_dropout:
+            member.model.layers.insert(0, nn.ColumnDropout(encoder.sources, recipe.column_dropout))
     return Team(recipe, encoder, members, team.weight, team.held_out_loss)
 
 

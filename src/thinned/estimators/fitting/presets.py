@@ -73,6 +73,8 @@ _HATS = replace(
 )
 # Little noise, so little dropout.
 _FINE = replace(_STEPS, name="fine", steps=3200, epochs=(20, 600), l1=0.06, largest_batch=128, dropout=0.04)
+# Many columns that each say a little.
+_GUARDED = replace(_STEPS, name="guarded", l1=0.06, column_dropout=0.1, dropout=0.4)
 _SIFTED = replace(_STEPS, name="sifted", sifts=True, largest_batch=128, dropout=0.08)
 
 
@@ -81,7 +83,7 @@ def _larger(recipe: Recipe) -> Recipe:
     return replace(recipe, name=f"{recipe.name}, larger", hidden_layer_sizes=sizes)
 
 
-_ALL = [_STEPS, _SMOOTH, _HATS, _SIFTED, _FINE]
+_ALL = [_STEPS, _SMOOTH, _HATS, _SIFTED, _FINE, _GUARDED]
 EFFORTS = {
     "quick": Effort(
         [replace(_STEPS, largest_batch=128, dropout=0.08, length=0.8), replace(_SMOOTH, length=0.7)], 1

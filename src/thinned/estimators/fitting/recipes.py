@@ -52,7 +52,7 @@ class Recipe:
     fine_tuning: float = 0.0  # the most that it then trains on all rows, as a share of that length
     average: float = 0.0  # the decay of the weights' running average
     l1: float = 0.0  # the first layer's soft threshold, in units of the learning rate
-    column_dropout: float = 0.0  # No preset has it, but the networks of a file may.
+    column_dropout: float = 0.0
     sifts: bool = False  # each network sees only the columns that its training rows show to be useful
     decays_from: int = 25  # columns; with fewer, `column_decay` gains nothing
     largest_batch: int = 256
@@ -83,6 +83,8 @@ class Recipe:
         """With those of an estimator's parameters that the user has set."""
         own = {field.name for field in dataclasses.fields(self)}
         given = {name: value for name, value in parameters.items() if name in own and not is_unset(value)}
+        if given.keys() & {"dropout", "input_dropout"}:  # a user's rates are all the dropout that there is
+            given["column_dropout"] = 0.0
         return dataclasses.replace(self, **given)
 
     @property

@@ -266,7 +266,7 @@ class Trainer:
         """Untrained. Teams of the same place start from the same weights, as far as their shapes allow."""
         encoder = encoder or self.encoder(recipe)
         if encoder.width > _WIDEST_DENSE:
-            recipe = dataclasses.replace(recipe, average=0.0, l1=0.0)
+            recipe = dataclasses.replace(recipe, average=0.0, l1=0.0, column_dropout=0.0)
         streams = range(_STREAMS * place, _STREAMS * place + (size or len(self.folds)))
         return Team(
             recipe, encoder, [self._new_member(recipe, encoder.sources, stream) for stream in streams]
