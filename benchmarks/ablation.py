@@ -18,9 +18,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import suite, suite_data, synthetic
 from benchmarks.results import Record
-from benchmarks.suite_data import Split, Table
+from benchmarks.suite_data import NamedDataset, Split
 from thinned.estimators.fitting import calibration, feature_selection, presets
-from thinned.estimators.fitting.trainer import HeldOut, Trainer
+from thinned.estimators.fitting.trainer import OutOfFold, Trainer
 
 # The real tables are among the suite's quickest, since each is fitted for every stage and seed.
 TABLES = [
@@ -54,13 +54,13 @@ def _without_recipe(name: str) -> AbstractContextManager[object]:
     return _with_effort(recipes=[recipe for recipe in recipes if recipe.name != name])
 
 
-def _no_bias(trainer: Trainer, out_of_fold: HeldOut) -> np.ndarray:
+def _no_bias(trainer: Trainer, out_of_fold: OutOfFold) -> np.ndarray:
     return np.zeros(trainer.task.outputs)
 
 
 STAGES: dict[str, Switch] = {
-    "racing": functools.partial(_with_effort, races=False),
-    "feature-selection": lambda: mock.patch.object(feature_selection, "team", return_value=None),
+    "racing": functools.partial(_with_effort, selects_models=False),
+    "feature-selection": lambda: mock.patch.object(feature_selection, "candidate", return_value=None),
     "soft-threshold": functools.partial(_with_recipes, l1=0.0),
     "fine-tuning": functools.partial(_with_recipes, fine_tuning=0.0),
     "bias-correction": lambda: mock.patch.object(calibration, "bias", _no_bias),
@@ -70,7 +70,7 @@ STAGES: dict[str, Switch] = {
 }
 
 
-def _sample(data: Path, name: str, seed: int) -> tuple[Table, Split]:
+def _sample(data: Path, name: str, seed: int) -> tuple[NamedDataset, Split]:
     """A real table always has its first split, and a synthetic one is drawn anew for each seed."""
     if name in synthetic.PROBLEMS:
         return synthetic.draw(name, seed)

@@ -1,7 +1,7 @@
 """Count the bytes that cross between cores, and the barriers, in a training step on 2, 8 and 16 threads.
 
 Nothing is timed. The kernels are compiled so that they report each load and store, and one thread runs the
-tasks in the name of the threads that the runner would deal them to. The kernels stay that way, so this
+tasks in the name of the threads that the runner would assign them to. The kernels stay that way, so this
 needs a process of its own.
 """
 
@@ -95,7 +95,7 @@ def reporting(state: np.ndarray) -> Iterator[None]:
         yield
 
 
-class DealtProgram(program.Program):
+class AssignedProgram(program.Program):
     """A program that runs its tasks one by one, each as the thread in whose queue `runner.run` puts it."""
 
     state: ClassVar[np.ndarray]
@@ -139,11 +139,11 @@ def count(workload: Workload, data: Path, threads: int) -> Record:
     """The barriers of a step, and the bytes that cross into each kernel."""
     thinned.set_num_threads(threads)
     CACHE.clear()
-    DealtProgram.state[:] = 0
-    DealtProgram.steps = []
+    AssignedProgram.state[:] = 0
+    AssignedProgram.steps = []
     workload = dataclasses.replace(workload, steps=STEPS)
     Trainer(workload, *workload.training_rows(data)).epoch()
-    barriers, crossed = zip(*DealtProgram.steps[-COUNTED_STEPS:], strict=True)
+    barriers, crossed = zip(*AssignedProgram.steps[-COUNTED_STEPS:], strict=True)
     total = sum(crossed, collections.Counter())
     return {"barriers": max(barriers), "bytes": {name: n // COUNTED_STEPS for name, n in total.items()}}
 
@@ -151,7 +151,7 @@ def count(workload: Workload, data: Path, threads: int) -> Record:
 def run(data: Path, workloads: list[str]) -> Iterator[tuple[str, Record]]:
     if compiler.compiled_kernels():
         raise RuntimeError("Kernels that are already compiled would not be counted. Start a new process.")
-    DealtProgram.state = np.zeros((SLOTS + 1, 2), np.int64)
-    with reporting(DealtProgram.state), mock.patch.object(program, "Program", DealtProgram):
+    AssignedProgram.state = np.zeros((SLOTS + 1, 2), np.int64)
+    with reporting(AssignedProgram.state), mock.patch.object(program, "Program", AssignedProgram):
         for name in workloads or USUAL:
             yield name, {"threads": {str(n): count(WORKLOADS[name], data, n) for n in THREADS}}

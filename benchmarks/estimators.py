@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import thinned
-from benchmarks.datasets import Table
+from benchmarks.datasets import LabelledData
 from benchmarks.timing import seconds
 
 MAX_CATEGORIES = 255  # the trees' limit
@@ -59,7 +59,7 @@ def build(contender: str, classify: bool, threads: int, **options: Any) -> Any:
     )
 
 
-def rows(table: Table, indices: np.ndarray) -> tuple[Any, np.ndarray]:
+def rows(table: LabelledData, indices: np.ndarray) -> tuple[Any, np.ndarray]:
     """Classes go as their numbers in sorted order, since the MLP's early stopping can fail on text."""
     y = np.unique(table.y, return_inverse=True)[1] if table.classify else table.y
     return table.X.take(indices, axis=0), y[indices]
@@ -69,7 +69,9 @@ def covered(interval: np.ndarray, y: np.ndarray) -> float:
     return float(((interval[:, 0] <= y) & (y <= interval[:, 1])).mean())
 
 
-def score(model: Any, table: Table, train: np.ndarray, test: np.ndarray, coverage: float) -> dict[str, float]:
+def score(
+    model: Any, table: LabelledData, train: np.ndarray, test: np.ndarray, coverage: float
+) -> dict[str, float]:
     """The seconds to fit, the test loss, and the share of test rows that its sets or intervals cover."""
     result = {"seconds": seconds(model.fit, *rows(table, train))}
     X, y = rows(table, test)

@@ -53,7 +53,7 @@ def _kernel_seconds(predict: Callable[[Any], Any], X: pd.DataFrame) -> float:
     return _seconds(explain, coded[:_KERNEL_ROWS], repeats=1) / _KERNEL_ROWS
 
 
-def measure(table: datasets.Table) -> dict[str, float]:
+def measure(table: datasets.LabelledData) -> dict[str, float]:
     order = np.random.default_rng(0).permutation(len(table.y))[:_TRAINING_ROWS]
     X = pd.DataFrame(table.X).iloc[order]
     given = X if isinstance(table.X, pd.DataFrame) else X.to_numpy()

@@ -13,7 +13,7 @@ import pandas as pd
 from benchmarks import suite_data
 from benchmarks.results import Record
 from benchmarks.suite import EFFORTS
-from benchmarks.suite_data import Table
+from benchmarks.suite_data import NamedDataset
 
 TABLES = ["abalone", "marketing_campaign", "segment"]  # a regression, two classes and seven
 _SIZES = {"one row": (1, 100), "10,000 rows": (10_000, 1)}  # the rows, and the calls in a timing
@@ -22,7 +22,7 @@ _REPEATS = 5
 Predictor = Callable[[pd.DataFrame], object]
 
 
-def _fitted(table: Table) -> dict[str, Predictor]:
+def _fitted(table: NamedDataset) -> dict[str, Predictor]:
     from catboost import CatBoostClassifier, CatBoostRegressor
 
     from thinned import DropoutClassifier, DropoutRegressor

@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import suite_data
 from benchmarks.results import Record
-from benchmarks.suite_data import Split, Table
+from benchmarks.suite_data import NamedDataset, Split
 
 EFFORTS = ["standard", "quick"]
 PEERS = ["catboost", "lightgbm"]
@@ -33,7 +33,7 @@ _COMPILER_SHARE = 0.01  # of a fit's time, above which the fit is timed again
 Predictor = Callable[[np.ndarray], np.ndarray]
 
 
-def _fit_thinned(table: Table, train: np.ndarray, effort: str, seed: int) -> Predictor:
+def _fit_thinned(table: NamedDataset, train: np.ndarray, effort: str, seed: int) -> Predictor:
     from thinned import DropoutClassifier, DropoutRegressor
 
     kind = DropoutRegressor if table.is_regression else DropoutClassifier
@@ -42,7 +42,7 @@ def _fit_thinned(table: Table, train: np.ndarray, effort: str, seed: int) -> Pre
     return lambda rows: predict(table.X.iloc[rows])
 
 
-def _fit_catboost(table: Table, train: np.ndarray) -> Predictor:
+def _fit_catboost(table: NamedDataset, train: np.ndarray) -> Predictor:
     from catboost import CatBoostClassifier, CatBoostRegressor
 
     X, categories = table.for_catboost()
@@ -53,13 +53,13 @@ def _fit_catboost(table: Table, train: np.ndarray) -> Predictor:
     return lambda rows: predict(X.iloc[rows], thread_count=1)
 
 
-def _fit_lightgbm(table: Table, train: np.ndarray) -> Predictor:
+def _fit_lightgbm(table: NamedDataset, train: np.ndarray) -> Predictor:
     """The mean of five models, each of which stops early on its own fifth of the rows."""
     from lightgbm import LGBMClassifier, LGBMRegressor, early_stopping
 
     categories = table.X.select_dtypes(exclude=["number", "bool"])
     X = table.X.astype(dict.fromkeys(categories, "category"))
-    X.columns = pd.Index(f"x{place}" for place in range(X.shape[1]))  # it refuses names with punctuation
+    X.columns = pd.Index(f"x{index}" for index in range(X.shape[1]))  # it refuses names with punctuation
     y = table.y if table.is_regression else np.unique(table.y, return_inverse=True)[1]
     kind = LGBMRegressor if table.is_regression else LGBMClassifier
     splitter = KFold if table.is_regression else StratifiedKFold
@@ -77,7 +77,7 @@ def _fit_lightgbm(table: Table, train: np.ndarray) -> Predictor:
     return lambda rows: np.mean([predict(X.iloc[rows]) for predict in predictors], axis=0)
 
 
-def fit(contender: str, table: Table, train: np.ndarray, seed: int) -> Predictor:
+def fit(contender: str, table: NamedDataset, train: np.ndarray, seed: int) -> Predictor:
     """`contender` is one of `PEERS`, or one of `EFFORTS` for thinned. The peers keep their default seeds."""
     if contender == "catboost":
         return _fit_catboost(table, train)
@@ -86,7 +86,7 @@ def fit(contender: str, table: Table, train: np.ndarray, seed: int) -> Predictor
     return _fit_thinned(table, train, contender, seed)
 
 
-def timed_fit(contender: str, table: Table, train: np.ndarray, seed: int) -> tuple[Predictor, float]:
+def timed_fit(contender: str, table: NamedDataset, train: np.ndarray, seed: int) -> tuple[Predictor, float]:
     """The model and its CPU seconds. A table can need a kernel that the warm-up did not, and fits again."""
     for _ in range(2):
         compiling: list[float] = []
@@ -99,13 +99,15 @@ def timed_fit(contender: str, table: Table, train: np.ndarray, seed: int) -> tup
     return predict, seconds
 
 
-def loss(predict: Predictor, table: Table, split: Split) -> float:
+def loss(predict: Predictor, table: NamedDataset, split: Split) -> float:
     if table.is_regression:
         return float(root_mean_squared_error(table.y[split.test], predict(split.test)))
     return float(log_loss(table.y[split.test], predict(split.test), labels=np.unique(table.y)))
 
 
-def _on_splits(contender: str, table: Table, splits: Sequence[Split], seed: int) -> tuple[list[float], float]:
+def _on_splits(
+    contender: str, table: NamedDataset, splits: Sequence[Split], seed: int
+) -> tuple[list[float], float]:
     """The loss on each split, and the CPU seconds of the fit on the first."""
     first, *others = splits
     # The first split comes last, so that the others warm it up.
@@ -114,7 +116,7 @@ def _on_splits(contender: str, table: Table, splits: Sequence[Split], seed: int)
     return [loss(predict, table, first), *losses], seconds
 
 
-def measure(contender: str, table: Table, seeds: Sequence[int], known_loss: float | None) -> Record:
+def measure(contender: str, table: NamedDataset, seeds: Sequence[int], known_loss: float | None) -> Record:
     """With a `known_loss`, only the first split is fitted, for its time."""
     splits = table.splits() if known_loss is None else table.splits()[:1]
     if contender in PEERS:
@@ -138,7 +140,7 @@ def measure(contender: str, table: Table, seeds: Sequence[int], known_loss: floa
 def _warm_up(contender: str) -> None:
     """Load the contender's code."""
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(_WARM_UP_ROWS, 2)), columns=["a", "b"])
-    table = Table("warm-up", False, X, (X["a"] > 0).to_numpy(int))
+    table = NamedDataset("warm-up", False, X, (X["a"] > 0).to_numpy(int))
     fit(contender, table, np.arange(_WARM_UP_ROWS), seed=0)
 
 

@@ -16,7 +16,7 @@ class Split(NamedTuple):
     test: np.ndarray
 
 
-class Table(NamedTuple):
+class NamedDataset(NamedTuple):
     name: str
     is_regression: bool
     X: pd.DataFrame
@@ -39,13 +39,13 @@ def index(data: Path) -> pd.DataFrame:
     return pd.read_csv(data / "suite" / "index.csv", index_col="table")
 
 
-def load(data: Path, names: Sequence[str] = ()) -> list[Table]:
+def load(data: Path, names: Sequence[str] = ()) -> list[NamedDataset]:
     """Those tables, or all of them. A name that the suite lacks raises FileNotFoundError."""
     tasks = index(data)["task"]
     tables = []
     for name in names or tasks.index:
         frame = pd.read_csv(data / "suite" / f"{name}.csv.gz", low_memory=False)
         tables.append(
-            Table(name, tasks[name] == "regression", frame.iloc[:, :-1], frame.iloc[:, -1].to_numpy())
+            NamedDataset(name, tasks[name] == "regression", frame.iloc[:, :-1], frame.iloc[:, -1].to_numpy())
         )
     return tables

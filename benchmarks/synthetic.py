@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from benchmarks.suite_data import Split, Table
+from benchmarks.suite_data import NamedDataset, Split
 
 _TEST_ROWS = 3000
 
@@ -45,12 +45,12 @@ PROBLEMS = {
 }
 
 
-def draw(name: str, seed: int) -> tuple[Table, Split]:
+def draw(name: str, seed: int) -> tuple[NamedDataset, Split]:
     """A sample of the problem of that name, and its training and test rows."""
     problem = PROBLEMS[name]
     random = np.random.default_rng(seed)
     rows = np.arange(problem.training_rows + _TEST_ROWS)
     X = random.normal(size=(len(rows), problem.columns))
     y = problem.target(X, random)
-    table = Table(name, y.dtype != bool, pd.DataFrame(X).add_prefix("x"), y)
+    table = NamedDataset(name, y.dtype != bool, pd.DataFrame(X).add_prefix("x"), y)
     return table, Split(rows[: problem.training_rows], rows[problem.training_rows :])

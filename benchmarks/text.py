@@ -25,7 +25,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from threadpoolctl import threadpool_limits
 
 from benchmarks.results import Record
-from benchmarks.suite_data import Table
+from benchmarks.suite_data import NamedDataset
 from benchmarks.timing import in_own_process
 
 TEXT_COLUMNS = {
@@ -39,12 +39,12 @@ _REGRESSIONS = "coffee_reviews", "ramen_ratings"
 _WARM_UP_ROWS = 300
 
 
-def load(data: Path, name: str) -> Table:
+def load(data: Path, name: str) -> NamedDataset:
     frame = pd.read_csv(data / "text" / f"{name}.csv.gz")
-    return Table(name, name in _REGRESSIONS, frame.iloc[:, :-1], frame.iloc[:, -1].to_numpy())
+    return NamedDataset(name, name in _REGRESSIONS, frame.iloc[:, :-1], frame.iloc[:, -1].to_numpy())
 
 
-def _linear(table: Table, categories: list[str]) -> Any:
+def _linear(table: NamedDataset, categories: list[str]) -> Any:
     columns = make_column_transformer(
         (TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True), TEXT_COLUMNS[table.name]),
         (OneHotEncoder(handle_unknown="ignore"), categories),
@@ -62,7 +62,7 @@ def _linear(table: Table, categories: list[str]) -> Any:
     return make_pipeline(columns, tuned)
 
 
-def _contender(name: str, table: Table, effort: str) -> tuple[Any, pd.DataFrame]:
+def _contender(name: str, table: NamedDataset, effort: str) -> tuple[Any, pd.DataFrame]:
     """The model, and the table as it needs it."""
     if name == "thinned":
         import thinned
@@ -89,7 +89,7 @@ def _file_size(name: str, model: Any) -> int:
         return path.stat().st_size
 
 
-def measure(name: str, table: Table, effort: str) -> dict[str, float]:
+def measure(name: str, table: NamedDataset, effort: str) -> dict[str, float]:
     """One contender's means over the table's splits."""
     losses = []
     times = []

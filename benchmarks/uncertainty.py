@@ -14,7 +14,7 @@ from scipy import stats
 from benchmarks import suite_data
 from benchmarks.report import print_table
 from benchmarks.results import Record
-from benchmarks.suite_data import Split, Table
+from benchmarks.suite_data import NamedDataset, Split
 
 COVERAGE = 0.9
 MAX_ROWS = 4000  # that a regressor trains on
@@ -32,11 +32,11 @@ def interval_score(ends: np.ndarray, y: np.ndarray) -> float:
     return float(np.mean(high - low + 2 / (1 - COVERAGE) * outside))
 
 
-def ordinary_splits(table: Table) -> list[Split]:
+def ordinary_splits(table: NamedDataset) -> list[Split]:
     return [Split(train[:MAX_ROWS], test) for train, test in table.splits()]
 
 
-def beyond_splits(table: Table) -> Iterator[tuple[str, Split]]:
+def beyond_splits(table: NamedDataset) -> Iterator[tuple[str, Split]]:
     """Each end of the number that goes most with the target is held out, unless ties leave too few rows."""
     numbers = table.X.select_dtypes("number")
     numbers = numbers.loc[:, numbers.nunique() > 10]
@@ -50,7 +50,7 @@ def beyond_splits(table: Table) -> Iterator[tuple[str, Split]]:
             yield f"{end} of {name}", Split(order[~is_beyond][:MAX_ROWS], order[is_beyond])
 
 
-def peer_score(table: Table, split: Split) -> float:
+def peer_score(table: NamedDataset, split: Split) -> float:
     """Of CatBoost's quantiles, conformalised on a fifth of the training rows."""
     from catboost import CatBoostRegressor
 
@@ -103,7 +103,7 @@ def shown(figures: pd.DataFrame, title: str) -> dict[str, Any]:
 
 @dataclass
 class Trial:
-    tables: list[Table]
+    tables: list[NamedDataset]
     effort: str
     splits: int
     cache: Path | None
@@ -114,17 +114,17 @@ class Trial:
         kind = DropoutRegressor if is_regression else DropoutClassifier
         return kind(effort=self.effort, random_state=0, n_jobs=1).fit(X, y, **arguments)
 
-    def tested(self, table: Table, split: Split) -> tuple[Any, pd.DataFrame, np.ndarray]:
+    def tested(self, table: NamedDataset, split: Split) -> tuple[Any, pd.DataFrame, np.ndarray]:
         """An estimator of the training rows, and the test rows."""
         print(table.name, file=sys.stderr)
         model = self.fit(table.X.iloc[split.train], table.y[split.train], table.is_regression)
         return model, table.X.iloc[split.test], table.y[split.test]
 
-    def peer(self, table: Table, place: int) -> float:
+    def peer(self, table: NamedDataset, index: int) -> float:
         """`peer_score` of the ordinary split at that place."""
         known = json.loads(self.cache.read_text()) if self.cache and self.cache.exists() else {}
-        if (key := f"{table.name}/{place}") not in known:
-            known[key] = peer_score(table, ordinary_splits(table)[place])
+        if (key := f"{table.name}/{index}") not in known:
+            known[key] = peer_score(table, ordinary_splits(table)[index])
             if self.cache:
                 self.cache.write_text(json.dumps(known, indent=2) + "\n")
         return float(known[key])
@@ -134,11 +134,11 @@ def ordinary(trial: Trial) -> dict[str, Any]:
     results = {}
     for table in (table for table in trial.tables if table.is_regression):
         each = []
-        for place, split in enumerate(ordinary_splits(table)[: trial.splits]):
+        for index, split in enumerate(ordinary_splits(table)[: trial.splits]):
             model, X, y = trial.tested(table, split)
             ends = model.predict_interval(X, COVERAGE)
             each.append(
-                {"score": interval_score(ends, y), "peer": trial.peer(table, place)}
+                {"score": interval_score(ends, y), "peer": trial.peer(table, index)}
                 | misses(ends, y)
                 | {"unfamiliar": np.mean(model.predict_familiarity(X) < UNFAMILIAR)}
                 | (halves(model, X, y) if abs(stats.skew(table.y)) > SKEWED else {})

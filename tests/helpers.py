@@ -89,7 +89,7 @@ def check_gradients(operation, twin, *arrays):
     output = operation(*leaves)
     assert output.data.dtype == np.float32
     assert_close(output.data, twin(*exact), name="value")
-    # Unequal weights, since a gradient of ones would hide a mix-up between places.
+    # Unequal weights, since a gradient of ones would hide a mix-up between indices.
     weights = normal(*output.shape, seed=1)
     output.backward(weights.copy())
     for k, variable in enumerate(leaves):

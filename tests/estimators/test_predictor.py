@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import thinned
 from thinned import nn, prng
-from thinned.estimators.ensemble import Member, Team
+from thinned.estimators.ensemble import FoldEnsemble, Member
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.predictor import map_blocks
 from thinned.model import Model
@@ -31,24 +31,24 @@ def table(rows, spread):
     )
 
 
-def team_and_values(numbers="steps", sizes=(192, 192), activation="relu", columns=slice(None)):
+def fold_ensemble_and_values(numbers="steps", sizes=(192, 192), activation="relu", columns=slice(None)):
     """Untrained networks, and later rows that pass the range of training and end in a part of a block."""
     schema, training = Schema.learn(table(400, 1).iloc[:, columns])
     recipe = Recipe("own", numbers, hidden_layer_sizes=sizes, activation=activation, column_dropout=0.1)
     encoder = Encoder.learn(schema.columns, training, recipe.style)
     members = [Member(Model(recipe.layers(encoder.sources, 3)), prng.generator()) for _ in range(2)]
-    return Team(recipe, encoder, members), schema.read(table(1100, 3).iloc[:, columns])
+    return FoldEnsemble(recipe, encoder, members), schema.read(table(1100, 3).iloc[:, columns])
 
 
-def in_float64(team, values):
-    features = team.encoder.encode(values)
+def in_float64(fold_ensemble, values):
+    features = fold_ensemble.encoder.encode(values)
     outputs = []
-    for member in team.members:
+    for member in fold_ensemble.members:
         x = np.float64(features if isinstance(features, np.ndarray) else features.dense())
         for layer in member.model.layers:
             if isinstance(layer, nn.Linear):
                 z = x @ layer.weight.data.T + layer.bias.data
-                x = ACTIVATIONS[team.recipe.activation](z)
+                x = ACTIVATIONS[fold_ensemble.recipe.activation](z)
         outputs.append(z)
     return np.stack(outputs, axis=1)
 
@@ -64,54 +64,58 @@ def in_float64(team, values):
         {"sizes": (8,)},
     ],
 )
-def test_a_team_gives_its_networks_outputs_with_the_same_bits_in_any_batch(settings):
-    team, values = team_and_values(**settings)
-    outputs = team.outputs(values)
-    assert_allclose(outputs, in_float64(team, values), atol=2e-6)
+def test_a_fold_ensemble_gives_its_networks_outputs_with_the_same_bits_in_any_batch(settings):
+    fold_ensemble, values = fold_ensemble_and_values(**settings)
+    outputs = fold_ensemble.outputs(values)
+    assert_allclose(outputs, in_float64(fold_ensemble, values), atol=2e-6)
     for rows in [slice(0, 1), slice(700, 701), slice(3, 9), slice(10, 60), slice(500, 600)]:
-        assert_array_equal(team.outputs(values.take(rows)), outputs[rows])
-    assert_array_equal(pickle.loads(pickle.dumps(team)).outputs(values), outputs)
+        assert_array_equal(fold_ensemble.outputs(values.take(rows)), outputs[rows])
+    assert_array_equal(pickle.loads(pickle.dumps(fold_ensemble)).outputs(values), outputs)
 
 
 def test_threads_change_no_bit():
-    team, values = team_and_values()
+    fold_ensemble, values = fold_ensemble_and_values()
     before = thinned.get_num_threads()
     try:
         thinned.set_num_threads(1)
-        expected = team.outputs(values)
+        expected = fold_ensemble.outputs(values)
         thinned.set_num_threads(3)
-        assert_array_equal(team.outputs(values), expected)
+        assert_array_equal(fold_ensemble.outputs(values), expected)
     finally:
         thinned.set_num_threads(before)
     parts = [slice(start, start + 600) for start in range(0, 480, 40)]
     with ThreadPoolExecutor(3) as pool:
-        for rows, outputs in zip(parts, pool.map(team.outputs, map(values.take, parts)), strict=True):
+        for rows, outputs in zip(
+            parts, pool.map(fold_ensemble.outputs, map(values.take, parts)), strict=True
+        ):
             assert_array_equal(outputs, expected[rows])
 
 
 def test_changed_weights_and_ablations_reach_the_next_prediction():
-    team, values = team_and_values()
-    team.outputs(values)
-    team.members[0].first_weights[...] *= -2
-    assert_allclose(team.outputs(values), in_float64(team, values), atol=2e-6)
-    member = team.members[1]
+    fold_ensemble, values = fold_ensemble_and_values()
+    fold_ensemble.outputs(values)
+    fold_ensemble.members[0].first_weights[...] *= -2
+    assert_allclose(fold_ensemble.outputs(values), in_float64(fold_ensemble, values), atol=2e-6)
+    member = fold_ensemble.members[1]
     with member.model.ablate(member.model.layers[member.first_layer], units=range(100)):
-        assert_allclose(team.outputs(values)[:, 1], member.model.predict(team.encoder.encode(values)))
+        assert_allclose(
+            fold_ensemble.outputs(values)[:, 1], member.model.predict(fold_ensemble.encoder.encode(values))
+        )
 
 
 def test_a_first_layer_of_another_width_is_refused():
-    team, values = team_and_values()
-    team.outputs(values)
-    member = team.members[0]
+    fold_ensemble, values = fold_ensemble_and_values()
+    fold_ensemble.outputs(values)
+    member = fold_ensemble.members[0]
     member.model.network.layers[member.first_layer] = nn.Linear(3, 192)
     with pytest.raises(ValueError, match="no longer fits its encoder"):
-        team.outputs(values)
+        fold_ensemble.outputs(values)
 
 
 def test_a_number_has_at_most_three_non_zeros_when_abridged():
-    team, values = team_and_values(columns=slice(1))
-    assert np.count_nonzero(team.encoder.encode(values).dense(), axis=1).max() > 3
-    assert np.count_nonzero(team.encoder.abridged[0].encode(values).dense(), axis=1).max() == 3
+    fold_ensemble, values = fold_ensemble_and_values(columns=slice(1))
+    assert np.count_nonzero(fold_ensemble.encoder.encode(values).dense(), axis=1).max() > 3
+    assert np.count_nonzero(fold_ensemble.encoder.abridged[0].encode(values).dense(), axis=1).max() == 3
 
 
 @pytest.mark.parametrize("n_rows", [0, 1, 4, 5, 8, 11])

@@ -1,4 +1,4 @@
-"""Tables and uses off the easy path: copies, time, wild targets, streams, threads and files."""
+"""Tables and uses off the easy path: copies, time, outliers in y, streams, threads and files."""
 
 import itertools
 import threading
@@ -78,7 +78,7 @@ def test_the_same_bits_for_any_n_jobs(case):
     assert_array_equal(other.held_out_predictions_, fitted.held_out_predictions_)
 
 
-def test_a_file_holds_everything_but_the_held_out_predictions(case, tmp_path):
+def test_a_file_holds_everything_but_the_out_of_fold_predictions(case, tmp_path):
     fitted, X, _ = case
     fitted.save(tmp_path / "m")
     loaded = thinned.load(tmp_path / "m")
@@ -168,7 +168,7 @@ def test_importances_are_of_the_users_columns(form):
     assert (importances > 0.1).tolist() == [False, False, False, True, True]
 
 
-def test_a_wild_target_leaves_the_other_rows_alone():
+def test_an_outlier_in_y_leaves_the_other_rows_alone():
     with pytest.warns(UserWarning, match=r"1 target\(s\), such as 1000000"):
         fitted = regressor().fit(X, np.append(1e6, Y[1:]))
     assert fitted.score(X, Y) > regressor().fit(X, Y).score(X, Y) - 0.03
@@ -255,38 +255,40 @@ def test_a_file_saved_after_one_row_carries_on_as_a_new_estimator_would(batch, t
 
 
 @pytest.fixture
-def dealt(monkeypatch):
+def used_folds(monkeypatch):
     """The folds of every fit."""
     found = []
     trials = Trainer.trials
     monkeypatch.setattr(
-        Trainer, "trials", lambda self, teams: found.extend(self.folds) or trials(self, teams)
+        Trainer,
+        "trials",
+        lambda self, fold_ensembles: found.extend(self.folds) or trials(self, fold_ensembles),
     )
     return found
 
 
 @pytest.mark.parametrize("cv", [None, 2])
-def test_copies_that_link_every_group_are_held_out_with_their_originals(cv, dealt):
+def test_copies_that_link_every_group_are_held_out_with_their_originals(cv, used_folds):
     originals = np.append(np.arange(200), np.arange(0, 200, 5))
     groups = np.append(np.arange(200) // 20, np.arange(40) % 10)
     regressor(max_iter=1, cv=cv).fit(X[originals], Y[originals], groups=groups)
-    assert len(dealt) == 2
-    for train, held_out in dealt:
+    assert len(used_folds) == 2
+    for train, held_out in used_folds:
         assert not set(originals[train] // 20) & set(originals[held_out] // 20)
 
 
 @pytest.mark.parametrize("cv", [None, 2])
-def test_copies_in_different_groups_are_held_out_together(cv, dealt):
+def test_copies_in_different_groups_are_held_out_together(cv, used_folds):
     originals = np.tile(np.arange(120), 2)
     groups = np.arange(240) // 3
     regressor(max_iter=1, cv=cv).fit(X[originals], Y[originals], groups=groups)
-    assert len(dealt) == 2
-    for train, held_out in dealt:
+    assert len(used_folds) == 2
+    for train, held_out in used_folds:
         assert not set(originals[train]) & set(originals[held_out])
         assert not set(groups[train]) & set(groups[held_out])
     with pytest.warns(UserWarning, match="groups repeat each other's rows"):
         regressor(max_iter=1, cv=cv).fit(X[originals], Y[originals], groups=np.arange(240) // 120)
-    assert not any(set(originals[train]) & set(originals[held_out]) for train, held_out in dealt)
+    assert not any(set(originals[train]) & set(originals[held_out]) for train, held_out in used_folds)
 
 
 def test_a_warm_start_in_time_order_is_calibrated_and_learns_the_latest_rows():

@@ -125,7 +125,7 @@ def relabel(estimator, classes):
         (lambda e: relabel(e, ["a", "b", "c" * 11]), "too long"),
         (lambda e: relabel(e, [0, 1]), "do not fit"),
         (lambda e: setattr(e, "feature_names_in_", np.array(["a"], object)), "name for each"),
-        (lambda e: e.fitted_.ensemble.teams[0].members.clear(), "do not fit"),
+        (lambda e: e.fitted_.ensemble.fold_ensembles[0].members.clear(), "do not fit"),
         (lambda e: e.members_[0].model.add_layer(nn.Linear(3, 4)), "do not fit"),
         (lambda e: e.members_[0].model.add_layer(Chain([])), "Module of your own"),
     ],

@@ -193,9 +193,9 @@ def test_a_classifier(path, labels):
     classifier, rows = DropoutClassifier(**TINY).fit(X, labels), np.where(X > 1.5, np.nan, X * 3)
     run = exported(classifier, path)
     assert_agree(run(rows), probabilities=classifier.predict_proba(rows), label=classifier.predict(rows))
-    (team,) = classifier.fitted_.ensemble.teams
-    features = team.encoder.encode(classifier.schema_.read(rows))
-    logits = np.concatenate([member.sample(features, 5) for member in team.members])
+    (fold_ensemble,) = classifier.fitted_.ensemble.fold_ensembles
+    features = fold_ensemble.encoder.encode(classifier.schema_.read(rows))
+    logits = np.concatenate([member.sample(features, 5) for member in fold_ensemble.members])
     chances = special.expit(logits) if labels.ndim == 2 else special.softmax(logits, axis=-1)
     assert_agree(exported(classifier, path, 5)(rows), mean=chances.mean(axis=0), spread=chances.std(axis=0))
 
@@ -226,17 +226,17 @@ def test_recipes_count_by_their_weights(path, monkeypatch):
     recipes = [Recipe(style, style, hidden_layer_sizes=5) for style in ("hats", "steps", "plain")]
 
     def effort_for(given, *_):
-        return presets.Effort([recipe.under(given) for recipe in recipes], 3, races=False)
+        return presets.Effort([recipe.under(given) for recipe in recipes], 3, selects_models=False)
 
     monkeypatch.setattr(presets, "effort_for", effort_for)
     frame, target = table()
     regressor = DropoutRegressor(**TINY).fit(frame, target)
-    teams = []
+    fold_ensembles = []
     for recipe, weight in zip(list(recipes), (0.6, 0.3, 0.1), strict=True):
         recipes[:] = [recipe]
-        (team,) = DropoutRegressor(**TINY).fit(frame, target).fitted_.ensemble.teams
-        teams.append(dataclasses.replace(team, weight=weight))
-    ensemble = Ensemble(regressor.fitted_.numbers, teams, shift=np.array([0.5, 0]))
+        (fold_ensemble,) = DropoutRegressor(**TINY).fit(frame, target).fitted_.ensemble.fold_ensembles
+        fold_ensembles.append(dataclasses.replace(fold_ensemble, weight=weight))
+    ensemble = Ensemble(regressor.fitted_.numbers, fold_ensembles, shift=np.array([0.5, 0]))
     regressor.fitted_ = dataclasses.replace(regressor.fitted_, ensemble=ensemble)
     assert_intervals_agree(regressor, new_rows(), path)
 
@@ -264,7 +264,12 @@ def test_indicators_of_distant_values(path, monkeypatch, style):
     rows[:, 2] = np.resize([-123.4, 88, 77, np.nan, *X[:6, 2]], len(X))
     rows[::3, 5] = 543.2
     regressor = DropoutRegressor(**TINY).fit(rows, y)
-    assert regressor.fitted_.ensemble.teams[0].encoder.blocks[0].sentinel_columns.tolist() == [2, 2, 2, 5]
+    assert regressor.fitted_.ensemble.fold_ensembles[0].encoder.blocks[0].sentinel_columns.tolist() == [
+        2,
+        2,
+        2,
+        5,
+    ]
     rows[:6, 2] = -123.4, -60, 40, 80, 87, 1000
     assert_intervals_agree(regressor, rows, path)
 

@@ -159,7 +159,7 @@ def test_the_arms_differ_only_in_dropout():
 
 def test_each_row_is_tested_once_and_rare_classes_are_always_seen():
     strata = np.repeat([0, 1, 2, 3], [50, 30, 3, 2])
-    found = splits.places(table(X[:85], strata), "classification", 3, 0)
+    found = splits.outer_indices(table(X[:85], strata), "classification", 3, 0)
     assert sorted(np.concatenate([part.test for part in found])) == list(range(83))
     for part in found:
         assert sorted([*part.seen, *part.test]) == list(range(85)) and set(strata[part.seen]) == {0, 1, 2, 3}
@@ -169,7 +169,7 @@ def test_test_rows_play_no_part_in_encoding_stopping_or_choosing(monkeypatch):
     monkeypatch.setattr(course, "_sweep", lambda *_: ({}, {}))
     planned, plan = [], halving.plan
     monkeypatch.setattr(halving, "plan", lambda *a: planned.append(plan(*a)) or planned[-1])
-    tested = splits.places(table(X, AMOUNT), "regression", 3, 0)[0].test
+    tested = splits.outer_indices(table(X, AMOUNT), "regression", 3, 0)[0].test
     wrecked, y = X.copy(), AMOUNT.copy()
     wrecked.loc[tested, "a"] += 50
     y[tested] = -9.0
@@ -186,7 +186,7 @@ def test_what_a_fold_tests_is_the_public_estimator(case):
     rows = table(frame, AMOUNT, times=times)
     assert (case == "text") == bool(rows.values.texts)
     fold = splits.split(rows, "regression", 3, 0)[0]
-    seen, inner, test, _ = splits.places(rows, "regression", 3, 0)[0]
+    seen, inner, test, _ = splits.outer_indices(rows, "regression", 3, 0)[0]
     settings = {**SMALL, "dropout": 0.4}
     public = thinned.DropoutRegressor(**settings, cv=None if case == "times" else inner, random_state=5)
     public.fit(frame.iloc[seen], AMOUNT[seen], times=None if times is None else times[seen])
@@ -205,7 +205,7 @@ def test_what_a_fold_tests_is_the_public_estimator(case):
 def test_groups_and_copies_stay_in_one_part_and_count_as_one():
     groups = np.arange(240) % 40
     for each in table(X, AMOUNT, groups=groups), table(X.iloc[groups], AMOUNT[groups]):
-        for seen, inner, test, units in splits.places(each, "regression", 4, 0):
+        for seen, inner, test, units in splits.outer_indices(each, "regression", 4, 0):
             assert len(set(units)) == len(set(zip(units, groups[test], strict=True))) == 10
             for train, stop in inner:
                 assert sum(len(set(groups[part])) for part in (seen[train], seen[stop], test)) == 40
@@ -220,7 +220,7 @@ def test_copies_of_noise_teach_nothing():
 def test_under_time_order_each_part_follows_the_one_before():
     times = pd.Series(pd.date_range("2020-01-01", periods=120).repeat(2)).sample(frac=1, random_state=0)
     moments = times.to_numpy()
-    for seen, inner, test, units in splits.places(table(X, AMOUNT, times=moments), "regression", 3, 0):
+    for seen, inner, test, units in splits.outer_indices(table(X, AMOUNT, times=moments), "regression", 3, 0):
         assert moments[seen].max() < moments[test].min()
         assert all(moments[seen[train]].max() < moments[seen[stop]].min() for train, stop in inner)
         in_order = units[np.argsort(moments[test])]
@@ -241,7 +241,7 @@ def test_a_table_that_is_already_read_and_the_users_reading(result):
     assert names["model"].reading == {"drop": ["leak"]}
 
 
-def test_a_wild_target_takes_no_part():
+def test_an_outlier_in_y_takes_no_part():
     with pytest.warns(UserWarning, match="far beyond"):
         found = thinned.study(X, np.append(AMOUNT[:-1], 1e6), **QUICK)
     assert found.without_dropout.loss < 0.3
@@ -404,5 +404,5 @@ def test_groups_that_share_copies_are_tested_together():
     random = np.random.default_rng(0)
     X = np.tile(random.normal(size=(100, 3)), (2, 1))
     table = splits.Dataset(*Schema.learn(X), X[:, 0], groups=np.arange(200) // 5)
-    for fold in splits.places(table, "regression", 5, 0):
+    for fold in splits.outer_indices(table, "regression", 5, 0):
         assert not set(fold.test % 100) & set(fold.seen % 100)

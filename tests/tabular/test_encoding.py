@@ -89,7 +89,7 @@ def test_the_parts_of_dates_against_the_calendar():
             return [*[1] + [0] * 12, *[1] + [0] * 7, *[1] + [0] * 24]
         moment = datetime.datetime(1970, 1, 1) + datetime.timedelta(hours=round(days * 24))
         parts = (13, moment.month), (8, moment.weekday() + 1), (25, moment.hour + 1)
-        return np.concatenate([np.eye(size)[place] for size, place in parts])
+        return np.concatenate([np.eye(size)[index] for size, index in parts])
 
     days = np.append(np.random.default_rng(0).integers(-(10**7), 10**7, 600) / 24, [np.nan] * 2)
     values = Values(days[:, None])
@@ -111,16 +111,16 @@ def test_a_grown_encoder_keeps_the_old_inputs_and_adds_the_new():
     schema, values = Schema.learn(first)
     old = Encoder.learn(schema.columns, values, Style())
     wider = schema.extended(later)
-    new, places = old.grown(wider.columns, wider.read(later), Style())
-    assert places.tolist() == [0, 1, 2, 2, -1]  # z starts from the weights of the rare values
+    new, indices = old.grown(wider.columns, wider.read(later), Style())
+    assert indices.tolist() == [0, 1, 2, 2, -1]  # z starts from the weights of the rare values
     inputs = dense(new.encode(wider.read(later)))
     assert_array_equal(inputs[:, :4], np.eye(4)[[0, 2, 2, 1, 3]])
     assert_array_equal(inputs[:, 4] > 0, later.n > 1)
 
     narrow = SparseEncoder.learn(Values(sparse.csr_array([[0, 2, 0, 4]] * 2)))
     batch = Values(sparse.csr_array([[5, 6, 0, 0]] * 2))
-    grown, places = narrow.grown(batch)
-    assert (places.tolist(), dense(grown.encode(batch)).tolist()) == ([-1, 0, 1], [[1, 3, 0]] * 2)
+    grown, indices = narrow.grown(batch)
+    assert (indices.tolist(), dense(grown.encode(batch)).tolist()) == ([-1, 0, 1], [[1, 3, 0]] * 2)
 
 
 SAME = {

@@ -103,9 +103,9 @@ def test_a_damaged_file_is_read_or_refused_in_one_line(tmp_path, read):
     frame = pd.DataFrame({"x": [1.5, None] * 20, "word": pd.Categorical(["a", "b", None, "c"] * 10)})
     good = frame.to_parquet(compression=None)
     messages = []
-    for place in [*range(4, 300), *np.random.default_rng(0).integers(300, len(good), 200)]:
+    for index in [*range(4, 300), *np.random.default_rng(0).integers(300, len(good), 200)]:
         damaged = bytearray(good)
-        damaged[place] ^= 0xFF
+        damaged[index] ^= 0xFF
         try:
             assert len(read(bytes(damaged))[1]) == len(frame)
         except ValueError as error:

@@ -118,8 +118,8 @@ def test_it_grows_by_new_terms_while_there_is_room():
     old = values_of(sentences(100))
     encoder = Encoder.learn(SPECS, old, style)
     later = values_of(sentences(100, 1, [word + "s" for word in WORDS]))
-    wider, places = encoder.grown(SPECS, later, style)
+    wider, indices = encoder.grown(SPECS, later, style)
     assert (encoder.width, wider.width) == (40, 45)
-    expected = np.where(places >= 0, encoder.encode(old).dense()[:, places], 0)
+    expected = np.where(indices >= 0, encoder.encode(old).dense()[:, indices], 0)
     np.testing.assert_array_equal(wider.encode(old).dense(), expected)
     assert wider.grown(SPECS, later, style)[0].width == 45

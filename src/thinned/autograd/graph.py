@@ -208,11 +208,11 @@ class Graph:
             self.known.pop(id(parameter), None)
             if self.done and self.workspace is None:
                 return
-            for each, place in self.parameters.values():
-                if each is parameter and self.matrices[place] is parameter.matrix:
-                    self.matrices[place] = copy()
+            for each, index in self.parameters.values():
+                if each is parameter and self.matrices[index] is parameter.matrix:
+                    self.matrices[index] = copy()
                     if self.workspace:
-                        self.workspace.bind([self.workspace.plan.matrices[place]], [self.matrices[place]])
+                        self.workspace.bind([self.workspace.plan.matrices[index]], [self.matrices[index]])
 
     def gives_way(self) -> bool:
         """After its backward pass and an optimiser's step, its workspace is of no more use."""

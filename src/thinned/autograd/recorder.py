@@ -71,17 +71,17 @@ def recorder_of(kind: type[_Result]) -> Recorder[_Result]:
             entries = graph.entries
             first = len(entries)
             try:
-                places = []
+                indices = []
                 tracked = False
                 for x in operands:
                     if isinstance(x, Traced):
-                        places.append(x.node if x.origin is graph else x.node_in(graph))
+                        indices.append(x.node if x.origin is graph else x.node_in(graph))
                         if x.tracked:
                             tracked = True
                     elif x is None:
-                        places.append(ABSENT)
+                        indices.append(ABSENT)
                     else:
-                        places.append(len(entries))
+                        indices.append(len(entries))
                         entries.append(_NUMBER)
                         graph.numbers.append(x)
                 if like is None:
@@ -105,7 +105,7 @@ def recorder_of(kind: type[_Result]) -> Recorder[_Result]:
                 if numbers:
                     graph.numbers += numbers
                 entries.append(
-                    (operation, tuple(places), rows_from, dims, tracked, options, len(numbers), layouts)
+                    (operation, tuple(indices), rows_from, dims, tracked, options, len(numbers), layouts)
                 )
                 graph.results[node] = _weak(result)
                 graph.elements = elements = graph.elements + _product(dims)

@@ -440,7 +440,7 @@ class Variable(ArrayMethods):
         items = tuple(index_array(item) if isinstance(item, Variable) else item for item in items)
         if is_at_hand(self):
             return typed_like(selected(Variable, self, items, repeats=True), self)
-        rows, columns = (np.asarray(each[items]) for each in shapes.places(self.shape))
+        rows, columns = (np.asarray(each[items]) for each in shapes.indices(self.shape))
         places = Variable.owning(np.stack([rows.reshape(-1), columns.reshape(-1)]))
         return typed_like(record(shapes.gather, (self, places), rows.shape), self)
 

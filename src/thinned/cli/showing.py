@@ -32,8 +32,9 @@ def description(model: Any) -> Iterator[str]:
         yield f"Columns: {listed(columns, _MAX_LISTED)}"
         if outliers := model.fitted_.outlier_rows:
             yield f"Outliers, left out of training: position {listed(outliers, _MAX_LISTED)}"
-    for team in model.fitted_.ensemble.teams:
-        epochs = max(len(member.loss_curve) for member in team.members)
-        recipe = f"recipe {team.recipe.name}, with {team.weight:.0%} of the weight"
-        yield f"Networks: {len(team.members)} of the {recipe}, trained for up to {epochs} epochs. Each is:"
-        yield from (f"  {line}" for line in team.members[0].model.summary().splitlines())
+    for fold_ensemble in model.fitted_.ensemble.fold_ensembles:
+        epochs = max(len(member.loss_curve) for member in fold_ensemble.members)
+        recipe = f"recipe {fold_ensemble.recipe.name}, with {fold_ensemble.weight:.0%} of the weight"
+        n_networks = len(fold_ensemble.members)
+        yield f"Networks: {n_networks} of the {recipe}, trained for up to {epochs} epochs. Each is:"
+        yield from (f"  {line}" for line in fold_ensemble.members[0].model.summary().splitlines())

@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from thinned.estimators.ensemble import Member, Team
+from thinned.estimators.ensemble import FoldEnsemble, Member
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.targets import Task
 from thinned.kernels.matrix import Array
@@ -66,16 +66,16 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
         if fitted.schema:
             return fitted.importances
         importances = np.zeros(fitted.columns)
-        importances[fitted.ensemble.teams[0].encoder.sources] = fitted.importances
+        importances[fitted.ensemble.fold_ensembles[0].encoder.sources] = fitted.importances
         return importances
 
     @property
     def held_out_predictions_(self) -> Array:
         """The out-of-fold prediction of each training row, or NaN. No file holds them."""
         fitted = self._fitted
-        if fitted.held_out is None:
+        if fitted.out_of_fold is None:
             raise AttributeError("held_out_predictions_ is kept only after fit, and not in a file.")
-        return self._shown(fitted.ensemble.task, fitted.held_out)
+        return self._shown(fitted.ensemble.task, fitted.out_of_fold)
 
     @property
     def members_(self) -> list[Member]:
@@ -83,28 +83,28 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
         return self._fitted.ensemble.members
 
     @property
-    def _leading_team(self) -> Team:
-        return max(self._fitted.ensemble.teams, key=lambda team: team.weight)
+    def _leading_fold_ensemble(self) -> FoldEnsemble:
+        return max(self._fitted.ensemble.fold_ensembles, key=lambda fold_ensemble: fold_ensemble.weight)
 
     @property
     def dropout_(self) -> Any:
         """The dropout rate of the leading recipe, which is the one with most weight."""
-        return self._leading_team.recipe.dropout
+        return self._leading_fold_ensemble.recipe.dropout
 
     @property
     def loss_curve_(self) -> list[float]:
         """The mean training loss of the leading recipe's networks in each epoch, with dropout on."""
-        return _mean_curve([member.loss_curve for member in self._leading_team.members])
+        return _mean_curve([member.loss_curve for member in self._leading_fold_ensemble.members])
 
     @property
     def validation_loss_curve_(self) -> list[float]:
         """The mean held-out loss of the leading recipe's networks after each epoch."""
-        return _mean_curve([member.validation_loss_curve for member in self._leading_team.members])
+        return _mean_curve([member.validation_loss_curve for member in self._leading_fold_ensemble.members])
 
     @property
     def validation_scores_(self) -> list[float]:
         """The mean stopping metric of the leading recipe's networks after each epoch. Higher is better."""
-        return _mean_curve([member.scores for member in self._leading_team.members])
+        return _mean_curve([member.scores for member in self._leading_fold_ensemble.members])
 
     @property
     def n_iter_(self) -> int:

@@ -1,4 +1,4 @@
-"""An ensemble: a team of networks for each recipe, and the weights by which they are averaged."""
+"""An ensemble: a fold ensemble for each recipe, and the weights by which they are blended."""
 
 from __future__ import annotations
 
@@ -83,14 +83,14 @@ def _encode_once(encoder: Encoder | SparseEncoder, values: Values, cache: dict[i
 
 
 @dataclass
-class Team:
+class FoldEnsemble:
     """The networks of one recipe: one for each fold."""
 
     recipe: Recipe
     encoder: Encoder | SparseEncoder
     members: list[Member]
     weight: float = 1.0
-    held_out_loss: float = math.nan
+    out_of_fold_loss: float = math.nan
 
     @functools.cached_property
     def _predictor(self) -> Predictor:
@@ -99,9 +99,9 @@ class Team:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_predictor"}
 
-    def sift_like(self, other: Team) -> None:
-        """Under a recipe that sifts, each network leaves out the inputs that its counterpart does."""
-        if self.recipe.sifts:
+    def select_features_like(self, other: FoldEnsemble) -> None:
+        """Under feature selection, each network leaves out the inputs that its counterpart does."""
+        if self.recipe.selects_features:
             for own, counterpart in zip(self.members, other.members, strict=True):
                 own.first_weights[...] *= counterpart.first_weights.any(axis=0)
 
@@ -111,13 +111,13 @@ class Team:
         return {
             "recipe": self.recipe.name,
             "dropout": dropout,
-            "held_out_loss": self.held_out_loss,
+            "held_out_loss": self.out_of_fold_loss,
             "weight": self.weight,
             "folds": len(self.members),
         }
 
     def outputs(self, values: Values, encoded: dict[int, Features] | None = None) -> Array:
-        """Return (rows, members, outputs). Teams that share an encoder share features through `encoded`."""
+        """Return (rows, members, outputs). `encoded` holds the features of each encoder, for sharing."""
         cache = {} if encoded is None else encoded
         if context.ablations:  # The predictor fuses layers, and so would pass over an ablated one.
             features = _encode_once(self.encoder, values, cache)
@@ -128,29 +128,35 @@ class Team:
 @dataclass
 class Ensemble:
     task: Task
-    teams: list[Team]
+    fold_ensembles: list[FoldEnsemble]
     shift: Array | None = None  # It is added to the mean predictions, to remove their out-of-fold bias.
 
     @property
     def members(self) -> list[Member]:
-        return [member for team in self.teams for member in team.members]
+        return [member for fold_ensemble in self.fold_ensembles for member in fold_ensemble.members]
 
     @functools.cached_property
     def shares(self) -> Array:
         """The weight of each member in the mean, as (members,)."""
-        sizes = [len(team.members) for team in self.teams]
-        return np.repeat([team.weight / size for team, size in zip(self.teams, sizes, strict=True)], sizes)
+        sizes = [len(fold_ensemble.members) for fold_ensemble in self.fold_ensembles]
+        return np.repeat(
+            [
+                fold_ensemble.weight / size
+                for fold_ensemble, size in zip(self.fold_ensembles, sizes, strict=True)
+            ],
+            sizes,
+        )
 
-    def encoded(self, values: Values) -> Iterator[tuple[Team, Features]]:
-        """Yield each team with its inputs. Teams that share an encoder share those too."""
+    def encoded(self, values: Values) -> Iterator[tuple[FoldEnsemble, Features]]:
+        """Yield each fold ensemble with its inputs. Fold ensembles that share an encoder share those too."""
         features: dict[int, Features] = {}
-        for team in self.teams:
-            yield team, _encode_once(team.encoder, values, features)
+        for fold_ensemble in self.fold_ensembles:
+            yield fold_ensemble, _encode_once(fold_ensemble.encoder, values, features)
 
     def each(self, values: Values) -> Array:
         """Return every member's predictions, as (rows, members, outputs)."""
         encoded: dict[int, Features] = {}
-        outputs = [team.outputs(values, encoded) for team in self.teams]
+        outputs = [fold_ensemble.outputs(values, encoded) for fold_ensemble in self.fold_ensembles]
         return self.task.predictions(outputs[0] if len(outputs) == 1 else np.concatenate(outputs, axis=1))
 
     def average(self, each: Array) -> Array:
@@ -165,7 +171,7 @@ class Ensemble:
 
     def sub_networks(self, values: Values) -> Iterator[tuple[float, Array]]:
         """Yield each member's weight, and its fixed sub-networks' predictions as (rows, samples, outputs)."""
-        for team, features in self.encoded(values):
-            for member in team.members:
+        for fold_ensemble, features in self.encoded(values):
+            for member in fold_ensemble.members:
                 samples = np.ascontiguousarray(member.sample(features).swapaxes(0, 1))
-                yield team.weight / len(team.members), self.task.predictions(samples)
+                yield fold_ensemble.weight / len(fold_ensemble.members), self.task.predictions(samples)

@@ -6,7 +6,7 @@ The axes `outputs` and `targets` have the lengths that the task gives them.
 import numpy as np
 
 from thinned import prng
-from thinned.estimators.ensemble import Ensemble, Member, Team
+from thinned.estimators.ensemble import Ensemble, FoldEnsemble, Member
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.fitting.recent import Recent
 from thinned.estimators.fitting.recipes import Recipe
@@ -73,7 +73,7 @@ _RECIPE = Record(
     Field("average_decay", "average"),
     Field("l1", "l1"),
     Field("column_dropout", "column_dropout"),
-    Field("selects_features", "sifts"),
+    Field("selects_features", "selects_features"),
     Field("column_decay_from", "decays_from"),
     Field("max_batch_size", "largest_batch"),
     Field("hidden_layer_sizes", "hidden_layer_sizes"),
@@ -129,7 +129,7 @@ _EXTRAPOLATION = Record(
     Field("low", "low", Tensor("number", "columns")),
     Field("high", "high", Tensor("number", "columns")),
     Field("spread", "spread", Tensor("number", "columns")),
-    Field("importance", "worth", Tensor("number", "columns targets")),
+    Field("importance", "importance", Tensor("number", "columns targets")),
     Field("sentinel_columns", "sentinel_columns", Tensor("index", "sentinels")),
     Field("sentinels", "sentinels", Tensor("number", "sentinels")),
 )
@@ -159,7 +159,7 @@ _FAMILIARITY = Record(
     Familiarity,
     Field("profile", "profile", _PROFILE),
     Field("usual", "usual", Tensor("number", "2 3")),
-    Field("out_of_fold_scores", "held_out", Tensor("number", "_")),
+    Field("out_of_fold_scores", "out_of_fold_scores", Tensor("number", "_")),
     Field("words", "words", _WORDS),
 )
 
@@ -173,7 +173,7 @@ _RECENT = Record(
     Recent, Field("rows", "data", _ROWS), Field("batches", "batches"), Field("classes", "classes")
 )
 ROW_FIELDS = (
-    Field("out_of_fold_predictions", "held_out"),
+    Field("out_of_fold_predictions", "out_of_fold"),
     Field("folds", "folds", ListOf(_FOLD)),
     Field("recent", "recent", Nullable(_RECENT)),
 )
@@ -190,17 +190,17 @@ def fitted_record(network: Codec, *further_fields: Field) -> Record:
         Field("validation_scores", "scores", _CURVE),
     )
     fold_ensemble = Record(
-        Team,
+        FoldEnsemble,
         Field("recipe", "recipe", _RECIPE),
         Field("encoder", "encoder", Shared(ENCODER)),
         Field("members", "members", ListOf(member)),
         Field("weight", "weight", NUMBER),
-        Field("out_of_fold_loss", "held_out_loss", NUMBER),
+        Field("out_of_fold_loss", "out_of_fold_loss", NUMBER),
     )
     ensemble = Record(
         Ensemble,
         Field("task", "task", TASK),
-        Field("fold_ensembles", "teams", ListOf(fold_ensemble)),
+        Field("fold_ensembles", "fold_ensembles", ListOf(fold_ensemble)),
         Field("bias_correction", "shift", Nullable(Tensor("number", "outputs"))),
     )
     return Record(

@@ -56,7 +56,7 @@ class Fitted:
     importances: Array | None = None
     references: Sequence[Array] = ()  # `explain` compares a row with these inputs, an array for each recipe.
     tried: Sequence[Mapping[str, Any]] = ()  # Each recipe has a record, even if it got no weight.
-    held_out: Array | None = None  # These are the out-of-fold predictions. No file holds them.
+    out_of_fold: Array | None = None  # These are the out-of-fold predictions. No file holds them.
     folds: Sequence[Fold] = ()  # They split the rows that had weight. No file holds them.
     outlier_rows: Sequence[int] = ()  # The rows at these indices were left out of training.
     folds_checksum: str = ""  # It covers the training rows and folds, and is "" once others have followed.
@@ -65,11 +65,11 @@ class Fitted:
 
     def with_rows(self, indices: Array, rows: int) -> Fitted:
         """Return a copy with its out-of-fold predictions at those indices among `rows`, and NaN elsewhere."""
-        if self.held_out is None or len(indices) == rows:
+        if self.out_of_fold is None or len(indices) == rows:
             return self
-        held_out = np.full((rows, self.held_out.shape[1]), np.nan)
-        held_out[indices] = self.held_out
-        return dataclasses.replace(self, held_out=held_out)
+        out_of_fold = np.full((rows, self.out_of_fold.shape[1]), np.nan)
+        out_of_fold[indices] = self.out_of_fold
+        return dataclasses.replace(self, out_of_fold=out_of_fold)
 
     def extended(self, X: Any, reading: Reading) -> Fitted:
         """Return a copy with the categories and columns that a later batch brings."""

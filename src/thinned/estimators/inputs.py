@@ -110,7 +110,7 @@ class Labelled(NamedTuple):
         )
 
     def counted(self) -> Array:
-        """The places of the rows that have weight. The others take no part in a fit."""
+        """The indices of the rows that have weight. The others take no part in a fit."""
         return np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
 
     def without_weightless(self) -> "Labelled":

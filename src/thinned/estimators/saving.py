@@ -96,9 +96,9 @@ def pickled(attributes: dict[str, Any]) -> dict[str, Any]:
 def _user_classes(fitted: Fitted) -> list[type]:
     """The user's own kinds of column and of block that it has."""
     parts: list[object] = list(fitted.schema.columns) if fitted.schema else []
-    for team in fitted.ensemble.teams:
-        if isinstance(team.encoder, Encoder):
-            parts += team.encoder.blocks
+    for fold_ensemble in fitted.ensemble.fold_ensembles:
+        if isinstance(fold_ensemble.encoder, Encoder):
+            parts += fold_ensemble.encoder.blocks
     return [kind for kind in dict.fromkeys(map(type, parts)) if not is_built_in(kind)]
 
 
@@ -204,26 +204,28 @@ def _attributes(kind: str, state: dict[str, Any], network: Codec) -> dict[str, A
 def _check_widths(fitted: Fitted) -> None:
     """The table, the encoders, the networks and the targets must fit each other."""
     schema = fitted.schema
-    teams = fitted.ensemble.teams
+    fold_ensembles = fitted.ensemble.fold_ensembles
     require(not schema or len(schema.columns) == fitted.columns, "its schema does not have its columns")
-    require(teams, "its networks do not fit its recipes")
-    for team in teams:
-        require(isinstance(team.encoder, Encoder) == bool(schema), "its encoder does not fit its schema")
+    require(fold_ensembles, "its networks do not fit its recipes")
+    for fold_ensemble in fold_ensembles:
+        require(
+            isinstance(fold_ensemble.encoder, Encoder) == bool(schema), "its encoder does not fit its schema"
+        )
         widths = set()
-        for member in team.members:
+        for member in fold_ensemble.members:
             layers = member.model.layers
             require(any(isinstance(layer, nn.Linear) for layer in layers), "a network has no weights")
             widths.add((layers[member.first_layer].settings()["n_in"], layers[-1].settings()["n_out"]))
         # The weights bound the width, so this comes before anything that allocates an entry for each input.
         require(
-            widths == {(team.encoder.width, fitted.ensemble.task.outputs)},
+            widths == {(fold_ensemble.encoder.width, fitted.ensemble.task.outputs)},
             "its networks do not fit its encoder and its targets",
         )
-        require(team.encoder.sources.max() < fitted.columns, "its encoder does not have its columns")
+        require(fold_ensemble.encoder.sources.max() < fitted.columns, "its encoder does not have its columns")
     if fitted.familiarity:
         profile = fitted.familiarity.profile
         require(profile.starts[-1] == len(profile.surprises), "its familiarity does not have its categories")
-    require(background.suit(fitted.references, teams), "its background rows do not fit its encoders")
+    require(background.suit(fitted.references, fold_ensembles), "its background rows do not fit its encoders")
 
 
 def _try_out(fitted: Fitted) -> None:

@@ -48,16 +48,18 @@ def stacked(values: list[Value]) -> Value:
 
 
 class Networks:
-    """The networks' outputs for the rows of a table. Teams that share an encoder share its nodes."""
+    """The networks' outputs for the rows of a table. Fold ensembles that share an encoder share its nodes."""
 
     def __init__(self, fitted: Fitted, table: GraphColumns) -> None:
         self.ensemble: Ensemble = fitted.ensemble
-        encoders = {id(team.encoder): team.encoder for team in self.ensemble.teams}
+        encoders = {
+            id(fold_ensemble.encoder): fold_ensemble.encoder for fold_ensemble in self.ensemble.fold_ensembles
+        }
         features = {key: _features(encoder, fitted, table) for key, encoder in encoders.items()}
         self._members = [
-            (member, features[id(team.encoder)], team.encoder.width)
-            for team in self.ensemble.teams
-            for member in team.members
+            (member, features[id(fold_ensemble.encoder)], fold_ensemble.encoder.width)
+            for fold_ensemble in self.ensemble.fold_ensembles
+            for member in fold_ensemble.members
         ]
 
     @functools.cached_property

@@ -44,7 +44,7 @@ def table_of(graph: Graph, fitted: Fitted, named: bool) -> GraphColumns:
 
 
 def _refuse_unreadable(fitted: Fitted, specs: Sequence[ColumnSpec]) -> None:
-    encoders = [team.encoder for team in fitted.ensemble.teams]
+    encoders = [fold_ensemble.encoder for fold_ensemble in fitted.ensemble.fold_ensembles]
     blocks = [block for each in encoders if not isinstance(each, SparseEncoder) for block in each.blocks]
     encoded = {k for block in blocks for k in block.sources.tolist()}
     if refused := [specs[k] for k in sorted(encoded) if not specs[k].is_exportable]:
@@ -56,11 +56,11 @@ def _refuse_unreadable(fitted: Fitted, specs: Sequence[ColumnSpec]) -> None:
 def _is_sharp(fitted: Fitted) -> bool:
     """Whether float32 keeps the steps that the encoders tell apart, at the sizes of the training numbers."""
     pairs = []
-    for team in fitted.ensemble.teams:
-        if isinstance(team.encoder, SparseEncoder):
-            pairs.append((team.encoder.scales, team.encoder.scales))
+    for fold_ensemble in fitted.ensemble.fold_ensembles:
+        if isinstance(fold_ensemble.encoder, SparseEncoder):
+            pairs.append((fold_ensemble.encoder.scales, fold_ensemble.encoder.scales))
             continue
-        for block in team.encoder.blocks:
+        for block in fold_ensemble.encoder.blocks:
             if isinstance(block, NumberBlock):
                 pairs.append((np.abs(block.centres) + block.scales, block.scales))
                 pairs.append((np.abs(block.sentinels[:, VALUE]), np.diff(block.sentinels).min(axis=1)))

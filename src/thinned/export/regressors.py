@@ -31,7 +31,7 @@ def _widened(novelty: Novelty, deviation: Value, table: GraphColumns) -> Value:
     x = table.columns(novelty.columns.tolist())
     unseen = np.where(novelty.is_category, UNSEEN, np.nan)
     is_blank = x.op("Equal", unseen, dtype=bool).op("Or", x.op("IsNaN", dtype=bool))
-    lost = (UNKNOWN_SHARE * novelty.worth) ** 2 * ~novelty.knows_blanks[:, None]
+    lost = (UNKNOWN_SHARE * novelty.importance) ** 2 * ~novelty.knows_blanks[:, None]
     variance = deviation * deviation + is_blank.cast(np.float64).op("MatMul", lost)
     outside = ((x - novelty.low) * -1.0).op("Max", x - novelty.high) / novelty.spread
     outside = outside.where(outside.is_known())
@@ -40,7 +40,7 @@ def _widened(novelty: Novelty, deviation: Value, table: GraphColumns) -> Value:
         elsewhere = np.where(np.arange(len(novelty.columns)) == k, 0, np.inf)
         outside = outside.op("Min", (distance / novelty.spread[k]).where(distance.is_known()) + elsewhere)
     beyond = outside.op("Clip", 0, MAX_DISTANCE)
-    reach = (beyond * beyond).op("MatMul", novelty.worth**2).op("Sqrt")
+    reach = (beyond * beyond).op("MatMul", novelty.importance**2).op("Sqrt")
     return variance.op("Sqrt") + reach * RANGE_SHARE + (reach * deviation).op("Sqrt") * EDGE_SHARE
 
 

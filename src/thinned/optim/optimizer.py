@@ -308,7 +308,7 @@ class Optimizer(Configured):
         vars(own).update(group)
         settings = own._kernel_settings()
         formula = own._checked_formula()
-        group.shared.memory[0] = [settings.get(place, 0) for place in range(updates.SHARED_SETTINGS)]
+        group.shared.memory[0] = [settings.get(index, 0) for index in range(updates.SHARED_SETTINGS)]
         rules = {}
         for leaf in checked_leaves(group["params"]):
             limits_norm = own.max_norm is not None and isinstance(leaf, Weight)

@@ -13,7 +13,7 @@ from thinned.planner.operands import Deferred, Dims, Forward, Value
 
 Operation = Callable[[Forward, "Node"], Value | Deferred | None]
 # One node as a graph notes it, in a plain tuple since that is the quickest to build and to look up: its
-# operation, the places of its inputs and of `like` (ABSENT for none), its dims, whether it needs a gradient,
+# operation, the indices of its inputs and of `like` (ABSENT for none), its dims, whether it needs a gradient,
 # its options, how many numbers it takes, and the layouts of its matrices.
 Entry = tuple[Operation, tuple[int, ...], int, Dims, bool, tuple[Any, ...], int, tuple[Layout, ...]]
 ABSENT = -1

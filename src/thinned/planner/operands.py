@@ -24,7 +24,7 @@ def matrix_shape(dims: Dims) -> tuple[int, int]:
 class Kept(NamedTuple):
     """The rows or the units that a mask keeps."""
 
-    places: Buffer
+    indices: Buffer
     size: Count
     candidates: Size
 
@@ -77,7 +77,7 @@ class Region(NamedTuple):
     """The gradient of a part of an array, such as a slice. All those of one array go into one buffer."""
 
     add_to: Callable[[Buffer], None]  # appends the stages that add it to the gradient of the whole
-    write_to: Callable[[Buffer], None] | None = None  # or that write only its places, unless those repeat
+    write_to: Callable[[Buffer], None] | None = None  # or that write only its indices, unless those repeat
 
 
 @dataclass(eq=False)
@@ -122,7 +122,7 @@ class Value:
     slopes: Buffer | None = None  # against its first tracked input, where it is a function of each element
     lists: BlockLists | None = None  # of its non-zeros, once a product has needed them
     units: Kept | None = None  # if set, its columns are only these units
-    kept: Kept | None = None  # of a mask: the places of its ones, once they are listed
+    kept: Kept | None = None  # of a mask: the indices of its ones, once they are listed
     losses: Buffer | None = None  # of a loss: that of each row
 
     @property

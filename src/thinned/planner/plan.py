@@ -168,7 +168,7 @@ class BackwardPlan:
         if len(gradients) < 2 and not regions:
             return gradients[0] if gradients else None
         if not gradients and len(regions) == 1 and regions[0].write_to:
-            total = value.buffer.like()  # its other places keep the zeros that it starts with
+            total = value.buffer.like()  # its other elements keep the zeros that it starts with
             regions[0].write_to(total)
             return total
         terms = [whole(stages, gradient) for gradient in gradients]

@@ -45,7 +45,7 @@ def reshape(forward: Forward, node: Node) -> Value:
     return reshaped(forward, node.operands[0], node.dims)
 
 
-def places(dims: Dims) -> tuple[Array, Array]:
+def indices(dims: Dims) -> tuple[Array, Array]:
     """For each element of an array, its row and its column in the matrix. They are broadcast views."""
     rows, width = matrix_shape(dims)
     by_row = np.arange(rows, dtype=np.int32).reshape((*dims[:-1], 1) if dims else ())
@@ -54,11 +54,11 @@ def places(dims: Dims) -> tuple[Array, Array]:
 
 
 class _Part:
-    """A view of an array, as the places that `kernels.moves` takes."""
+    """A view of an array, as the indices that `kernels.moves` takes."""
 
     def __init__(self, whole: Dims, view: View) -> None:
-        row_of, column_of = (np.atleast_1d(view(each)) for each in places(whole))
-        self.dims: Dims = view(places(whole)[0]).shape
+        row_of, column_of = (np.atleast_1d(view(each)) for each in indices(whole))
+        self.dims: Dims = view(indices(whole)[0]).shape
         rows, width = matrix_shape(self.dims)
         self.empty = not rows * width
         down = np.zeros((2, rows), np.int32)
@@ -89,14 +89,14 @@ class _Part:
         return part
 
     def place(self, stages: Stages, part: Buffer, whole: Buffer, adds: bool = False) -> None:
-        """No place may repeat. The other places of the whole keep their values."""
+        """No index may repeat. The other elements of the whole keep their values."""
         if not self.empty:
             where = {"down": self.down, "across": self.across, "contiguous": self.contiguous, "adds": adds}
             self._sharing(stages)(moves.place, part.rows, self._cycles(), part=part, whole=whole, **where)
 
 
 def _scatter(stages: Stages, part: Buffer, down: Buffer, across: Buffer, whole: Buffer) -> None:
-    """Add the part's elements to the whole, at places that may repeat."""
+    """Add the part's elements to the whole, at indices that may repeat."""
     if math.prod(part.shape):
         stages.add(moves.place, part=part, down=down, across=across, contiguous=0, adds=1, whole=whole)
 

@@ -10,7 +10,7 @@ from thinned.planner.operands import Forward, Kept, Partial, Value
 
 
 def kept_by(forward: Forward, mask: Value, candidates: Size) -> Kept:
-    """The places where a row of ones and zeros, or a single one of them, is not zero."""
+    """The indices where a row of ones and zeros, or a single one of them, is not zero."""
     if mask.kept is None or mask.kept.candidates != candidates:
         index = unpadded(subsets.INDEX_ROWS, round_up(int(candidates), LANES), "int32")
         mask.kept = Kept(index, Count(int(candidates)), candidates)
@@ -25,7 +25,7 @@ def kept_by(forward: Forward, mask: Value, candidates: Size) -> Kept:
 
 
 def indices(rows: Kept | None, columns: Kept | None) -> dict[str, Buffer | None]:
-    return {"rows": rows.places if rows else None, "columns": columns.places if columns else None}
+    return {"rows": rows.indices if rows else None, "columns": columns.indices if columns else None}
 
 
 def _cycles(part: Buffer, columns: Kept | None) -> float:

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from thinned.estimators import DropoutClassifier, inputs
-from thinned.estimators.fitting.holding_out import checked_times, for_each_row
+from thinned.estimators.fitting.splitting import checked_times, for_each_row
 from thinned.kernels.matrix import Array
 from thinned.settings import choice, count, number, positive
 from thinned.studies import comparison, halving, measures, space, splits

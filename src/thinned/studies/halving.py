@@ -44,13 +44,13 @@ class Search:
             return [(k, self.lengths[0]) for k in range(len(self.candidates))]
         earlier = [entry for entry in self.losses if entry[1] == self.lengths[round_ - 1]]
         earlier.sort(key=self.losses.__getitem__)
-        places = math.ceil(len(earlier) / 3)
+        n_kept = math.ceil(len(earlier) / 3)
         ranked = [k for k, _ in earlier]
         if round_ == len(self.lengths) - 1 and len(earlier) > 1:
             # Strong regularisation loses short rounds and can win the long one, so it has a place there.
-            ranked = list(dict.fromkeys([*ranked[:places], 0, *ranked]))
-            places = places + 1
-        return [(k, self.lengths[round_]) for k in ranked[:places]]
+            ranked = list(dict.fromkeys([*ranked[:n_kept], 0, *ranked]))
+            n_kept = n_kept + 1
+        return [(k, self.lengths[round_]) for k in ranked[:n_kept]]
 
     @property
     def winner(self) -> Entry:

@@ -9,8 +9,8 @@ from scipy import sparse
 from thinned.estimators import DropoutClassifier
 from thinned.estimators import targets as tasks
 from thinned.estimators.fitting import splits
-from thinned.estimators.fitting.holding_out import with_copies
 from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.fitting.splitting import with_copies
 from thinned.estimators.fitting.trainer import Rows
 from thinned.estimators.targets import Task
 from thinned.estimators.uncertainty import outliers
@@ -37,9 +37,9 @@ class Dataset(NamedTuple):
         return Dataset(self.schema, self.values.take(rows), self.y[rows], groups, times)
 
 
-class Places(NamedTuple):
+class OuterIndices(NamedTuple):
     seen: Array
-    folds: list[Fold]  # places among the seen rows, as an estimator that is fitted on them holds them out
+    folds: list[Fold]  # indices among the seen rows, as an estimator that is fitted on them holds them out
     test: Array
     units: Array  # a number for each test row, which it shares with the rows that it depends on
 
@@ -71,16 +71,16 @@ def _networks() -> int:
     return int(DropoutClassifier().n_networks)
 
 
-def _in_time_order(times: Array, count: int) -> list[Places]:
+def _in_time_order(times: Array, count: int) -> list[OuterIndices]:
     found = []
     for k, (earlier, test) in enumerate(splits.in_time_order(times, count)):
         stretches = np.searchsorted(np.sort(times[test]), times[test]) * _STRETCHES // len(test)
         inner = splits.in_time_order(times[earlier], _networks())
-        found.append(Places(earlier, inner, test, k * _STRETCHES + stretches))
+        found.append(OuterIndices(earlier, inner, test, k * _STRETCHES + stretches))
     return found
 
 
-def _dealt(table: Dataset, task: Task, count: int, seed: int, is_rare: Array) -> list[Places]:
+def _at_random(table: Dataset, task: Task, count: int, seed: int, is_rare: Array) -> list[OuterIndices]:
     targets = task.targets(table.y)
     if table.groups is None:
         together = splits.copies(table.values, targets)
@@ -91,15 +91,15 @@ def _dealt(table: Dataset, task: Task, count: int, seed: int, is_rare: Array) ->
     # A class too small to train, stop and test is never tested, unless that would tear a group apart.
     tested = np.flatnonzero(~is_rare | (table.groups is not None))
     found = []
-    for k, fold in enumerate(splits.dealt(strata[tested], count, seed, units[tested])):
+    for k, fold in enumerate(splits.stratified(strata[tested], count, seed, units[tested])):
         test = tested[fold.held_out]
         seen = np.setdiff1d(np.arange(len(targets)), test)
-        inner = splits.dealt(strata[seen], _networks(), seed + 1 + k, units[seen])
-        found.append(Places(seen, inner, test, units[test]))
+        inner = splits.stratified(strata[seen], _networks(), seed + 1 + k, units[seen])
+        found.append(OuterIndices(seen, inner, test, units[test]))
     return found
 
 
-def places(table: Dataset, kind: str, count: int, seed: int) -> list[Places]:
+def outer_indices(table: Dataset, kind: str, count: int, seed: int) -> list[OuterIndices]:
     """For each fold. `kind` is "classification" or "regression". Few groups or times give fewer folds."""
     is_rare = np.zeros(len(table.y), bool)
     if kind == "classification" and table.y.ndim == 1:
@@ -114,7 +114,7 @@ def places(table: Dataset, kind: str, count: int, seed: int) -> list[Places]:
         raise ValueError(f"A study needs at least {MIN_FOLDS} groups, since each fold tests on its own.")
     if table.times is None:
         task = tasks.classification(table.y) if kind == "classification" else tasks.regression(table.y)
-        return _dealt(table, task, count, seed, is_rare)
+        return _at_random(table, task, count, seed, is_rare)
     stretches = splits.in_time_order(table.times, count)
     if len(stretches) < MIN_FOLDS or len(np.unique(table.times[stretches[0].train])) < 2:
         raise ValueError(
@@ -131,7 +131,7 @@ def split(table: Dataset, kind: str, count: int, seed: int, keeps_outliers: bool
         outliers.warn_of(table.y[is_outlier])
         table = table.take(np.flatnonzero(~is_outlier))
     found = []
-    for seen, inner, test, units in places(table, kind, count, seed):
+    for seen, inner, test, units in outer_indices(table, kind, count, seed):
         task = tasks.classification(table.y) if kind == "classification" else tasks.regression(table.y[seen])
         untested, tested = (
             Rows(table.values.take(rows), task.targets(table.y[rows])) for rows in (seen, test)

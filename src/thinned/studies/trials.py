@@ -7,13 +7,13 @@ import numpy as np
 
 from thinned.estimators import estimator_for
 from thinned.estimators.base import seed_of
-from thinned.estimators.ensemble import Ensemble, Team
+from thinned.estimators.ensemble import Ensemble, FoldEnsemble
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.fitting import pipeline, presets
-from thinned.estimators.fitting.holding_out import Scheme
 from thinned.estimators.fitting.plan import FitPlan, Refit
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.fitting.splitting import Scheme
 from thinned.estimators.fitting.trainer import Rows, Trainer
 from thinned.estimators.fitting.workers import WorkerPool, using_threads
 from thinned.estimators.inspection import baselines
@@ -44,7 +44,7 @@ class _EncodedTrainer(Trainer):
     def encoder(self, recipe: Recipe) -> Encoder | SparseEncoder:
         return self.ready.encoder
 
-    def features(self, team: Team) -> Any:
+    def features(self, fold_ensemble: FoldEnsemble) -> Any:
         return self.ready.features
 
 
@@ -55,14 +55,14 @@ class Trial(NamedTuple):
     settings: Settings
     seed: int
 
-    def untrained(self, ready: Encoded, folds: list[Fold]) -> tuple[Trainer, Team]:
+    def untrained(self, ready: Encoded, folds: list[Fold]) -> tuple[Trainer, FoldEnsemble]:
         """With a network for each of those folds."""
         recipe = ready.recipe.under(estimator_for(self.task, **self.settings).get_params())
         seen = ready.seen
         trainer = _EncodedTrainer(
             seen.task, _columns(seen), seen.rows, folds, seed_of(self.seed), WorkerPool(1), ready=ready
         )
-        return trainer, trainer.new_team(recipe, 0)
+        return trainer, trainer.new_fold_ensemble(recipe, 0)
 
 
 class Portrait(NamedTuple):
@@ -86,7 +86,7 @@ def encoded(seen: Seen) -> Encoded:
         trainer = Trainer(seen.task, _columns(seen), seen.rows, seen.folds, 0, WorkerPool(1))
         recipe = presets.lone_recipe(trainer.columns or (), seen.task)
         encoder = trainer.encoder(recipe)
-        return Encoded(seen, recipe, encoder, trainer.features(Team(recipe, encoder, [])))
+        return Encoded(seen, recipe, encoder, trainer.features(FoldEnsemble(recipe, encoder, [])))
 
 
 def baseline_losses(split: Split) -> tuple[Array, Array]:
@@ -102,15 +102,15 @@ def baseline_losses(split: Split) -> tuple[Array, Array]:
     return seen.task.row_losses(constant, test.targets), seen.task.row_losses(linear, test.targets)
 
 
-def _single(trial: Trial, ready: Encoded) -> Team:
+def _single(trial: Trial, ready: Encoded) -> FoldEnsemble:
     """One network stands for the ensemble. Under time order, the last fold's has the most rows."""
-    trainer, team = trial.untrained(ready, ready.seen.folds[-1:])
-    trainer.trials([team])
-    return team
+    trainer, fold_ensemble = trial.untrained(ready, ready.seen.folds[-1:])
+    trainer.trials([fold_ensemble])
+    return fold_ensemble
 
 
-def _around(seen: Seen, teams: list[Team], seed: int) -> Fitted:
-    return Fitted(seen.schema, seen.rows.values.numbers.shape[1], Ensemble(seen.task, teams), seed)
+def _around(seen: Seen, fold_ensembles: list[FoldEnsemble], seed: int) -> Fitted:
+    return Fitted(seen.schema, seen.rows.values.numbers.shape[1], Ensemble(seen.task, fold_ensembles), seed)
 
 
 def _row_losses(fitted: Fitted, test: Rows) -> Array:
@@ -125,7 +125,7 @@ def _row_losses(fitted: Fitted, test: Rows) -> Array:
 def validation_loss(trial: Trial, ready: Encoded) -> float:
     """All that the search learns of a trial. It is never given the test rows."""
     with using_threads(1):
-        return _single(trial, ready).held_out_loss
+        return _single(trial, ready).out_of_fold_loss
 
 
 def single_losses(trial: Trial, ready: Encoded, test: Rows) -> Array:
@@ -138,32 +138,34 @@ def examine(trial: Trial, ready: Encoded, test: Rows, portray: bool) -> Tested:
     """Fit a fold's winner as the estimator would, with all of its networks, and show it the test rows."""
     seen = ready.seen
     with using_threads(1):
-        trainer, team = trial.untrained(ready, seen.folds)
+        trainer, fold_ensemble = trial.untrained(ready, seen.folds)
         trainer.evaluates_training_rows = portray
         plan = FitPlan(
             start=_around(seen, [], trainer.seed),
             trainer=trainer,
             scheme=Scheme.TIME_ORDER if seen.in_time_order else Scheme.CROSS_VALIDATION,
             refit=Refit.NEW_NETWORKS if seen.in_time_order else Refit.NONE,
-            teams=[team],
+            fold_ensembles=[fold_ensemble],
         )
         fitted = pipeline.run(plan)
-        undropped = [trainer.results[member.model].training_losses for member in team.members]
-        portrait = _portrait(team, undropped, ready.features) if portray else None
+        undropped = [trainer.results[member.model].training_losses for member in fold_ensemble.members]
+        portrait = _portrait(fold_ensemble, undropped, ready.features) if portray else None
         return Tested(_row_losses(fitted, test), _confidence(fitted, seen, test), portrait)
 
 
-def _portrait(team: Team, undropped: list[list[float]], features: Any) -> Portrait:
+def _portrait(fold_ensemble: FoldEnsemble, undropped: list[list[float]], features: Any) -> Portrait:
     """A network that has stopped stays at its last value."""
     each = [
         Curves(member.loss_curve, curve, member.validation_loss_curve)
-        for member, curve in zip(team.members, undropped, strict=True)
+        for member, curve in zip(fold_ensemble.members, undropped, strict=True)
     ]
     epochs = max(map(len, undropped))
     # (networks, curves, epochs)
     padded = np.array([[np.pad(curve, (0, epochs - len(curve)), "edge") for curve in own] for own in each])
     bands = Curves(*padded.min(axis=0).tolist()), Curves(*padded.max(axis=0).tolist())
-    return Portrait(Curves(*padded.mean(axis=0).tolist()), bands, layers_of(team.members[0].model, features))
+    return Portrait(
+        Curves(*padded.mean(axis=0).tolist()), bands, layers_of(fold_ensemble.members[0].model, features)
+    )
 
 
 def _confidence(fitted: Fitted, seen: Seen, test: Rows) -> tuple[Array, Array]:

@@ -25,7 +25,7 @@ class Layer:
     name: str
     kind: str | None  # of its dropout
     rate: float
-    states: Array  # of each unit for one row, as places in STATES
+    states: Array  # of each unit for one row, as indices in STATES
     shares: list[float]  # of each state, over all rows
     correlations: Array  # the share of pairs of living units in each of the BINS of |r|
     correlation: float | None  # the mean |r|

@@ -151,7 +151,7 @@ def frame_of(X: Any) -> Frame:
     return Frame(numbered(matrix.shape[1]), matrix.T, len(matrix))
 
 
-def frame_of_chunk(chunk: pd.DataFrame, names: Sequence[str], places: Sequence[int]) -> Frame:
+def frame_of_chunk(chunk: pd.DataFrame, names: Sequence[str], indices: Sequence[int]) -> Frame:
     """Those columns of a file's chunk, under those names."""
     columns = frame_of(chunk).columns
-    return Frame(list(names[: len(places)]), [columns[k] for k in places], len(chunk), chunk.index)
+    return Frame(list(names[: len(indices)]), [columns[k] for k in indices], len(chunk), chunk.index)

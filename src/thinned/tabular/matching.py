@@ -39,8 +39,8 @@ def _by_position(table: TableFile, schema: Schema, source: Mapping[str, Any], us
     padded = every + [""] * (source.get("width", 0) - len(every))  # a separator ended each row
     for layout in [*layouts, padded]:
         if len(layout) == len(table.names):
-            places = {name: k for k, name in enumerate(layout)}
-            return [places[name] for name in used]
+            indices = {name: k for k, name in enumerate(layout)}
+            return [indices[name] for name in used]
     counts = " or ".join(map(str, sorted(set(map(len, layouts)))))
     raise ValueError(f"The file has {len(table.names)} columns. Give it {counts}, in the order of training.")
 
@@ -48,17 +48,17 @@ def _by_position(table: TableFile, schema: Schema, source: Mapping[str, Any], us
 def _by_name(table: TableFile, source: Mapping[str, Any], used: list[str]) -> list[int]:
     # In another letter case, a name may be that of another column, or of a target that is not on record.
     alike = Counter(name.casefold() for name in source.get("names", ()))
-    places = []
+    indices = []
     for name, count in Counter(map(tidy, used)).items():
         if count > 1:
             raise ValueError(f"A file cannot tell apart the model's columns named {name!r}. Rename one.")
-        found = table.places(name)
+        found = table.indices(name)
         if not found or (table.names[found[0]] != name and alike[name.casefold()] != 1):
             raise table.lacks(name)
         if len(found) > 1:
             raise ValueError(f"Two columns are named {name!r}. Rename or remove one.")
-        places.append(found[0])
-    return places
+        indices.append(found[0])
+    return indices
 
 
 def _check(schema: Schema, frame: Frame, values: Values, warned: set[int]) -> None:
@@ -116,17 +116,17 @@ def read_like(
     )
     had_names = had_header and (bool(source) or schema.names != numbered(len(schema.names)))
     if table.has_header and (had_names or set(used) <= set(table.names)):
-        places = _by_name(table, source, used)
+        indices = _by_name(table, source, used)
     else:
-        places = _by_position(table, schema, source, used)
+        indices = _by_position(table, schema, source, used)
     choices = Choices.of_file(options, table)
-    copied = list(dict.fromkeys(table.place(name, len(table.names) - 1) for name in copy))
+    copied = list(dict.fromkeys(table.index(name, len(table.names) - 1) for name in copy))
     copied_names = [table.names[k] for k in copied]
     styles: dict[Any, Any] = {}
     warned: set[int] = set()
 
     def read(rows: pd.DataFrame) -> Chunk:
-        frame = frame_of_chunk(rows, used, places)
+        frame = frame_of_chunk(rows, used, indices)
         values = schema.read(frame, choices, styles)
         _check(schema, frame, values, warned)
         return Chunk(values, rows[copied].set_axis(copied_names, axis=1))

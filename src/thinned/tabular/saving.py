@@ -102,7 +102,7 @@ _BLOCKS = {
         Field("max_terms", "room", COUNT),
         Field("scale", "scale", NUMBER),
         Field("hashes", "keys", Tensor("index", "terms")),
-        Field("idf", "rarities", Tensor("float", "terms")),
+        Field("idf", "idf", Tensor("float", "terms")),
     ),
 }
 BLOCK = Extensible("block", _BLOCKS, noun="block", tag_attribute="NAME", registry=lambda: Block.BY_NAME)

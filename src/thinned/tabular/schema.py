@@ -60,7 +60,7 @@ class Schema:
 
     @functools.cached_property
     def used(self) -> list[int]:
-        """The places of the columns that a later table must have."""
+        """The indices of the columns that a later table must have."""
         return [k for k, spec in enumerate(self.columns) if spec.is_used]
 
     @functools.cached_property
@@ -76,17 +76,17 @@ class Schema:
     def _special(self) -> list[int]:
         return [k for k in self.used if not self._is_plain[k]]
 
-    def _places(self, frame: Frame, wanted: Sequence[int]) -> Sequence[int]:
+    def _indices(self, frame: Frame, wanted: Sequence[int]) -> Sequence[int]:
         """Where those of the schema's columns stand in the frame."""
         names = frame.names
         if names == self.names:
             return wanted
         found: dict[str, list[int]] = {}
-        for place, name in enumerate(names):
-            found.setdefault(name, []).append(place)
+        for index, name in enumerate(names):
+            found.setdefault(name, []).append(index)
         if not all(self.names[k] in found for k in wanted):
-            for place, name in enumerate(names):
-                found.setdefault(spellings.tidy(name), [place])
+            for index, name in enumerate(names):
+                found.setdefault(spellings.tidy(name), [index])
         lacking = [self.names[k] for k in wanted if self.names[k] not in found]
         has_no_names = frame.row_numbers is None and names == numbered(len(names))
         if (has_no_names and (lacking or len(names) != len(self.names))) or (
@@ -101,10 +101,10 @@ class Schema:
             close = difflib.get_close_matches(lacking[0], names, 1, 0.75)
             cure = f"Is it {close[0]!r}?" if close else "Give it the columns of training."
             raise ValueError(f"X has no column {lacking[0]!r}. {cure}")
-        places = [found[self.names[k]][0] for k in wanted]
-        if len(set(places)) < len(places) or any(len(found[self.names[k]]) > 1 for k in wanted):
+        indices = [found[self.names[k]][0] for k in wanted]
+        if len(set(indices)) < len(indices) or any(len(found[self.names[k]]) > 1 for k in wanted):
             raise ValueError("Two columns have the same name. Rename one, or keep the order of training.")
-        return places
+        return indices
 
     def read(self, X: Any, options: Reading = None, styles: dict[Any, Any] | None = None) -> Values:
         """A later table's values. Columns are matched by name, or by position where there are no names.
@@ -149,9 +149,9 @@ class Schema:
         rest = {}
         is_quick = not choices.missing
         has_few_rows = is_quick and frame.rows <= FEW_ROWS
-        for k, place in zip(self.used, self._places(frame, self.used), strict=True):
+        for k, index in zip(self.used, self._indices(frame, self.used), strict=True):
             spec = self.columns[k]
-            vector = frame.columns[place]
+            vector = frame.columns[index]
             if is_quick and self._is_plain[k] and type(vector) is np.ndarray and vector.dtype.kind in "biuf":
                 numbers[:, k] = vector
             elif has_few_rows and (known := spec.known):
@@ -175,11 +175,11 @@ class Schema:
         has_all = len(frame.names) == len(columns) or set(self.names) <= set(frame.names)
         wanted = [k for k, s in enumerate(columns) if s.is_used or (has_all and s.note in asleep)]
         woken = {}
-        for k, place in zip(wanted, self._places(frame, wanted), strict=True):
+        for k, index in zip(wanted, self._indices(frame, wanted), strict=True):
             if columns[k].is_used:
-                columns[k] = columns[k].extended(frame.columns[place])
+                columns[k] = columns[k].extended(frame.columns[index])
             else:
-                woken[k] = frame.columns[place]
+                woken[k] = frame.columns[index]
         if woken:
             names = [self.names[k] for k in woken]
             schema, _ = Schema.learn(Frame(names, list(woken.values()), frame.rows), choices.among(names))
@@ -219,7 +219,7 @@ class ReadTable(NamedTuple):
         used = self.schema.used
         if len(used) == len(self.schema.columns):
             return self
-        texts = {place: self.values.texts[k] for place, k in enumerate(used) if k in self.values.texts}
+        texts = {index: self.values.texts[k] for index, k in enumerate(used) if k in self.values.texts}
         schema = Schema([self.schema.columns[k] for k in used])
         return ReadTable(schema, Values(self.values.numbers[:, used], texts))
 

@@ -123,11 +123,11 @@ def _numbers(spec: Number, cells: Cells, task: str | None, choices: Choices) -> 
     return others, sentinels
 
 
-def read_target(frame: Frame, place: int, task: str | None, choices: Choices) -> Target:
+def read_target(frame: Frame, index: int, task: str | None, choices: Choices) -> Target:
     """Without a `task`, it is inferred. What cannot be a target raises ValueError."""
-    name = frame.names[place]
+    name = frame.names[index]
     task = task or ("classification" if name in choices.category else None)
-    cells = Cells(name, frame.columns[place], choices.missing, frame.row_numbers)
+    cells = Cells(name, frame.columns[index], choices.missing, frame.row_numbers)
     spec = _spec(cells, task, choices)
     remarks = []
     sentinels: list[float] = []

@@ -31,14 +31,14 @@ class Training(NamedTuple):
     times: Array | None = None  # a number for each row, or days since 1970
 
 
-def _place(table: TableFile, name: str, last: int) -> int:
-    place = table.place(name, last)
-    if table.header_is_like_data and not table.places(name):
+def _index(table: TableFile, name: str, last: int) -> int:
+    index = table.index(name, last)
+    if table.header_is_like_data and not table.indices(name):
         raise ValueError(
             "The first row looks like data. If it is, pass --no-header. If it is the header, give the "
-            f"column's name, {table.names[place]!r}, in place of {name!r}, or give the --header-row."
+            f"column's name, {table.names[index]!r}, in place of {name!r}, or give the --header-row."
         )
-    return place
+    return index
 
 
 def _whole(table: TableFile) -> pd.DataFrame:
@@ -110,13 +110,13 @@ def read_training(
     last = len(names) - 1
     while last and not table.has_header and not any(Cells("", whole[last].array).texts):
         last -= 1  # a separator ends each row
-    goal = _place(table, target, last)
+    goal = _index(table, target, last)
     drop, category, keep = (
-        tuple(names[_place(table, name, last)] for name in given) for given in (drop, category, keep)
+        tuple(names[_index(table, name, last)] for name in given) for given in (drop, category, keep)
     )
     if names[goal] in drop:
         raise ValueError(f"{names[goal]!r} is the target, so it cannot be dropped. Leave out that --drop.")
-    group, time = (names[_place(table, name, last)] if name else None for name in (group, time))
+    group, time = (names[_index(table, name, last)] if name else None for name in (group, time))
     if names[goal] in (group, time):
         raise ValueError(
             f"{names[goal]!r} is the target, so it cannot be the group or the time. Choose another."
@@ -127,11 +127,11 @@ def read_training(
     choices = Choices.of_file(options, table)._replace(drop=drop, category=category, keep=keep)
     aim = read_target(frame_of_chunk(whole, names, range(last + 1)), goal, task and str(task), choices)
 
-    places = [k for k in range(last + 1) if k != goal]
-    if not places:
+    indices = [k for k in range(last + 1) if k != goal]
+    if not indices:
         raise ValueError("No column is left to learn from: add one, or give the --separator.")
     rows = whole if aim.has.all() else whole[aim.has]
-    features = frame_of_chunk(rows, [names[k] for k in places], places)
+    features = frame_of_chunk(rows, [names[k] for k in indices], indices)
     schema, values = Schema.learn(features, choices.among(features.names)._replace(shown=aim.style))
     groups = times = None
     if group:

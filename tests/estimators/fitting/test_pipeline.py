@@ -10,9 +10,9 @@ from sklearn.model_selection import TimeSeriesSplit
 from thinned import DropoutRegressor
 from thinned.estimators import inputs
 from thinned.estimators.fitting import pipeline, presets
-from thinned.estimators.fitting.holding_out import Scheme, split
 from thinned.estimators.fitting.plan import Refit, make_plan
 from thinned.estimators.fitting.recipes import Recipe
+from thinned.estimators.fitting.splitting import Scheme, split
 from thinned.estimators.fitting.trainer import Trial
 from thinned.estimators.fitting.workers import WorkerPool
 
@@ -74,31 +74,36 @@ def test_the_plan_of_a_fresh_fit(settings, arguments, scheme, refit):
 def test_the_plan_of_a_warm_start(settings, arguments, refit, has_unseen_rows):
     plan = plan_of(regressor(**settings).fit(X, Y).set_params(warm_start=True), **arguments)
     assert (plan.refit, plan.has_unseen_rows) == (refit, has_unseen_rows)
-    assert pipeline.select(plan) is plan.teams
+    assert pipeline.select(plan) is plan.fold_ensembles
 
 
 def test_select_keeps_the_better_recipe_and_trains_only_on_the_first_fold():
-    [team] = pipeline.select(plan_of(regressor()))
-    assert team.recipe.name == "good"
-    assert [bool(member.loss_curve) for member in team.members] == [True, False, False]
+    [fold_ensemble] = pipeline.select(plan_of(regressor()))
+    assert fold_ensemble.recipe.name == "good"
+    assert [bool(member.loss_curve) for member in fold_ensemble.members] == [True, False, False]
 
 
 def test_train_predicts_each_row_once_by_the_network_that_held_it_out():
     plan = plan_of(regressor(early_stopping=False))
-    [trial] = pipeline.train(plan, [plan.trainer.new_team(plan.effort.recipes[0], 0)])
-    outputs = trial.team.outputs(plan.trainer.rows.values)
+    [trial] = pipeline.train(plan, [plan.trainer.new_fold_ensemble(plan.effort.recipes[0], 0)])
+    outputs = trial.fold_ensemble.outputs(plan.trainer.rows.values)
     expected = [outputs[fold.held_out, k] for k, fold in enumerate(plan.trainer.folds)]
     assert_allclose(trial.predictions, np.concatenate(expected), atol=1e-5)
     assert_array_equal(np.sort(plan.trainer.held_out_rows), np.arange(150))
 
 
-def test_blend_drops_a_poor_team_and_takes_off_the_bias():
+def test_blend_drops_a_poor_fold_ensemble_and_takes_off_the_bias():
     plan = plan_of(regressor())
     trainer = plan.trainer
     exact = np.column_stack([trainer.rows.targets[trainer.held_out_rows], np.zeros(150)])
-    trials = [Trial(trainer.new_team(GOOD, 0), exact + 0.1), Trial(trainer.new_team(IDLE, 1), exact + 5)]
+    trials = [
+        Trial(trainer.new_fold_ensemble(GOOD, 0), exact + 0.1),
+        Trial(trainer.new_fold_ensemble(IDLE, 1), exact + 5),
+    ]
     ensemble, out_of_fold = pipeline.blend(plan, trials)
-    assert [(team.recipe.name, team.weight) for team in ensemble.teams] == [("good", 1)]
+    assert [
+        (fold_ensemble.recipe.name, fold_ensemble.weight) for fold_ensemble in ensemble.fold_ensembles
+    ] == [("good", 1)]
     assert_allclose(ensemble.shift, [-0.1, 0], atol=1e-6)
     assert_allclose(out_of_fold.predictions[:, :1], trainer.rows.targets, atol=1e-6)
 
@@ -117,5 +122,5 @@ def test_calibrate_and_inspect_measure_the_networks_of_the_folds():
     fitted = pipeline.calibrate(plan, blended, plan.start)  # The start has no networks to measure.
     assert len(fitted.calibration.scores) == 150
     assert fitted.folds is plan.trainer.folds
-    assert_array_equal(fitted.held_out, blended.out_of_fold.predictions)
+    assert_array_equal(fitted.out_of_fold, blended.out_of_fold.predictions)
     assert pipeline.inspect(plan, blended, plan.start).importances.argmax() == 0

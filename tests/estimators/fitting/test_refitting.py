@@ -110,11 +110,11 @@ def test_a_warm_start_on_other_rows_discards_the_calibration():
 
 def test_short_warm_starts_on_the_same_rows_are_calibrated_by_fully_trained_networks():
     fitted = DropoutRegressor(random_state=0).fit(X[TRAIN], Y[TRAIN])
-    held_out = fitted.held_out_predictions_
+    out_of_fold = fitted.held_out_predictions_
     fitted.set_params(warm_start=True, max_iter=1)
     for _ in range(2):
         fitted.fit(X[TRAIN], Y[TRAIN])
-        np.testing.assert_allclose(fitted.held_out_predictions_, held_out, atol=0.05)
+        np.testing.assert_allclose(fitted.held_out_predictions_, out_of_fold, atol=0.05)
         low, high = fitted.predict_interval(X[NEW], 0.9).T
         assert 0.85 < np.mean((low <= Y[NEW]) & (Y[NEW] <= high)) < 0.99
 

@@ -1,4 +1,4 @@
-"""Several recipes: the race, the sifting of columns and the weights."""
+"""Several recipes: model selection, feature selection and blending."""
 
 import dataclasses
 
@@ -18,33 +18,35 @@ def noisy_table(rows, columns, seed=0):
 
 
 @pytest.fixture(scope="module")
-def sifted():
+def fitted_on_noise():
     return DropoutRegressor(random_state=0).fit(*noisy_table(800, 60))
 
 
-def test_columns_of_noise_are_sifted_out(sifted):
+def test_feature_selection_drops_columns_of_noise(fitted_on_noise):
     X, y = noisy_table(2000, 60, seed=1)
-    assert np.sqrt(np.mean((sifted.predict(X) - y) ** 2)) < 0.45  # the noise alone is 0.3
-    leader = max(sifted.fitted_.ensemble.teams, key=lambda team: team.weight)
-    assert leader.recipe.sifts
+    assert np.sqrt(np.mean((fitted_on_noise.predict(X) - y) ** 2)) < 0.45  # the noise alone is 0.3
+    leader = max(
+        fitted_on_noise.fitted_.ensemble.fold_ensembles, key=lambda fold_ensemble: fold_ensemble.weight
+    )
+    assert leader.recipe.selects_features
     for member in leader.members:
         used = set(leader.encoder.sources[member.first_weights.any(axis=0)])
         assert {0, 1, 2} <= used
         assert len(used) < 15
 
 
-def test_only_recipes_of_some_weight_are_kept_and_all_are_listed(sifted, tmp_path):
-    listed = sifted.recipes_
+def test_only_recipes_of_some_weight_are_kept_and_all_are_listed(fitted_on_noise, tmp_path):
+    listed = fitted_on_noise.recipes_
     assert {"steps", "smooth", "hats", "sifted"} <= set(listed.recipe)
     assert listed.weight.sum() == pytest.approx(1)
     assert (listed.weight[listed.folds == 1] == 0).all()
     assert (listed.folds == 1).any()
-    assert len(sifted.fitted_.ensemble.teams) == (listed.weight > 0).sum()
-    sifted.save(tmp_path / "model")
+    assert len(fitted_on_noise.fitted_.ensemble.fold_ensembles) == (listed.weight > 0).sum()
+    fitted_on_noise.save(tmp_path / "model")
     loaded = thinned.load(tmp_path / "model")
     pd.testing.assert_frame_equal(loaded.recipes_, listed)
     X, _ = noisy_table(20, 60, seed=2)
-    np.testing.assert_array_equal(loaded.predict(X), sifted.predict(X))
+    np.testing.assert_array_equal(loaded.predict(X), fitted_on_noise.predict(X))
 
 
 def test_choosing_columns_and_weights_does_not_flatter_a_target_of_pure_noise():
@@ -85,12 +87,14 @@ def test_a_recipe_that_drops_columns_learns_a_later_category(monkeypatch):
 
 @pytest.mark.parametrize("further", ["partial_fit", "fit"])
 def test_selected_features_do_not_bar_a_category_that_matters_later(further, monkeypatch):
-    [selecting] = [recipe for recipe in presets.EFFORTS["standard"].recipes if recipe.sifts]
+    [selecting] = [recipe for recipe in presets.EFFORTS["standard"].recipes if recipe.selects_features]
     monkeypatch.setitem(presets.EFFORTS, "standard", presets.Effort([selecting], 1))
     frame = pd.DataFrame(noisy_table(300, 14)[0]).add_prefix("x").assign(shop=list("ab") * 150)
     regressor = DropoutRegressor(max_iter=20, n_networks=2, warm_start=True, random_state=0)
     regressor.fit(frame, frame.x0)
-    assert 14 not in regressor.fitted_.ensemble.teams[0].encoder.sources  # The shop has no effect yet.
+    assert (
+        14 not in regressor.fitted_.ensemble.fold_ensembles[0].encoder.sources
+    )  # The shop has no effect yet.
     later = frame.assign(shop=list("ac") * 150)
     for _ in range(30 if further == "partial_fit" else 2):
         getattr(regressor, further)(later, later.x0 + 3 * (later.shop == "c"))

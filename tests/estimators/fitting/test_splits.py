@@ -16,7 +16,7 @@ forms = pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 
 @given(LABELS, st.integers(2, 7))
 def test_each_row_is_held_out_once_and_each_stratum_evenly(strata, count):
-    found = splits.dealt(strata, count, 0)
+    found = splits.stratified(strata, count, 0)
     assert len(found) == min(count, len(strata))
     assert sorted(np.concatenate([fold.held_out for fold in found])) == list(range(len(strata)))
     assert all(sorted(np.concatenate(fold)) == list(range(len(strata))) for fold in found)
@@ -25,7 +25,7 @@ def test_each_row_is_held_out_once_and_each_stratum_evenly(strata, count):
 
 @given(LABELS.filter(np.ptp), st.integers(1, 7))
 def test_a_group_is_never_parted(groups, count):
-    for train, held_out in splits.dealt(np.arange(len(groups)) % 2, count, 0, groups):
+    for train, held_out in splits.stratified(np.arange(len(groups)) % 2, count, 0, groups):
         assert len(train) and len(held_out)
         assert not set(groups[train]) & set(groups[held_out])
 
@@ -42,7 +42,7 @@ def test_in_time_order_a_fold_trains_on_all_that_came_before(times, count):
 
 def test_only_folds_in_time_order_look_forward():
     assert splits.look_forward(splits.in_time_order(np.arange(40), 3))
-    assert not splits.look_forward(splits.dealt(np.zeros(40), 3, 0))
+    assert not splits.look_forward(splits.stratified(np.zeros(40), 3, 0))
     with pytest.raises(ValueError, match="same time"):
         splits.in_time_order(np.zeros(9), 3)
 

@@ -42,22 +42,28 @@ def test_weights_cancel_opposite_errors_and_leave_out_a_poor_recipe():
     assert blending.greedy(errors[:1], np.sum).tolist() == [1]
 
 
-def test_a_rows_held_out_prediction_is_the_weighed_one_of_the_networks_that_held_it_out():
+def test_a_rows_out_of_fold_prediction_is_the_blend_of_the_networks_that_held_it_out():
     X = np.random.default_rng(0).normal(size=(90, 2))
     schema, values = Schema.learn(X)
     task = targets.classification(y := X[:, 0] > 0)
-    dealt = splits.dealt(y, 3, 0)
-    trainer = Trainer(task, schema.columns, Rows(values, task.targets(y)), dealt, 0, WorkerPool(1))
+    folds = splits.stratified(y, 3, 0)
+    trainer = Trainer(task, schema.columns, Rows(values, task.targets(y)), folds, 0, WorkerPool(1))
     recipes = [Recipe("own", hidden_layer_sizes=8, max_iter=9, learning_rate_init=rate) for rate in (0, 0.03)]
-    teams = [trainer.new_team(recipe, place) for place, recipe in enumerate(recipes)]
-    trials = trainer.trials(teams)
+    fold_ensembles = [trainer.new_fold_ensemble(recipe, index) for index, recipe in enumerate(recipes)]
+    trials = trainer.trials(fold_ensembles)
     weights = blending.final([trial.predictions for trial in trials], trainer.loss_on(trainer.held_out_rows))
-    teams[0].weight, teams[1].weight = weights
-    held_out = trainer.held_out(trials)
-    assert teams[1].weight > 0.8 and teams[1].held_out_loss < teams[0].held_out_loss / 2
-    each = sum(team.weight * task.predictions(team.outputs(values)) for team in teams)
-    for k, fold in enumerate(dealt):
-        assert_allclose(held_out.predictions[fold.held_out], each[fold.held_out, k], atol=1e-5)
+    fold_ensembles[0].weight, fold_ensembles[1].weight = weights
+    out_of_fold = trainer.out_of_fold(trials)
+    assert (
+        fold_ensembles[1].weight > 0.8
+        and fold_ensembles[1].out_of_fold_loss < fold_ensembles[0].out_of_fold_loss / 2
+    )
+    each = sum(
+        fold_ensemble.weight * task.predictions(fold_ensemble.outputs(values))
+        for fold_ensemble in fold_ensembles
+    )
+    for k, fold in enumerate(folds):
+        assert_allclose(out_of_fold.predictions[fold.held_out], each[fold.held_out, k], atol=1e-5)
 
 
 @pytest.mark.parametrize("has_rows", [False, True])

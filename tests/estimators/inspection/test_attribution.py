@@ -38,15 +38,15 @@ def prediction(model, rows):
 def shapley(model, rows, background):
     """By their definition: what a column adds to the mean prediction, over all orders of the columns."""
     columns = rows.shape[1]
-    worth = {}
+    payoffs = {}
     for known in itertools.product([False, True], repeat=columns):
         mixed = prediction(model, np.where(known, rows[:, None], background).reshape(-1, columns))
-        worth[known] = mixed.reshape(len(rows), len(background), *mixed.shape[1:]).mean(axis=1)
+        payoffs[known] = mixed.reshape(len(rows), len(background), *mixed.shape[1:]).mean(axis=1)
     values = [0] * columns
     for order in itertools.permutations(range(columns)):
         for step, column in enumerate(order):
             before, after = (tuple(k in order[:end] for k in range(columns)) for end in (step, step + 1))
-            values[column] += (worth[after] - worth[before]) / math.factorial(columns)
+            values[column] += (payoffs[after] - payoffs[before]) / math.factorial(columns)
     return np.stack(values, axis=1)
 
 
@@ -177,13 +177,17 @@ def test_the_rule_adds_up_for_any_target(model, y, unsettled):
     assert_adds_up(model.fit(X, y), np.vstack([X[:50], 1e6 * X[:5], np.full((1, 4), np.nan)]))
 
 
-def test_the_rule_adds_up_over_teams_with_their_own_encoders(unsettled):
+def test_the_rule_adds_up_over_fold_ensembles_with_their_own_encoders(unsettled):
     model = DropoutClassifier(**BRIEF).fit(X, Y > 0)
     other = DropoutClassifier(**SMALL).fit(X[:200].round(), Y[:200] > 1)
     pairs = zip((model, other), (0.3, 0.7), strict=True)
-    teams = [dataclasses.replace(own.fitted_.ensemble.teams[0], weight=weight) for own, weight in pairs]
-    assert teams[0].encoder.width != teams[1].encoder.width
-    model.fitted_ = dataclasses.replace(model.fitted_, ensemble=Ensemble(model.fitted_.classes, teams))
+    fold_ensembles = [
+        dataclasses.replace(own.fitted_.ensemble.fold_ensembles[0], weight=weight) for own, weight in pairs
+    ]
+    assert fold_ensembles[0].encoder.width != fold_ensembles[1].encoder.width
+    model.fitted_ = dataclasses.replace(
+        model.fitted_, ensemble=Ensemble(model.fitted_.classes, fold_ensembles)
+    )
     assert_adds_up(model, X[:50], background=X)
 
 
@@ -291,8 +295,8 @@ def test_each_kind_of_column_gets_its_true_importance(mixed):
 def test_held_out_predictions_find_wrong_labels():
     is_wrong = np.arange(600) < 20
     labels = (X[:, 0] > 0) ^ is_wrong
-    held_out = DropoutClassifier(**SMALL).fit(X, labels).held_out_predictions_
-    assert roc_auc_score(is_wrong, -held_out[np.arange(600), labels.astype(int)]) > 0.95
+    out_of_fold = DropoutClassifier(**SMALL).fit(X, labels).held_out_predictions_
+    assert roc_auc_score(is_wrong, -out_of_fold[np.arange(600), labels.astype(int)]) > 0.95
 
 
 def test_held_out_predictions_stack_without_a_leak():

@@ -18,8 +18,8 @@ LINE = 2 * X[:, 0] - X[:, 1]
 def trainer_of(task, y, X=X, weights=None):
     schema, values = (None, Values(X)) if sparse.issparse(X) else Schema.learn(X)
     rows = Rows(values, task.targets(y), weights)
-    dealt = splits.dealt(task.strata(rows.targets), 3, 0)
-    return Trainer(task, schema and schema.columns, rows, dealt, 0, WorkerPool(1, False, None))
+    folds = splits.stratified(task.strata(rows.targets), 3, 0)
+    return Trainer(task, schema and schema.columns, rows, folds, 0, WorkerPool(1, False, None))
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

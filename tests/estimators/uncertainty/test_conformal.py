@@ -197,8 +197,8 @@ def specs(*kinds):
 def test_novelty_counts_only_what_training_did_not_show():
     numbers = np.c_[np.linspace(0, 1, 100), np.linspace(0, 1, 100), np.arange(100) % 2, np.arange(100)]
     numbers[30:60, 1] = np.nan
-    worth = np.array([[2.0], [2.0], [3.0], [0.0]])
-    novelty = Novelty.learn(specs("number", "number", "category", "number"), Values(numbers), worth)
+    importance = np.array([[2.0], [2.0], [3.0], [0.0]])
+    novelty = Novelty.learn(specs("number", "number", "category", "number"), Values(numbers), importance)
 
     def widened(*row):
         return novelty.widened(np.ones((1, 1)), Values(np.array([row], float))).item()
@@ -216,7 +216,7 @@ def test_familiarity_is_even_for_ordinary_rows_and_low_for_odd_ones():
     numbers[:, 1] = numbers[:, 0] + 0.1 * numbers[:, 1]
     kinds = specs(*["number"] * 10, "category")
     familiarity = Familiarity.learn(
-        kinds, Values(numbers[:3000]), slice(None), splits.dealt(np.zeros(3000), 5, 0)
+        kinds, Values(numbers[:3000]), slice(None), splits.stratified(np.zeros(3000), 5, 0)
     )
     ordinary = familiarity.of(Values(numbers[3000:]))
     assert 0.004 < np.mean(ordinary < 0.01) < 0.02

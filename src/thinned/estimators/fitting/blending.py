@@ -1,4 +1,4 @@
-"""Weights for recipes, from their held-out predictions."""
+"""Weights for recipes, from their out-of-fold predictions."""
 
 from collections.abc import Callable, Sequence
 
@@ -32,7 +32,7 @@ def final(predictions: Sequence[Array], loss: Callable[[Array], float]) -> Array
 def blend_unseen(
     predictions: Sequence[Array], rows: Array, loss_on: Callable[[Array], Callable[[Array], float]]
 ) -> Array:
-    """Each row's predictions under weights that other rows chose, so that weighing flatters no score."""
+    """Each row's predictions under weights that other rows chose, so that blending flatters no score."""
     blend = predictions[0].copy()
     for part in range(_PARTS if len(predictions) > 1 else 0):
         is_own = rows % _PARTS == part

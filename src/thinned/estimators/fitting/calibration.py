@@ -3,7 +3,7 @@
 import numpy as np
 
 from thinned.estimators.fitted import Fitted, spread_of
-from thinned.estimators.fitting.trainer import HeldOut, Rows, Trainer
+from thinned.estimators.fitting.trainer import OutOfFold, Rows, Trainer
 from thinned.estimators.targets import Classes, Numbers
 from thinned.estimators.uncertainty.conformal import MAX_SCORES, Quantiles, Sets, Spread
 from thinned.kernels.matrix import Array
@@ -12,13 +12,13 @@ _ROWS_FOR_DISAGREEMENT = 1000
 _CHANCE_SHARE = 0.1  # The networks have followed all but this share of the noise in the targets' mean.
 
 
-def bias(trainer: Trainer, held_out: HeldOut) -> Array:
+def bias(trainer: Trainer, out_of_fold: OutOfFold) -> Array:
     """What to add to the predictions, so that their mean is that of the targets, less what may be chance."""
     task = trainer.task
     assert isinstance(task, Numbers)
     rows = trainer.rows
-    errors = rows.targets[held_out.rows] - task.means(held_out.predictions)
-    weights = rows.weights_of(held_out.rows)
+    errors = rows.targets[out_of_fold.rows] - task.means(out_of_fold.predictions)
+    weights = rows.weights_of(out_of_fold.rows)
     mean = np.average(errors, 0, weights)
     noise = np.sum((weights[:, None] * (errors - mean)) ** 2, axis=0) / weights.sum() ** 2
     return np.append(mean**3 / (mean**2 + _CHANCE_SHARE * noise + 1e-300), np.zeros(len(mean)))
@@ -49,25 +49,25 @@ def on_unseen_rows(fitted: Fitted, rows: Rows) -> Quantiles | Sets:
     )
 
 
-def out_of_fold(fitted: Fitted, trainer: Trainer, held_out: HeldOut) -> Quantiles | Sets:
+def out_of_fold(fitted: Fitted, trainer: Trainer, out_of_fold: OutOfFold) -> Quantiles | Sets:
     """Calibrate on out-of-fold predictions. The networks of `fitted` are those of the trainer's folds."""
     task = fitted.ensemble.task
     rows = trainer.rows
-    if all(np.array_equal(fold.held_out, held_out.rows) for fold in trainer.folds):
-        weights = None if rows.weights is None else rows.weights[held_out.rows]
+    if all(np.array_equal(fold.held_out, out_of_fold.rows) for fold in trainer.folds):
+        weights = None if rows.weights is None else rows.weights[out_of_fold.rows]
         return on_unseen_rows(
-            fitted, Rows(rows.values.take(held_out.rows), rows.targets[held_out.rows], weights)
+            fitted, Rows(rows.values.take(out_of_fold.rows), rows.targets[out_of_fold.rows], weights)
         )
-    targets = rows.targets[held_out.rows]
+    targets = rows.targets[out_of_fold.rows]
     if isinstance(task, Classes):
-        return Sets.learn(held_out.predictions, task.truths(targets))
+        return Sets.learn(out_of_fold.predictions, task.truths(targets))
     assert isinstance(task, Numbers)
     # The networks' disagreement is needed only for its usual size.
-    some = rows.values.take(held_out.rows[:: len(targets) // _ROWS_FOR_DISAGREEMENT + 1])
+    some = rows.values.take(out_of_fold.rows[:: len(targets) // _ROWS_FOR_DISAGREEMENT + 1])
     seen = spread_of(fitted.ensemble, some, samples=False)
-    sizes = np.exp(2 * task.log_sizes(held_out.predictions))
+    sizes = np.exp(2 * task.log_sizes(out_of_fold.predictions))
     between = sizes * np.median(seen.between / seen.error_size, axis=0)
-    spread = Spread(task.means(held_out.predictions), sizes, np.zeros_like(sizes), between)
-    # A held-out prediction is already a mean over one network of each team.
-    surplus = sum(team.weight**2 for team in fitted.ensemble.teams)
-    return Quantiles.learn(spread, targets, _is_inlier(rows, held_out.rows), _floors(fitted), surplus)
+    spread = Spread(task.means(out_of_fold.predictions), sizes, np.zeros_like(sizes), between)
+    # A held-out prediction is already a mean over one network of each fold ensemble.
+    surplus = sum(fold_ensemble.weight**2 for fold_ensemble in fitted.ensemble.fold_ensembles)
+    return Quantiles.learn(spread, targets, _is_inlier(rows, out_of_fold.rows), _floors(fitted), surplus)

@@ -1,4 +1,4 @@
-"""A team that sees only the useful columns, for tables in which most are noise.
+"""A fold ensemble that sees only the useful columns, for tables in which most are noise.
 
 A small network under strong decay finds them. Each fold has its own, which never sees the held-out rows, so
 choosing the columns does not flatter the held-out loss.
@@ -8,7 +8,7 @@ import dataclasses
 
 import numpy as np
 
-from thinned.estimators.ensemble import Team
+from thinned.estimators.ensemble import FoldEnsemble
 from thinned.estimators.fitting import column_decay as relevance
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.splits import Fold
@@ -36,12 +36,12 @@ _MIN_SIZE = 0.08  # of a useful column's weights, beside the strongest columns'
 _KNOTS_IN_ALL = 1000
 MIN_KNOTS = 24
 _MAX_KNOTS = 192
-_MAX_USEFUL = 0.6  # of the columns; with more, sifting would change too little
+_MAX_USEFUL = 0.6  # of the columns; with more, feature selection would change too little
 
 
-def _useful_columns(trainer: Trainer, place: int) -> list[Array]:
+def _useful_columns(trainer: Trainer, index: int) -> list[Array]:
     """For each fold."""
-    sieves = trainer.new_team(_SIEVE, place)
+    sieves = trainer.new_fold_ensemble(_SIEVE, index)
     sizes = relevance.ColumnSizes(sieves.encoder.sources, trainer.features(sieves))
     columns = np.unique(sieves.encoder.sources)
     useful: list[Array] = []
@@ -54,9 +54,9 @@ def _useful_columns(trainer: Trainer, place: int) -> list[Array]:
     return useful
 
 
-def team(trainer: Trainer, recipe: Recipe, place: int) -> Team | None:
-    """An untrained team whose networks have no weights from useless columns, or None if those are few."""
-    if not (useful := _useful_columns(trainer, place)):
+def candidate(trainer: Trainer, recipe: Recipe, index: int) -> FoldEnsemble | None:
+    """An untrained fold ensemble with no weights from useless columns, or None if those are few."""
+    if not (useful := _useful_columns(trainer, index)):
         return None
     columns = np.unique(np.concatenate(useful)).tolist()
     # The fewer the columns, the more finely each can be cut, and a sharp rule needs a knot at its threshold.
@@ -64,7 +64,7 @@ def team(trainer: Trainer, recipe: Recipe, place: int) -> Team | None:
         recipe, knots=int(np.clip(_KNOTS_IN_ALL // len(columns), MIN_KNOTS, _MAX_KNOTS))
     )
     encoder = Encoder.learn(trainer.columns or (), trainer.known_values, recipe.style, only=columns)
-    sifted = trainer.new_team(recipe, place, encoder=encoder)
-    for member, own in zip(sifted.members, useful, strict=True):
+    selecting = trainer.new_fold_ensemble(recipe, index, encoder=encoder)
+    for member, own in zip(selecting.members, useful, strict=True):
         member.first_weights[:, ~np.isin(encoder.sources, own)] = 0
-    return sifted
+    return selecting

@@ -1,4 +1,4 @@
-"""A trained team, made ready for more training: `warm_start` and `partial_fit`."""
+"""A trained fold ensemble, made ready for more training: `warm_start` and `partial_fit`."""
 
 import copy
 import dataclasses
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from thinned import nn, prng
-from thinned.estimators.ensemble import Ensemble, Member, Team
+from thinned.estimators.ensemble import Ensemble, FoldEnsemble, Member
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.fitting import feature_selection, presets
 from thinned.estimators.fitting.recipes import Recipe
@@ -20,34 +20,39 @@ from thinned.tabular.parsed import Values
 
 
 def carried_on(
-    teams: Sequence[Team], trainer: Trainer, parameters: Mapping[str, Any], table: Values | None = None
-) -> list[Team]:
+    fold_ensembles: Sequence[FoldEnsemble],
+    trainer: Trainer,
+    parameters: Mapping[str, Any],
+    table: Values | None = None,
+) -> list[FoldEnsemble]:
     """Copies under the parameters as they are now, whose encoders grow by what a later `table` brings."""
     copies = []
-    for team in teams:
-        encoder = team.encoder
+    for fold_ensemble in fold_ensembles:
+        encoder = fold_ensemble.encoder
         if table is None:
-            old_places = None
+            old_indices = None
         elif isinstance(encoder, Encoder):
-            encoder, old_places = encoder.grown(trainer.columns or (), table, team.recipe.style)
+            encoder, old_indices = encoder.grown(trainer.columns or (), table, fold_ensemble.recipe.style)
         else:
-            encoder, old_places = encoder.grown(table)
-        copies.append(_copy(team, team.recipe.under(parameters), encoder, old_places))
+            encoder, old_indices = encoder.grown(table)
+        copies.append(_copy(fold_ensemble, fold_ensemble.recipe.under(parameters), encoder, old_indices))
     return copies
 
 
-def with_all_columns(teams: Sequence[Team], trainer: Trainer) -> list[Team]:
-    """The teams without feature selection, since other rows may need a column or a category that it left out.
+def with_all_columns(fold_ensembles: Sequence[FoldEnsemble], trainer: Trainer) -> list[FoldEnsemble]:
+    """Undo feature selection, since other rows may need a column or a category that it left out.
 
     The inputs that a network gains start from zero weights, so its predictions are still the same.
     """
     opened = []
-    for team in teams:
-        if team.recipe.sifts and isinstance(team.encoder, Encoder):
-            recipe = dataclasses.replace(team.recipe, sifts=False, knots=feature_selection.MIN_KNOTS)
-            grown = team.encoder.grown(trainer.columns or (), trainer.known_values, recipe.style)
-            team = _copy(team, recipe, *grown)
-        opened.append(team)
+    for fold_ensemble in fold_ensembles:
+        if fold_ensemble.recipe.selects_features and isinstance(fold_ensemble.encoder, Encoder):
+            recipe = dataclasses.replace(
+                fold_ensemble.recipe, selects_features=False, knots=feature_selection.MIN_KNOTS
+            )
+            grown = fold_ensemble.encoder.grown(trainer.columns or (), trainer.known_values, recipe.style)
+            fold_ensemble = _copy(fold_ensemble, recipe, *grown)
+        opened.append(fold_ensemble)
     return opened
 
 
@@ -55,48 +60,58 @@ def after_batches(
     start: Fitted, trainer: Trainer, parameters: Mapping[str, Any], batches: list[Array]
 ) -> Fitted:
     """The work of `partial_fit`: an epoch on each batch of indices. The encoders learn from all the rows."""
-    if start.ensemble.teams:
-        teams = with_all_columns(start.ensemble.teams, trainer)
-        teams = carried_on(teams, trainer, parameters, trainer.rows.values)
+    if start.ensemble.fold_ensembles:
+        fold_ensembles = with_all_columns(start.ensemble.fold_ensembles, trainer)
+        fold_ensembles = carried_on(fold_ensembles, trainer, parameters, trainer.rows.values)
     else:
         recipe = presets.lone_recipe(trainer.columns or (), trainer.task).under(parameters)
-        teams = [trainer.new_team(recipe, 0, count("n_networks", parameters["n_networks"]))]
+        fold_ensembles = [trainer.new_fold_ensemble(recipe, 0, count("n_networks", parameters["n_networks"]))]
     for batch in batches:
         if trainer.rows.weights_of(batch).any():  # A class may have no weight.
-            teams = trainer.trained_on(teams, batch, [1] * len(teams), decaying=False)
-    tried = [team.record() for team in teams]
-    return Fitted(start.schema, start.columns, Ensemble(trainer.task, teams), start.seed, tried=tried)
+            fold_ensembles = trainer.trained_on(
+                fold_ensembles, batch, [1] * len(fold_ensembles), decaying=False
+            )
+    tried = [fold_ensemble.record() for fold_ensemble in fold_ensembles]
+    return Fitted(
+        start.schema, start.columns, Ensemble(trainer.task, fold_ensembles), start.seed, tried=tried
+    )
 
 
-def _copy(team: Team, recipe: Recipe, encoder: Encoder | SparseEncoder, old_places: Array | None) -> Team:
-    """A copy to train on, with the recipe's rates. `old_places` are those of a grown encoder's inputs."""
-    members = copy.deepcopy(team.members)
+def _copy(
+    fold_ensemble: FoldEnsemble, recipe: Recipe, encoder: Encoder | SparseEncoder, old_indices: Array | None
+) -> FoldEnsemble:
+    """A copy to train on, with the recipe's rates. `old_indices` are those of a grown encoder's inputs."""
+    members = copy.deepcopy(fold_ensemble.members)
     outputs = members[0].model.layers[-1].settings()["n_out"]
     with prng.using(prng.PCG32(0)):
-        wanted = dataclasses.replace(recipe, column_dropout=0.0).layers(team.encoder.sources, outputs)
-    keeps_learned = np.array_equal(recipe.dropout, team.recipe.dropout)
+        wanted = dataclasses.replace(recipe, column_dropout=0.0).layers(
+            fold_ensemble.encoder.sources, outputs
+        )
+    keeps_learned = np.array_equal(recipe.dropout, fold_ensemble.recipe.dropout)
     for member in members:
         if isinstance(member.model.layers[0], nn.ColumnDropout):  # its columns may have grown
             del member.model.layers[0]
         _set_rates(member.model.layers, wanted, keeps_learned)
-        if old_places is not None and not np.array_equal(old_places, np.arange(team.encoder.width)):
-            _widen(member, old_places)
+        if old_indices is not None and not np.array_equal(
+            old_indices, np.arange(fold_ensemble.encoder.width)
+        ):
+            _widen(member, old_indices)
         if recipe.column_dropout:
             member.model.layers.insert(0, nn.ColumnDropout(encoder.sources, recipe.column_dropout))
-    return Team(recipe, encoder, members, team.weight, team.held_out_loss)
+    return FoldEnsemble(recipe, encoder, members, fold_ensemble.weight, fold_ensemble.out_of_fold_loss)
 
 
-def stand_ins(trainer: Trainer, teams: list[Team]) -> list[Team]:
-    """New teams, to take the folds for those that have seen every row."""
+def stand_ins(trainer: Trainer, fold_ensembles: list[FoldEnsemble]) -> list[FoldEnsemble]:
+    """New fold ensembles, to take the folds for those that have seen every row."""
     rows = len(trainer.folds[0].train)
     new = []
-    for place, team in enumerate(teams):
-        recipe = team.recipe
+    for index, fold_ensemble in enumerate(fold_ensembles):
+        recipe = fold_ensemble.recipe
         in_full = dataclasses.replace(recipe, max_iter="auto")
-        # A fine-tuned team has trained in full, however little is asked for now.
+        # A fine-tuned fold ensemble has trained in full, however little is asked for now.
         if recipe.fine_tuning and in_full.epochs_for(rows) > recipe.epochs_for(rows):
             recipe = in_full
-        new.append(trainer.new_team(recipe, place))
+        new.append(trainer.new_fold_ensemble(recipe, index))
     return new
 
 
@@ -115,10 +130,10 @@ def _set_rates(layers: list[nn.Module], wanted: list[nn.Module], keeps_learned: 
             layer.min_keep = example.min_keep
 
 
-def _widen(member: Member, old_places: Array) -> None:
+def _widen(member: Member, old_indices: Array) -> None:
     """A new input starts from the weights at its old place, or from zero."""
     old = member.model.layers[member.first_layer].state_dict()
-    weights = np.where(old_places >= 0, old["weight"][:, old_places], 0)
+    weights = np.where(old_indices >= 0, old["weight"][:, old_indices], 0)
     layer = nn.Linear(weights.shape[1], weights.shape[0], init=lambda n_in, n_out: weights)
     layer.load_state_dict({**old, "weight": weights})
     member.model.layers[member.first_layer] = layer

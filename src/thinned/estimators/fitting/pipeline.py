@@ -1,6 +1,6 @@
 """What a fit does, from top to bottom.
 
-A recipe is an encoding, a network and its training. A `Team` has one recipe's networks, one for each fold.
+A recipe is an encoding, a network and its training. A `FoldEnsemble` has a recipe's network for each fold.
 Each network predicts the rows that its fold holds out. Every score rests on these out-of-fold predictions.
 
 A stage is a function of the plan and of the results of earlier stages. To add one, write such a function
@@ -13,13 +13,13 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from thinned.estimators.ensemble import Ensemble, Team
+from thinned.estimators.ensemble import Ensemble, FoldEnsemble
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.fitting import blending, calibration, refitting, selection
-from thinned.estimators.fitting.holding_out import split
 from thinned.estimators.fitting.plan import FitPlan, make_plan
 from thinned.estimators.fitting.problem import Problem
-from thinned.estimators.fitting.trainer import HeldOut, Trial
+from thinned.estimators.fitting.splitting import split
+from thinned.estimators.fitting.trainer import OutOfFold, Trial
 from thinned.estimators.fitting.workers import WorkerPool
 from thinned.estimators.inspection import background, importance
 from thinned.estimators.targets import Numbers
@@ -31,7 +31,7 @@ class Blend(NamedTuple):
     """The folds' networks as one ensemble, with its out-of-fold predictions."""
 
     ensemble: Ensemble
-    out_of_fold: HeldOut
+    out_of_fold: OutOfFold
 
 
 def fit(problem: Problem, pool: WorkerPool) -> Fitted:
@@ -43,14 +43,14 @@ def fit(problem: Problem, pool: WorkerPool) -> Fitted:
 
 def run(plan: FitPlan) -> Fitted:
     """The stages, in their order. A study brings its own folds and plan, and starts here."""
-    teams = select(plan)
-    trials = train(plan, teams)
+    fold_ensembles = select(plan)
+    trials = train(plan, fold_ensembles)
     blended = blend(plan, trials)
     ensemble = refit(plan, blended)
     fitted = dataclasses.replace(
         plan.start,
         ensemble=ensemble,
-        tried=[team.record() for team in teams] + plan.trainer.given_up,
+        tried=[fold_ensemble.record() for fold_ensemble in fold_ensembles] + plan.trainer.given_up,
         references=background.of_training(ensemble, plan.trainer.known_values),
     )
     if not plan.has_unseen_rows:  # A warm start on other rows has nothing honest to measure.
@@ -59,36 +59,36 @@ def run(plan: FitPlan) -> Fitted:
     return inspect(plan, blended, fitted)
 
 
-def select(plan: FitPlan) -> Sequence[Team]:
-    """Try the recipes on the first fold, and keep the promising ones. A warm start brings its own teams."""
-    return plan.teams or selection.finalists(plan.trainer, plan.effort)
+def select(plan: FitPlan) -> Sequence[FoldEnsemble]:
+    """Try the recipes on the first fold, and keep the promising ones. A warm start brings its own."""
+    return plan.fold_ensembles or selection.finalists(plan.trainer, plan.effort)
 
 
-def train(plan: FitPlan, teams: Sequence[Team]) -> list[Trial]:
-    """Train each team on every fold, whose held-out rows stop the training and are then predicted."""
-    return plan.trainer.trials(teams)
+def train(plan: FitPlan, fold_ensembles: Sequence[FoldEnsemble]) -> list[Trial]:
+    """Train each recipe on every fold, whose held-out rows stop the training and are then predicted."""
+    return plan.trainer.trials(fold_ensembles)
 
 
 def blend(plan: FitPlan, trials: Sequence[Trial]) -> Blend:
-    """Weight the teams by their out-of-fold predictions, and take the bias off a regression's mean."""
+    """Weight the recipes by their out-of-fold predictions, and take the bias off a regression's mean."""
     trainer = plan.trainer
     loss = trainer.loss_on(trainer.held_out_rows)
     weights = blending.final([trial.predictions for trial in trials], loss)
     for trial, weight in zip(trials, weights, strict=True):
-        trial.team.weight = float(weight)
-    teams = [trial.team for trial in trials if trial.team.weight]
-    out_of_fold = trainer.held_out(trials)
+        trial.fold_ensemble.weight = float(weight)
+    fold_ensembles = [trial.fold_ensemble for trial in trials if trial.fold_ensemble.weight]
+    out_of_fold = trainer.out_of_fold(trials)
     if not plan.corrects_bias:
-        return Blend(Ensemble(trainer.task, teams), out_of_fold)
+        return Blend(Ensemble(trainer.task, fold_ensembles), out_of_fold)
     shift = calibration.bias(trainer, out_of_fold)
-    shifted = HeldOut(out_of_fold.rows, out_of_fold.predictions + shift)
-    return Blend(Ensemble(trainer.task, teams, shift), shifted)
+    shifted = OutOfFold(out_of_fold.rows, out_of_fold.predictions + shift)
+    return Blend(Ensemble(trainer.task, fold_ensembles, shift), shifted)
 
 
 def refit(plan: FitPlan, blended: Blend) -> Ensemble:
     """Give the ensemble that will predict: copies trained on all rows, if the plan says so."""
-    teams = refitting.on_all_rows(plan, blended.ensemble.teams, blended.out_of_fold)
-    return dataclasses.replace(blended.ensemble, teams=teams)
+    fold_ensembles = refitting.on_all_rows(plan, blended.ensemble.fold_ensembles, blended.out_of_fold)
+    return dataclasses.replace(blended.ensemble, fold_ensembles=fold_ensembles)
 
 
 def calibrate(plan: FitPlan, blended: Blend, fitted: Fitted) -> Fitted:
@@ -98,7 +98,7 @@ def calibrate(plan: FitPlan, blended: Blend, fitted: Fitted) -> Fitted:
     return dataclasses.replace(
         fitted,
         calibration=calibration.out_of_fold(of_folds, trainer, blended.out_of_fold),
-        held_out=trainer.by_known_row(blended.out_of_fold),
+        out_of_fold=trainer.by_known_row(blended.out_of_fold),
         folds=plan.reported_folds,
     )
 
@@ -106,7 +106,7 @@ def calibrate(plan: FitPlan, blended: Blend, fitted: Fitted) -> Fitted:
 def inspect(plan: FitPlan, blended: Blend, fitted: Fitted) -> Fitted:
     """Add the columns' importances, and what tells an unusual row from an ordinary one."""
     trainer = plan.trainer
-    importances = importance.measured(trainer, blended.ensemble.teams)
+    importances = importance.measured(trainer, blended.ensemble.fold_ensembles)
     familiarity = Familiarity.learn(trainer.columns, trainer.rows.values, trainer.known, trainer.folds)
     novelty = None
     if isinstance(trainer.task, Numbers) and trainer.columns:

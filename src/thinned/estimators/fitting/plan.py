@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from thinned.estimators.ensemble import Team
+from thinned.estimators.ensemble import FoldEnsemble
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.fitting import checksums, incremental, presets
-from thinned.estimators.fitting.holding_out import Folds, Scheme
 from thinned.estimators.fitting.presets import Effort
 from thinned.estimators.fitting.problem import Problem
 from thinned.estimators.fitting.recipes import is_auto
 from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.fitting.splitting import Folds, Scheme
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.estimators.fitting.workers import WorkerPool
 from thinned.estimators.targets import Numbers
@@ -41,10 +41,16 @@ class FitPlan:
     trainer: Trainer  # It has the task, the rows and the folds, and trains networks on them.
     scheme: Scheme
     refit: Refit
-    effort: Effort = _NO_RECIPES  # Model selection chooses among its recipes, unless `teams` are given.
-    teams: Sequence[Team] = ()  # They train on the folds.
-    earlier: Sequence[Team] = ()  # Under `Refit.EARLIER_NETWORKS`, each of the teams stands in for one.
-    has_unseen_rows: bool = True  # It is False if the teams may have trained on held-out rows before.
+    effort: Effort = (
+        _NO_RECIPES  # Model selection chooses among its recipes, unless `fold_ensembles` are given.
+    )
+    fold_ensembles: Sequence[FoldEnsemble] = ()  # They train on the folds.
+    earlier: Sequence[
+        FoldEnsemble
+    ] = ()  # Under `Refit.EARLIER_NETWORKS`, each of the fold ensembles stands in for one.
+    has_unseen_rows: bool = (
+        True  # It is False if the fold ensembles may have trained on held-out rows before.
+    )
 
     @property
     def corrects_bias(self) -> bool:
@@ -68,7 +74,7 @@ def make_plan(problem: Problem, folds: Folds, pool: WorkerPool) -> FitPlan:
     trainer = Trainer(
         problem.task, columns, problem.rows, folds.folds, start.seed, pool, known, problem.scorer
     )
-    if start.ensemble.teams:
+    if start.ensemble.fold_ensembles:
         return _warm_plan(problem, folds.scheme, trainer)
     return _fresh_plan(problem, folds.scheme, trainer)
 
@@ -89,32 +95,32 @@ def _fresh_plan(problem: Problem, scheme: Scheme, trainer: Trainer) -> FitPlan:
 
 def _warm_plan(problem: Problem, scheme: Scheme, trainer: Trainer) -> FitPlan:
     """Held-out rows are unseen only if all earlier training had the same rows in the same folds."""
-    teams = problem.start.ensemble.teams
-    losses_recur = functools.partial(trainer.held_out_before, teams)
+    fold_ensembles = problem.start.ensemble.fold_ensembles
+    losses_recur = functools.partial(trainer.held_out_before, fold_ensembles)
     has_same_folds = checksums.matches(
         problem.start.folds_checksum, problem.training, trainer.folds, losses_recur
     )
     if not has_same_folds:
-        teams = incremental.with_all_columns(teams, trainer)
-    teams = incremental.carried_on(teams, trainer, problem.parameters)
-    is_fine_tuned = any(team.recipe.fine_tuning for team in teams)
+        fold_ensembles = incremental.with_all_columns(fold_ensembles, trainer)
+    fold_ensembles = incremental.carried_on(fold_ensembles, trainer, problem.parameters)
+    is_fine_tuned = any(fold_ensemble.recipe.fine_tuning for fold_ensemble in fold_ensembles)
     if scheme is Scheme.TIME_ORDER or (is_fine_tuned and has_same_folds):
         return FitPlan(
             start=_start(problem, trainer, keeps_folds=scheme is not Scheme.TIME_ORDER),
             trainer=trainer,
             scheme=scheme,
             refit=Refit.EARLIER_NETWORKS,
-            teams=incremental.stand_ins(trainer, teams),
-            earlier=teams,
+            fold_ensembles=incremental.stand_ins(trainer, fold_ensembles),
+            earlier=fold_ensembles,
         )
-    if (size := len(teams[0].members)) != len(trainer.folds):
+    if (size := len(fold_ensembles[0].members)) != len(trainer.folds):
         raise ValueError(f"warm_start has {size} networks, and {len(trainer.folds)} splits for them.")
     return FitPlan(
         start=_start(problem, trainer, keeps_folds=has_same_folds),
         trainer=trainer,
         scheme=scheme,
         refit=Refit.NONE,
-        teams=teams,
+        fold_ensembles=fold_ensembles,
         has_unseen_rows=has_same_folds or scheme is Scheme.VALIDATION_SET,
     )
 

@@ -19,7 +19,7 @@ class Effort:
 
     recipes: Sequence[Recipe]
     finalists: int  # At most so many recipes train on every fold.
-    races: bool = True  # False skips model selection, so that every recipe trains on every fold.
+    selects_models: bool = True  # False skips model selection, so that every recipe trains on every fold.
     rates: Sequence[float] = ()  # If there are any, each recipe takes the best of these dropout rates.
 
     def changed(self, change: Callable[[Sequence[Recipe]], Sequence[Recipe]]) -> "Effort":
@@ -75,7 +75,7 @@ _HATS = replace(
 _FINE = replace(_STEPS, name="fine", steps=3200, epochs=(20, 600), l1=0.06, largest_batch=128, dropout=0.04)
 # Many columns that each say a little.
 _GUARDED = replace(_STEPS, name="guarded", l1=0.06, column_dropout=0.1, dropout=0.4)
-_SIFTED = replace(_STEPS, name="sifted", sifts=True, largest_batch=128, dropout=0.08)
+_FEATURE_SELECTING = replace(_STEPS, name="sifted", selects_features=True, largest_batch=128, dropout=0.08)
 
 
 def _larger(recipe: Recipe) -> Recipe:
@@ -83,13 +83,13 @@ def _larger(recipe: Recipe) -> Recipe:
     return replace(recipe, name=f"{recipe.name}, larger", hidden_layer_sizes=sizes)
 
 
-_ALL = [_STEPS, _SMOOTH, _HATS, _SIFTED, _FINE, _GUARDED]
+_ALL = [_STEPS, _SMOOTH, _HATS, _FEATURE_SELECTING, _FINE, _GUARDED]
 EFFORTS = {
     "quick": Effort(
         [replace(_STEPS, largest_batch=128, dropout=0.08, length=0.8), replace(_SMOOTH, length=0.7)], 1
     ),
     "standard": Effort(_ALL, 3),
-    "thorough": Effort([*_ALL, *(_larger(recipe) for recipe in _ALL if not recipe.sifts)], 8),
+    "thorough": Effort([*_ALL, *(_larger(recipe) for recipe in _ALL if not recipe.selects_features)], 8),
 }
 
 
@@ -107,9 +107,13 @@ def effort_for(parameters: Mapping[str, Any], columns: Sequence[ColumnSpec], tas
         effort = Effort([lone_recipe(columns, task)], 1)
     elif text_recipes.has_text(columns):
         recipes = text_recipes.suited(text_recipes.TEXT_EFFORTS[parameters["effort"]], columns, task)
-        effort = Effort(recipes, len(recipes), races=False)
+        effort = Effort(recipes, len(recipes), selects_models=False)
     if is_auto(parameters["dropout"]):
         effort = replace(effort, rates=_AUTO_RATES)
     used = sum(spec.is_used for spec in columns)
-    may_sift = used >= feature_selection.MIN_COLUMNS and parameters["column_decay"] != 0
-    return effort.changed(lambda recipes: [r.under(parameters) for r in recipes if may_sift or not r.sifts])
+    may_select_features = used >= feature_selection.MIN_COLUMNS and parameters["column_decay"] != 0
+    return effort.changed(
+        lambda recipes: [
+            r.under(parameters) for r in recipes if may_select_features or not r.selects_features
+        ]
+    )

@@ -46,7 +46,7 @@ def if_few(rows: int) -> int:
 
 
 class Recent(NamedTuple):
-    """`batches` are places among the rows. They are listed only while those are all the rows it ever had."""
+    """`batches` are indices among the rows. They are listed only while those are all the rows it ever had."""
 
     data: Labelled
     batches: list[Array]

@@ -53,7 +53,9 @@ class Recipe:
     average: float = 0.0  # the decay of the weights' running average
     l1: float = 0.0  # the first layer's soft threshold, in units of the learning rate
     column_dropout: float = 0.0
-    sifts: bool = False  # each network sees only the columns that its training rows show to be useful
+    selects_features: bool = (
+        False  # each network sees only the columns that its training rows show to be useful
+    )
     decays_from: int = 25  # columns; with fewer, `column_decay` gains nothing
     largest_batch: int = 256
     hidden_layer_sizes: int | Sequence[int] = (192, 192)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thinned.estimators.ensemble import Team
+from thinned.estimators.ensemble import FoldEnsemble
 from thinned.estimators.fitting import blending, feature_selection
 from thinned.estimators.fitting.presets import Effort
 from thinned.estimators.fitting.recipes import Recipe
@@ -18,20 +18,20 @@ _ROUNDS = 6  # Each resample is blended in so many greedy rounds.
 _MIN_WEIGHT = 0.12  # A recipe of less weight is not worth training on the other folds.
 
 
-def finalists(trainer: Trainer, effort: Effort) -> list[Team]:
-    """New teams, whose first networks may be trained. The other teams go to `trainer.given_up`."""
+def finalists(trainer: Trainer, effort: Effort) -> list[FoldEnsemble]:
+    """The chosen candidates, whose first networks may be trained. The others go to `trainer.given_up`."""
     recipes = [_at_best_rate(trainer, r, effort.rates, index) for index, r in enumerate(effort.recipes)]
     trainer.pool.expect(2 * len(recipes) + len(trainer.folds) * effort.finalists)
-    teams = _teams(trainer, recipes)
-    if len(teams) == 1 or not effort.races:
-        return teams
-    weights = _expected_weights(trainer, teams)
+    candidates = _candidates(trainer, recipes)
+    if len(candidates) == 1 or not effort.selects_models:
+        return candidates
+    weights = _expected_weights(trainer, candidates)
     leader, *runners_up = np.argsort(-weights, kind="stable")[: effort.finalists]
     chosen = {leader, *(index for index in runners_up if weights[index] >= _MIN_WEIGHT)}
-    for index, team in enumerate(teams):
+    for index, candidate in enumerate(candidates):
         if index not in chosen:
-            trainer.give_up(team)
-    return [teams[index] for index in sorted(chosen)]
+            trainer.give_up(candidate)
+    return [candidates[index] for index in sorted(chosen)]
 
 
 def _at_best_rate(trainer: Trainer, recipe: Recipe, rates: Sequence[float], index: int) -> Recipe:
@@ -41,21 +41,23 @@ def _at_best_rate(trainer: Trainer, recipe: Recipe, rates: Sequence[float], inde
     return trainer.best_of([dataclasses.replace(recipe, dropout=rate) for rate in rates], index)
 
 
-def _teams(trainer: Trainer, recipes: Sequence[Recipe]) -> list[Team]:
-    """A team for each recipe, except that feature selection gives none where most columns are useful."""
-    teams = [
-        feature_selection.team(trainer, recipe, index) if recipe.sifts else trainer.new_team(recipe, index)
+def _candidates(trainer: Trainer, recipes: Sequence[Recipe]) -> list[FoldEnsemble]:
+    """A candidate for each recipe, except that feature selection gives none where most columns are useful."""
+    candidates = [
+        feature_selection.candidate(trainer, recipe, index)
+        if recipe.selects_features
+        else trainer.new_fold_ensemble(recipe, index)
         for index, recipe in enumerate(recipes)
     ]
-    return [team for team in teams if team]
+    return [candidate for candidate in candidates if candidate]
 
 
-def _expected_weights(trainer: Trainer, teams: Sequence[Team]) -> Array:
-    """What each team's weight will be, as far as the first fold can tell."""
-    predictions = trainer.train(teams, [0])
+def _expected_weights(trainer: Trainer, candidates: Sequence[FoldEnsemble]) -> Array:
+    """What each candidate's weight will be, as far as the first fold can tell."""
+    predictions = trainer.train(candidates, [0])
     rows = trainer.folds[0].held_out
     random = np.random.default_rng(trainer.seed)
-    weights = np.zeros(len(teams))
+    weights = np.zeros(len(candidates))
     for indices in random.integers(len(rows), size=(_RESAMPLES, min(len(rows), _MAX_ROWS))):
         resampled = [each[indices] for each in predictions]
         weights += blending.greedy(resampled, trainer.loss_on(rows[indices]), _ROUNDS)

@@ -1,4 +1,4 @@
-"""Which rows are held out together: the one way in which rows are dealt into folds."""
+"""Which rows are held out together: the one way in which rows are split into folds."""
 
 import itertools
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from thinned.tabular.parsed import Values
 _TIMES_CHANCE = 20
 _NEAR_MISSES = 0.25  # and if for each such pair there are at most so many that differ in just one column
 _MAX_LEVELS = 20  # of a small column
-_MIN_DIFFERENT = 10  # rows, below which too little is left to deal
+_MIN_DIFFERENT = 10  # rows, below which too little is left to split
 _BANDS = 8  # of a sparse matrix's columns, which each stand for one column
 
 
@@ -24,10 +24,10 @@ class Fold(NamedTuple):
     held_out: Array
 
 
-def dealt(
+def stratified(
     strata: Array, count: int, seed: int, groups: Array | None = None, share: float = 0.2
 ) -> list[Fold]:
-    """Deal the rows, or whole groups, out in turn, stratum by stratum. It takes a class of one row too.
+    """Assign rows, or whole groups, to folds in turn, stratum by stratum. It takes a class of one row too.
 
     With a count of 1, the one fold holds out that share. There are never more folds than rows or groups.
     """
@@ -84,27 +84,27 @@ def _equal_pairs(hashes: Array) -> float:
     return float((counts * (counts - 1)).sum() / 2)
 
 
-def _hashes(column: Array, place: int) -> Array:
+def _hashes(column: Array, index: int) -> Array:
     """Of one column's cells. Those of a row add up to its hash, so a column can be taken out again."""
-    return np.asarray(pd.util.hash_array(pd.util.hash_array(column, categorize=False) + np.uint64(place)))
+    return np.asarray(pd.util.hash_array(pd.util.hash_array(column, categorize=False) + np.uint64(index)))
 
 
 def _bands(values: Values) -> Array:
     """(bands, rows): hashes of a sparse matrix's cells, in bands of neighbouring columns."""
     cells = sparse.coo_array(values.numbers)
     is_set = np.abs(cells.data.astype(np.float64)) > 0  # NaN counts as 0, as in the encoding
-    used, places = np.unique(cells.col[is_set], return_inverse=True)
+    used, indices = np.unique(cells.col[is_set], return_inverse=True)
     numbers = pd.util.hash_array(cells.data[is_set].astype(np.float64))
     bands = np.zeros((_BANDS, values.rows), np.uint64)
-    hashes = pd.util.hash_array(numbers + places.astype(np.uint64))
-    np.add.at(bands, (places * _BANDS // max(len(used), 1), cells.row[is_set]), hashes)
+    hashes = pd.util.hash_array(numbers + indices.astype(np.uint64))
+    np.add.at(bands, (indices * _BANDS // max(len(used), 1), cells.row[is_set]), hashes)
     return bands
 
 
 def _row_hashes(columns: list[Array]) -> Array:
     rows = np.zeros(len(columns[0]), np.uint64)
-    for place, column in enumerate(columns):
-        rows += _hashes(column, place)
+    for index, column in enumerate(columns):
+        rows += _hashes(column, index)
     return rows
 
 
@@ -116,8 +116,8 @@ def _repeat_by_chance(columns: list[Array], may_be_one_hot: bool) -> bool:
     expected = every_pair
     near_misses = 0.0
     neighbour = np.zeros_like(rows)
-    for place, column in enumerate(columns):
-        cells = _hashes(column, place)
+    for index, column in enumerate(columns):
+        cells = _hashes(column, index)
         expected *= _equal_pairs(cells) / every_pair
         near_misses = max(near_misses, _equal_pairs(rows - cells - neighbour) - pairs)
         if may_be_one_hot:

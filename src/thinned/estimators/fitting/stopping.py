@@ -21,8 +21,8 @@ class PastItsBest(Callback):
         return len(history.loss) - best >= max(best, model.epochs / 12, 4)
 
 
-class Unflattered(Callback):
-    """Held-out predictions, each from the epoch that was best for other held-out rows.
+class CrossFittedStopping(Callback):
+    """Out-of-fold predictions, each from the epoch that was best for other held-out rows.
 
     Among hundreds of epochs, the best on a few rows is partly so by luck, which new rows will not share.
     """

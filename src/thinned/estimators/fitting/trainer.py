@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from thinned import prng
-from thinned.estimators.ensemble import Ensemble, Member, Team
+from thinned.estimators.ensemble import Ensemble, FoldEnsemble, Member
 from thinned.estimators.fitting import blending, column_decay, error_sizes, stopping
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.splits import Fold
@@ -40,9 +40,9 @@ class Rows(NamedTuple):
     targets: Array
     weights: Array | None = None
 
-    def weights_of(self, places: Array) -> Array:
+    def weights_of(self, indices: Array) -> Array:
         """Ones, if the rows have no weights."""
-        return np.ones(len(places)) if self.weights is None else self.weights[places]
+        return np.ones(len(indices)) if self.weights is None else self.weights[indices]
 
     def without(self, is_left_out: Array) -> Rows:
         """With no weight on those rows."""
@@ -63,7 +63,7 @@ class Rows(NamedTuple):
         return Rows(Values(numbers, texts), np.concatenate([self.targets, later.targets]), weights)
 
 
-class HeldOut(NamedTuple):
+class OutOfFold(NamedTuple):
     """Predictions by networks that never trained on those rows. A row may come more than once."""
 
     rows: Array
@@ -71,9 +71,9 @@ class HeldOut(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """A team, and its held-out predictions fold after fold."""
+    """A fold ensemble, and its out-of-fold predictions fold after fold."""
 
-    team: Team
+    fold_ensemble: FoldEnsemble
     predictions: Array
 
 
@@ -134,7 +134,7 @@ def _monitor(data: TrainingData, job: Job, training_losses: list[float]) -> Call
     """What early stopping watches. It also records the member's curves."""
     member = job.member
     evaluate = member.model.evaluator(*data.part(job, job.fold.held_out))
-    alone = Ensemble(job.task, [Team(job.recipe, job.encoder, [member])])
+    alone = Ensemble(job.task, [FoldEnsemble(job.recipe, job.encoder, [member])])
 
     def monitor(model: Model) -> float:
         loss = evaluate()
@@ -154,7 +154,7 @@ def train_member(data: TrainingData, job: Job, watch: Callback) -> Trained:
     recipe = job.recipe
     member = job.member
     features, targets, weights = data.part(job, job.fold.train)
-    if recipe.sifts:  # An input that is always 0 has no gradient, so its weights stay 0.
+    if recipe.selects_features:  # An input that is always 0 has no gradient, so its weights stay 0.
         features = features * member.first_weights.any(axis=0)
         features = sparse.csr_array(features) if sparse.issparse(features) else features
     epochs = job.epochs or recipe.epochs_for(len(targets))
@@ -168,7 +168,9 @@ def train_member(data: TrainingData, job: Job, watch: Callback) -> Trained:
     stops = bool(len(job.fold.held_out))
     cross_fitted = None
     if stops and recipe.early_stopping and not data.scorer and len(job.fold.held_out) < stopping.FEW_ROWS:
-        cross_fitted = stopping.Unflattered(job.task, member.model, *data.part(job, job.fold.held_out))
+        cross_fitted = stopping.CrossFittedStopping(
+            job.task, member.model, *data.part(job, job.fold.held_out)
+        )
         callbacks.append(cross_fitted)
     strength = number("column_decay", recipe.column_decay, 0)
     has_columns = isinstance(job.encoder, Encoder) and job.encoder.blocks
@@ -221,7 +223,9 @@ class Trainer:
     known: Array | slice = field(default_factory=lambda: slice(None))
     scorer: Scorer | None = None  # Early stopping watches it in place of the loss.
     evaluates_training_rows: bool = False  # True fills `Trained.training_losses`.
-    given_up: list[dict[str, Any]] = field(default_factory=list)  # These teams lost in model selection.
+    given_up: list[dict[str, Any]] = field(
+        default_factory=list
+    )  # These fold ensembles lost in model selection.
     results: dict[Model, Trained] = field(default_factory=dict)  # It has each network that `train` trained.
     _encoders: dict[Style | None, Encoder | SparseEncoder] = field(default_factory=dict)
     _features: dict[int, Any] = field(default_factory=dict)
@@ -250,25 +254,28 @@ class Trainer:
             )
         return self._encoders[style]
 
-    def features(self, team: Team) -> Any:
-        """The team's inputs for all the rows."""
-        if id(team.encoder) not in self._features:
-            self._features[id(team.encoder)] = _compact(team.encoder, self.rows.values), team.encoder
-        return self._features[id(team.encoder)][0]
+    def features(self, fold_ensemble: FoldEnsemble) -> Any:
+        """The fold ensemble's inputs for all the rows."""
+        if id(fold_ensemble.encoder) not in self._features:
+            self._features[id(fold_ensemble.encoder)] = (
+                _compact(fold_ensemble.encoder, self.rows.values),
+                fold_ensemble.encoder,
+            )
+        return self._features[id(fold_ensemble.encoder)][0]
 
-    def new_team(
+    def new_fold_ensemble(
         self,
         recipe: Recipe,
-        place: int,
+        index: int,
         size: int | None = None,
         encoder: Encoder | SparseEncoder | None = None,
-    ) -> Team:
-        """Untrained. Teams of the same place start from the same weights, as far as their shapes allow."""
+    ) -> FoldEnsemble:
+        """It is untrained. Those of one index start from the same weights, as far as their shapes allow."""
         encoder = encoder or self.encoder(recipe)
         if encoder.width > _WIDEST_DENSE:
             recipe = dataclasses.replace(recipe, average=0.0, l1=0.0, column_dropout=0.0)
-        streams = range(_STREAMS * place, _STREAMS * place + (size or len(self.folds)))
-        return Team(
+        streams = range(_STREAMS * index, _STREAMS * index + (size or len(self.folds)))
+        return FoldEnsemble(
             recipe, encoder, [self._new_member(recipe, encoder.sources, stream) for stream in streams]
         )
 
@@ -283,20 +290,27 @@ class Trainer:
         layers[-1].load_state_dict({**state, "bias": self.task.first_bias(targets, weights)})
         return Member(Model(layers), generator)
 
-    def _part(self, team: Team, rows: Array) -> tuple[Any, Array, Array | None]:
+    def _part(self, fold_ensemble: FoldEnsemble, rows: Array) -> tuple[Any, Array, Array | None]:
         weights = None if self.rows.weights is None else self.rows.weights[rows]
-        return self.features(team)[rows], self.rows.targets[rows], weights
+        return self.features(fold_ensemble)[rows], self.rows.targets[rows], weights
 
     def job(
-        self, team: Team, member: Member, fold: Fold, epochs: int | None = None, decaying: bool = True
+        self,
+        fold_ensemble: FoldEnsemble,
+        member: Member,
+        fold: Fold,
+        epochs: int | None = None,
+        decaying: bool = True,
     ) -> Job:
-        """A job that trains the member on the fold, under the team's recipe and encoder."""
-        encoding = id(team.encoder)
-        self._data.features[encoding] = self.features(team)  # Otherwise each thread would encode them.
+        """A job that trains the member on the fold, under the fold ensemble's recipe and encoder."""
+        encoding = id(fold_ensemble.encoder)
+        self._data.features[encoding] = self.features(
+            fold_ensemble
+        )  # Otherwise each thread would encode them.
         return Job(
             task=self.task,
-            recipe=team.recipe,
-            encoder=team.encoder,
+            recipe=fold_ensemble.recipe,
+            encoder=fold_ensemble.encoder,
             encoding=encoding,
             member=member,
             fold=fold,
@@ -310,35 +324,49 @@ class Trainer:
         return self.pool.map(train_member, self._data, jobs)
 
     def trained_on(
-        self, teams: Sequence[Team], rows: Array, epochs: Sequence[int], decaying: bool = True
-    ) -> list[Team]:
-        """Teams to replace these, whose members have trained on those rows. Each team has its `epochs`."""
+        self,
+        fold_ensembles: Sequence[FoldEnsemble],
+        rows: Array,
+        epochs: Sequence[int],
+        decaying: bool = True,
+    ) -> list[FoldEnsemble]:
+        """Return successors whose members have trained on those rows, each for its own `epochs`."""
         fold = Fold(rows, np.empty(0, int))
         jobs = [
-            self.job(team, member, fold, length, decaying)
-            for team, length in zip(teams, epochs, strict=True)
-            for member in team.members
+            self.job(fold_ensemble, member, fold, length, decaying)
+            for fold_ensemble, length in zip(fold_ensembles, epochs, strict=True)
+            for member in fold_ensemble.members
         ]
         results = iter(self.run(jobs))
         return [
-            dataclasses.replace(team, members=[next(results).member for _ in team.members]) for team in teams
+            dataclasses.replace(fold_ensemble, members=[next(results).member for _ in fold_ensemble.members])
+            for fold_ensemble in fold_ensembles
         ]
 
-    def train(self, teams: Sequence[Team], folds: Sequence[int]) -> list[Array]:
-        """Each team's out-of-fold predictions on those folds. Trained members replace its untrained ones."""
-        untrained = [(t, k) for t in teams for k in folds if t.members[k].model not in self.results]
-        jobs = [self.job(team, team.members[k], self.folds[k]) for team, k in untrained]
-        for (team, k), result in zip(untrained, self.run(jobs), strict=True):
-            team.members[k] = result.member
+    def train(self, fold_ensembles: Sequence[FoldEnsemble], folds: Sequence[int]) -> list[Array]:
+        """Each one's out-of-fold predictions on those folds. Trained members replace its untrained ones."""
+        untrained = [(t, k) for t in fold_ensembles for k in folds if t.members[k].model not in self.results]
+        jobs = [
+            self.job(fold_ensemble, fold_ensemble.members[k], self.folds[k]) for fold_ensemble, k in untrained
+        ]
+        for (fold_ensemble, k), result in zip(untrained, self.run(jobs), strict=True):
+            fold_ensemble.members[k] = result.member
             self.results[result.member.model] = result
         return [
-            np.concatenate([self.results[team.members[k].model].predictions for k in folds]) for team in teams
+            np.concatenate([self.results[fold_ensemble.members[k].model].predictions for k in folds])
+            for fold_ensemble in fold_ensembles
         ]
 
-    def give_up(self, team: Team) -> None:
-        """On a team that has trained only on the first fold."""
-        loss = self.loss_on(self.folds[0].held_out)(self.results.pop(team.members[0].model).predictions)
-        self.given_up.append(Team(team.recipe, team.encoder, team.members[:1], 0.0, loss).record())
+    def give_up(self, fold_ensemble: FoldEnsemble) -> None:
+        """On a fold ensemble that has trained only on the first fold."""
+        loss = self.loss_on(self.folds[0].held_out)(
+            self.results.pop(fold_ensemble.members[0].model).predictions
+        )
+        self.given_up.append(
+            FoldEnsemble(
+                fold_ensemble.recipe, fold_ensemble.encoder, fold_ensemble.members[:1], 0.0, loss
+            ).record()
+        )
 
     def loss(self, predictions: Array, rows: Array) -> float:
         return self.loss_on(rows)(predictions)
@@ -350,50 +378,60 @@ class Trainer:
         shares = weights / (weights.sum() or 1.0)
         return lambda predictions: float((self.task.row_losses(predictions, targets) * shares).sum())
 
-    def held_out_before(self, teams: Sequence[Team]) -> bool:
+    def held_out_before(self, fold_ensembles: Sequence[FoldEnsemble]) -> bool:
         """Whether each network's loss on its fold's held-out rows is one that it recorded while training."""
-        if len(teams[0].members) != len(self.folds):
+        if len(fold_ensembles[0].members) != len(self.folds):
             return False
         return all(
             np.isclose(
-                member.model.evaluate(*self._part(team, fold.held_out)), member.validation_loss_curve, 1e-5, 0
+                member.model.evaluate(*self._part(fold_ensemble, fold.held_out)),
+                member.validation_loss_curve,
+                1e-5,
+                0,
             ).any()
-            for team in teams
-            for member, fold in zip(team.members, self.folds, strict=True)
+            for fold_ensemble in fold_ensembles
+            for member, fold in zip(fold_ensemble.members, self.folds, strict=True)
         )
 
-    def best_of(self, candidates: Sequence[Recipe], place: int) -> Recipe:
+    def best_of(self, candidates: Sequence[Recipe], index: int) -> Recipe:
         """The one that does best on the first fold."""
-        teams = [self.new_team(recipe, place, size=1) for recipe in candidates]
-        self.train(teams, [0])
+        fold_ensembles = [self.new_fold_ensemble(recipe, index, size=1) for recipe in candidates]
+        self.train(fold_ensembles, [0])
         scores = [
-            max(t.members[0].scores) if t.recipe.early_stopping else t.members[0].scores[-1] for t in teams
+            max(t.members[0].scores) if t.recipe.early_stopping else t.members[0].scores[-1]
+            for t in fold_ensembles
         ]
         return candidates[int(np.argmax(scores))]
 
-    def trials(self, teams: Sequence[Team]) -> list[Trial]:
-        """Train the teams on every fold, and set each one's held-out loss."""
-        untrained = sum(m.model not in self.results for team in teams for m in team.members)
-        fine_tuned = sum(len(team.members) for team in teams if team.recipe.fine_tuning)
+    def trials(self, fold_ensembles: Sequence[FoldEnsemble]) -> list[Trial]:
+        """Train the fold ensembles on every fold, and set each one's out-of-fold loss."""
+        untrained = sum(
+            m.model not in self.results for fold_ensemble in fold_ensembles for m in fold_ensemble.members
+        )
+        fine_tuned = sum(
+            len(fold_ensemble.members) for fold_ensemble in fold_ensembles if fold_ensemble.recipe.fine_tuning
+        )
         self.pool.expect(untrained + fine_tuned)
-        predictions = self.train(teams, range(len(self.folds)))
+        predictions = self.train(fold_ensembles, range(len(self.folds)))
         loss = self.loss_on(self.held_out_rows)
-        for team, own in zip(teams, predictions, strict=True):
-            team.held_out_loss = loss(own)
-        return [Trial(team, own) for team, own in zip(teams, predictions, strict=True)]
+        for fold_ensemble, own in zip(fold_ensembles, predictions, strict=True):
+            fold_ensemble.out_of_fold_loss = loss(own)
+        return [
+            Trial(fold_ensemble, own) for fold_ensemble, own in zip(fold_ensembles, predictions, strict=True)
+        ]
 
-    def held_out(self, trials: Sequence[Trial]) -> HeldOut:
-        """The weighed predictions. Where several networks held a row out, it has their mean."""
+    def out_of_fold(self, trials: Sequence[Trial]) -> OutOfFold:
+        """The blended predictions. Where several networks held a row out, it has their mean."""
         blend = blending.blend_unseen(
             [trial.predictions for trial in trials], self.held_out_rows, self.loss_on
         )
-        rows, places, counts = np.unique(self.held_out_rows, return_inverse=True, return_counts=True)
+        rows, indices, counts = np.unique(self.held_out_rows, return_inverse=True, return_counts=True)
         totals = np.zeros((len(rows), self.task.outputs))
-        np.add.at(totals, places, blend)
-        return HeldOut(rows, totals / counts[:, None])
+        np.add.at(totals, indices, blend)
+        return OutOfFold(rows, totals / counts[:, None])
 
-    def by_known_row(self, held_out: HeldOut) -> Array:
+    def by_known_row(self, out_of_fold: OutOfFold) -> Array:
         """The predictions as (known rows, outputs), with NaN for a row that no fold held out."""
         predictions = np.full((len(self.rows.targets), self.task.outputs), np.nan)
-        predictions[held_out.rows] = held_out.predictions
+        predictions[out_of_fold.rows] = out_of_fold.predictions
         return predictions[self.known]

@@ -19,7 +19,7 @@ import numpy as np
 from scipy import sparse
 
 from thinned.autograd import Variable
-from thinned.estimators.ensemble import Member, Team
+from thinned.estimators.ensemble import FoldEnsemble, Member
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.inspection import blas
 from thinned.estimators.inspection.background import as_sparse, merged
@@ -169,14 +169,16 @@ class _NetworkExplainer:
 class _FoldEnsembleExplainer:
     """Explains the networks of one recipe, on the task's own scale and times their weight in the blend."""
 
-    def __init__(self, task: Task, team: Team, references: Array, table: Values, passes: int) -> None:
+    def __init__(
+        self, task: Task, fold_ensemble: FoldEnsemble, references: Array, table: Values, passes: int
+    ) -> None:
         scores = len(_score_matrix(task))
         limit = min(passes // scores, _REFERENCE_CELLS // table.numbers.shape[1])
-        self.weight = team.weight
-        self.sources = team.encoder.sources
+        self.weight = fold_ensemble.weight
+        self.sources = fold_ensemble.encoder.sources
         self.packed = sparse.issparse(table.numbers) and not references.any()
         cells = _InputsByColumn(merged(references, limit), self.sources, self.packed)
-        self.networks = [_NetworkExplainer(task, member, cells) for member in team.members]
+        self.networks = [_NetworkExplainer(task, member, cells) for member in fold_ensemble.members]
         self.base = self.weight * np.mean([network.base for network in self.networks], axis=0)
         slots = np.diff(sparse.csr_array(table.numbers).indptr).max() if self.packed else cells.slots
         self.block_rows = int(_BLOCK_VECTORS // max(cells.rows * scores, slots // 4) + 1)
@@ -199,10 +201,10 @@ def _contributions(fitted: Fitted, references: Sequence[Array], table: Values) -
     """Return the base (outputs,) and the contributions (rows, columns, outputs), in a prediction's units."""
     ensemble = fitted.ensemble
     task = ensemble.task
-    passes = _PASSES if len(ensemble.teams) == 1 else _PASSES_IN_A_BLEND
+    passes = _PASSES if len(ensemble.fold_ensembles) == 1 else _PASSES_IN_A_BLEND
     explainers = [
-        _FoldEnsembleExplainer(task, team, own, table, passes)
-        for team, own in zip(ensemble.teams, references, strict=True)
+        _FoldEnsembleExplainer(task, fold_ensemble, own, table, passes)
+        for fold_ensemble, own in zip(ensemble.fold_ensembles, references, strict=True)
     ]
     base: Array = np.array([explainer.base for explainer in explainers], np.float64).sum(axis=0)
     if ensemble.shift is not None:

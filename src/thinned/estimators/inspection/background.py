@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from thinned.estimators.ensemble import Ensemble, Team
+from thinned.estimators.ensemble import Ensemble, FoldEnsemble
 from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import Features
 from thinned.tabular.parsed import Values
@@ -47,8 +47,8 @@ def of_rows(ensemble: Ensemble, table: Values, smallest_group: int = 1) -> list[
     """Return (groups, inputs) for each recipe. Rows are grouped by the leading recipe's first layer."""
     table = table.take(np.random.default_rng(0).permutation(table.rows)[:_MAX_ROWS])
     encoded = list(ensemble.encoded(table))
-    team, features = max(encoded, key=lambda pair: pair[0].weight)
-    points = as_sparse(features) @ team.members[0].dense_layers[0].weight.T
+    fold_ensemble, features = max(encoded, key=lambda pair: pair[0].weight)
+    points = as_sparse(features) @ fold_ensemble.members[0].dense_layers[0].weight.T
     groups = _bisect(
         points, np.arange(table.rows), _floor_power_of_2(min(GROUPS, table.rows // smallest_group))
     )
@@ -66,15 +66,17 @@ def of_training(ensemble: Ensemble, table: Values) -> Sequence[Array]:
 
 
 def empty_row(ensemble: Ensemble) -> list[Array]:
-    return [np.zeros((1, team.encoder.width), np.float32) for team in ensemble.teams]
+    return [
+        np.zeros((1, fold_ensemble.encoder.width), np.float32) for fold_ensemble in ensemble.fold_ensembles
+    ]
 
 
-def suit(references: Sequence[Array], teams: Sequence[Team]) -> bool:
-    """Whether those of a file are what `of_training` gives for such teams."""
+def suit(references: Sequence[Array], fold_ensembles: Sequence[FoldEnsemble]) -> bool:
+    """Whether those of a file are what `of_training` gives for such fold ensembles."""
     if not references:
         return True
     groups = _floor_power_of_2(len(references[0]))
-    shapes = [(groups, team.encoder.width) for team in teams]
+    shapes = [(groups, fold_ensemble.encoder.width) for fold_ensemble in fold_ensembles]
     return [own.shape for own in references] == shapes and all(own.dtype == np.float32 for own in references)
 
 

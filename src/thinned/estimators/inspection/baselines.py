@@ -10,7 +10,7 @@ import numpy as np
 from scipy import optimize, sparse
 from sklearn.linear_model import Ridge
 
-from thinned.estimators.ensemble import Team
+from thinned.estimators.ensemble import FoldEnsemble
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.estimators.inspection import blas
@@ -128,7 +128,7 @@ def linear(trainer: Trainer) -> Array:
     encoder = trainer.encoder(_PLAIN)
     if not encoder.width:
         return constant(trainer)
-    features = trainer.features(Team(_PLAIN, encoder, []))
+    features = trainer.features(FoldEnsemble(_PLAIN, encoder, []))
     cells = features.nnz if sparse.issparse(features) else features.size
     max_rows = max(_MIN_ROWS, _MAX_WORK * features.shape[0] // max(cells * trainer.task.outputs, 1))
     random = np.random.default_rng(trainer.seed)

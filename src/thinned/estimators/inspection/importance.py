@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from thinned.estimators.ensemble import Member, Team
+from thinned.estimators.ensemble import FoldEnsemble, Member
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.estimators.predictor import map_blocks
 from thinned.kernels.matrix import Array
@@ -32,18 +32,20 @@ class Importances(NamedTuple):
 
 
 def _permutation_effects(
-    trainer: Trainer, team: Team, member: Member, rows: Array, measured_columns: Array
+    trainer: Trainer, fold_ensemble: FoldEnsemble, member: Member, rows: Array, measured_columns: Array
 ) -> tuple[Array, Array, Array]:
     """Return the predictions, the cells that a shuffle changes (column * rows + row), and their effects."""
-    features = sparse.csr_array(trainer.features(team)[rows])
+    features = sparse.csr_array(trainer.features(fold_ensemble)[rows])
     first = member.dense_layers[0]
     weights = np.ascontiguousarray(first.weight.T)
     sums = features @ weights + first.bias
-    inputs = np.flatnonzero(np.isin(team.encoder.sources, measured_columns))
+    inputs = np.flatnonzero(np.isin(fold_ensemble.encoder.sources, measured_columns))
     own = features[:, inputs]
     change = (own[np.roll(np.arange(len(rows)), 1)] - own).tocoo()
     moved = inputs[change.col]
-    cells, cell_indices = np.unique(team.encoder.sources[moved] * len(rows) + change.row, return_inverse=True)
+    cells, cell_indices = np.unique(
+        fold_ensemble.encoder.sources[moved] * len(rows) + change.row, return_inverse=True
+    )
     # The batch has each row as it is, and then a changed row for each cell.
     owners = np.append(np.arange(len(rows)), cells % len(rows))
     by_cell = sparse.csr_array((change.data, (len(rows) + cell_indices, moved)), (len(owners), len(weights)))
@@ -56,7 +58,7 @@ def _permutation_effects(
     return predictions[: len(rows)], cells, (predictions - predictions[owners])[len(rows) :]
 
 
-def measured(trainer: Trainer, teams: Sequence[Team]) -> Importances:
+def measured(trainer: Trainer, fold_ensembles: Sequence[FoldEnsemble]) -> Importances:
     """Measure the importances, with networks that were trained on the trainer's folds.
 
     A first pass over some rows finds the columns that deserve more: the leading ones of a wide table, or
@@ -64,10 +66,10 @@ def measured(trainer: Trainer, teams: Sequence[Team]) -> Importances:
     """
     numbers = trainer.rows.values.numbers
     is_sparse = sparse.issparse(numbers)
-    measured_columns = teams[0].encoder.sources if is_sparse else np.arange(numbers.shape[1])
+    measured_columns = fold_ensembles[0].encoder.sources if is_sparse else np.arange(numbers.shape[1])
     cells_in_row = sparse.csr_array(numbers).nnz / numbers.shape[0] if is_sparse else len(measured_columns)
     rows = int(np.clip(_CELLS / max(cells_in_row, 1), *_FIRST_PASS_ROWS))
-    rises, errors, changes = _measure_on_sample(trainer, teams, measured_columns, rows)
+    rises, errors, changes = _measure_on_sample(trainer, fold_ensembles, measured_columns, rows)
     if cells_in_row > 2 * _LEADING:
         again = np.sort(np.argsort(changes.sum(axis=1), kind="stable")[-_LEADING:])
     else:
@@ -77,13 +79,13 @@ def measured(trainer: Trainer, teams: Sequence[Team]) -> Importances:
     )
     if len(again) and more > 1.5 * rows:
         rises[again], errors[again], changes[again] = _measure_on_sample(
-            trainer, teams, measured_columns[again], more
+            trainer, fold_ensembles, measured_columns[again], more
         )
     return Importances(np.where(rises > _STANDARD_ERRORS * errors, rises, 0), changes)
 
 
 def _measure_on_sample(
-    trainer: Trainer, teams: Sequence[Team], measured_columns: Array, total: int
+    trainer: Trainer, fold_ensembles: Sequence[FoldEnsemble], measured_columns: Array, total: int
 ) -> tuple[Array, Array, Array]:
     """Return the rises in loss, their standard errors and the changes, from about `total` rows."""
     columns = len(measured_columns)
@@ -96,13 +98,17 @@ def _measure_on_sample(
     for k, fold in enumerate(trainer.folds):
         rows = random.permutation(fold.held_out)[:size]
         parts = [
-            _permutation_effects(trainer, team, team.members[k], rows, measured_columns) for team in teams
+            _permutation_effects(trainer, fold_ensemble, fold_ensemble.members[k], rows, measured_columns)
+            for fold_ensemble in fold_ensembles
         ]
-        before = sum(team.weight * own for team, (own, _, _) in zip(teams, parts, strict=True))
+        before = sum(
+            fold_ensemble.weight * own
+            for fold_ensemble, (own, _, _) in zip(fold_ensembles, parts, strict=True)
+        )
         cells = np.unique(np.concatenate([own for _, own, _ in parts]))
         effects = np.zeros((len(cells), trainer.task.outputs))
-        for team, (_, own, effect) in zip(teams, parts, strict=True):
-            effects[np.searchsorted(cells, own)] += team.weight * effect
+        for fold_ensemble, (_, own, effect) in zip(fold_ensembles, parts, strict=True):
+            effects[np.searchsorted(cells, own)] += fold_ensemble.weight * effect
         column, row = np.divmod(cells, len(rows))
         column = np.searchsorted(measured_columns, column)
         targets = trainer.rows.targets[rows]

@@ -47,7 +47,7 @@ def _range_and_spread(column: Array) -> tuple[float, float, float]:
 class Novelty(NamedTuple):
     """What training showed of each of the `columns` that matter to the prediction.
 
-    `worth` is a column's importance: the standard deviation of the change that shuffling it makes.
+    `importance` is, for each column, the standard deviation of the change that shuffling it makes.
     """
 
     columns: Array
@@ -56,7 +56,7 @@ class Novelty(NamedTuple):
     low: Array
     high: Array
     spread: Array  # It is infinite for a category, which has no range.
-    worth: Array  # (columns, targets), on the targets' standardised scale
+    importance: Array  # (columns, targets), on the targets' standardised scale
     sentinel_columns: Array  # These are indices into `columns`.
     sentinels: Array  # Training showed these values too, though they lie beyond the range.
 
@@ -87,7 +87,7 @@ class Novelty(NamedTuple):
         squares = np.zeros_like(deviation)
         # This goes column by column, so that a row's sums are the same in any batch.
         for k in np.flatnonzero(is_unknown.any(axis=0) | beyond.any(axis=0)):
-            variance += is_unknown[:, k, None] * (UNKNOWN_SHARE * self.worth[k]) ** 2
-            squares += (np.minimum(beyond[:, k, None], MAX_DISTANCE) * self.worth[k]) ** 2
+            variance += is_unknown[:, k, None] * (UNKNOWN_SHARE * self.importance[k]) ** 2
+            squares += (np.minimum(beyond[:, k, None], MAX_DISTANCE) * self.importance[k]) ** 2
         reach = np.sqrt(squares)
         return np.asarray(np.sqrt(variance) + RANGE_SHARE * reach + EDGE_SHARE * np.sqrt(reach * deviation))

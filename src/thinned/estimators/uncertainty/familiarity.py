@@ -166,7 +166,7 @@ def _with_components(profile: Profile, z: Array) -> Profile:
 class Familiarity(NamedTuple):
     profile: Profile
     usual: Array  # (2, 3): each score's held-out median, and how far above that its 99th percentile is
-    held_out: Array  # These are the held-out rows' largest scores on that scale, sorted.
+    out_of_fold_scores: Array  # These are the held-out rows' largest scores on that scale, sorted.
     words: CommonWords
 
     @staticmethod
@@ -199,4 +199,4 @@ class Familiarity(NamedTuple):
         """Return, for each row, the share of held-out rows that are at least as unusual."""
         numbers = _as_numbers(values, self.words)
         scores = ((self.profile.scores(numbers) - self.usual[0]) / self.usual[1]).max(axis=1)
-        return np.asarray(1 - np.searchsorted(self.held_out, scores) / len(self.held_out))
+        return np.asarray(1 - np.searchsorted(self.out_of_fold_scores, scores) / len(self.out_of_fold_scores))

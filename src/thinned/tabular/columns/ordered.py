@@ -179,8 +179,8 @@ class Ordered(ColumnSpec, is_base=True):
         return {key: cells.cited(chosen) for key, chosen in roles.items() if chosen.any()}
 
     def shown(self, values: Array) -> Array:
-        distinct, places = np.unique(values, return_inverse=True)  # one NaN, at the end
-        return np.array([*self.spelled(distinct[~np.isnan(distinct)]), None], object)[places]
+        distinct, indices = np.unique(values, return_inverse=True)  # one NaN, at the end
+        return np.array([*self.spelled(distinct[~np.isnan(distinct)]), None], object)[indices]
 
 
 def _extremes(readings: dict[str, Array]) -> tuple[Array, Array]:

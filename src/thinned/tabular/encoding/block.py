@@ -24,42 +24,42 @@ class Style(NamedTuple):
 
 
 class Entries(NamedTuple):
-    """Some inputs for each row: `values` (rows, slots) at `places`, which rise along a row. Zeros may pad it.
+    """Each row's inputs: `values` (rows, slots) at `indices`, which rise along a row. Zeros may pad it.
 
     Where rows differ in length, both are flat, and `starts` has each row's first entry and then their number.
     """
 
-    places: Array | None  # None if the slots are all the block's inputs, in order
+    indices: Array | None  # None if the slots are all the block's inputs, in order
     values: Array
     starts: Array | None = None
 
     def ragged(self) -> tuple[Array, Array, Array]:
-        """The flat places and values, and the starts."""
-        places = np.arange(self.values.shape[-1]) if self.places is None else self.places
+        """The flat indices and values, and the starts."""
+        indices = np.arange(self.values.shape[-1]) if self.indices is None else self.indices
         if self.starts is not None:
-            return places, self.values, self.starts
+            return indices, self.values, self.starts
         rows, slots = self.values.shape
         return (
-            np.broadcast_to(places, (rows, slots)).ravel(),
+            np.broadcast_to(indices, (rows, slots)).ravel(),
             self.values.ravel(),
             np.arange(rows + 1) * slots,
         )
 
 
 def side_by_side(parts: Sequence[Entries], offsets: Sequence[int]) -> Entries:
-    """Ragged rows with each part's entries in turn, whose places are moved up by its offset."""
+    """Ragged rows with each part's entries in turn, whose indices are moved up by its offset."""
     flat = [part.ragged() for part in parts]
     starts = np.sum([own for _, _, own in flat], axis=0)
-    places = np.empty(starts[-1], np.int32)
+    indices = np.empty(starts[-1], np.int32)
     values = np.empty(starts[-1], np.float32)
     free = starts[:-1].copy()
-    for (own_places, own_values, own_starts), offset in zip(flat, offsets, strict=True):
+    for (own_indices, own_values, own_starts), offset in zip(flat, offsets, strict=True):
         sizes = own_starts[1:] - own_starts[:-1]
         slots = np.repeat(free - own_starts[:-1], sizes) + np.arange(len(own_values))
-        places[slots] = own_places + offset
+        indices[slots] = own_indices + offset
         values[slots] = own_values
         free += sizes
-    return Entries(places, values, starts)
+    return Entries(indices, values, starts)
 
 
 class Links(NamedTuple):

@@ -50,20 +50,20 @@ class CategoryBlock(Block):
     def entries(self, values: Values) -> Entries:
         codes = values.numbers[:, self.columns]
         is_level = (codes >= 0) & (codes < self.levels)
-        places = np.where(is_level, codes, self.levels * self.has_rare) + self._starts
-        return Entries(places.astype(np.int32), (is_level | self.has_rare).astype(np.float32))
+        indices = np.where(is_level, codes, self.levels * self.has_rare) + self._starts
+        return Entries(indices.astype(np.int32), (is_level | self.has_rare).astype(np.float32))
 
     def grown(self, specs: Mapping[int, ColumnSpec], values: Values) -> tuple[Self, Array] | None:
         levels = np.array([len(specs[column].levels) for column in self.columns.tolist()], np.int64)
         if (levels == self.levels).all():
             return None
-        old_places = []
+        old_indices = []
         for start, before, now, has_rare in zip(
             self._starts, self.levels, levels, self.has_rare, strict=True
         ):
             rare = start + before if has_rare else -1  # a new level starts as the rare ones that it was among
-            old_places += [*range(start, start + before), *[rare] * (now - before + has_rare)]
-        return type(self)(self.columns, levels, self.has_rare), np.array(old_places, np.int64)
+            old_indices += [*range(start, start + before), *[rare] * (now - before + has_rare)]
+        return type(self)(self.columns, levels, self.has_rare), np.array(old_indices, np.int64)
 
     def exported(self, columns: Callable[[Sequence[int]], Tensor]) -> Tensor:
         flags = []
@@ -128,8 +128,10 @@ class DateBlock(Block):
 
     def entries(self, values: Values) -> Entries:
         parts = zip(self._inputs, self.columns, self.parts, strict=True)
-        places = np.stack([inputs[calendar(values.numbers[:, k], part)] for inputs, k, part in parts], axis=1)
-        return Entries(np.maximum(places, 0), (places >= 0).astype(np.float32))
+        indices = np.stack(
+            [inputs[calendar(values.numbers[:, k], part)] for inputs, k, part in parts], axis=1
+        )
+        return Entries(np.maximum(indices, 0), (indices >= 0).astype(np.float32))
 
     def exported(self, columns: Callable[[Sequence[int]], Tensor]) -> Tensor:
         flags = []
@@ -138,8 +140,8 @@ class DateBlock(Block):
             known = days.op("Abs").op("Less", 1e10, dtype=bool)
             moments = (days.where(known) * float(_DAY)).op("Round")
             number = _exported_part(moments, part).where(known, len(inputs) - 1).cast(np.int64)
-            place = days.graph.constant(inputs, np.int64).op("Gather", number)
-            flags.append(place.op("Equal", np.unique(inputs[inputs >= 0]), dtype=bool))
+            index = days.graph.constant(inputs, np.int64).op("Gather", number)
+            flags.append(index.op("Equal", np.unique(inputs[inputs >= 0]), dtype=bool))
         return flags[0].op("Concat", *flags[1:], axis=1).cast(np.float32)
 
 

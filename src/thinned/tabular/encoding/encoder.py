@@ -18,7 +18,7 @@ _CELLS_IN_A_TEXT = 100  # that take about as much memory
 
 
 def _taken_by(block: type[Block], columns: Mapping[int, ColumnSpec]) -> dict[int, ColumnSpec]:
-    return {place: spec for place, spec in columns.items() if block in spec.blocks}
+    return {index: spec for index, spec in columns.items() if block in spec.blocks}
 
 
 def _learned(columns: Mapping[int, ColumnSpec], values: Values, style: Style) -> list[Block]:
@@ -35,9 +35,9 @@ class Encoder:
     def learn(
         columns: Sequence[ColumnSpec], values: Values, style: Style, only: Sequence[int] | None = None
     ) -> Encoder:
-        """Of all the columns, or `only` of those at these places."""
-        places = range(len(columns)) if only is None else sorted(set(only))
-        return Encoder(_learned({place: columns[place] for place in places}, values, style))
+        """Of all the columns, or `only` of those at these indices."""
+        indices = range(len(columns)) if only is None else sorted(set(only))
+        return Encoder(_learned({index: columns[index] for index in indices}, values, style))
 
     @functools.cached_property
     def sources(self) -> Array:
@@ -72,25 +72,25 @@ class Encoder:
         numbers = (
             parts[0].values if len(parts) == 1 else np.concatenate([part.values for part in parts], axis=1)
         )
-        if all(part.places is None for part in parts):
+        if all(part.indices is None for part in parts):
             return numbers
-        places = np.empty(numbers.shape, np.int32)
+        indices = np.empty(numbers.shape, np.int32)
         start = slot = 0
         for block, part in zip(self.blocks, parts, strict=True):
             slots = part.values.shape[1]
             np.add(
-                np.arange(slots) if part.places is None else part.places,
+                np.arange(slots) if part.indices is None else part.indices,
                 start,
-                out=places[:, slot : slot + slots],
+                out=indices[:, slot : slot + slots],
             )
             start += len(block.sources)
             slot += slots
-        return self._checked(places.reshape(-1), numbers.reshape(-1), np.arange(values.rows + 1) * slot)
+        return self._checked(indices.reshape(-1), numbers.reshape(-1), np.arange(values.rows + 1) * slot)
 
-    def _checked(self, places: Array, numbers: Array, starts: Array) -> SparseRows:
-        if places.size and places.view(np.uint32).max() >= self.width:  # kernels trust them
+    def _checked(self, indices: Array, numbers: Array, starts: Array) -> SparseRows:
+        if indices.size and indices.view(np.uint32).max() >= self.width:  # kernels trust them
             raise ValueError("A block gave the place of an input that it does not have.")
-        return SparseRows(starts, places, numbers, (len(starts) - 1, self.width))
+        return SparseRows(starts, indices, numbers, (len(starts) - 1, self.width))
 
     def encode_compactly(self, values: Values) -> Features:
         """The same for many rows, without listed zeros and in little more memory than the result."""
@@ -105,16 +105,16 @@ class Encoder:
     def grown(self, columns: Sequence[ColumnSpec], values: Values, style: Style) -> tuple[Encoder, Array]:
         """With inputs for what is new in a later batch, and each input's old place or -1."""
         blocks = []
-        old_places = []
+        old_indices = []
         start = 0
         for block in self.blocks:
             same = block, np.arange(len(block.sources))
-            wider, places = block.grown(_taken_by(type(block), dict(enumerate(columns))), values) or same
+            wider, indices = block.grown(_taken_by(type(block), dict(enumerate(columns))), values) or same
             blocks.append(wider)
-            old_places.append(np.where(places < 0, -1, places + start))
+            old_indices.append(np.where(indices < 0, -1, indices + start))
             start += len(block.sources)
         used = {column for block in blocks for column in block.sources.tolist()}
         for block in _learned({k: spec for k, spec in enumerate(columns) if k not in used}, values, style):
             blocks.append(block)
-            old_places.append(np.full(len(block.sources), -1))
-        return Encoder(blocks), np.concatenate(old_places or [np.zeros(1, np.int64)])
+            old_indices.append(np.full(len(block.sources), -1))
+        return Encoder(blocks), np.concatenate(old_indices or [np.zeros(1, np.int64)])

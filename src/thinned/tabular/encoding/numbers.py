@@ -179,13 +179,13 @@ class NumberBlock(Block):
         numbers = Matrix(np.ascontiguousarray(values.numbers, np.float64))
         if numbers.shape[1] < min_columns:
             raise ValueError("its encoder does not have its columns")
-        places = Matrix(np.empty((values.rows, slots), np.int32)) if len(self.curved) else EMPTY
+        indices = Matrix(np.empty((values.rows, slots), np.int32)) if len(self.curved) else EMPTY
         result = Matrix(np.empty((values.rows, slots), np.float32))
         constants = [matrix.address for matrix in tables]
         curves.encode.function(
-            0, numbers.address, *constants, int(self.steps), places.address, result.address
+            0, numbers.address, *constants, int(self.steps), indices.address, result.address
         )
-        entries = Entries(places.memory if len(self.curved) else None, result.memory)
+        entries = Entries(indices.memory if len(self.curved) else None, result.memory)
         return self._with_indicators(entries, values) if len(self.sentinels) else entries
 
     @functools.cached_property
@@ -204,10 +204,10 @@ class NumberBlock(Block):
         remaining = 1 - np.add.reduceat(indicators, firsts, axis=1)
         entries.values[:, slots] *= remaining[:, owners]
         joined = np.concatenate([entries.values, indicators], axis=1, dtype=np.float32)
-        if entries.places is None:
+        if entries.indices is None:
             return Entries(None, joined)
         own = np.arange(len(self.sources) - len(self.sentinels), len(self.sources), dtype=np.int32)
-        return Entries(np.hstack([entries.places, np.broadcast_to(own, indicators.shape)]), joined)
+        return Entries(np.hstack([entries.indices, np.broadcast_to(own, indicators.shape)]), joined)
 
     def abridged(self) -> tuple[Block, Links]:
         """Two hats stand for all of a number's steps, and for its rank too, whose own input stays at 0."""

@@ -32,14 +32,14 @@ class SparseEncoder:
     @staticmethod
     def learn(values: Values) -> SparseEncoder:
         X = sparse.csr_array(values.numbers)
-        kept, places = np.unique(X.indices, return_inverse=True)
+        kept, indices = np.unique(X.indices, return_inverse=True)
         if len(kept) > MAX_SPARSE_COLUMNS:
             raise ValueError(
                 f"X uses {len(kept):,} columns, over the limit of {MAX_SPARSE_COLUMNS:,}. Hash them."
             )
         scales = np.zeros(len(kept))
         sizes = np.abs(X.data, dtype=np.float64)
-        np.fmax.at(scales, places, sizes)
+        np.fmax.at(scales, indices, sizes)
         return SparseEncoder(kept[scales > 0].astype(np.int64), _coarsened(scales[scales > 0], sizes))
 
     @property
@@ -55,15 +55,15 @@ class SparseEncoder:
         X = sparse.csr_array(values.numbers, dtype=np.float64)
         if np.isinf(X.data).any():
             raise ValueError("X has infinity in it. Make it NaN or a number.")
-        places = np.searchsorted(self.sources, X.indices).clip(max=self.width - 1)
+        indices = np.searchsorted(self.sources, X.indices).clip(max=self.width - 1)
         scales = (
-            np.where(self.kept[places] == X.indices, self.scales[places], np.inf)
+            np.where(self.kept[indices] == X.indices, self.scales[indices], np.inf)
             if len(self.kept)
             else np.inf
         )
         scaled = np.clip(np.nan_to_num(X.data) / scales, -LIMIT, LIMIT).astype(np.float32)
         return SparseRows(
-            X.indptr.astype(np.int64), places.astype(np.int32), scaled, (X.shape[0], self.width)
+            X.indptr.astype(np.int64), indices.astype(np.int32), scaled, (X.shape[0], self.width)
         )
 
     encode_compactly = encode
@@ -72,9 +72,9 @@ class SparseEncoder:
         """With inputs for the columns that a later batch first uses, and each input's old place or -1."""
         later = SparseEncoder.learn(values)
         kept = np.union1d(self.kept, later.kept)
-        old_places = np.full(max(len(kept), 1), -1)
+        old_indices = np.full(max(len(kept), 1), -1)
         scales = np.empty(len(kept))
         scales[np.searchsorted(kept, later.kept)] = later.scales
         scales[np.searchsorted(kept, self.kept)] = self.scales
-        old_places[np.searchsorted(kept, self.kept)] = np.arange(len(self.kept))
-        return SparseEncoder(kept, scales), old_places
+        old_indices[np.searchsorted(kept, self.kept)] = np.arange(len(self.kept))
+        return SparseEncoder(kept, scales), old_indices

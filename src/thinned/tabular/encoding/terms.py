@@ -125,5 +125,5 @@ def commonest(texts: Array, terms: str, max_terms: int) -> tuple[Array, Array]:
 
 def looked_up(known: Array, keys: Array) -> tuple[Array, Array]:
     """Each key's place among the rising `known` ones, which must not be empty, and whether it is there."""
-    places = np.minimum(np.searchsorted(known, keys), len(known) - 1)
-    return places, known[places] == keys
+    indices = np.minimum(np.searchsorted(known, keys), len(known) - 1)
+    return indices, known[indices] == keys

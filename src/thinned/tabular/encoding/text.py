@@ -16,21 +16,21 @@ from thinned.tabular.encoding.block import Block, Entries, Style, side_by_side
 from thinned.tabular.parsed import Array, Values
 
 
-def _rarity(counts: Array, texts: int) -> Array:
+def _idf(counts: Array, texts: int) -> Array:
     """The smoothed inverse document frequency."""
     return np.asarray(1 + np.log((1 + texts) / (1 + counts)), np.float32)
 
 
 def _vocabulary(columns: list[int], values: Values, kind: str, max_terms: int) -> tuple[Array, Array]:
-    """The keys and rarities of up to `max_terms` terms for each column."""
+    """The keys and IDF of up to `max_terms` terms for each column."""
     keys = []
-    rarities = []
+    idf = []
     for column in columns:
         texts = terms.sample(values.texts[column])
         hashes, counts = terms.commonest(texts, kind, max_terms)
         keys.append((column << terms.HASH_BITS) | hashes)
-        rarities.append(_rarity(counts, len(texts)))
-    return np.concatenate(keys), np.concatenate(rarities)
+        idf.append(_idf(counts, len(texts)))
+    return np.concatenate(keys), np.concatenate(idf)
 
 
 @dataclass(eq=False)
@@ -43,7 +43,7 @@ class TextBlock(Block):
     room: int  # for the terms of each column
     scale: float
     keys: Array  # rising: each term's column, above the bits of its hash
-    rarities: Array
+    idf: Array
 
     @classmethod
     def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:
@@ -59,28 +59,28 @@ class TextBlock(Block):
         return [int(column) for column in np.unique(self.sources)]
 
     def _column_entries(self, column: int, cells: Array) -> Entries:
-        places = []
+        indices = []
         weights = []
         sizes = [np.zeros(1, np.int64)]
         for rows, found in terms.counted(cells, self.kind):
             at, is_known = terms.looked_up(self.keys, (column << terms.HASH_BITS) | found.hashes)
             at = at[is_known]
             owners = found.rows[is_known]
-            own = (1 + np.log(found.counts[is_known])) * self.rarities[at]
+            own = (1 + np.log(found.counts[is_known])) * self.idf[at]
             norms = np.sqrt(np.bincount(owners, own**2, rows))
-            places.append(at.astype(np.int32))
+            indices.append(at.astype(np.int32))
             weights.append((own * self.scale / norms[owners]).astype(np.float32))
             sizes.append(np.bincount(owners, minlength=rows))
-        return Entries(np.concatenate(places), np.concatenate(weights), np.cumsum(np.concatenate(sizes)))
+        return Entries(np.concatenate(indices), np.concatenate(weights), np.cumsum(np.concatenate(sizes)))
 
     def entries(self, values: Values) -> Entries:
         parts = [self._column_entries(column, values.texts[column]) for column in self._columns]
         return side_by_side(parts, [0] * len(parts))
 
     def grown(self, specs: Mapping[int, ColumnSpec], values: Values) -> tuple[Self, Array] | None:
-        """With the batch's commonest new terms, while there is room. The old keep their rarities."""
-        keys, rarities = _vocabulary(self._columns, values, self.kind, self.room)
-        order = np.argsort(rarities, kind="stable")
+        """With the batch's commonest new terms, while there is room. The old keep their IDF."""
+        keys, idf = _vocabulary(self._columns, values, self.kind, self.room)
+        order = np.argsort(idf, kind="stable")
         order = order[~np.isin(keys[order], self.keys)]
         columns = keys[order] >> terms.HASH_BITS
         new = np.concatenate(
@@ -89,7 +89,7 @@ class TextBlock(Block):
         if not len(new):
             return None
         keys = np.concatenate([self.keys, keys[new]])
-        rarities = np.concatenate([self.rarities, rarities[new]])
-        places = np.argsort(keys)
-        wider = dataclasses.replace(self, keys=keys[places], rarities=rarities[places])
-        return wider, np.where(places < len(self.keys), places, -1)
+        idf = np.concatenate([self.idf, idf[new]])
+        indices = np.argsort(keys)
+        wider = dataclasses.replace(self, keys=keys[indices], idf=idf[indices])
+        return wider, np.where(indices < len(self.keys), indices, -1)

@@ -57,7 +57,7 @@ class TableFile:
     """An open file. A cell is text as written, unless the file gives it a type."""
 
     names: list[str]
-    chunks: Iterator[pd.DataFrame]  # indexed by row number, with the columns' places as labels
+    chunks: Iterator[pd.DataFrame]  # indexed by row number, with the columns' indices as labels
     form: str  # for people
     separator: str | None = None
     has_header: bool = True
@@ -68,25 +68,25 @@ class TableFile:
     remarks: list[str] = field(default_factory=list)  # what was skipped; complete once the chunks are read
 
     @functools.cached_property
-    def _places(self) -> dict[str, list[int]]:
-        places = defaultdict(list)
+    def _indices(self) -> dict[str, list[int]]:
+        indices = defaultdict(list)
         for k, name in enumerate(self.names):
-            places[name.casefold()].append(k)
-        return places
+            indices[name.casefold()].append(k)
+        return indices
 
-    def places(self, name: str) -> list[int]:
+    def indices(self, name: str) -> list[int]:
         """The columns of that name, or failing that, of that name in another letter case."""
-        alike = self._places.get(tidy(name).casefold(), [])
+        alike = self._indices.get(tidy(name).casefold(), [])
         exact = [k for k in alike if self.names[k] == tidy(name)]
         return exact or list(alike)
 
-    def place(self, name: str, last: int) -> int:
+    def index(self, name: str, last: int) -> int:
         """Of the column that a user gives by name, by position from 1, or as "last", which is at `last`."""
-        if len(places := self.places(name)) > 1:
-            names = " or ".join(f"{self.names[k]!r} at {k + 1}" for k in places)
+        if len(indices := self.indices(name)) > 1:
+            names = " or ".join(f"{self.names[k]!r} at {k + 1}" for k in indices)
             raise ValueError(f"{name!r} may be {names}. Give the position of one.")
-        if places:
-            return places[0]
+        if indices:
+            return indices[0]
         if name.isdecimal() and 1 <= int(name) <= len(self.names):
             return int(name) - 1
         if name.casefold() == "last":
@@ -100,7 +100,7 @@ class TableFile:
             shown += ", ..."
         if self.header_is_like_data:
             cure = "The first row looks like data: if it is, pass --no-header."
-        elif alike := self.places(name):
+        elif alike := self.indices(name):
             own = self.names[alike[0]]
             cure = f"It has {own!r}, but letter case counts for this model. Rename it if it is the same."
         elif close := difflib.get_close_matches(name, [own for own in self.names if len(own) < 200], 1, 0.75):
@@ -110,9 +110,9 @@ class TableFile:
         return ValueError(f"The file has no column {name!r}. {cure}")
 
 
-def heading(name: str, place: int) -> str:
+def heading(name: str, index: int) -> str:
     """A column's name as it is read from a file. One that has none gets pandas' name for it."""
-    return tidy(name) or f"Unnamed: {place}"
+    return tidy(name) or f"Unnamed: {index}"
 
 
 def _named(header: Iterable[str]) -> list[str]:

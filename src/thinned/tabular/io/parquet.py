@@ -72,7 +72,7 @@ def names_of(path: Path) -> list[str]:
 
 
 def frames_of(path: Path, rows: int) -> Iterator[pd.DataFrame]:
-    """Chunks of at most that many rows, which are numbered from 1. The columns' labels are their places."""
+    """Chunks of at most that many rows, which are numbered from 1. The columns' labels are their indices."""
     with _opened(path) as file:
         categorical = _categorical_names(file)
         indexes = _range_indexes(file).values()

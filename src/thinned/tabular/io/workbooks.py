@@ -45,9 +45,9 @@ class Sheet(NamedTuple):
     rows: Callable[[list[Merge]], Iterator[Record]]  # It adds the merged ranges to that list.
 
 
-def _no_value(place: str) -> RefusalError:
+def _no_value(address: str) -> RefusalError:
     return RefusalError(
-        f"The formula in {place} has no stored value. Open the workbook in a spreadsheet, and save it again."
+        f"The formula in {address} has no stored value. Open the workbook in a spreadsheet, and save it again."
     )
 
 
@@ -68,9 +68,9 @@ class _XlsxParser(WorkSheetParser):  # type: ignore[misc]
     def parse_cell(self, element: Any) -> Any:
         cell = super().parse_cell(element)
         if element.find(FORMULA_TAG) is not None:
-            place = f"{get_column_letter(cell['column'])}{cell['row']}"
+            address = f"{get_column_letter(cell['column'])}{cell['row']}"
             is_empty_text = element.get("t") == "str" and cell["value"] is None
-            self.formulas[place] = "" if is_empty_text else cell["value"]
+            self.formulas[address] = "" if is_empty_text else cell["value"]
         return cell
 
     def parse_extensions(self, element: Any) -> None:
@@ -104,9 +104,9 @@ def xlsx(content: io.BytesIO) -> Iterator[Sheet]:
             yield number, [texts.get(column, "") for column in range(1, max(texts, default=0) + 1)]
         # XlsxWriter stores 0 for every formula, and asks the spreadsheet to work them out.
         are_stand_ins = is_stale and all(value in (None, "", 0) for value in parser.formulas.values())
-        for place, value in parser.formulas.items():
+        for address, value in parser.formulas.items():
             if value is None or are_stand_ins:
-                raise _no_value(place)
+                raise _no_value(address)
         for span in parser.merged_cells.mergeCell if parser.merged_cells else ():
             merges.append((span.min_row, span.max_row + 1, span.min_col - 1, span.max_col))
 
@@ -162,19 +162,19 @@ def _ods_rows(table: Any, merges: list[Merge]) -> Iterator[Record]:
     number = 1
     for row in table.get_elements("descendant::table:table-row"):
         cells: list[str] = []
-        place = 0
+        index = 0
         for cell in row.children:
             across, down = (max(1, count) for count in cell.span_area())
             if down * across > 1:
-                merges.append((number, number + down, place, place + across))
+                merges.append((number, number + down, index, index + across))
             repeats = cell.repeated or 1
             if text := _ods_text(cell, number):
-                if place + repeats > MAX_COLUMNS:
+                if index + repeats > MAX_COLUMNS:
                     raise RefusalError(
                         f"Row {number} is over the limit of {MAX_COLUMNS:,} columns. Keep fewer."
                     )
-                cells += [""] * (place - len(cells)) + [text] * repeats
-            place += repeats
+                cells += [""] * (index - len(cells)) + [text] * repeats
+            index += repeats
         repeats = row.repeated or 1
         if cells:
             yield from ((number + k, list(cells)) for k in range(repeats))

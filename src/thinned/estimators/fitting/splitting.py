@@ -59,7 +59,7 @@ def with_copies(groups: Array, rows: Rows, wanted: int) -> Array:
         return groups
     if len(sizes) >= wanted and 2 * sizes.max() <= len(units):
         return units
-    # Joining would leave too little to deal. This holds out what removing the later copies would.
+    # Joining would leave too little to split. This holds out what removing the later copies would.
     units = folds.of_originals(groups, copied)
     if len(np.unique(units)) >= min(given, _MIN_GROUPS):
         return units
@@ -116,11 +116,11 @@ def split(problem: Problem) -> Folds:
     if cv is None:
         units, _ = _units(problem, networks)
         share = number("validation_fraction", problem.parameters["validation_fraction"], 0, 1, exclude=[0, 1])
-        return Folds(folds.dealt(strata, networks, seed, units, share), Scheme.CROSS_VALIDATION)
+        return Folds(folds.stratified(strata, networks, seed, units, share), Scheme.CROSS_VALIDATION)
     if isinstance(cv, int | np.integer):
         units, has_copies = _units(problem, count("cv", cv, 2))
         if has_copies:  # The splitters of scikit-learn would part them.
-            return Folds(folds.dealt(strata, int(cv), seed, units), Scheme.CROSS_VALIDATION)
+            return Folds(folds.stratified(strata, int(cv), seed, units), Scheme.CROSS_VALIDATION)
     elif problem.groups is not None:
         for_each_row("groups", problem.groups, len(given.y))
     found = _from_splitter(problem)
