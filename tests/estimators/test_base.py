@@ -347,6 +347,18 @@ def test_a_learned_rate_goes_on_unless_a_new_one_is_given():
     assert learner().p == pytest.approx(0.6, abs=1e-3)
 
 
+@pytest.mark.parametrize(("method", "scoring"), [("fit", "loss"), ("fit", "r2"), ("partial_fit", "loss")])
+def test_a_subclass_with_fewer_parameters_trains_as_its_base_class_does(method, scoring):
+    class Narrow(DropoutRegressor):
+        def __init__(self, tag=1):
+            super().__init__(**SMALL, scoring=scoring, random_state=0)
+            self.tag = tag
+
+    narrow = getattr(clone(Narrow()), method)(X, Y)
+    plain = getattr(regressor(scoring=scoring), method)(X, Y)
+    assert_array_equal(narrow.predict(X), plain.predict(X))
+
+
 def test_a_file_leaves_a_subclass_out_and_says_so(tmp_path):
     class Own(DropoutRegressor):
         pass

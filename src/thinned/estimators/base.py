@@ -102,7 +102,8 @@ class DropoutEstimator(FittedAttributes):
         if self.scoring == "loss":
             return None
         # The scorer may travel to a worker, where a function for the progress cannot follow it.
-        template = copy.copy(self).set_params(verbose=False)
+        template = copy.copy(self)
+        template.verbose = False
         score = scoring.scorer_of(template)
 
         def scorer(ensemble: Ensemble, rows: Array) -> float:
@@ -211,7 +212,7 @@ class DropoutEstimator(FittedAttributes):
         outliers.warn_of(y[is_outlier])
         is_training_outlier = is_outlier[: len(data.y)]
         problem = Problem(
-            parameters=self.get_params(),
+            parameters=saving.built_in_parameters(self),
             start=start,
             task=task.having_seen(data.y[~is_training_outlier]),
             given=given,
@@ -258,7 +259,7 @@ class DropoutEstimator(FittedAttributes):
         columns = start.schema.columns if start.schema else None
         with worker_pool(self.n_jobs, self.verbose) as pool:
             trainer = Trainer(task, columns, rows, [], start.seed, pool)
-            return incremental.after_batches(start, trainer, self.get_params(), batches)
+            return incremental.after_batches(start, trainer, saving.built_in_parameters(self), batches)
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Calibrate the intervals or sets again, as is needed after `partial_fit`.

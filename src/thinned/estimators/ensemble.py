@@ -24,6 +24,11 @@ from thinned.tabular.parsed import Values
 SAMPLES = 16  # Each member runs so many sub-networks, where their spread is asked for.
 
 
+def first_weights_of(model: Model) -> Array:
+    """The first `Linear` layer's weights, as a view of shape (units, inputs) that can be written to."""
+    return next(layer for layer in model.layers if isinstance(layer, nn.Linear)).weight.data
+
+
 class DenseLayer(NamedTuple):
     """A `Linear` layer as it acts in a prediction. Its arrays may be views, and are only for reading."""
 
@@ -64,10 +69,7 @@ class Member:
 
     @property
     def first_weights(self) -> Array:
-        """The first layer's weights, as a view of shape (units, inputs) that can be written to."""
-        layer = self.model.layers[self.first_layer]
-        assert isinstance(layer, nn.Linear)
-        return layer.weight.data
+        return first_weights_of(self.model)
 
     def sample(self, features: Features, n_samples: int = SAMPLES) -> Array:
         """Return the outputs of fixed sub-networks, or of the whole network if it drops nothing."""

@@ -120,6 +120,12 @@ def check_storable(schema: Schema | None, task: Task) -> None:
     values.check_storable([Nullable(SCHEMA).encode(schema), TASK.encode(task)])
 
 
+def built_in_parameters(estimator: Any) -> dict[str, Any]:
+    """The parameters of its class among ours. `get_params` omits those that a subclass does not take."""
+    names = inspect.signature(_built_in_class(type(estimator))).parameters
+    return {name: getattr(estimator, name) for name in names}
+
+
 def _parameters(estimator: Any, tensors: Tensors) -> tuple[str, dict[str, Any]]:
     """The name of its class among ours, and the parameters of that class."""
     ours = _built_in_class(type(estimator))
@@ -130,9 +136,9 @@ def _parameters(estimator: Any, tensors: Tensors) -> tuple[str, dict[str, Any]]:
             stacklevel=4,
         )
     parameters = {}
-    for name in inspect.signature(ours).parameters:
+    for name, value in built_in_parameters(estimator).items():
         try:
-            parameters[name] = values.plain(getattr(estimator, name), tensors, f"parameters/{name}")
+            parameters[name] = values.plain(value, tensors, f"parameters/{name}")
         except TypeError:  # It is a splitter, a scorer or a generator, which only a further fit would use.
             warnings.warn(
                 f"{name} is code, and is not saved. Set it again before any further fit.", stacklevel=4

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from thinned import nn
+from thinned.estimators.ensemble import first_weights_of
 from thinned.kernels.matrix import Array
 from thinned.model import Callback, History, Model
 
@@ -32,7 +32,7 @@ class ColumnSizes:
 
     def relative(self, model: Model) -> Array:
         """For each column in rising order, from 0 to 1 for the strongest few."""
-        weights = _first_weights(model)
+        weights = first_weights_of(model)
         sizes = np.sqrt(np.bincount(self.groups, np.einsum("ij,ij->j", weights, weights) * self.shares))
         strongest = np.sort(sizes)[-_STRONGEST:].mean()
         return np.minimum(sizes / strongest, 1) if strongest else np.ones(len(sizes))
@@ -49,8 +49,4 @@ class ColumnDecay(Callback):
         pace = model.schedule(model.progress.epochs) if model.schedule else 0.5
         power = min(self.strength / model.epochs, _MAX_POWER) * pace
         factors = self.sizes.relative(model) ** power
-        _first_weights(model)[...] *= factors[self.sizes.groups].astype(np.float32)
-
-
-def _first_weights(model: Model) -> Array:
-    return next(layer for layer in model.layers if isinstance(layer, nn.Linear)).weight.data
+        first_weights_of(model)[...] *= factors[self.sizes.groups].astype(np.float32)

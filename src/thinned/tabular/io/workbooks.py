@@ -47,7 +47,8 @@ class Sheet(NamedTuple):
 
 def _no_value(address: str) -> RefusalError:
     return RefusalError(
-        f"The formula in {address} has no stored value. Open the workbook in a spreadsheet, and save it again."
+        f"The formula in {address} has no stored value. Open the workbook in a spreadsheet, "
+        "and save it again."
     )
 
 
