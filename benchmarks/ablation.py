@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import suite, suite_data, synthetic
 from benchmarks.results import Record
 from benchmarks.suite_data import NamedDataset, Split
-from thinned.estimators.fitting import calibration, feature_selection, presets
+from thinned.estimators.fitting import calibration, feature_selection, presets, refitting
 from thinned.estimators.fitting.trainer import OutOfFold, Trainer
 
 # The real tables are among the suite's quickest, since each is fitted for every stage and seed.
@@ -59,10 +59,11 @@ def _no_bias(trainer: Trainer, out_of_fold: OutOfFold) -> np.ndarray:
 
 
 STAGES: dict[str, Switch] = {
-    "racing": functools.partial(_with_effort, selects_models=False),
+    "model-selection": functools.partial(_with_effort, selects_models=False),
     "feature-selection": lambda: mock.patch.object(feature_selection, "candidate", return_value=None),
     "soft-threshold": functools.partial(_with_recipes, l1=0.0),
     "fine-tuning": functools.partial(_with_recipes, fine_tuning=0.0),
+    "temperature-scaling": lambda: mock.patch.object(refitting, "scale_temperature"),
     "bias-correction": lambda: mock.patch.object(calibration, "bias", _no_bias),
     "hats-recipe": functools.partial(_without_recipe, "hats"),
     "guarded-recipe": functools.partial(_without_recipe, "guarded"),

@@ -16,6 +16,7 @@ from thinned.estimators.fitting.plan import FitPlan, Refit
 from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.trainer import Job, OutOfFold, Trainer
 from thinned.estimators.targets import Classes, Numbers
+from thinned.kernels.matrix import Array
 
 _RATE_FACTOR = 0.4  # Fine-tuning has this share of its recipe's learning rate.
 _SAMPLED_ROWS = 2000  # At most so many rows tell whether a network's training loss rose.
@@ -132,7 +133,18 @@ def _better_of(trainer: Trainer, fold_ensemble: FoldEnsemble, before: Member, tu
     rows = counted[:: len(counted) // _SAMPLED_ROWS + 1]
     features = trainer.features(fold_ensemble)[rows]
     loss = trainer.loss_on(rows)
-    old, new = (loss(trainer.task.predictions(each.model.predict(features))) for each in (before, tuned))
-    if new > old:
+    old = np.asarray(before.model.predict(features))
+    new = np.asarray(tuned.model.predict(features))
+    if loss(trainer.task.predictions(new)) > loss(trainer.task.predictions(old)):
         return before
+    if isinstance(trainer.task, Classes):
+        scale_temperature(tuned, old, new)
     return dataclasses.replace(before, model=tuned.model, generator=tuned.generator)
+
+
+def scale_temperature(tuned: Member, old_logits: Array, new_logits: Array) -> None:
+    """Take back half of the logits' growth, on a log scale. The other half holds on new rows too."""
+    if new_logits.any():
+        factor = np.sqrt(np.abs(old_logits).sum() / np.abs(new_logits).sum())
+        last = tuned.model.layers[-1]
+        last.load_state_dict({name: factor * tensor for name, tensor in last.state_dict().items()})
