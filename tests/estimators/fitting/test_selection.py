@@ -100,3 +100,39 @@ def test_selected_features_do_not_bar_a_category_that_matters_later(further, mon
         getattr(regressor, further)(later, later.x0 + 3 * (later.shop == "c"))
     effects = regressor.predict(later) - later.x0
     assert effects[1::2].mean() - effects[::2].mean() == pytest.approx(3, abs=0.5)
+
+
+@pytest.fixture
+def selecting(monkeypatch):
+    [recipe] = [recipe for recipe in presets.EFFORTS["standard"].recipes if recipe.selects_features]
+    monkeypatch.setitem(presets.EFFORTS, "standard", presets.Effort([recipe], 1))
+    X = np.random.default_rng(0).normal(size=(900, 30))
+    y = np.sin(3 * X[:, 0]) + (X[:, 1] > 0) + 0.1 * np.random.default_rng(1).normal(size=900)
+    return DropoutRegressor(n_networks=2, random_state=0).fit(X[:300], y[:300]), X, y
+
+
+def test_later_rows_do_not_bring_back_columns_of_noise(selecting):
+    regressor, X, y = selecting
+    selected = np.unique(regressor.fitted_.ensemble.fold_ensembles[0].encoder.sources)
+    assert len(selected) < 20
+    regressor.set_params(warm_start=True).fit(X[300:600], y[300:600])
+    regressor.partial_fit(X[300:600], y[300:600])
+    other_noise = np.where(np.isin(np.arange(30), selected), X[600:], X[:300])
+    np.testing.assert_allclose(regressor.predict(other_noise), regressor.predict(X[600:]), atol=1e-5)
+
+
+def test_a_warm_start_keeps_the_intervals_of_selected_features(selecting):
+    regressor, X, y = selecting
+    before = np.ptp(regressor.predict_interval(X[600:]), axis=1).mean()
+    regressor.set_params(warm_start=True).fit(X[:300], y[:300])
+    assert np.ptp(regressor.predict_interval(X[600:]), axis=1).mean() < 1.3 * before
+
+
+def test_a_short_warm_start_in_time_order_keeps_its_intervals():
+    X, y = noisy_table(400, 3)
+    times = np.arange(200)
+    regressor = DropoutRegressor(effort="quick", n_networks=2, random_state=0)
+    regressor.fit(X[:200], y[:200], times=times)
+    before = np.ptp(regressor.predict_interval(X[200:]), axis=1).mean()
+    regressor.set_params(warm_start=True, max_iter=3).fit(X[:200], y[:200], times=times)
+    assert np.ptp(regressor.predict_interval(X[200:]), axis=1).mean() < 1.3 * before

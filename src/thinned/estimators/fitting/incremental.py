@@ -15,6 +15,7 @@ from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.kernels.matrix import Array
 from thinned.settings import count
+from thinned.tabular.columns.ordered import Ordered
 from thinned.tabular.encoding import Encoder, SparseEncoder
 from thinned.tabular.parsed import Values
 
@@ -39,17 +40,18 @@ def carried_on(
     return copies
 
 
-def with_all_columns(fold_ensembles: Sequence[FoldEnsemble], trainer: Trainer) -> list[FoldEnsemble]:
-    """Undo feature selection, since other rows may need a column or a category that it left out.
+def with_categories_reopened(fold_ensembles: Sequence[FoldEnsemble], trainer: Trainer) -> list[FoldEnsemble]:
+    """Let other rows train every column of categories or text, since they may bring a value that matters.
 
     The inputs that a network gains start from zero weights, so its predictions are still the same.
+    Numbers that feature selection left out stay out, or the networks would soon fit their noise.
     """
+    columns = enumerate(trainer.columns or ())
+    trainer.reopened = [index for index, spec in columns if not isinstance(spec, Ordered)]
     opened = []
     for fold_ensemble in fold_ensembles:
         if fold_ensemble.recipe.selects_features and isinstance(fold_ensemble.encoder, Encoder):
-            recipe = dataclasses.replace(
-                fold_ensemble.recipe, selects_features=False, knots=feature_selection.MIN_KNOTS
-            )
+            recipe = dataclasses.replace(fold_ensemble.recipe, knots=feature_selection.MIN_KNOTS)
             grown = fold_ensemble.encoder.grown(trainer.columns or (), trainer.known_values, recipe.style)
             fold_ensemble = _copy(fold_ensemble, recipe, *grown)
         opened.append(fold_ensemble)
@@ -61,7 +63,7 @@ def after_batches(
 ) -> Fitted:
     """The work of `partial_fit`: an epoch on each batch of indices. The encoders learn from all the rows."""
     if start.ensemble.fold_ensembles:
-        fold_ensembles = with_all_columns(start.ensemble.fold_ensembles, trainer)
+        fold_ensembles = with_categories_reopened(start.ensemble.fold_ensembles, trainer)
         fold_ensembles = carried_on(fold_ensembles, trainer, parameters, trainer.rows.values)
     else:
         recipe = presets.lone_recipe(trainer.columns or (), trainer.task).under(parameters)
@@ -111,7 +113,13 @@ def stand_ins(trainer: Trainer, fold_ensembles: list[FoldEnsemble]) -> list[Fold
         # A fine-tuned fold ensemble has trained in full, however little is asked for now.
         if recipe.fine_tuning and in_full.epochs_for(rows) > recipe.epochs_for(rows):
             recipe = in_full
-        new.append(trainer.new_fold_ensemble(recipe, index))
+        # Shorter training would leave larger errors than those of the networks that it stands in for.
+        member = fold_ensemble.members[0]
+        trained = min(max(len(member.loss_curve), len(member.scores)), in_full.epochs_for(rows))
+        if trained > recipe.epochs_for(rows):
+            recipe = dataclasses.replace(recipe, max_iter=trained)
+        selecting = feature_selection.candidate(trainer, recipe, index) if recipe.selects_features else None
+        new.append(selecting or trainer.new_fold_ensemble(recipe, index))
     return new
 
 

@@ -5,7 +5,7 @@ Each network predicts the rows that its fold holds out. Every score rests on the
 
 A stage is a function of the plan and of the results of earlier stages. To add one, write such a function
 here and call it in `run`. If it applies only to some fits, decide that in `plan.py` and ask the plan. What
-prediction needs of its result becomes a field of `Fitted`, with a key in the saved file. Give it a switch in
+prediction needs of its result becomes a field of `Fitted`, with a key in `file_keys.py`. Give it a switch in
 `benchmarks/ablation.py`, since a stage stays only if it lowers the loss or the time, or prevents a fault.
 """
 
@@ -55,6 +55,7 @@ def run(plan: FitPlan) -> Fitted:
     )
     if not plan.has_unseen_rows:  # A warm start on other rows has nothing honest to measure.
         return fitted
+    # These measure the networks from before the refit, since only those have rows that they never saw.
     fitted = calibrate(plan, blended, fitted)
     return inspect(plan, blended, fitted)
 

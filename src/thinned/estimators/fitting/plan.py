@@ -101,7 +101,7 @@ def _warm_plan(problem: Problem, scheme: Scheme, trainer: Trainer) -> FitPlan:
         problem.start.folds_checksum, problem.training, trainer.folds, losses_recur
     )
     if not has_same_folds:
-        fold_ensembles = incremental.with_all_columns(fold_ensembles, trainer)
+        fold_ensembles = incremental.with_categories_reopened(fold_ensembles, trainer)
     fold_ensembles = incremental.carried_on(fold_ensembles, trainer, problem.parameters)
     is_fine_tuned = any(fold_ensemble.recipe.fine_tuning for fold_ensemble in fold_ensembles)
     if scheme is Scheme.TIME_ORDER or (is_fine_tuned and has_same_folds):

@@ -42,7 +42,7 @@ def on_all_rows(
             if plan.refit is Refit.FOLD_NETWORKS:
                 job = _fine_tuning(job, fold_ensemble, explained)
             else:
-                job = dataclasses.replace(job, epochs=_epochs_like(fold_ensemble, successor, len(rows)))
+                job = dataclasses.replace(job, epochs=_epochs_like(plan, fold_ensemble, successor, len(rows)))
             if job.epochs:
                 jobs.append((successor, k, dataclasses.replace(job, member=copy.deepcopy(member))))
     trainer.pool.expect(len(jobs))
@@ -84,15 +84,18 @@ def _best_epoch(fold_ensemble: FoldEnsemble) -> float:
     return float(np.median([np.argmax(member.scores) + 1 for member in fold_ensemble.members]))
 
 
-def _epochs_like(fold_ensemble: FoldEnsemble, successor: FoldEnsemble, rows: int) -> int:
-    """Networks that were not on the folds train for the share of their length that served the folds best."""
+def _epochs_like(plan: FitPlan, fold_ensemble: FoldEnsemble, successor: FoldEnsemble, rows: int) -> int:
+    """Networks that were not on the folds train for the share of their length that served the folds best.
+
+    Those of a warm start train for the folds' best number of epochs, if the user asks for so many.
+    """
     epochs = successor.recipe.epochs_for(rows)
     if not successor.recipe.early_stopping:
         return epochs
-    share = np.median(
-        [(np.argmax(member.scores) + 1) / member.model.epochs for member in fold_ensemble.members]
-    )
-    return max(1, round(float(share) * epochs))
+    if plan.refit is Refit.EARLIER_NETWORKS:
+        return min(round(_best_epoch(fold_ensemble)), epochs)
+    shares = [(np.argmax(member.scores) + 1) / member.model.epochs for member in fold_ensemble.members]
+    return max(1, round(float(np.median(shares)) * epochs))
 
 
 def _fine_tuning(job: Job, fold_ensemble: FoldEnsemble, explained: float) -> Job:

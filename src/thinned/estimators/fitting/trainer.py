@@ -120,6 +120,7 @@ class Job:
     decaying: bool = True  # False keeps the learning rate constant.
     evaluates_training_rows: bool = False
     keeps_error_sizes: bool = False  # True holds a regressor's sizes of errors where they are.
+    reopened: Sequence[int] = ()  # These columns train, even where feature selection left them out.
 
 
 class Trained(NamedTuple):
@@ -155,7 +156,8 @@ def train_member(data: TrainingData, job: Job, watch: Callback) -> Trained:
     member = job.member
     features, targets, weights = data.part(job, job.fold.train)
     if recipe.selects_features:  # An input that is always 0 has no gradient, so its weights stay 0.
-        features = features * member.first_weights.any(axis=0)
+        is_open = member.first_weights.any(axis=0) | np.isin(job.encoder.sources, job.reopened)
+        features = features * is_open
         features = sparse.csr_array(features) if sparse.issparse(features) else features
     epochs = job.epochs or recipe.epochs_for(len(targets))
     loss = job.task.loss()
@@ -223,9 +225,8 @@ class Trainer:
     known: Array | slice = field(default_factory=lambda: slice(None))
     scorer: Scorer | None = None  # Early stopping watches it in place of the loss.
     evaluates_training_rows: bool = False  # True fills `Trained.training_losses`.
-    given_up: list[dict[str, Any]] = field(
-        default_factory=list
-    )  # These fold ensembles lost in model selection.
+    reopened: Sequence[int] = ()  # Each `Job` gets it.
+    given_up: list[dict[str, Any]] = field(default_factory=list)  # These lost in model selection.
     results: dict[Model, Trained] = field(default_factory=dict)  # It has each network that `train` trained.
     _encoders: dict[Style | None, Encoder | SparseEncoder] = field(default_factory=dict)
     _features: dict[int, Any] = field(default_factory=dict)
@@ -304,10 +305,10 @@ class Trainer:
     ) -> Job:
         """A job that trains the member on the fold, under the fold ensemble's recipe and encoder."""
         encoding = id(fold_ensemble.encoder)
-        self._data.features[encoding] = self.features(
-            fold_ensemble
-        )  # Otherwise each thread would encode them.
+        # Otherwise each thread would encode them.
+        self._data.features[encoding] = self.features(fold_ensemble)
         return Job(
+            reopened=self.reopened,
             task=self.task,
             recipe=fold_ensemble.recipe,
             encoder=fold_ensemble.encoder,
