@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from benchmarks import ablation, crossings, publish, results, sections, suite, synthetic
 
-from thinned import DropoutRegressor
+from thinned import DropoutClassifier, DropoutRegressor
 
 ROOT = Path(__file__).parent.parent
 
@@ -111,7 +111,11 @@ def predictions_and_default():
 
     def predictions():
         model = DropoutRegressor(random_state=0, n_networks=2, n_jobs=1).fit(table.X[:400], table.y[:400])
-        return model.predict(table.X.iloc[split.test[:20]]).tolist(), model.recipes_.folds.tolist()
+        classifier = DropoutClassifier(effort="quick", random_state=0, n_networks=2, n_jobs=1)
+        classifier.fit(table.X.iloc[:200, :3], table.y[:200] > 0)
+        rows = table.X.iloc[split.test[:20]]
+        probabilities = classifier.predict_proba(rows.iloc[:, :3])
+        return model.predict(rows).tolist(), model.recipes_.folds.tolist(), probabilities.tolist()
 
     return predictions, predictions()
 

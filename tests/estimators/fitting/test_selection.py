@@ -128,11 +128,9 @@ def test_a_warm_start_keeps_the_intervals_of_selected_features(selecting):
     assert np.ptp(regressor.predict_interval(X[600:]), axis=1).mean() < 1.3 * before
 
 
-def test_a_short_warm_start_in_time_order_keeps_its_intervals():
-    X, y = noisy_table(400, 3)
-    times = np.arange(200)
-    regressor = DropoutRegressor(effort="quick", n_networks=2, random_state=0)
-    regressor.fit(X[:200], y[:200], times=times)
-    before = np.ptp(regressor.predict_interval(X[200:]), axis=1).mean()
-    regressor.set_params(warm_start=True, max_iter=3).fit(X[:200], y[:200], times=times)
-    assert np.ptp(regressor.predict_interval(X[200:]), axis=1).mean() < 1.3 * before
+def test_stand_ins_train_as_long_as_the_networks_that_they_calibrate():
+    X, y = noisy_table(200, 3)
+    regressor = DropoutRegressor(effort="quick", n_networks=2, random_state=0).fit(X, y, times=np.arange(200))
+    before = regressor.recipes_.held_out_loss.min()
+    regressor.set_params(warm_start=True, max_iter=1).fit(X, y, times=np.arange(200))
+    assert regressor.recipes_.held_out_loss.min() < 1.5 * before
