@@ -23,7 +23,7 @@ test-install: test-install-wheel test-install-git
 # The same with the lowest version of each dependency and extra that we declare, and then a slice of the tests.
 FLOORS = $(shell sed -n '/^dependencies/,/^]/s/>=\(.*\),/==\1/p' pyproject.toml)
 EXTRA_FLOORS = $(shell sed -nE 's/^(onnx|dask) = \[(.*)>=(.*)\]$$/\2==\3/p' pyproject.toml)
-SLICE ?= test_storage.py test_fixtures.py cli/test_commands.py export/test_export.py tabular/test_reading_files.py \
+SLICE ?= serialization/test_container.py test_fixtures.py cli/test_commands.py export/test_export.py tabular/test_reading_files.py \
 	tabular/test_workbooks.py tabular/test_parquet.py tabular/test_kinds_of_frames.py
 # Old libraries call what their own newer dependencies deprecate, so that is no error here.
 test-oldest: PINS = $(FLOORS)

@@ -108,11 +108,13 @@ def test_validation_rows_that_decide_nothing_may_be_left_out():
     assert bits(model) == uninterrupted()
 
 
-def test_a_checkpoint_without_terms_needs_its_patience(path):
+def test_a_checkpoint_without_terms_needs_its_patience(path, monkeypatch):
     interrupted(checkpoint=path, validation_data=HELD_OUT, patience=3)
     tensors, description = container.read(path)
     del description["progress"]["terms"]
-    container.write(path, tensors, description)
+    with monkeypatch.context() as patch:  # Only format 1 may lack them.
+        patch.setattr(container, "FORMAT_VERSION", 1)
+        container.write(path, tensors, description)
     model = thinned.load(path, resume=True)
     with pytest.raises(ValueError, match="validation_data and patience"):
         model.train(X, y)
