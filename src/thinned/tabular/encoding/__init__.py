@@ -1,7 +1,8 @@
 """Columns as the inputs of a network: a list of blocks, which the columns' kinds name."""
 
 from thinned.tabular.encoding.block import Block, Links, Style
-from thinned.tabular.encoding.categories import CategoryBlock, DateBlock
+from thinned.tabular.encoding.categories import CategoryBlock
+from thinned.tabular.encoding.dates import DateBlock
 from thinned.tabular.encoding.encoder import Encoder, Features
 from thinned.tabular.encoding.numbers import NumberBlock
 from thinned.tabular.encoding.sparse import SparseEncoder

@@ -1,4 +1,4 @@
-"""Categories, and the parts of a date that are categories too: one flag for each frequent value."""
+"""Categories: one flag for each frequent value."""
 
 from __future__ import annotations
 
@@ -12,11 +12,6 @@ import numpy as np
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding.block import Block, Entries, Style
 from thinned.tabular.parsed import UNSEEN, Array, Tensor, Values
-
-PARTS = ("month", "weekday", "hour")
-NO_DATE = -1  # any part of a missing date
-_HOUR = 3_600_000  # milliseconds
-_DAY = 24 * _HOUR
 
 
 @dataclass(eq=False)
@@ -72,96 +67,3 @@ class CategoryBlock(Block):
                 columns([column]).op("Equal", [*range(levels), *[UNSEEN] * int(has_rare)], dtype=bool)
             )
         return flags[0].op("Concat", *flags[1:], axis=1).cast(np.float32)
-
-
-def calendar(days: Array, part: str) -> Array:
-    """The month from 1, the weekday from 0 for Monday, or the hour, of days since 1970."""
-    known = np.abs(days) < 1e10
-    moments = np.rint(np.where(known, days, 0) * _DAY).astype(np.int64)
-    if part == "month":
-        numbers = moments.view("M8[ms]").astype("M8[M]").view(np.int64) % 12 + 1
-    else:
-        numbers = moments // _HOUR % 24 if part == "hour" else (moments // _DAY + 3) % 7
-    return np.where(known, numbers, NO_DATE)
-
-
-@dataclass(eq=False)
-class DateBlock(Block):
-    """A date's month, weekday and hour in UTC, as categories. The date itself is one of the numbers."""
-
-    NAME = "dates"
-
-    columns: list[int]  # one for each part, as in the other lists
-    parts: list[str]
-    levels: list[list[int]]
-    has_rare: list[bool]
-
-    @classmethod
-    def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:
-        block = cls([], [], [], [])
-        for column in specs:
-            for part in PARTS:
-                found, counts = np.unique(calendar(values.numbers[:, column], part), return_counts=True)
-                levels = found[counts > 1].tolist()  # one row teaches nothing about a level but that row
-                if len(levels) + (len(levels) < len(found)) > 1:
-                    block.columns.append(column)
-                    block.parts.append(part)
-                    block.levels.append(levels)
-                    block.has_rare.append(len(levels) < len(found))
-        return block
-
-    @functools.cached_property
-    def sources(self) -> Array:
-        widths = [len(levels) + rare for levels, rare in zip(self.levels, self.has_rare, strict=True)]
-        return np.repeat(np.array(self.columns, np.int64), widths)
-
-    @functools.cached_property
-    def _inputs(self) -> list[Array]:
-        """For each part, the input that each of its values sets, or -1. NO_DATE finds the last."""
-        tables = []
-        start = 0
-        for levels, has_rare in zip(self.levels, self.has_rare, strict=True):
-            tables.append(table := np.full(25, start + len(levels) if has_rare else -1, np.int32))
-            table[levels] = start + np.arange(len(levels))
-            start += len(levels) + has_rare
-        return tables
-
-    def entries(self, values: Values) -> Entries:
-        parts = zip(self._inputs, self.columns, self.parts, strict=True)
-        indices = np.stack(
-            [inputs[calendar(values.numbers[:, k], part)] for inputs, k, part in parts], axis=1
-        )
-        return Entries(np.maximum(indices, 0), (indices >= 0).astype(np.float32))
-
-    def exported(self, columns: Callable[[Sequence[int]], Tensor]) -> Tensor:
-        flags = []
-        for inputs, column, part in zip(self._inputs, self.columns, self.parts, strict=True):
-            days = columns([column])
-            known = days.op("Abs").op("Less", 1e10, dtype=bool)
-            moments = (days.where(known) * float(_DAY)).op("Round")
-            number = _exported_part(moments, part).where(known, len(inputs) - 1).cast(np.int64)
-            index = days.graph.constant(inputs, np.int64).op("Gather", number)
-            flags.append(index.op("Equal", np.unique(inputs[inputs >= 0]), dtype=bool))
-        return flags[0].op("Concat", *flags[1:], axis=1).cast(np.float32)
-
-
-def _exported_part(moments: Tensor, part: str) -> Tensor:
-    """`calendar` of whole milliseconds in float64. Months follow Howard Hinnant's civil_from_days."""
-
-    def quotient(x: Tensor, divisor: int) -> Tensor:
-        return ((x + 0.5) / float(divisor)).op("Floor")  # the half keeps rounding away from whole numbers
-
-    def remainder(x: Tensor, divisor: int) -> Tensor:
-        return x - quotient(x, divisor) * float(divisor)
-
-    if part == "hour":
-        return remainder(quotient(moments, _HOUR), 24)
-    days = quotient(moments, _DAY)
-    if part == "weekday":
-        return remainder(days + 3.0, 7)
-    in_era = remainder(days + 719_468.0, 146_097)  # eras of 400 years start on 1 March
-    year = quotient(
-        in_era - quotient(in_era, 1460) + quotient(in_era, 36_524) - quotient(in_era, 146_096), 365
-    )
-    in_year = in_era - (year * 365.0 + quotient(year, 4) - quotient(year, 100))
-    return remainder(quotient(in_year * 5.0 + 2.0, 153) + 2.0, 12) + 1.0
