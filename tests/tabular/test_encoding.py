@@ -94,7 +94,22 @@ def test_the_parts_of_dates_against_the_calendar():
     days = np.append(np.random.default_rng(0).integers(-(10**7), 10**7, 600) / 24, [np.nan] * 2)
     values = Values(days[:, None])
     block = DateBlock.learn({0: Date("x")}, values, Style())
-    assert_array_equal(dense(Encoder([block]).encode(values)), list(map(flags, days)))
+    assert_array_equal(dense(Encoder([block]).encode(values))[:, : 13 + 8 + 25], list(map(flags, days)))
+
+
+def test_a_day_in_the_year_has_one_flag_in_leap_years_and_others():
+    dates = pd.date_range("1896-01-01", "1903-12-31")  # 1900 is no leap year, so 29 February comes once.
+    values = Values(dates.to_numpy().astype("M8[D]").astype(float)[:, None])
+    block = DateBlock.learn({0: Date("x")}, values, Style())
+    expected = pd.get_dummies(dates.strftime("%m-%d")).drop(columns="02-29")
+    assert_array_equal(dense(Encoder([block]).encode(values))[:, 12 + 7 :], expected)
+
+
+@pytest.mark.parametrize(("frequency", "rows"), [("MS", 240), ("D", 4 * 365)])
+def test_days_that_are_rare_or_repeat_the_month_get_no_flag(frequency, rows):
+    dates = pd.date_range("2001-01-01", periods=rows, freq=frequency)
+    values = Values(dates.to_numpy().astype("M8[D]").astype(float)[:, None])
+    assert "day_in_year" not in DateBlock.learn({0: Date("x")}, values, Style()).parts
 
 
 @pytest.mark.parametrize("width", [1, 500])

@@ -13,26 +13,48 @@ from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding.block import Block, Entries, Style
 from thinned.tabular.parsed import Array, Tensor, Values
 
-PARTS = ("month", "weekday", "hour")
+PARTS = ("month", "weekday", "hour", "day_in_year")
 NO_DATE = -1  # any part of a missing date
 _HOUR = 3_600_000  # milliseconds
 _DAY = 24 * _HOUR
+_LAST_DAY = 1231  # No part is greater than 31 December.
+_MIN_ROWS_IN_DAY = 5  # With fewer, the flags of hundreds of days would only learn noise.
 
 
 def calendar(days: Array, part: str) -> Array:
-    """The month from 1, the weekday from 0 for Monday, or the hour, of days since 1970."""
+    """The month from 1, the weekday from 0 for Monday, the hour, or the day in the year, of days since 1970.
+
+    The day in the year is 100 times the month plus the day, so that a leap year does not shift a holiday.
+    """
     known = np.abs(days) < 1e10
     moments = np.rint(np.where(known, days, 0) * _DAY).astype(np.int64)
-    if part == "month":
-        numbers = moments.view("M8[ms]").astype("M8[M]").view(np.int64) % 12 + 1
+    if part == "hour":
+        numbers = moments // _HOUR % 24
+    elif part == "weekday":
+        numbers = (moments // _DAY + 3) % 7
     else:
-        numbers = moments // _HOUR % 24 if part == "hour" else (moments // _DAY + 3) % 7
+        months = moments.view("M8[ms]").astype("M8[M]")
+        numbers = months.view(np.int64) % 12 + 1
+        if part == "day_in_year":
+            first_days = months.astype("M8[D]").view(np.int64)
+            numbers = 100 * numbers + moments // _DAY - first_days + 1
     return np.where(known, numbers, NO_DATE)
+
+
+def _levels(days: Array, part: str) -> tuple[list[int], bool]:
+    """The values of a part that get a flag each, and whether the others share one."""
+    found, counts = np.unique(calendar(days, part), return_counts=True)
+    if part != "day_in_year":
+        levels = found[counts > 1].tolist()  # One row teaches nothing about a level but that row.
+        return levels, len(levels) < len(found)
+    # The month's flag stands for a rare day, and for a day that is the only one of its month.
+    _, months, days_in_month = np.unique(found // 100, return_inverse=True, return_counts=True)
+    return found[(counts >= _MIN_ROWS_IN_DAY) & (days_in_month[months] > 1)].tolist(), False
 
 
 @dataclass(eq=False)
 class DateBlock(Block):
-    """A date's month, weekday and hour in UTC, as categories. The date itself is one of the numbers."""
+    """A date's month, weekday, hour and day in the year in UTC, as categories. It is also a number."""
 
     NAME = "dates"
 
@@ -46,13 +68,12 @@ class DateBlock(Block):
         block = cls([], [], [], [])
         for column in specs:
             for part in PARTS:
-                found, counts = np.unique(calendar(values.numbers[:, column], part), return_counts=True)
-                levels = found[counts > 1].tolist()  # one row teaches nothing about a level but that row
-                if len(levels) + (len(levels) < len(found)) > 1:
+                levels, has_rare = _levels(values.numbers[:, column], part)
+                if len(levels) + has_rare > 1:
                     block.columns.append(column)
                     block.parts.append(part)
                     block.levels.append(levels)
-                    block.has_rare.append(len(levels) < len(found))
+                    block.has_rare.append(has_rare)
         return block
 
     @functools.cached_property
@@ -66,7 +87,8 @@ class DateBlock(Block):
         tables = []
         start = 0
         for levels, has_rare in zip(self.levels, self.has_rare, strict=True):
-            tables.append(table := np.full(25, start + len(levels) if has_rare else -1, np.int32))
+            table = np.full(_LAST_DAY + 2, start + len(levels) if has_rare else -1, np.int32)
+            tables.append(table)
             table[levels] = start + np.arange(len(levels))
             start += len(levels) + has_rare
         return tables
@@ -109,4 +131,8 @@ def _exported_part(moments: Tensor, part: str) -> Tensor:
         in_era - quotient(in_era, 1460) + quotient(in_era, 36_524) - quotient(in_era, 146_096), 365
     )
     in_year = in_era - (year * 365.0 + quotient(year, 4) - quotient(year, 100))
-    return remainder(quotient(in_year * 5.0 + 2.0, 153) + 2.0, 12) + 1.0
+    since_march = quotient(in_year * 5.0 + 2.0, 153)
+    month = remainder(since_march + 2.0, 12) + 1.0
+    if part == "month":
+        return month
+    return month * 100.0 + in_year - quotient(since_march * 153.0 + 2.0, 5) + 1.0
