@@ -10,7 +10,7 @@ from thinned.kernels.curves import LIMIT
 from thinned.serialization.migrations import folds, format_2, models
 from thinned.tabular.columns.kinds import Category, Number, Unused
 from thinned.tabular.columns.spec import ColumnSpec
-from thinned.tabular.encoding.categories import NO_DATE
+from thinned.tabular.encoding.dates import NO_DATE
 from thinned.tabular.options import Choices
 from thinned.tabular.parsed import UNSEEN
 from thinned.tabular.saving import COLUMN, SCHEMA
