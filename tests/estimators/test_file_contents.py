@@ -12,8 +12,8 @@ from scipy import sparse
 import thinned
 from thinned import DropoutClassifier, DropoutRegressor
 from thinned.estimators.fitting import checksums
+from thinned.estimators.fitting.rows import Rows
 from thinned.estimators.fitting.splits import Fold
-from thinned.estimators.fitting.trainer import Rows
 from thinned.serialization import container
 from thinned.tabular.parsed import Values
 

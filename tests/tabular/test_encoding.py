@@ -254,9 +254,10 @@ def test_pixels_get_one_input_each_and_keep_their_zeros():
 def test_a_row_is_encoded_the_same_in_any_block(monkeypatch):
     schema, values = Schema.learn(pd.DataFrame({"d": DATES, "w": WORDS}))
     encoder = Encoder.learn(schema.columns, values, Style())
-    monkeypatch.setattr("thinned.tabular.encoding.encoder._CELLS_AT_A_TIME", 14)
+    monkeypatch.setattr("thinned.tabular.encoding.block._CELLS_AT_A_TIME", 14)
     backwards = values.take(slice(None, None, -1))
-    assert_array_equal(dense(encoder.encode_compactly(backwards)), dense(encoder.encode(values))[::-1])
+    parts = [block.entries_in_chunks(backwards) for block in encoder.blocks]
+    assert_array_equal(dense(encoder.joined(parts, values.rows)), dense(encoder.encode(values))[::-1])
 
 
 @pytest.mark.parametrize(("bad", "message"), [([1, np.inf], "infinity in row 1"), ([1j, 2], "Complex")])

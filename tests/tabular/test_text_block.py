@@ -109,7 +109,7 @@ def test_text_lies_beside_other_blocks_with_its_own_entries_only():
     np.testing.assert_array_equal(dense[:, : others.width], others.encode(values).dense())
     np.testing.assert_array_equal(encoder.encode(values.take(slice(5, 6))).dense(), dense[5:6])
     np.testing.assert_array_equal(
-        ENCODER.decode(ENCODER.encode(encoder), "encoder", {}).encode_compactly(values).dense(), dense
+        ENCODER.decode(ENCODER.encode(encoder), "encoder", {}).encode(values).dense(), dense
     )
 
 

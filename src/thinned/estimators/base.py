@@ -19,7 +19,9 @@ from thinned.estimators.fitting import calibration, incremental, pipeline, scori
 from thinned.estimators.fitting.problem import Problem
 from thinned.estimators.fitting.recent import Recent, if_few
 from thinned.estimators.fitting.recipes import is_auto
-from thinned.estimators.fitting.trainer import Rows, Scorer, Trainer
+from thinned.estimators.fitting.rows import Rows
+from thinned.estimators.fitting.trainer import Trainer
+from thinned.estimators.fitting.training import Scorer
 from thinned.estimators.fitting.workers import using_threads, worker_pool
 from thinned.estimators.inputs import Labelled
 from thinned.estimators.inspection import attribution

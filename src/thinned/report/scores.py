@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from sklearn import metrics
 
 from thinned.estimators import DropoutClassifier, Estimator, inputs
-from thinned.estimators.fitting.trainer import Rows, Trainer
+from thinned.estimators.fitting.rows import Rows
+from thinned.estimators.fitting.trainer import Trainer
 from thinned.estimators.fitting.workers import WorkerPool
 from thinned.estimators.inspection import baselines
 from thinned.estimators.targets import Numbers

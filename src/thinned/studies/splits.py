@@ -9,9 +9,9 @@ from scipy import sparse
 from thinned.estimators import DropoutClassifier
 from thinned.estimators import targets as tasks
 from thinned.estimators.fitting import splits
+from thinned.estimators.fitting.rows import Rows
 from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.splitting import with_copies
-from thinned.estimators.fitting.trainer import Rows
 from thinned.estimators.targets import Task
 from thinned.estimators.uncertainty import outliers
 from thinned.kernels.matrix import Array

@@ -1,5 +1,6 @@
 """What a worker does: train on the rows that a fold sees, and measure the result."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,11 +11,13 @@ from thinned.estimators.base import seed_of
 from thinned.estimators.ensemble import Ensemble, FoldEnsemble
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.fitting import pipeline, presets
+from thinned.estimators.fitting.features import FeatureStore
 from thinned.estimators.fitting.plan import FitPlan, Refit
 from thinned.estimators.fitting.recipes import Recipe
+from thinned.estimators.fitting.rows import Rows
 from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.splitting import Scheme
-from thinned.estimators.fitting.trainer import Rows, Trainer
+from thinned.estimators.fitting.trainer import Trainer
 from thinned.estimators.fitting.workers import WorkerPool, using_threads
 from thinned.estimators.inspection import baselines
 from thinned.estimators.targets import Labels, Numbers
@@ -27,6 +30,8 @@ from thinned.studies.units import Layer, layers_of
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import Encoder, SparseEncoder
 
+_PORTRAYED_ROWS = 1000
+
 
 class Encoded(NamedTuple):
     """Every trial gives a shape, and so has the same recipe and encoding, which can cost more than it."""
@@ -34,7 +39,7 @@ class Encoded(NamedTuple):
     seen: Seen
     recipe: Recipe
     encoder: Encoder | SparseEncoder
-    features: Any
+    features: FeatureStore
 
 
 @dataclass(kw_only=True)
@@ -44,7 +49,8 @@ class _EncodedTrainer(Trainer):
     def encoder(self, recipe: Recipe) -> Encoder | SparseEncoder:
         return self.ready.encoder
 
-    def features(self, fold_ensemble: FoldEnsemble) -> Any:
+    @functools.cached_property
+    def features(self) -> FeatureStore:
         return self.ready.features
 
 
@@ -86,7 +92,7 @@ def encoded(seen: Seen) -> Encoded:
         trainer = Trainer(seen.task, _columns(seen), seen.rows, seen.folds, 0, WorkerPool(1))
         recipe = presets.lone_recipe(trainer.columns or (), seen.task)
         encoder = trainer.encoder(recipe)
-        return Encoded(seen, recipe, encoder, trainer.features(FoldEnsemble(recipe, encoder, [])))
+        return Encoded(seen, recipe, encoder, trainer.features)
 
 
 def baseline_losses(split: Split) -> tuple[Array, Array]:
@@ -149,7 +155,11 @@ def examine(trial: Trial, ready: Encoded, test: Rows, portray: bool) -> Tested:
         )
         fitted = pipeline.run(plan)
         undropped = [trainer.results[member.model].training_losses for member in fold_ensemble.members]
-        portrait = _portrait(fold_ensemble, undropped, ready.features) if portray else None
+        portrait = None
+        if portray:
+            first = seen.folds[0]
+            rows = first.train[:: len(first.train) // _PORTRAYED_ROWS + 1]
+            portrait = _portrait(fold_ensemble, undropped, ready.features.matrix(ready.encoder, first, rows))
         return Tested(_row_losses(fitted, test), _confidence(fitted, seen, test), portrait)
 
 

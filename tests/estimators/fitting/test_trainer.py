@@ -9,7 +9,8 @@ from thinned import DropoutClassifier, DropoutRegressor, nn
 from thinned.estimators import targets
 from thinned.estimators.fitting import blending, presets, splits
 from thinned.estimators.fitting.recipes import Recipe
-from thinned.estimators.fitting.trainer import Rows, Trainer
+from thinned.estimators.fitting.rows import Rows
+from thinned.estimators.fitting.trainer import Trainer
 from thinned.estimators.fitting.workers import WorkerPool
 from thinned.tabular.columns.kinds import Number
 from thinned.tabular.schema import Schema

@@ -4,7 +4,8 @@ from scipy import sparse, special
 
 from thinned.estimators import targets
 from thinned.estimators.fitting import splits
-from thinned.estimators.fitting.trainer import Rows, Trainer
+from thinned.estimators.fitting.rows import Rows
+from thinned.estimators.fitting.trainer import Trainer
 from thinned.estimators.fitting.workers import WorkerPool
 from thinned.estimators.inspection import baselines
 from thinned.tabular.parsed import Values

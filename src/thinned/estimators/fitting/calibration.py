@@ -3,7 +3,8 @@
 import numpy as np
 
 from thinned.estimators.fitted import Fitted, spread_of
-from thinned.estimators.fitting.trainer import OutOfFold, Rows, Trainer
+from thinned.estimators.fitting.rows import Rows
+from thinned.estimators.fitting.trainer import OutOfFold, Trainer
 from thinned.estimators.targets import Classes, Numbers
 from thinned.estimators.uncertainty.conformal import MAX_SCORES, Quantiles, Sets, Spread
 from thinned.kernels.matrix import Array

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import sparse
 
+from thinned.estimators.fitting.rows import Rows
 from thinned.estimators.fitting.splits import Fold
-from thinned.estimators.fitting.trainer import Rows
 from thinned.kernels.matrix import Array
 from thinned.serialization.migrations import folds as migrated
 

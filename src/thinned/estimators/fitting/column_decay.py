@@ -4,15 +4,17 @@ Among many useless columns, a network fits their noise before it has learned the
 between epochs each column's weights shrink, the more the weaker they are beside the strongest columns'.
 """
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
 from thinned.estimators.ensemble import first_weights_of
+from thinned.estimators.fitting.features import FeatureStore
+from thinned.estimators.fitting.splits import Fold
 from thinned.kernels.matrix import Array
 from thinned.model import Callback, History, Model
+from thinned.tabular.encoding import Encoder, SparseEncoder
 
+_SAMPLED_ROWS = 2000  # At most so many rows tell how much each input shows in the data.
 _STRONGEST = 3
 _MAX_POWER = 0.3  # in one epoch, from which the next must be able to recover
 
@@ -20,8 +22,9 @@ _MAX_POWER = 0.3  # in one epoch, from which the next must be able to recover
 class ColumnSizes:
     """How much of each column a network's first layer takes in."""
 
-    def __init__(self, sources: Array, features: Any) -> None:
-        """`sources` has the table's column for each column of the features."""
+    def __init__(self, store: FeatureStore, encoder: Encoder | SparseEncoder, fold: Fold) -> None:
+        sources = encoder.sources
+        features = store.matrix(encoder, fold, fold.train[:: len(fold.train) // _SAMPLED_ROWS + 1])
         self.groups = np.unique(sources, return_inverse=True)[1]
         if sparse.issparse(features):
             squares = np.bincount(features.indices, features.data**2, len(sources))
@@ -39,8 +42,8 @@ class ColumnSizes:
 
 
 class ColumnDecay(Callback):
-    def __init__(self, sources: Array, features: Any, strength: float) -> None:
-        self.sizes = ColumnSizes(sources, features)
+    def __init__(self, sizes: ColumnSizes, strength: float) -> None:
+        self.sizes = sizes
         self.strength = strength
 
     def on_epoch(self, model: Model, history: History) -> None:

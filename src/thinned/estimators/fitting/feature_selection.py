@@ -42,7 +42,7 @@ _MAX_USEFUL = 0.6  # of the columns; with more, feature selection would change t
 def _useful_columns(trainer: Trainer, index: int) -> list[Array]:
     """For each fold."""
     sieves = trainer.new_fold_ensemble(_SIEVE, index)
-    sizes = relevance.ColumnSizes(sieves.encoder.sources, trainer.features(sieves))
+    sizes = relevance.ColumnSizes(trainer.features, sieves.encoder, trainer.folds[0])
     columns = np.unique(sieves.encoder.sources)
     useful: list[Array] = []
     for folds in (slice(1), slice(1, None)):  # the first tells whether the others are worth their time

@@ -7,7 +7,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from thinned.estimators.fitted import Fitted
-from thinned.estimators.fitting.trainer import Rows, Scorer
+from thinned.estimators.fitting.rows import Rows
+from thinned.estimators.fitting.training import Scorer
 from thinned.estimators.inputs import Labelled
 from thinned.estimators.targets import Task
 

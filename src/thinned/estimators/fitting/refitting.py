@@ -14,7 +14,8 @@ import numpy as np
 from thinned.estimators.ensemble import FoldEnsemble, Member
 from thinned.estimators.fitting.plan import FitPlan, Refit
 from thinned.estimators.fitting.splits import Fold
-from thinned.estimators.fitting.trainer import Job, OutOfFold, Trainer
+from thinned.estimators.fitting.trainer import OutOfFold, Trainer
+from thinned.estimators.fitting.training import Job
 from thinned.estimators.targets import Classes, Numbers
 from thinned.kernels.matrix import Array
 
@@ -47,10 +48,10 @@ def on_all_rows(
                 jobs.append((successor, k, dataclasses.replace(job, member=copy.deepcopy(member))))
     trainer.pool.expect(len(jobs))
     results = trainer.run([job for _, _, job in jobs])
-    for (successor, k, _), (trained, _, _) in zip(jobs, results, strict=True):
+    for (successor, k, job), (trained, _, _) in zip(jobs, results, strict=True):
         before = successor.members[k]
         if plan.refit is Refit.FOLD_NETWORKS:
-            trained = _better_of(trainer, successor, before, trained)
+            trained = _better_of(trainer, job, before, trained)
         successor.members[k] = trained
     return successors
 
@@ -127,14 +128,14 @@ def _explained_variance(trainer: Trainer, out_of_fold: OutOfFold) -> float:
     return float(1 - error / variance) if error < variance else 0.0
 
 
-def _better_of(trainer: Trainer, fold_ensemble: FoldEnsemble, before: Member, tuned: Member) -> Member:
+def _better_of(trainer: Trainer, job: Job, before: Member, tuned: Member) -> Member:
     """The fine-tuned network with the curves of its fold, unless its training loss rose.
 
     That happens under alpha dropout, where only early stopping limits the overshoot of the outputs.
     """
     counted = np.flatnonzero(trainer.rows.weights_of(np.arange(len(trainer.rows.targets))))
     rows = counted[:: len(counted) // _SAMPLED_ROWS + 1]
-    features = trainer.features(fold_ensemble)[rows]
+    features = trainer.features.inputs(job.encoder, job.fold, rows)
     loss = trainer.loss_on(rows)
     old = np.asarray(before.model.predict(features))
     new = np.asarray(tuned.model.predict(features))

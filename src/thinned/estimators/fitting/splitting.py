@@ -11,8 +11,8 @@ from sklearn.model_selection import GroupKFold, check_cv
 
 from thinned.estimators.fitting import splits as folds
 from thinned.estimators.fitting.problem import Problem
+from thinned.estimators.fitting.rows import Rows
 from thinned.estimators.fitting.splits import Fold
-from thinned.estimators.fitting.trainer import Rows
 from thinned.estimators.targets import Classes
 from thinned.kernels.matrix import Array
 from thinned.settings import count, number

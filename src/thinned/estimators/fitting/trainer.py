@@ -1,7 +1,4 @@
-"""Trains recipes on folds, keeps their out-of-fold predictions, and blends the recipes by them.
-
-`train_member` trains one network. It is the only task of the worker pool, and `Trainer.run` is the way to it.
-"""
+"""Trains recipes on folds, keeps their out-of-fold predictions, and blends the recipes by them."""
 
 from __future__ import annotations
 
@@ -12,55 +9,25 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from thinned import prng
-from thinned.estimators.ensemble import Ensemble, FoldEnsemble, Member
-from thinned.estimators.fitting import blending, column_decay, error_sizes, stopping
+from thinned.estimators.ensemble import FoldEnsemble, Member
+from thinned.estimators.fitting import blending
+from thinned.estimators.fitting.features import FeatureStore
 from thinned.estimators.fitting.recipes import Recipe
+from thinned.estimators.fitting.rows import Rows
 from thinned.estimators.fitting.splits import Fold
+from thinned.estimators.fitting.training import Job, Scorer, Trained, TrainingData, train_member
 from thinned.estimators.fitting.workers import WorkerPool
-from thinned.estimators.targets import Numbers, Task
+from thinned.estimators.targets import Task
 from thinned.kernels.matrix import Array
-from thinned.model import Callback, DivergenceError, Model
-from thinned.settings import number
+from thinned.model import Model
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import Encoder, SparseEncoder, Style
 from thinned.tabular.parsed import Values
 
-_MAX_DENSE_CELLS = 1 << 26
-_MIN_DENSITY = 1 / 16  # from which a batch is quicker to gather from a dense array
 _WIDEST_DENSE = 6000  # inputs; with more, a step must touch only the weights of those in its batch
 _STREAMS = 1000  # of random numbers, for each recipe's networks
-Scorer = Callable[[Ensemble, Array], float]  # of an ensemble on some of the rows; higher is better
-
-
-class Rows(NamedTuple):
-    values: Values
-    targets: Array
-    weights: Array | None = None
-
-    def weights_of(self, indices: Array) -> Array:
-        """Ones, if the rows have no weights."""
-        return np.ones(len(indices)) if self.weights is None else self.weights[indices]
-
-    def without(self, is_left_out: Array) -> Rows:
-        """With no weight on those rows."""
-        if not is_left_out.any():
-            return self
-        weights = self.weights_of(np.arange(len(is_left_out))) * ~is_left_out
-        return self._replace(weights=weights.astype(np.float32))
-
-    def followed_by(self, later: Rows) -> Rows:
-        weights = None
-        if self.weights is not None or later.weights is not None:
-            weights = np.concatenate(
-                [np.ones(len(x.targets)) if x.weights is None else x.weights for x in (self, later)]
-            )
-        parts = [self.values.numbers, later.values.numbers]
-        numbers = sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
-        texts = {k: np.concatenate([cells, later.values.texts[k]]) for k, cells in self.values.texts.items()}
-        return Rows(Values(numbers, texts), np.concatenate([self.targets, later.targets]), weights)
 
 
 class OutOfFold(NamedTuple):
@@ -75,141 +42,6 @@ class Trial(NamedTuple):
 
     fold_ensemble: FoldEnsemble
     predictions: Array
-
-
-def _compact(encoder: Encoder | SparseEncoder, values: Values) -> Any:
-    """An array or a SciPy matrix, either of which gives its rows by an index."""
-    features = encoder.encode_compactly(values)
-    if isinstance(features, np.ndarray):
-        return features
-    matrix = sparse.csr_array((features.values, features.columns, features.starts), features.shape)
-    cells = features.shape[0] * features.shape[1]
-    return matrix.toarray() if _MIN_DENSITY * cells < matrix.nnz and cells <= _MAX_DENSE_CELLS else matrix
-
-
-@dataclass(eq=False)
-class TrainingData:
-    """What all the tasks of a fit read. A pickle leaves out the features, which a worker encodes again."""
-
-    rows: Rows
-    scorer: Scorer | None
-    features: dict[int, Any]  # It has the features of all the rows, under each `Job.encoding`.
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "features": {}}
-
-    def part(self, job: Job, rows: Array) -> tuple[Any, Array, Array | None]:
-        """The features, targets and weights of those rows."""
-        if job.encoding not in self.features:
-            self.features[job.encoding] = _compact(job.encoder, self.rows.values)
-        weights = None if self.rows.weights is None else self.rows.weights[rows]
-        return self.features[job.encoding][rows], self.rows.targets[rows], weights
-
-
-@dataclass(frozen=True)
-class Job:
-    """The inputs of one network's training. The member brings its first weights and its seeded generator."""
-
-    task: Task
-    recipe: Recipe
-    encoder: Encoder | SparseEncoder
-    encoding: int  # It identifies the encoder, of which each task on a worker has another copy.
-    member: Member
-    fold: Fold  # The rows that it holds out, if there are any, stop the training.
-    epochs: int | None = None  # None leaves the number to the recipe.
-    decaying: bool = True  # False keeps the learning rate constant.
-    evaluates_training_rows: bool = False
-    keeps_error_sizes: bool = False  # True holds a regressor's sizes of errors where they are.
-    reopened: Sequence[int] = ()  # These columns train, even where feature selection left them out.
-
-
-class Trained(NamedTuple):
-    """The result of a `Job`."""
-
-    member: Member
-    predictions: Array  # They are out-of-fold, for the rows that the fold holds out.
-    training_losses: list[float]  # They are those of each epoch with dropout off, if the job asked for them.
-
-
-def _monitor(data: TrainingData, job: Job, training_losses: list[float]) -> Callable[[Model], float]:
-    """What early stopping watches. It also records the member's curves."""
-    member = job.member
-    evaluate = member.model.evaluator(*data.part(job, job.fold.held_out))
-    alone = Ensemble(job.task, [FoldEnsemble(job.recipe, job.encoder, [member])])
-
-    def monitor(model: Model) -> float:
-        loss = evaluate()
-        member.validation_loss_curve.append(loss)
-        score = data.scorer(alone, job.fold.held_out) if data.scorer else -loss
-        member.scores.append(score)
-        if job.evaluates_training_rows:
-            features, targets, _ = data.part(job, job.fold.train)
-            training_losses.append(model.evaluate(features, targets))
-        return -score
-
-    return monitor
-
-
-def train_member(data: TrainingData, job: Job, watch: Callback) -> Trained:
-    """Train one network. The job's member is used up: it changes on a thread, but not in a process."""
-    recipe = job.recipe
-    member = job.member
-    features, targets, weights = data.part(job, job.fold.train)
-    if recipe.selects_features:  # An input that is always 0 has no gradient, so its weights stay 0.
-        is_open = member.first_weights.any(axis=0) | np.isin(job.encoder.sources, job.reopened)
-        features = features * is_open
-        features = sparse.csr_array(features) if sparse.issparse(features) else features
-    epochs = job.epochs or recipe.epochs_for(len(targets))
-    loss = job.task.loss()
-    if job.keeps_error_sizes and isinstance(job.task, Numbers):
-        loss = error_sizes.KeepErrorSizes(job.task)
-        targets = error_sizes.with_own_sizes(job.task, member.model, features, targets)
-    recipe.compile(member.model, loss, len(targets), epochs, job.decaying)
-
-    callbacks = [watch]
-    stops = bool(len(job.fold.held_out))
-    cross_fitted = None
-    if stops and recipe.early_stopping and not data.scorer and len(job.fold.held_out) < stopping.FEW_ROWS:
-        cross_fitted = stopping.CrossFittedStopping(
-            job.task, member.model, *data.part(job, job.fold.held_out)
-        )
-        callbacks.append(cross_fitted)
-    strength = number("column_decay", recipe.column_decay, 0)
-    has_columns = isinstance(job.encoder, Encoder) and job.encoder.blocks
-    if job.decaying and strength and has_columns and len(set(job.encoder.sources)) >= recipe.decays_from:
-        callbacks.append(column_decay.ColumnDecay(job.encoder.sources, features, strength))
-    if stops and recipe.early_stopping and recipe.n_iter_no_change == "auto" and recipe.average:
-        callbacks.append(stopping.PastItsBest())
-
-    training_losses: list[float] = []
-    try:
-        with prng.using(member.generator):
-            history = member.model.train(
-                features,
-                targets,
-                sample_weight=weights,
-                shuffle=bool(recipe.shuffle),
-                monitor=_monitor(data, job, training_losses) if stops else None,
-                patience=recipe.patience_for(epochs) if stops else None,
-                callbacks=callbacks,
-                verbose=False,
-            )
-    except DivergenceError as error:  # Model's advice names settings that an estimator does not have.
-        raise DivergenceError(
-            f"Training diverged in epoch {member.model.progress.epochs + 1}. Lower learning_rate_init."
-        ) from error
-    member.model.loss = job.task.loss()  # Whoever evaluates the model later has only the task's targets.
-    member.loss_curve += history.loss
-    if member.model.optimizer:
-        member.model.optimizer.averages.clear()  # The weights are the averages from now on.
-
-    predictions = np.empty((0, job.task.outputs))
-    if cross_fitted:
-        predictions = cross_fitted.predictions
-    elif stops:
-        held_out_features, _, _ = data.part(job, job.fold.held_out)
-        predictions = job.task.predictions(member.model.predict(held_out_features))
-    return Trained(member, predictions, training_losses)
 
 
 @dataclass
@@ -229,7 +61,6 @@ class Trainer:
     given_up: list[dict[str, Any]] = field(default_factory=list)  # These lost in model selection.
     results: dict[Model, Trained] = field(default_factory=dict)  # It has each network that `train` trained.
     _encoders: dict[Style | None, Encoder | SparseEncoder] = field(default_factory=dict)
-    _features: dict[int, Any] = field(default_factory=dict)
 
     @functools.cached_property
     def held_out_rows(self) -> Array:
@@ -240,9 +71,13 @@ class Trainer:
         return self.rows.values.take(self.known)
 
     @functools.cached_property
+    def features(self) -> FeatureStore:
+        return FeatureStore(self.rows)
+
+    @functools.cached_property
     def _data(self) -> TrainingData:
         """It is made for the first task, after which the rows and the scorer must not change."""
-        return TrainingData(self.rows, self.scorer, {})
+        return TrainingData(self.features, self.scorer)
 
     def encoder(self, recipe: Recipe) -> Encoder | SparseEncoder:
         style = None if self.columns is None else recipe.style
@@ -254,15 +89,6 @@ class Trainer:
                 else Encoder.learn(self.columns, values, recipe.style)
             )
         return self._encoders[style]
-
-    def features(self, fold_ensemble: FoldEnsemble) -> Any:
-        """The fold ensemble's inputs for all the rows."""
-        if id(fold_ensemble.encoder) not in self._features:
-            self._features[id(fold_ensemble.encoder)] = (
-                _compact(fold_ensemble.encoder, self.rows.values),
-                fold_ensemble.encoder,
-            )
-        return self._features[id(fold_ensemble.encoder)][0]
 
     def new_fold_ensemble(
         self,
@@ -291,10 +117,6 @@ class Trainer:
         layers[-1].load_state_dict({**state, "bias": self.task.first_bias(targets, weights)})
         return Member(Model(layers), generator)
 
-    def _part(self, fold_ensemble: FoldEnsemble, rows: Array) -> tuple[Any, Array, Array | None]:
-        weights = None if self.rows.weights is None else self.rows.weights[rows]
-        return self.features(fold_ensemble)[rows], self.rows.targets[rows], weights
-
     def job(
         self,
         fold_ensemble: FoldEnsemble,
@@ -304,15 +126,12 @@ class Trainer:
         decaying: bool = True,
     ) -> Job:
         """A job that trains the member on the fold, under the fold ensemble's recipe and encoder."""
-        encoding = id(fold_ensemble.encoder)
-        # Otherwise each thread would encode them.
-        self._data.features[encoding] = self.features(fold_ensemble)
+        self.features.prepare(fold_ensemble.encoder, fold)
         return Job(
             reopened=self.reopened,
             task=self.task,
             recipe=fold_ensemble.recipe,
             encoder=fold_ensemble.encoder,
-            encoding=encoding,
             member=member,
             fold=fold,
             epochs=epochs,
@@ -385,7 +204,7 @@ class Trainer:
             return False
         return all(
             np.isclose(
-                member.model.evaluate(*self._part(fold_ensemble, fold.held_out)),
+                member.model.evaluate(*self.features.part(fold_ensemble.encoder, fold, fold.held_out)),
                 member.validation_loss_curve,
                 1e-5,
                 0,

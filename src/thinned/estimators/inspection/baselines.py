@@ -4,13 +4,14 @@ Both give the task's predictions fold after fold, as a `Trial` has them, so `Tra
 `Trainer.held_out_rows`. Neither learns or chooses anything from a fold's held-out rows.
 """
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import optimize, sparse
 from sklearn.linear_model import Ridge
 
-from thinned.estimators.ensemble import FoldEnsemble
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.estimators.inspection import blas
@@ -88,26 +89,28 @@ def _fit_logistic(
     return parameters[:-1], parameters[-1] + prior
 
 
-def _fit_linear(trainer: Trainer, features: Array, train: Array, penalty: float) -> Callable[[Array], Array]:
+def _fit_linear(
+    trainer: Trainer, features: Callable[[Array], Any], train: Array, penalty: float
+) -> Callable[[Array], Array]:
     """Learn from those rows, and return the function from other rows to their predictions."""
     task = trainer.task
-    X = features[train]
+    X = features(train)
     targets = trainer.rows.targets[train]
     weights = trainer.rows.weights_of(train)
     weights = weights / weights.mean()
     if isinstance(task, Classes):
         coefficients, intercepts = _fit_logistic(task, X, targets, weights, penalty)
-        return lambda rows: task.predictions(features[rows] @ coefficients + intercepts)
+        return lambda rows: task.predictions(features(rows) @ coefficients + intercepts)
     assert isinstance(task, Numbers)
     ridge = Ridge(penalty, solver="lsqr", max_iter=_ITERATIONS).fit(X, targets, weights)
     errors = ridge.predict(X).reshape(targets.shape) - targets
     floor = _MIN_RATE if task.log_link else -np.inf
     return lambda rows: _with_error_sizes(
-        np.maximum(ridge.predict(features[rows]).reshape(len(rows), -1), floor), errors, weights
+        np.maximum(ridge.predict(features(rows)).reshape(len(rows), -1), floor), errors, weights
     )
 
 
-def _best_penalty(trainer: Trainer, features: Array, train: Array) -> float:
+def _best_penalty(trainer: Trainer, features: Callable[[Array], Any], train: Array) -> float:
     """Try penalties from strong to weak, until the loss on a quarter of the training rows rises."""
     if len(train) < 8:
         return 1.0
@@ -128,14 +131,16 @@ def linear(trainer: Trainer) -> Array:
     encoder = trainer.encoder(_PLAIN)
     if not encoder.width:
         return constant(trainer)
-    features = trainer.features(FoldEnsemble(_PLAIN, encoder, []))
-    cells = features.nnz if sparse.issparse(features) else features.size
-    max_rows = max(_MIN_ROWS, _MAX_WORK * features.shape[0] // max(cells * trainer.task.outputs, 1))
+    first = trainer.folds[0]
+    sample = trainer.features.matrix(encoder, first, first.train[:: len(first.train) // _MIN_ROWS + 1])
+    cells = sample.nnz if sparse.issparse(sample) else sample.size
+    max_rows = max(_MIN_ROWS, _MAX_WORK * sample.shape[0] // max(cells * trainer.task.outputs, 1))
     random = np.random.default_rng(trainer.seed)
     predictions = []
     # On one thread the sums are the same on any machine, and such small products are no slower.
     with blas.one_thread():
         for fold in trainer.folds:
+            features = functools.partial(trainer.features.matrix, encoder, fold)
             train = random.permutation(fold.train[trainer.rows.weights_of(fold.train) > 0])[:max_rows]
             model = _fit_linear(trainer, features, train, _best_penalty(trainer, features, train))
             predictions.append(model(fold.held_out))

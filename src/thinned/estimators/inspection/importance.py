@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from thinned.estimators.ensemble import FoldEnsemble, Member
+from thinned.estimators.ensemble import FoldEnsemble
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.estimators.predictor import map_blocks
 from thinned.kernels.matrix import Array
@@ -32,10 +32,11 @@ class Importances(NamedTuple):
 
 
 def _permutation_effects(
-    trainer: Trainer, fold_ensemble: FoldEnsemble, member: Member, rows: Array, measured_columns: Array
+    trainer: Trainer, fold_ensemble: FoldEnsemble, k: int, rows: Array, measured_columns: Array
 ) -> tuple[Array, Array, Array]:
     """Return the predictions, the cells that a shuffle changes (column * rows + row), and their effects."""
-    features = sparse.csr_array(trainer.features(fold_ensemble)[rows])
+    member = fold_ensemble.members[k]
+    features = sparse.csr_array(trainer.features.matrix(fold_ensemble.encoder, trainer.folds[k], rows))
     first = member.dense_layers[0]
     weights = np.ascontiguousarray(first.weight.T)
     sums = features @ weights + first.bias
@@ -98,7 +99,7 @@ def _measure_on_sample(
     for k, fold in enumerate(trainer.folds):
         rows = random.permutation(fold.held_out)[:size]
         parts = [
-            _permutation_effects(trainer, fold_ensemble, fold_ensemble.members[k], rows, measured_columns)
+            _permutation_effects(trainer, fold_ensemble, k, rows, measured_columns)
             for fold_ensemble in fold_ensembles
         ]
         before = sum(

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import hashlib
+import pickle
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from thinned.kernels.rowwise import NO_PARENT
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.parsed import Array, Tensor, Values
+
+_CELLS_AT_A_TIME = 1 << 17  # of the table
+_CELLS_IN_A_TEXT = 100  # that take about as much memory
 
 
 class Style(NamedTuple):
@@ -44,6 +50,34 @@ class Entries(NamedTuple):
             self.values.ravel(),
             np.arange(rows + 1) * slots,
         )
+
+    def take(self, rows: Array) -> Entries:
+        if self.starts is None:
+            return Entries(None if self.indices is None else self.indices[rows], self.values[rows])
+        indices, values, _ = self.ragged()
+        lengths = self.starts[rows + 1] - self.starts[rows]
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        taken = np.repeat(self.starts[rows] - starts[:-1], lengths) + np.arange(starts[-1])
+        return Entries(indices[taken], values[taken], starts)
+
+
+def _stacked(parts: Sequence[Entries]) -> Entries:
+    """The rows of one block's parts, one part after the other."""
+    if all(part.starts is None for part in parts):
+        values = np.concatenate([part.values for part in parts], dtype=np.float32)
+        listed = [
+            np.broadcast_to(part.indices, part.values.shape) for part in parts if part.indices is not None
+        ]
+        return Entries(np.concatenate(listed, dtype=np.int32) if listed else None, values)
+    indices, flat_values, starts = zip(*(part.ragged() for part in parts), strict=True)
+    lengths = np.concatenate([[0], *map(np.diff, starts)])
+    return Entries(np.concatenate(indices), np.concatenate(flat_values), np.cumsum(lengths))
+
+
+def fingerprint_of(encoding: Any) -> bytes:
+    """A digest of a dataclass's fields, by which equal encodings share their inputs, in any process."""
+    fields = [getattr(encoding, field.name) for field in dataclasses.fields(encoding)]
+    return hashlib.sha256(pickle.dumps([type(encoding).__qualname__, fields])).digest()
 
 
 def side_by_side(parts: Sequence[Entries], offsets: Sequence[int]) -> Entries:
@@ -122,6 +156,16 @@ class Block:
 
     def entries(self, values: Values) -> Entries:
         raise NotImplementedError
+
+    def entries_in_chunks(self, values: Values) -> Entries:
+        """`entries` for many rows, in little more memory than twice the result."""
+        size = max(1, _CELLS_AT_A_TIME // (values.numbers.shape[1] + _CELLS_IN_A_TEXT * len(values.texts)))
+        chunks = (values.take(slice(start, start + size)) for start in range(0, values.rows, size))
+        return _stacked([self.entries(chunk) for chunk in chunks])
+
+    @functools.cached_property
+    def fingerprint(self) -> bytes:
+        return fingerprint_of(self)
 
     def exported(self, columns: Callable[[Sequence[int]], Tensor]) -> Tensor:
         """Its inputs in an ONNX graph, as float32. `columns` gives some columns of `Values.numbers` there."""

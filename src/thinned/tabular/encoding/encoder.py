@@ -9,12 +9,10 @@ import numpy as np
 
 from thinned.autograd.sparse import SparseRows
 from thinned.tabular.columns.spec import ColumnSpec
-from thinned.tabular.encoding.block import Block, Links, Style, side_by_side
+from thinned.tabular.encoding.block import Block, Entries, Links, Style, side_by_side
 from thinned.tabular.parsed import Array, Values
 
 Features = Array | SparseRows
-_CELLS_AT_A_TIME = 1 << 17  # of the table
-_CELLS_IN_A_TEXT = 100  # that take about as much memory
 
 
 def _taken_by(block: type[Block], columns: Mapping[int, ColumnSpec]) -> dict[int, ColumnSpec]:
@@ -63,9 +61,12 @@ class Encoder:
 
     def encode(self, values: Values) -> Features:
         """A float32 array if every input has a slot, and else sparse rows, which may list zeros."""
+        return self.joined([block.entries(values) for block in self.blocks], values.rows)
+
+    def joined(self, parts: Sequence[Entries], rows: int) -> Features:
+        """The inputs of so many rows, from each block's entries."""
         if not self.blocks:
-            return np.zeros((values.rows, 1), np.float32)
-        parts = [block.entries(values) for block in self.blocks]
+            return np.zeros((rows, 1), np.float32)
         if any(part.starts is not None for part in parts):
             offsets = np.cumsum([0] + [len(block.sources) for block in self.blocks[:-1]]).tolist()
             return self._checked(*side_by_side(parts, offsets).ragged())
@@ -85,22 +86,12 @@ class Encoder:
             )
             start += len(block.sources)
             slot += slots
-        return self._checked(indices.reshape(-1), numbers.reshape(-1), np.arange(values.rows + 1) * slot)
+        return self._checked(indices.reshape(-1), numbers.reshape(-1), np.arange(rows + 1) * slot)
 
     def _checked(self, indices: Array, numbers: Array, starts: Array) -> SparseRows:
         if indices.size and indices.view(np.uint32).max() >= self.width:  # kernels trust them
             raise ValueError("A block gave the place of an input that it does not have.")
         return SparseRows(starts, indices, numbers, (len(starts) - 1, self.width))
-
-    def encode_compactly(self, values: Values) -> Features:
-        """The same for many rows, without listed zeros and in little more memory than the result."""
-        size = max(1, _CELLS_AT_A_TIME // (values.numbers.shape[1] + _CELLS_IN_A_TEXT * len(values.texts)))
-        parts = [
-            self.encode(values.take(slice(start, start + size))) for start in range(0, values.rows, size)
-        ]
-        if isinstance(parts[0], np.ndarray):
-            return np.concatenate([np.asarray(part) for part in parts])
-        return SparseRows.stacked([part.without_zeros() for part in parts if isinstance(part, SparseRows)])
 
     def grown(self, columns: Sequence[ColumnSpec], values: Values, style: Style) -> tuple[Encoder, Array]:
         """With inputs for what is new in a later batch, and each input's old place or -1."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import sparse
 
 from thinned.autograd.sparse import SparseRows
 from thinned.kernels.curves import LIMIT
+from thinned.tabular.encoding.block import fingerprint_of
 from thinned.tabular.encoding.coarsening import rounded_up
 from thinned.tabular.parsed import Array, Values
 
@@ -42,6 +44,10 @@ class SparseEncoder:
         np.fmax.at(scales, indices, sizes)
         return SparseEncoder(kept[scales > 0].astype(np.int64), _coarsened(scales[scales > 0], sizes))
 
+    @functools.cached_property
+    def fingerprint(self) -> bytes:
+        return fingerprint_of(self)
+
     @property
     def sources(self) -> Array:
         return self.kept if len(self.kept) else np.zeros(1, np.int64)
@@ -65,8 +71,6 @@ class SparseEncoder:
         return SparseRows(
             X.indptr.astype(np.int64), indices.astype(np.int32), scaled, (X.shape[0], self.width)
         )
-
-    encode_compactly = encode
 
     def grown(self, values: Values) -> tuple[SparseEncoder, Array]:
         """With inputs for the columns that a later batch first uses, and each input's old place or -1."""

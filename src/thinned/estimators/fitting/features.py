@@ -1,0 +1,98 @@
+"""The inputs of a fit's networks, from one copy of the table.
+
+Numbers are never stored in encoded form. Each other block is encoded once, however many recipes have it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from thinned.autograd.sparse import SparseRows
+from thinned.estimators.fitting.rows import Rows
+from thinned.estimators.fitting.splits import Fold
+from thinned.kernels.matrix import Array
+from thinned.tabular.encoding import Block, Encoder, NumberBlock, SparseEncoder
+from thinned.tabular.encoding.block import Entries
+
+_MAX_DENSE_CELLS = 1 << 26
+_MIN_DENSITY = 1 / 16  # From here on, a batch is quicker to gather from a dense array.
+
+
+@dataclass(eq=False)
+class FeatureStore:
+    """A pickle leaves out what is encoded, so a worker encodes that again."""
+
+    rows: Rows
+    _encoded: dict[Hashable, Any] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_encoded": {}}
+
+    def prepare(self, encoder: Encoder | SparseEncoder, fold: Fold) -> None:
+        """Encode what is to be stored. Otherwise several threads might each do so."""
+        if isinstance(encoder, SparseEncoder):
+            self._sparse_matrix(encoder)
+            return
+        for block in encoder.blocks:
+            if not isinstance(block, NumberBlock):
+                self._entries(block, fold)
+
+    def part(
+        self, encoder: Encoder | SparseEncoder, fold: Fold, rows: Array, is_open: Array | None = None
+    ) -> tuple[Any, Array, Array | None]:
+        """The inputs, targets and weights of those rows, as a `Model` on that fold takes them.
+
+        The inputs at which `is_open` is False are 0.
+        """
+        weights = None if self.rows.weights is None else self.rows.weights[rows]
+        return self.inputs(encoder, fold, rows, is_open), self.rows.targets[rows], weights
+
+    def inputs(
+        self, encoder: Encoder | SparseEncoder, fold: Fold, rows: Array, is_open: Array | None = None
+    ) -> Any:
+        """The first item of `part`."""
+        matrix = self.matrix(encoder, fold, rows)
+        if is_open is None:
+            return matrix
+        return sparse.csr_array(matrix * is_open) if sparse.issparse(matrix) else matrix * is_open
+
+    def matrix(self, encoder: Encoder | SparseEncoder, fold: Fold, rows: Array) -> Any:
+        """The inputs of those rows as an array or a SciPy matrix, which may be many times their size."""
+        if isinstance(encoder, SparseEncoder):
+            return _densified_if_quicker(self._sparse_matrix(encoder)[rows])
+        parts = [
+            block.entries(self.rows.values.take(rows))
+            if isinstance(block, NumberBlock)
+            else self._entries(block, fold).take(rows)
+            for block in encoder.blocks
+        ]
+        features = encoder.joined(parts, len(rows))
+        if isinstance(features, np.ndarray):
+            return features
+        return _densified_if_quicker(_as_scipy(features.without_zeros()))
+
+    def _entries(self, block: Block, fold: Fold) -> Entries:
+        """The block's inputs for all the rows, as the networks on that fold are to see them."""
+        if block.fingerprint not in self._encoded:
+            self._encoded[block.fingerprint] = block.entries_in_chunks(self.rows.values)
+        entries: Entries = self._encoded[block.fingerprint]
+        return entries
+
+    def _sparse_matrix(self, encoder: SparseEncoder) -> Any:
+        if encoder.fingerprint not in self._encoded:
+            self._encoded[encoder.fingerprint] = _as_scipy(encoder.encode(self.rows.values))
+        return self._encoded[encoder.fingerprint]
+
+
+def _as_scipy(features: SparseRows) -> Any:
+    return sparse.csr_array((features.values, features.columns, features.starts), features.shape)
+
+
+def _densified_if_quicker(matrix: Any) -> Any:
+    cells = matrix.shape[0] * matrix.shape[1]
+    return matrix.toarray() if _MIN_DENSITY * cells < matrix.nnz and cells <= _MAX_DENSE_CELLS else matrix

@@ -1,0 +1,39 @@
+"""The rows of a fit: their values, targets and weights."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from thinned.kernels.matrix import Array
+from thinned.tabular.parsed import Values
+
+
+class Rows(NamedTuple):
+    values: Values
+    targets: Array
+    weights: Array | None = None
+
+    def weights_of(self, indices: Array) -> Array:
+        """Ones, if the rows have no weights."""
+        return np.ones(len(indices)) if self.weights is None else self.weights[indices]
+
+    def without(self, is_left_out: Array) -> Rows:
+        """With no weight on those rows."""
+        if not is_left_out.any():
+            return self
+        weights = self.weights_of(np.arange(len(is_left_out))) * ~is_left_out
+        return self._replace(weights=weights.astype(np.float32))
+
+    def followed_by(self, later: Rows) -> Rows:
+        weights = None
+        if self.weights is not None or later.weights is not None:
+            weights = np.concatenate(
+                [np.ones(len(x.targets)) if x.weights is None else x.weights for x in (self, later)]
+            )
+        parts = [self.values.numbers, later.values.numbers]
+        numbers = sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+        texts = {k: np.concatenate([cells, later.values.texts[k]]) for k, cells in self.values.texts.items()}
+        return Rows(Values(numbers, texts), np.concatenate([self.targets, later.targets]), weights)
