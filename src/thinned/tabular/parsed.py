@@ -12,7 +12,9 @@ UNSEEN = -1  # the code of a category that is not among its column's levels
 
 
 class Values(NamedTuple):
-    """`numbers` is (rows, columns) in float64, with a column for each `ColumnSpec`.
+    """`numbers` is (rows, columns) in float64 and C order, with a column for each `ColumnSpec`.
+
+    It may be the user's own array, so nothing may write to it.
 
     | The column | It holds |
     |---|---|

@@ -3,7 +3,7 @@
 import difflib
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -32,26 +32,30 @@ class Schema:
 
     @staticmethod
     def learn(X: Any, options: Reading = None) -> tuple["Schema", Values]:
-        """The schema of a training table, and its values. A doubt raises ValueError and names the option."""
+        """The schema of a training table, and its values. A doubt raises ValueError and names the option.
+
+        The values share the memory of a C-ordered float64 array, if reading changes none of its cells.
+        """
         frame = frame_of(X)
         choices = choices_of(options)
         _check_training(frame, choices)
-        dropped = set(choices.drop)
         specs: list[ColumnSpec] = [Unused(name, note="left out: on request") for name in frame.names]
-        started = {
-            k: _started(frame, k, choices) for k, name in enumerate(frame.names) if name not in dropped
-        }
-        numbers = np.zeros((frame.rows, len(specs)), order="F")
+        is_ready = (
+            type(X) is np.ndarray and X.dtype == np.float64 and X.flags.c_contiguous and X.flags.aligned
+        )
+        numbers = X if is_ready and not choices.drop else np.zeros((frame.rows, len(specs)))
         texts = {}
-        is_alone = len(specs) - len(dropped) == 1
-        for k, style in zip(list(started), settled_styles(list(started.values()), choices), strict=True):
-            spec, cells = started.pop(k)
-            spec.style = style
+        is_alone = len(specs) - len(set(choices.drop)) == 1
+        for k, spec, cells in _with_styles(frame, choices):
             specs[k], own = spec.learned(cells, choices, is_alone)
             if specs[k].is_text:
                 texts[k] = own
-            elif specs[k].is_used:
-                numbers[:, k] = own
+            column = own if specs[k].is_used and not specs[k].is_text else 0.0
+            if numbers is X:
+                if column is cells.numbers:
+                    continue
+                numbers = X.copy()
+            numbers[:, k] = column
         return Schema(specs), Values(numbers, texts)
 
     @functools.cached_property
@@ -116,13 +120,13 @@ class Schema:
         choices = choices_of(options)
         is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf"
         if is_matrix and X.shape[1] == len(self.columns) and not choices.missing:
-            numbers = X.astype(np.float64)
+            numbers = X.astype(np.float64, order="C")
             numbers[:, self._unused] = 0
             vectors = {k: X[:, k] for k in self._special}
             row_numbers = None
         else:
             frame = frame_of(X)
-            numbers = np.zeros((frame.rows, len(self.columns)), order="F")
+            numbers = np.zeros((frame.rows, len(self.columns)))
             vectors = self._read_quickly(frame, numbers, choices)
             row_numbers = frame.row_numbers
         if np.isinf(numbers).any():  # the full rules name the place
@@ -221,7 +225,7 @@ class ReadTable(NamedTuple):
             return self
         texts = {index: self.values.texts[k] for index, k in enumerate(used) if k in self.values.texts}
         schema = Schema([self.schema.columns[k] for k in used])
-        return ReadTable(schema, Values(self.values.numbers[:, used], texts))
+        return ReadTable(schema, Values(self.values.numbers.take(used, axis=1), texts))
 
 
 def _check_training(frame: Frame, choices: Choices) -> None:
@@ -243,6 +247,28 @@ def _without_words(spec: ColumnSpec, cells: Cells, words: list[str]) -> Cells:
     )
     warnings.warn(message, stacklevel=1)
     return Cells(spec.name, cells.vector, [*cells.missing, *words], cells.row_numbers)
+
+
+def _with_styles(frame: Frame, choices: Choices) -> Iterator[tuple[int, ColumnSpec, Cells]]:
+    """Yield the index, kind and cells of each column that is not dropped, once its style is settled.
+
+    A column whose style makes no difference comes at once, so that its cells need not wait in memory.
+    """
+    dropped = set(choices.drop)
+    waiting = {}
+    for k, name in enumerate(frame.names):
+        if name in dropped:
+            continue
+        spec, cells = _started(frame, k, choices)
+        if spec.possible_styles(cells, choices):
+            waiting[k] = spec, cells
+        else:
+            spec.style = spec.told_style(choices) or None
+            yield k, spec, cells
+    for k, style in zip(list(waiting), settled_styles(list(waiting.values()), choices), strict=True):
+        spec, cells = waiting.pop(k)
+        spec.style = style
+        yield k, spec, cells
 
 
 def _started(frame: Frame, index: int, choices: Choices) -> tuple[ColumnSpec, Cells]:

@@ -52,7 +52,7 @@ def test_a_rows_out_of_fold_prediction_is_the_blend_of_the_networks_that_held_it
     recipes = [Recipe("own", hidden_layer_sizes=8, max_iter=9, learning_rate_init=rate) for rate in (0, 0.03)]
     fold_ensembles = [trainer.new_fold_ensemble(recipe, index) for index, recipe in enumerate(recipes)]
     trials = trainer.trials(fold_ensembles)
-    weights = blending.final([trial.predictions for trial in trials], trainer.loss_on(trainer.held_out_rows))
+    weights = blending.final([trial.predictions for trial in trials], trainer.held_out_rows, trainer.loss_on)
     fold_ensembles[0].weight, fold_ensembles[1].weight = weights
     out_of_fold = trainer.out_of_fold(trials)
     assert (

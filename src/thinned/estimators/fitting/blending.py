@@ -9,34 +9,54 @@ from thinned.kernels.matrix import Array
 _ROUNDS = 20
 _SMALLEST_SHARE = 0.09
 _PARTS = 3
+MAX_ROWS = 100_000  # A few weights are as good from a sample of so many rows as from all.
+
+LossOn = Callable[[Array], Callable[[Array], float]]  # For some rows, it gives the loss of their predictions.
+
+
+def _sample(indices: Array) -> Array:
+    if len(indices) <= MAX_ROWS:
+        return indices
+    return np.sort(np.random.default_rng(0).choice(indices, MAX_ROWS, replace=False))
 
 
 def greedy(predictions: Sequence[Array], loss: Callable[[Array], float], rounds: int = _ROUNDS) -> Array:
     """Shares that sum to 1. Each round adds the recipe that helps the mean most (Caruana et al. 2004)."""
+    if len(predictions) == 1:
+        return np.ones(1)
     counts = np.zeros(len(predictions))
     total = np.zeros_like(predictions[0])
-    for chosen in range(1, (rounds if len(predictions) > 1 else 1) + 1):
+    for chosen in range(1, rounds + 1):
         best = int(np.argmin([loss((total + each) / chosen) for each in predictions]))
         counts[best] += 1
         total += predictions[best]
     return np.asarray(counts / counts.sum())
 
 
-def final(predictions: Sequence[Array], loss: Callable[[Array], float]) -> Array:
+def _weights_on(
+    predictions: Sequence[Array], rows: Array, loss_on: LossOn, among: Array, rounds: int
+) -> Array:
+    """The greedy shares, from the predictions at the indices `among`."""
+    among = _sample(among)
+    return greedy([each.take(among, axis=0) for each in predictions], loss_on(rows[among]), rounds)
+
+
+def final(predictions: Sequence[Array], rows: Array, loss_on: LossOn) -> Array:
     """Without the shares that are too small to be worth their networks' time in every prediction."""
-    shares = greedy(predictions, loss)
+    shares = _weights_on(predictions, rows, loss_on, np.arange(len(rows)), _ROUNDS)
     shares[shares < min(_SMALLEST_SHARE, shares.max())] = 0
     return np.asarray(shares / shares.sum())
 
 
-def blend_unseen(
-    predictions: Sequence[Array], rows: Array, loss_on: Callable[[Array], Callable[[Array], float]]
-) -> Array:
+def blend_unseen(predictions: Sequence[Array], rows: Array, loss_on: LossOn) -> Array:
     """Each row's predictions under weights that other rows chose, so that blending flatters no score."""
     blend = predictions[0].copy()
     for part in range(_PARTS if len(predictions) > 1 else 0):
         is_own = rows % _PARTS == part
-        others = ~is_own if (~is_own).any() else is_own
-        weights = greedy([each[others] for each in predictions], loss_on(rows[others]), _ROUNDS // 2)
-        blend[is_own] = sum(weight * each[is_own] for weight, each in zip(weights, predictions, strict=True))
+        others = np.flatnonzero(~is_own if (~is_own).any() else is_own)
+        weights = _weights_on(predictions, rows, loss_on, others, _ROUNDS // 2)
+        own = np.flatnonzero(is_own)
+        blend[own] = sum(
+            weight * each.take(own, axis=0) for weight, each in zip(weights, predictions, strict=True)
+        )
     return blend

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,26 +17,27 @@ _PREFIX = "sha256:"
 _CELLS_AT_A_TIME = 1 << 18
 
 
-def _contents(rows: Rows, splits: Sequence[Fold]) -> tuple[list[Array], list[list[str]]]:
+def _contents(rows: Rows) -> tuple[list[Array], list[list[str]]]:
     numbers = rows.values.numbers
     if sparse.issparse(numbers):
         matrix = sparse.csr_array(numbers)
         arrays = [matrix.data, matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)]
     else:
         arrays = [numbers]
-    arrays += [rows.targets, *(fold.train for fold in splits)]
+    arrays.append(rows.targets)
     texts = [rows.values.texts[k].tolist() for k in sorted(rows.values.texts)]
-    return [np.ascontiguousarray(array) for array in arrays], texts
+    return arrays, texts
 
 
 def checksum_of(rows: Rows, splits: Sequence[Fold]) -> str:
     """It depends on their values alone, and not on their types, the platform or any library's version."""
-    arrays, texts = _contents(rows, splits)
+    arrays, texts = _contents(rows)
+    arrays += [fold.train for fold in splits]
     digest = hashlib.sha256(json.dumps([[array.shape for array in arrays], texts]).encode())
     for array in arrays:
-        flat = array.reshape(-1)
-        for start in range(0, len(flat), _CELLS_AT_A_TIME):
-            cells = flat[start : start + _CELLS_AT_A_TIME].astype("<f8")
+        size = _CELLS_AT_A_TIME // math.prod(array.shape[1:]) + 1
+        for start in range(0, len(array), size):
+            cells = array[start : start + size].astype("<f8", order="C")
             cells[np.isnan(cells)] = np.nan  # The sign of a computed NaN depends on the CPU.
             digest.update(cells.data)
     return _PREFIX + digest.hexdigest()
@@ -48,4 +50,8 @@ def matches(saved: str, rows: Rows, splits: Sequence[Fold], losses_recur: Callab
     """
     if saved.startswith(_PREFIX):
         return saved == checksum_of(rows, splits)
-    return bool(saved) and migrated.matches(saved, *_contents(rows, splits), losses_recur)
+    if not saved:
+        return False
+    arrays, texts = _contents(rows)
+    arrays += [fold.train.astype(np.intp) for fold in splits]
+    return migrated.matches(saved, list(map(np.ascontiguousarray, arrays)), texts, losses_recur)

@@ -44,8 +44,7 @@ def fit(problem: Problem, pool: WorkerPool) -> Fitted:
 def run(plan: FitPlan) -> Fitted:
     """The stages, in their order. A study brings its own folds and plan, and starts here."""
     fold_ensembles = select(plan)
-    trials = train(plan, fold_ensembles)
-    blended = blend(plan, trials)
+    blended = blend(plan, train(plan, fold_ensembles))
     ensemble = refit(plan, blended)
     fitted = dataclasses.replace(
         plan.start,
@@ -73,8 +72,7 @@ def train(plan: FitPlan, fold_ensembles: Sequence[FoldEnsemble]) -> list[Trial]:
 def blend(plan: FitPlan, trials: Sequence[Trial]) -> Blend:
     """Weight the recipes by their out-of-fold predictions, and take the bias off a regression's mean."""
     trainer = plan.trainer
-    loss = trainer.loss_on(trainer.held_out_rows)
-    weights = blending.final([trial.predictions for trial in trials], loss)
+    weights = blending.final([trial.predictions for trial in trials], trainer.held_out_rows, trainer.loss_on)
     for trial, weight in zip(trials, weights, strict=True):
         trial.fold_ensemble.weight = float(weight)
     fold_ensembles = [trial.fold_ensemble for trial in trials if trial.fold_ensemble.weight]

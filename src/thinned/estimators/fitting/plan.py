@@ -130,8 +130,10 @@ def _may_fine_tune(parameters: Mapping[str, Any], trainer: Trainer) -> bool:
     has_own_length = not (is_auto(parameters["max_iter"]) and is_auto(parameters["n_iter_no_change"]))
     if has_own_length or parameters["warm_start"] or not parameters["early_stopping"]:
         return False
-    trained = np.unique(np.concatenate([fold.train for fold in trainer.folds]))
-    return len(trained) == len(trainer.rows.targets)
+    is_trained = np.zeros(len(trainer.rows.targets), bool)
+    for fold in trainer.folds:
+        is_trained[fold.train] = True
+    return bool(is_trained.all())
 
 
 def _start(problem: Problem, trainer: Trainer, keeps_folds: bool) -> Fitted:

@@ -31,19 +31,25 @@ def stratified(
 
     With a count of 1, the one fold holds out that share. There are never more folds than rows or groups.
     """
-    units = np.arange(len(strata)) if groups is None else pd.factorize(groups, use_na_sentinel=False)[0]
-    firsts = np.unique(units, return_index=True)[1]
-    n = len(firsts)
+    units: Array | slice = slice(None)
+    if groups is not None:
+        units = pd.factorize(groups, use_na_sentinel=False)[0]
+        strata = strata[np.unique(units, return_index=True)[1]]
+    n = len(strata)
     if n < 2:
         raise ValueError(
             f"There is only 1 {'sample' if groups is None else 'group'}, so nothing can be held out."
         )
-    turn = np.argsort(np.lexsort((np.random.default_rng(seed).random(n), strata[firsts])))[units]
+    turn = np.empty(n, np.intp)
+    turn[np.lexsort((np.random.default_rng(seed).random(n), strata))] = np.arange(n)
+    turn = turn[units]
     if (count := min(count, n)) > 1:
         held = [turn % count == k for k in range(count)]
     else:
         held = [np.isin(turn, np.linspace(0, n - 1, int(np.clip(round(share * n), 1, n - 1))).round())]
-    return [Fold(np.flatnonzero(~is_held), np.flatnonzero(is_held)) for is_held in held]
+    # The folds together list every row `count` times, so the width of an index matters on a large table.
+    rows = np.arange(len(turn), dtype=np.int32 if len(turn) < 2**31 else np.int64)
+    return [Fold(rows[~is_held], rows[is_held]) for is_held in held]
 
 
 def of_originals(groups: Array, copied: Array) -> Array:
@@ -80,8 +86,9 @@ def look_forward(folds: list[Fold]) -> bool:
 
 
 def _equal_pairs(hashes: Array) -> float:
-    counts = np.unique(hashes, return_counts=True)[1].astype(float)
-    return float((counts * (counts - 1)).sum() / 2)
+    ordered = np.sort(hashes)
+    repeats = np.unique(ordered[1:][ordered[1:] == ordered[:-1]], return_counts=True)[1].astype(float)
+    return float((repeats * (repeats + 1)).sum() / 2)
 
 
 def _hashes(column: Array, index: int) -> Array:
@@ -139,7 +146,7 @@ def copies(values: Values, targets: Array) -> Array | None:
     columns = [*features, *targets.reshape(len(targets), -1).T]
     rows = _row_hashes(columns)
     pairs = _equal_pairs(rows)
-    if not pairs or len(np.unique(rows)) < _MIN_DIFFERENT:
+    if not pairs or len(pd.unique(rows)) < _MIN_DIFFERENT:
         return None
     # A target that small columns settle is no further sign of copying, and would hide their near misses.
     are_small = all(len(pd.unique(column)) <= _MAX_LEVELS for column in features)

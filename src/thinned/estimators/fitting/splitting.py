@@ -105,8 +105,8 @@ def split(problem: Problem) -> Folds:
     given = problem.given
     cv = problem.parameters["cv"]
     networks = count("n_networks", problem.parameters["n_networks"])
-    training, validation = np.split(np.arange(len(problem.rows.targets)), [len(problem.training.targets)])
-    if len(validation):
+    if len(problem.rows.targets) > len(problem.training.targets):
+        training, validation = np.split(np.arange(len(problem.rows.targets)), [len(problem.training.targets)])
         return Folds([Fold(training, validation)] * networks, Scheme.VALIDATION_SET)
     if problem.times is not None:
         times = checked_times(problem.times, len(given.y))[given.counted()]

@@ -30,9 +30,8 @@ def _numbers_with_nan(values: Values, columns: Array) -> Array:
     return numbers
 
 
-def _range_and_spread(column: Array) -> tuple[float, float, float]:
-    """Return a column's ends and spread, without its sentinels. A constant has an infinite spread."""
-    _, distinct, counts = sentinels.separated(column)
+def _range_and_spread(distinct: Array, counts: Array) -> tuple[float, float, float]:
+    """Return a column's ends and spread, from its value counts. A constant has an infinite spread."""
     if len(distinct) < 2:
         return 0.0, 0.0, np.inf
     low, high = bounds(distinct, counts).tolist()
@@ -64,14 +63,20 @@ class Novelty(NamedTuple):
     def learn(specs: Sequence[ColumnSpec], values: Values, importances: Array) -> Novelty:
         columns = np.flatnonzero(np.array([spec.is_used for spec in specs], bool) & importances.any(axis=1))
         is_category = np.array([spec.is_categorical for spec in specs], bool)[columns]
-        numbers = _numbers_with_nan(values, columns)
-        n_unknown = np.where(is_category, numbers == UNSEEN, np.isnan(numbers)).sum(axis=0)
-        ordered = np.flatnonzero(~is_category)
+        n_unknown = np.zeros(len(columns), int)
         low, high, spread = np.tile([[0.0], [0.0], [np.inf]], len(columns))
-        for k in ordered:
-            low[k], high[k], spread[k] = _range_and_spread(numbers[:, k])
+        sentinel_columns = []
+        tables = [np.empty((0, 3))]
+        for k in range(len(columns)):
+            column = _numbers_with_nan(values, columns[k : k + 1])[:, 0]
+            n_unknown[k] = np.count_nonzero(column == UNSEEN if is_category[k] else np.isnan(column))
+            if not is_category[k]:
+                table, distinct, counts = sentinels.separated(column)
+                low[k], high[k], spread[k] = _range_and_spread(distinct, counts)
+                sentinel_columns += [k] * len(table)
+                tables.append(table)
         knows_blanks = n_unknown >= _MIN_EXAMPLES
-        found = sentinels.of_columns(numbers, ordered)
+        found = np.array(sentinel_columns, np.int64), np.concatenate(tables)[:, sentinels.VALUE]
         return Novelty(columns, is_category, knows_blanks, low, high, spread, importances[columns], *found)
 
     def widened(self, deviation: Array, values: Values) -> Array:

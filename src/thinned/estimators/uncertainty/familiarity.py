@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import gen_batches
 from sklearn.utils.extmath import randomized_svd
 
 from thinned.estimators.fitting.splits import Fold
@@ -108,6 +109,18 @@ def _sample_size(numbers: Array) -> int:
     return int(np.clip(_CELLS // numbers.shape[1], *_ROWS))
 
 
+def _rare_cell_counts(numbers: Array, rows: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Return how many of those rows lack each column, and how many have each sentinel."""
+    columns, values = found
+    n_missing = np.zeros(numbers.shape[1], int)
+    n_sentinels = np.zeros(len(values), int)
+    for batch in gen_batches(len(rows), _sample_size(numbers)):
+        block = numbers.take(rows[batch], axis=0)
+        n_missing += np.bincount(np.flatnonzero(np.isnan(block)) % len(n_missing), minlength=len(n_missing))
+        n_sentinels += (sentinels.distances(block[:, columns], values) == 0).sum(axis=0)
+    return n_missing, n_sentinels
+
+
 def _learn_profile(
     specs: Sequence[ColumnSpec],
     numbers: Array,
@@ -118,12 +131,16 @@ def _learn_profile(
     """`found` has the columns and the values of the sentinels. A profile that is saved is coarsened."""
     numeric = np.flatnonzero([spec.is_ordered or spec.is_text for spec in specs])
     categorical = np.flatnonzero([spec.is_categorical for spec in specs])
-    counts = [np.bincount(numbers[rows, k].astype(int) + 1) for k in categorical]
-    ordinary, is_sentinel = _without_sentinels(numbers, *found)
+    counts = [np.bincount(numbers[:, k][rows].astype(int) + 1) for k in categorical]
     sampled = slice(None, None, len(rows) // _sample_size(numbers) + 1)
-    sample = ordinary[rows[sampled]].astype(np.float64)
+    sample = _without_sentinels(numbers[rows[sampled]].astype(np.float64), *found)[0]
     for k in numeric if is_saved else ():
-        sample[:, k] = coarsened(ordinary[rows, k], sampled)
+        is_own = found[0] == k
+        ordinary, _ = _without_sentinels(
+            numbers[:, k][rows, None], np.zeros(is_own.sum(), int), found[1][is_own]
+        )
+        sample[:, k] = coarsened(ordinary[:, 0], sampled)
+    n_missing, n_sentinels = _rare_cell_counts(numbers, rows, found)
     x = np.sort(sample[:, numeric], axis=0)  # Missing values go last.
     known = (~np.isnan(x)).sum(axis=0)
     levels = np.array([_TAIL / 10, _TAIL, 0.5, 1 - _TAIL, 1 - _TAIL / 10])
@@ -139,7 +156,7 @@ def _learn_profile(
         numeric=numeric,
         quantiles=at[1:4],
         scales=np.array([tails[0], whole, tails[1]]),
-        gap_surprise=_surprise(np.isnan(numbers[:, numeric])[rows].sum(axis=0), len(rows)),
+        gap_surprise=_surprise(n_missing[numeric], len(rows)),
         mean=np.zeros(len(numeric)),
         components=np.empty((0, len(numeric))),
         variances=np.ones(1),
@@ -148,7 +165,7 @@ def _learn_profile(
         surprises=_surprise(np.concatenate([np.empty(0), *counts]), len(rows)),
         sentinel_columns=found[0],
         sentinels=found[1],
-        sentinel_surprise=_surprise(is_sentinel[rows].sum(axis=0), len(rows)),
+        sentinel_surprise=_surprise(n_sentinels, len(rows)),
     )
     return _with_components(profile, profile.standardised(sample)) if len(numeric) else profile
 

@@ -21,7 +21,9 @@ _SENTINEL = re.compile(r"-999+(\.9+)?")
 
 def _above_a_gap(distances: Array, max_rows: int) -> Array:
     """Return up to `max_rows` rows that lie above a gap which the tail below would hardly ever leave."""
-    order = np.argsort(-distances)[: max_rows + _TAIL_ROWS + 1]
+    wanted = min(max_rows + _TAIL_ROWS + 1, len(distances))
+    farthest = np.argpartition(-distances, wanted - 1)[:wanted]
+    order = farthest[np.argsort(-distances[farthest])]
     logs = np.log(distances[order][distances[order] > 0])
     for count in range(min(max_rows, len(logs) - _TAIL_ROWS - 1), 0, -1):
         gap = logs[count - 1] - logs[count]

@@ -62,7 +62,7 @@ def _typed_numbers(name: str, vector: Vector) -> Array | None:
     if kind == "m":
         return _days_in(vector)
     if kind in "biuf" and isinstance(vector, np.ndarray):
-        return vector.astype(np.float64, copy=False)
+        return np.ascontiguousarray(vector, np.float64)
     held = "floating" if kind in "biuf" else types.infer_dtype(vector, skipna=True)
     if held.startswith("timedelta"):
         return days_of(pd.to_timedelta(vector).to_numpy())

@@ -5,11 +5,40 @@ coarsened column. So it is a value that repeats, or the mean of two cells, which
 that must cover every cell is rounded outwards instead.
 """
 
+import math
+
 import numpy as np
+from numpy.typing import ArrayLike
 
 from thinned.tabular.parsed import Array
 
 _STEPS_IN_OCTAVE = 8
+MAX_DISTINCT = 1 << 15  # A column with more distinct values is described by a sample of it.
+_END_VALUES = 64  # So many distinct values at each end are always in that sample.
+
+
+def value_counts(column: Array) -> tuple[Array, Array]:
+    """A column's distinct values in ascending order, without NaN, and their counts.
+
+    Beyond `MAX_DISTINCT` values, they are those of a sample at even steps through the sorted column. It has
+    the outermost values too, and shows whether they repeat, since bounds and sentinels rest on those.
+    """
+    cells = np.sort(column)
+    cells = cells[: np.searchsorted(cells, np.nan)]  # NaN sorts last.
+    is_first = np.ones(len(cells), bool)
+    is_first[1:] = cells[1:] != cells[:-1]
+    firsts = np.flatnonzero(is_first)
+    if len(firsts) <= MAX_DISTINCT:
+        return cells[firsts], np.diff(firsts, append=len(cells))
+    ends = np.concatenate([firsts[:_END_VALUES], firsts[-_END_VALUES:]])
+    seconds = np.minimum(ends + 1, len(cells) - 1)
+    steps = np.arange(0, len(cells), math.ceil(len(firsts) / MAX_DISTINCT))
+    return np.unique(cells[np.union1d(steps, [ends, seconds])], return_counts=True)
+
+
+def at_ranks(values: Array, counts: Array, ranks: ArrayLike) -> Array:
+    """The cells at those indices of a sorted column, which has each of `values` so many times."""
+    return np.asarray(values[np.searchsorted(np.cumsum(counts), ranks, side="right")])
 
 
 def replacements(values: Array, counts: Array) -> Array:
@@ -48,7 +77,7 @@ def rounded_up(sizes: Array) -> Array:
 def bounds(values: Array, counts: Array) -> Array:
     """A range around two or more distinct, ascending values. An end that occurs once is moved outwards."""
     ends = values[[0, -1]]
-    middle = replacements(values, counts).repeat(counts)[[(counts.sum() - 1) // 2, counts.sum() // 2]]
+    middle = at_ranks(replacements(values, counts), counts, [(counts.sum() - 1) // 2, counts.sum() // 2])
     centre = (middle / 2).sum()
     distances = np.abs(ends / 2 - centre / 2).clip(np.finfo(float).tiny)  # Halves cannot overflow.
     with np.errstate(over="ignore"):
@@ -58,7 +87,10 @@ def bounds(values: Array, counts: Array) -> Array:
 
 def coarsened(column: Array, rows: Array | slice = slice(None)) -> Array:
     """Those rows of a column, with each cell that occurs once in the column replaced. NaN stays."""
-    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    cells = column[rows]
+    values = np.unique(cells[~np.isnan(cells)])
+    ordered = np.sort(column)
+    counts = np.searchsorted(ordered, values, side="right") - np.searchsorted(ordered, values)
     # NaN sorts after every value, and so finds the entry that is appended.
     table = np.append(replacements(values, counts), np.nan)
-    return np.asarray(table[np.searchsorted(values, column[rows])])
+    return np.asarray(table[np.searchsorted(values, cells)])

@@ -22,7 +22,7 @@ from thinned.kernels.rowwise import NO_PARENT
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import sentinels
 from thinned.tabular.encoding.block import Block, Entries, Links, Style
-from thinned.tabular.encoding.coarsening import replacements, rounded_up
+from thinned.tabular.encoding.coarsening import at_ranks, replacements, rounded_up
 from thinned.tabular.parsed import Array, Tensor, Values
 
 BEND = 4.0  # scales from the centre, beyond which a number grows only as its logarithm
@@ -31,36 +31,52 @@ _MAX_KNOTS_IN_ALL = 4000  # a wide table gets fewer for each column, and one as 
 _FENCE = 12  # typical distances from the centre, beyond which a value does not widen the scale further
 
 
-def centre_and_scale(known: Array) -> tuple[float, float]:
-    """The median, which keeps a mostly zero column sparse, and a spread that no outlier can stretch."""
-    centre = float(np.quantile(known, 0.5, method="nearest"))
-    distances = known / 2 - centre / 2  # halved, since the differences themselves could overflow
-    others = np.abs(distances[distances != 0])
+def centre_and_scale(values: Array, counts: Array) -> tuple[float, float]:
+    """The median, which keeps a mostly zero column sparse, and a spread that no outlier can stretch.
+
+    The column has each of the distinct, ascending `values` so many times.
+    """
+    rows = int(counts.sum())
+    centre = float(at_ranks(values, counts, round((rows - 1) / 2)))
+    distances = values / 2 - centre / 2  # halved, since the differences themselves could overflow
+    others = np.flatnonzero(distances)
     if not len(others):
         return centre, 1.0
-    typical = float(np.quantile(others, 0.75, method="lower"))
+    others = others[np.argsort(np.abs(distances[others]), kind="stable")]
+    upper_quartile = 3 * (counts[others].sum() - 1) // 4
+    typical = abs(float(at_ranks(distances[others], counts[others], upper_quartile)))
     with np.errstate(over="ignore"):
         relative = np.clip(distances / typical, -_FENCE, _FENCE)
-    return centre, min(typical * max(2 * float(relative.std()), 1 / 3), float(np.finfo(float).max))
+    relative -= (relative * counts).sum() / rows
+    deviation = float(np.sqrt((relative**2 * counts).sum() / rows))
+    return centre, min(typical * max(2 * deviation, 1 / 3), float(np.finfo(float).max))
 
 
-def _scaling(coarse: Array, distinct: Array) -> tuple[float, float]:
+def _coarse_counts(distinct: Array, counts: Array) -> tuple[Array, Array]:
+    """The distinct values of the coarsened column, and their counts."""
+    coarse = replacements(distinct, counts)
+    firsts = np.flatnonzero(np.append(True, coarse[1:] != coarse[:-1]))
+    return coarse[firsts], np.add.reduceat(counts, firsts)
+
+
+def _scaling(coarse: Array, counts: Array, distinct: Array) -> tuple[float, float]:
     """The centre and scale of a coarsened column. `distinct` are its ascending values before coarsening."""
-    centre, scale = centre_and_scale(coarse)
-    if coarse[0] == coarse[-1] and len(distinct) > 1:
+    centre, scale = centre_and_scale(coarse, counts)
+    if len(coarse) == 1 and len(distinct) > 1:
         # Only cells that occur once show the column's unit, so their scale is rounded.
-        scale = float(rounded_up(np.array(centre_and_scale(distinct)[1])))
+        _, unit = centre_and_scale(distinct, np.ones(len(distinct), int))
+        scale = float(rounded_up(np.array(unit)))
     return centre, scale
 
 
-def _knots(known: Array, wanted: int) -> tuple[Array, Array]:
+def _knots(values: Array, counts: Array, wanted: int) -> tuple[Array, Array]:
     """Values at even steps through the rows, and their ranks at mean 0 and variance 1."""
-    values, counts = np.unique(known, return_counts=True)
-    ranks = ((np.cumsum(counts) - counts / 2) / len(known) - 0.5) * 12**0.5
+    rows = counts.sum()
+    ranks = ((np.cumsum(counts) - counts / 2) / rows - 0.5) * 12**0.5
     if len(values) <= 2 * wanted:  # few and much repeated, so each value may mean something of its own
         return values, ranks
     # Counts are capped, or one common value, such as zero, would take most of the knots.
-    mass = np.cumsum(np.minimum(counts, max(1, len(known) // wanted)))
+    mass = np.cumsum(np.minimum(counts, max(1, rows // wanted)))
     chosen = np.unique(np.searchsorted(mass, np.linspace(mass[0], mass[-1], wanted)).clip(max=len(mass) - 1))
     return values[chosen], ranks[chosen]
 
@@ -122,11 +138,11 @@ class NumberBlock(Block):
                 continue
             sentinel_columns += [column] * len(table)
             tables.append(table)
-            known = np.repeat(replacements(distinct, counts), counts)
-            scalings[column] = _scaling(known, distinct)
+            coarse, counts = _coarse_counts(distinct, counts)
+            scalings[column] = _scaling(coarse, counts, distinct)
             if has_missing:
                 flagged.append(column)
-            if wanted >= _MIN_KNOTS // 2 and len((curve := _knots(known, wanted))[0]) > 2:
+            if wanted >= _MIN_KNOTS // 2 and len((curve := _knots(coarse, counts, wanted))[0]) > 2:
                 curved[column] = curve
         centres, scales = np.reshape(list(scalings.values()), (-1, 2)).T
         return cls(

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from thinned.tabular.encoding.coarsening import replacements
+from thinned.tabular.encoding.coarsening import replacements, value_counts
 from thinned.tabular.parsed import Array, Tensor
 
 # The columns of a table of sentinels. A neighbour is infinite where training had none.
@@ -40,17 +40,17 @@ def _distant(values: Array) -> Array:
 
 
 def separated(column: Array, is_wide: bool = False) -> tuple[Array, Array, Array]:
-    """A column's table of sentinels (sentinels, 3), its other distinct values, and their counts.
+    """A column's table of sentinels (sentinels, 3), and the `value_counts` of its other values.
 
     A table that `is_wide`, such as one of pixels, affords indicators only for frequent values. Its zeros stay
     zeros, which the products skip.
     """
-    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    values, counts = value_counts(column)
     if len(values) < 3 or counts.max() == 1:
         return np.empty((0, 3)), values, counts
     is_sentinel = _distant(values) & (counts > 1)
     if is_wide:
-        is_sentinel &= (values != 0) & (counts >= _MIN_SHARE_IF_WIDE * len(column))
+        is_sentinel &= (values != 0) & (counts >= _MIN_SHARE_IF_WIDE * counts.sum())
     found = np.flatnonzero(is_sentinel)
     if not len(found):
         return np.empty((0, 3)), values, counts
