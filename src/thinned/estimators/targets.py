@@ -79,7 +79,8 @@ def _checked_labels(y: Array) -> Array:
     if y.dtype == object and (held := pd.api.types.infer_dtype(y.ravel())) != "string":
         raise ValueError(f"Unknown label type: y holds {held} values. Make them text, with y.astype(str).")
     assert_all_finite(y, input_name="y")
-    check_classification_targets(y)
+    # scikit-learn sorts the labels, which is slow for objects.
+    check_classification_targets(pd.factorize(y)[0] if y.dtype == object and y.ndim == 1 else y)
     if y.ndim == 1 or y.shape[1] == 1:
         return np.asarray(column_or_1d(y, warn=True))
     if type_of_target(y) != "multilabel-indicator" or not np.isin(y, (0, 1)).all():
@@ -95,7 +96,8 @@ def classification(y: Array, classes: Array | None = None, smoothing: float = 0.
     if y.ndim == 2:
         task: Classes = Labels(np.arange(y.shape[1]), smoothing)
     else:
-        task = Classes(np.unique(y if classes is None else classes), smoothing)
+        distinct = np.array(list(set(y)), object) if y.dtype == object else y
+        task = Classes(np.unique(distinct if classes is None else classes), smoothing)
     if task.outputs < 2:
         raise ValueError(f"y has only 1 class, {task.classes[0]!r}. A classifier needs at least two.")
     if task.outputs > MAX_CLASSES:

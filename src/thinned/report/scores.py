@@ -103,7 +103,8 @@ def outcomes_of(
 
 def _one_vs_rest_auc(truth: Array, probabilities: Array) -> float:
     """Average over the classes that occur. scikit-learn's own average fails if a class has no row."""
-    return float(np.mean([metrics.roc_auc_score(truth == k, probabilities[:, k]) for k in np.unique(truth)]))
+    classes = [1] if probabilities.shape[1] == 2 else np.unique(truth)  # Two classes have the same AUC.
+    return float(np.mean([metrics.roc_auc_score(truth == k, probabilities[:, k]) for k in classes]))
 
 
 def _classification_scores(truth: Array, own: Array, linear: Array) -> list[Score]:

@@ -17,7 +17,7 @@ from thinned.tabular.parsed import Array
 from thinned.tabular.schema import ReadTable, Schema
 from thinned.tabular.targets import read_target
 
-MAX_CELLS = 200_000_000
+MAX_CELLS = 500_000_000
 
 
 class Training(NamedTuple):

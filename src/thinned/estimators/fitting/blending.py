@@ -4,20 +4,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from thinned.estimators.fitting import splits
 from thinned.kernels.matrix import Array
 
 _ROUNDS = 20
 _SMALLEST_SHARE = 0.09
 _PARTS = 3
-MAX_ROWS = 100_000  # A few weights are as good from a sample of so many rows as from all.
 
 LossOn = Callable[[Array], Callable[[Array], float]]  # For some rows, it gives the loss of their predictions.
-
-
-def _sample(indices: Array) -> Array:
-    if len(indices) <= MAX_ROWS:
-        return indices
-    return np.sort(np.random.default_rng(0).choice(indices, MAX_ROWS, replace=False))
 
 
 def greedy(predictions: Sequence[Array], loss: Callable[[Array], float], rounds: int = _ROUNDS) -> Array:
@@ -36,8 +30,8 @@ def greedy(predictions: Sequence[Array], loss: Callable[[Array], float], rounds:
 def _weights_on(
     predictions: Sequence[Array], rows: Array, loss_on: LossOn, among: Array, rounds: int
 ) -> Array:
-    """The greedy shares, from the predictions at the indices `among`."""
-    among = _sample(among)
+    """The greedy shares, from the predictions at the indices `among`, or at a sample of those."""
+    among = among[splits.sample(len(among))]
     return greedy([each.take(among, axis=0) for each in predictions], loss_on(rows[among]), rounds)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from thinned.estimators.fitted import Fitted, spread_of
+from thinned.estimators.fitting import splits
 from thinned.estimators.fitting.rows import Rows
 from thinned.estimators.fitting.trainer import OutOfFold, Trainer
 from thinned.estimators.targets import Classes, Numbers
@@ -59,10 +60,12 @@ def out_of_fold(fitted: Fitted, trainer: Trainer, out_of_fold: OutOfFold) -> Qua
         return on_unseen_rows(
             fitted, Rows(rows.values.take(out_of_fold.rows), rows.targets[out_of_fold.rows], weights)
         )
-    targets = rows.targets[out_of_fold.rows]
-    if isinstance(task, Classes):
-        return Sets.learn(out_of_fold.predictions, task.truths(targets))
+    if isinstance(task, Classes):  # A rare class needs all of its rows.
+        return Sets.learn(out_of_fold.predictions, task.truths(rows.targets[out_of_fold.rows]))
     assert isinstance(task, Numbers)
+    sampled = splits.sample(len(out_of_fold.rows))
+    out_of_fold = OutOfFold(out_of_fold.rows[sampled], out_of_fold.predictions[sampled])
+    targets = rows.targets[out_of_fold.rows]
     # The networks' disagreement is needed only for its usual size.
     some = rows.values.take(out_of_fold.rows[:: len(targets) // _ROWS_FOR_DISAGREEMENT + 1])
     seen = spread_of(fitted.ensemble, some, samples=False)

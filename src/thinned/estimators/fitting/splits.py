@@ -17,11 +17,19 @@ _NEAR_MISSES = 0.25  # and if for each such pair there are at most so many that 
 _MAX_LEVELS = 20  # of a small column
 _MIN_DIFFERENT = 10  # rows, below which too little is left to split
 _BANDS = 8  # of a sparse matrix's columns, which each stand for one column
+SAMPLE_ROWS = 100_000  # A few parameters are learned as well from so many rows as from any more.
 
 
 class Fold(NamedTuple):
     train: Array
     held_out: Array
+
+
+def sample(rows: int) -> Array:
+    """Ascending indices of all of so many rows, or of a fixed random sample of `SAMPLE_ROWS`."""
+    if rows <= SAMPLE_ROWS:
+        return np.arange(rows)
+    return np.sort(np.random.default_rng(0).choice(rows, SAMPLE_ROWS, replace=False))
 
 
 def stratified(
@@ -31,10 +39,9 @@ def stratified(
 
     With a count of 1, the one fold holds out that share. There are never more folds than rows or groups.
     """
-    units: Array | slice = slice(None)
     if groups is not None:
-        units = pd.factorize(groups, use_na_sentinel=False)[0]
-        strata = strata[np.unique(units, return_index=True)[1]]
+        codes = pd.factorize(groups, use_na_sentinel=False)[0]
+        strata = strata[np.unique(codes, return_index=True)[1]]
     n = len(strata)
     if n < 2:
         raise ValueError(
@@ -42,7 +49,8 @@ def stratified(
         )
     turn = np.empty(n, np.intp)
     turn[np.lexsort((np.random.default_rng(seed).random(n), strata))] = np.arange(n)
-    turn = turn[units]
+    if groups is not None:
+        turn = turn[codes]
     if (count := min(count, n)) > 1:
         held = [turn % count == k for k in range(count)]
     else:

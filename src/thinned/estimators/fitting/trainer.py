@@ -165,6 +165,10 @@ class Trainer:
 
     def train(self, fold_ensembles: Sequence[FoldEnsemble], folds: Sequence[int]) -> list[Array]:
         """Each one's out-of-fold predictions on those folds. Trained members replace its untrained ones."""
+        self._train_missing(fold_ensembles, folds)
+        return [self._predictions(fold_ensemble, folds) for fold_ensemble in fold_ensembles]
+
+    def _train_missing(self, fold_ensembles: Sequence[FoldEnsemble], folds: Sequence[int]) -> None:
         untrained = [(t, k) for t in fold_ensembles for k in folds if t.members[k].model not in self.results]
         jobs = [
             self.job(fold_ensemble, fold_ensemble.members[k], self.folds[k]) for fold_ensemble, k in untrained
@@ -172,10 +176,9 @@ class Trainer:
         for (fold_ensemble, k), result in zip(untrained, self.run(jobs), strict=True):
             fold_ensemble.members[k] = result.member
             self.results[result.member.model] = result
-        return [
-            np.concatenate([self.results[fold_ensemble.members[k].model].predictions for k in folds])
-            for fold_ensemble in fold_ensembles
-        ]
+
+    def _predictions(self, fold_ensemble: FoldEnsemble, folds: Sequence[int]) -> Array:
+        return np.concatenate([self.results[fold_ensemble.members[k].model].predictions for k in folds])
 
     def give_up(self, fold_ensemble: FoldEnsemble) -> None:
         """On a fold ensemble that has trained only on the first fold."""
@@ -224,7 +227,7 @@ class Trainer:
         return candidates[int(np.argmax(scores))]
 
     def trials(self, fold_ensembles: Sequence[FoldEnsemble]) -> list[Trial]:
-        """Train the fold ensembles on every fold, and set each one's out-of-fold loss."""
+        """Train the fold ensembles on every fold, and set their losses. The trials take the predictions."""
         untrained = sum(
             m.model not in self.results for fold_ensemble in fold_ensembles for m in fold_ensemble.members
         )
@@ -232,23 +235,31 @@ class Trainer:
             len(fold_ensemble.members) for fold_ensemble in fold_ensembles if fold_ensemble.recipe.fine_tuning
         )
         self.pool.expect(untrained + fine_tuned)
-        predictions = self.train(fold_ensembles, range(len(self.folds)))
+        folds = range(len(self.folds))
+        self._train_missing(fold_ensembles, folds)
+        trials = []
+        for fold_ensemble in fold_ensembles:
+            trials.append(Trial(fold_ensemble, self._predictions(fold_ensemble, folds)))
+            for member in fold_ensemble.members:  # On a large table, a second copy would take much memory.
+                result = self.results[member.model]
+                self.results[member.model] = result._replace(predictions=result.predictions[:0].copy())
         loss = self.loss_on(self.held_out_rows)
-        for fold_ensemble, own in zip(fold_ensembles, predictions, strict=True):
-            fold_ensemble.out_of_fold_loss = loss(own)
-        return [
-            Trial(fold_ensemble, own) for fold_ensemble, own in zip(fold_ensembles, predictions, strict=True)
-        ]
+        for fold_ensemble, predictions in trials:
+            fold_ensemble.out_of_fold_loss = loss(predictions)
+        return trials
 
     def out_of_fold(self, trials: Sequence[Trial]) -> OutOfFold:
         """The blended predictions. Where several networks held a row out, it has their mean."""
         blend = blending.blend_unseen(
             [trial.predictions for trial in trials], self.held_out_rows, self.loss_on
         )
-        rows, indices, counts = np.unique(self.held_out_rows, return_inverse=True, return_counts=True)
-        totals = np.zeros((len(rows), self.task.outputs))
-        np.add.at(totals, indices, blend)
-        return OutOfFold(rows, totals / counts[:, None])
+        counts = np.bincount(self.held_out_rows)
+        is_held_out = counts > 0
+        means = np.empty((np.count_nonzero(is_held_out), self.task.outputs))
+        for k, column in enumerate(blend.T):
+            means[:, k] = np.bincount(self.held_out_rows, column)[is_held_out]
+        means /= counts[is_held_out, None]
+        return OutOfFold(np.flatnonzero(is_held_out), means)
 
     def by_known_row(self, out_of_fold: OutOfFold) -> Array:
         """The predictions as (known rows, outputs), with NaN for a row that no fold held out."""

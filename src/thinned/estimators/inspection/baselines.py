@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 from sklearn.linear_model import Ridge
+from sklearn.utils import gen_batches
 
 from thinned.estimators.fitting.recipes import Recipe
+from thinned.estimators.fitting.splits import SAMPLE_ROWS
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.estimators.inspection import blas
 from thinned.estimators.targets import Classes, Labels, Numbers, Task
@@ -135,6 +137,7 @@ def linear(trainer: Trainer) -> Array:
     sample = trainer.features.matrix(encoder, first, first.train[:: len(first.train) // _MIN_ROWS + 1])
     cells = sample.nnz if sparse.issparse(sample) else sample.size
     max_rows = max(_MIN_ROWS, _MAX_WORK * sample.shape[0] // max(cells * trainer.task.outputs, 1))
+    max_rows = min(max_rows, SAMPLE_ROWS)
     random = np.random.default_rng(trainer.seed)
     predictions = []
     # On one thread the sums are the same on any machine, and such small products are no slower.
@@ -143,5 +146,5 @@ def linear(trainer: Trainer) -> Array:
             features = functools.partial(trainer.features.matrix, encoder, fold)
             train = random.permutation(fold.train[trainer.rows.weights_of(fold.train) > 0])[:max_rows]
             model = _fit_linear(trainer, features, train, _best_penalty(trainer, features, train))
-            predictions.append(model(fold.held_out))
+            predictions += [model(fold.held_out[rows]) for rows in gen_batches(len(fold.held_out), max_rows)]
     return np.concatenate(predictions)

@@ -132,7 +132,7 @@ def _conditional_quantiles(means: Array, scores: Array, deviations: Array) -> tu
     fitted = np.array([_quantile_offsets(basis, scores, weights, level) for level in _FITTED_LEVELS])
     offsets = np.array([np.interp(LEVELS, _FITTED_LEVELS, own) for own in fitted.T])
     # What the offsets leave is conformalised, so that each level holds over all rows.
-    left = np.sort(scores - offsets.T @ basis.T, axis=1)
+    left = (np.sort(scores - basis @ own) for own in offsets.T)
     margins = np.array([_conformal_quantile(own, level) for own, level in zip(left, LEVELS, strict=True)])
     return anchors, np.sort(offsets + margins, axis=1)
 
