@@ -147,9 +147,22 @@ class Parameter(InPlace, Variable):
 
     def copy_of_matrix(self) -> Matrix:
         """Its present values, for `as_array` to read later."""
+        return self.present_matrix().copy()
+
+    def present_matrix(self) -> Matrix:
+        """Its matrix, up to date and only for reading."""
         self.absorb()
         self.catch_up()
-        return self.matrix.copy()
+        return self.matrix
+
+    def overwrite(self, memory: Array) -> None:
+        """Replace its matrix's memory as it lies. A write to `.data` would rearrange the values twice."""
+        matrix = self.present_matrix()
+        if self._readers:
+            self.release()
+        if self.lag:
+            self.lag.may_be_written = True
+        matrix.memory[:] = memory
 
     @property
     def is_lent(self) -> bool:
@@ -466,6 +479,13 @@ class Weight(Parameter):
 
     def after_update(self) -> None:
         super().after_update()
+        self._renew_shown()
+
+    def overwrite(self, memory: Array) -> None:
+        super().overwrite(memory)
+        self._renew_shown()
+
+    def _renew_shown(self) -> None:
         self._is_shown = self.may_be_written = False
         if self._shown is not None and self.is_lent:
             self._show()

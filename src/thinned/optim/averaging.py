@@ -6,30 +6,47 @@ from thinned.autograd.parameter import Parameter
 from thinned.kernels.matrix import Array, Matrix
 
 
+def _memory_like(matrix: Matrix, model: Matrix) -> Array:
+    """The memory of `matrix`, laid out as that of `model`. A weight may move to panels after it is loaded."""
+    return matrix.memory if matrix.is_in_panels == model.is_in_panels else matrix.in_panels().memory
+
+
 class Average:
+    """A model shows and hides it in every epoch, so both only copy memory as it lies."""
+
     def __init__(self, parameter: Parameter) -> None:
         parameter.catch_up()  # idle rows catch up first
         self.matrix = parameter.matrix.copy()
         # The weights of the last step, while the parameter shows the average.
         self.latest: Matrix | None = None
+        self._room: Matrix | None = None  # for `latest`, from one showing to the next
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_room": None}
 
     def show(self, parameter: Parameter) -> None:
-        if self.latest is None:
-            parameter.absorb()
-            self.latest = parameter.matrix.copy()
-            parameter.data[...] = parameter.as_array(self.matrix)
+        if self.latest is not None:
+            return
+        weights = parameter.present_matrix()
+        if self._room and self._room.is_in_panels == weights.is_in_panels:
+            self._room.memory[:] = weights.memory
+        else:
+            self._room = weights.copy()
+        self.latest = self._room
+        parameter.overwrite(_memory_like(self.matrix, weights))
 
     def hide(self, parameter: Parameter) -> None:
         """A value that was written to the parameter meanwhile replaces both the average and the weight."""
-        if self.latest is not None:
-            shown = parameter.data
-            is_untouched = shown == parameter.as_array(self.matrix)
-            if not is_untouched.all():
-                parameter.write(self.matrix, shown)
-            np.copyto(shown, parameter.as_array(self.latest), where=is_untouched)
-            del shown  # else the parameter would take it for a view that the user holds
-            parameter.absorb()  # A replay that was made ready before this may run next.
-            self.latest = None
+        if self.latest is None:
+            return
+        shown = parameter.present_matrix()
+        latest = _memory_like(self.latest, shown)
+        is_written = shown.memory != _memory_like(self.matrix, shown)
+        if is_written.any():
+            np.copyto(latest, shown.memory, where=is_written)
+            self.matrix.write(shown.values)
+        parameter.overwrite(latest)
+        self.latest = None
 
     def tensors(self, parameter: Parameter) -> dict[str, Array]:
         parts = {"weights": self.matrix, "latest": self.latest}
