@@ -25,7 +25,7 @@ from thinned.kernels.threads import get_num_threads
 from thinned.model.batches import Batches
 from thinned.model.data import Data, Input
 from thinned.nn import Sequential
-from thinned.nn.edits import Snapshot
+from thinned.nn.edits import Contents, Snapshot
 from thinned.nn.losses import FunctionLoss, Loss, as_columns, check_reduction, note_source
 from thinned.nn.module import Module
 from thinned.optim.optimizer import Optimizer
@@ -121,6 +121,11 @@ class DataPass:
     def is_as_recorded(self) -> bool:
         """Whether the layers are still those of its recording."""
         return self._snapshot is not None and self._snapshot.holds()
+
+    def contents(self) -> Contents:
+        """What the network holds now."""
+        snapshot = self._snapshot
+        return snapshot.contents if snapshot and snapshot.holds() else Contents(self.network)
 
     def is_recorded(self) -> bool:
         """Whether it has a recording that still holds, which is then ready to run."""

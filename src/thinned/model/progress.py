@@ -104,7 +104,7 @@ class Progress:
     loss_sum: float = 0.0  # of those rows
     shuffled_from: prng.State | None = None  # gives that epoch's order again
     history: History = field(default_factory=History)
-    best_weights: dict[str, Array] = field(default_factory=dict)
+    best_weights: Mapping[str, Array] = field(default_factory=dict)
     arguments: RunArguments | None = None  # those of an unfinished run, if they are known
 
     def begin(self, rows: int, epochs: int, arguments: RunArguments) -> None:

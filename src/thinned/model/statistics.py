@@ -20,7 +20,7 @@ def estimate_statistics(learning: Learning) -> None:
 
     The rows and the masks come from fixed seeds, so training draws the same numbers with and without this.
     """
-    layers = [x for x in learning.network.modules() if isinstance(x, nn.BatchNorm1d) and x.momentum]
+    layers = [x for x in learning.contents().modules if isinstance(x, nn.BatchNorm1d) and x.momentum]
     if not layers:
         return
     size = learning.batches.size

@@ -16,11 +16,12 @@ from thinned import prng
 from thinned.autograd.context import override
 from thinned.kernels import pcg
 from thinned.kernels.batches import STEP
-from thinned.kernels.matrix import Array, Matrix
+from thinned.kernels.matrix import Matrix
 from thinned.model.data import Data, checksum
 from thinned.model.display import showing
 from thinned.model.fallback import Fallback
 from thinned.model.interruptions import HeldSignals
+from thinned.model.kept import KeptWeights
 from thinned.model.passes import Learning, Scoring
 from thinned.model.progress import History, RunArguments
 from thinned.model.state import ModelState
@@ -56,11 +57,10 @@ class Hooks(NamedTuple):
     save: Callable[[], None] | None  # writes the checkpoint
 
 
-def _permutation(order: Array) -> None:
+def _permutation(order: Matrix) -> None:
     generator = prng.generator()
     generator.catch_up()
-    places = Matrix(order)
-    pcg.permute.function(0, generator.words.address, places.address)
+    pcg.permute.function(0, generator.words.address, order.address)
 
 
 def is_finite(model: ModelState, optimizer: Optimizer) -> bool:
@@ -127,12 +127,13 @@ class TrainingRun:
         self._first_weights = (
             self.model.state_dict() if self.arguments.patience and not self.hooks.monitor else {}
         )
+        self._order = Matrix(self.learning.order)
         self._fallback = None if self.arguments.patience else self._new_fallback()
 
     def _new_fallback(self) -> Fallback:
         progress = self.progress
         steps_ahead = (progress.goal - progress.epochs) * math.ceil(progress.rows / self.model.batch_size)
-        return Fallback(self.model.network, progress.steps, steps_ahead)
+        return Fallback(self.learning.contents, progress.steps, steps_ahead)
 
     def to_the_end(self, verbose: bool | None) -> History:
         progress = self.progress
@@ -210,10 +211,10 @@ class TrainingRun:
                 replay = prng.PCG32(0)
                 replay.set_state(progress.shuffled_from)
                 with prng.using(replay):
-                    _permutation(self.learning.order)
+                    _permutation(self._order)
             elif self.arguments.shuffle and not progress.position:
                 progress.shuffled_from = prng.get_state()
-                _permutation(self.learning.order)
+                _permutation(self._order)
             else:
                 self.learning.order[:] = np.arange(progress.rows)
         factor = self.model.dropout_schedule(progress.epochs) if self.model.dropout_schedule else 1.0
@@ -223,14 +224,18 @@ class TrainingRun:
         self.learning.total[0] = progress.loss_sum
 
     def _set_factors(self, steps: int, batch_size: int) -> None:
-        self.learning.factors[:steps] = 1
-        if schedule := self.model.schedule:
-            done = self.progress.position // batch_size
-            per_epoch = math.ceil(self.progress.rows / batch_size)
-            epochs = [self.progress.epochs + (done + k) / per_epoch for k in range(steps)]
-            factors = np.array([schedule(epoch) for epoch in epochs], float)
-            number("The schedule's factor", factors.min() if factors.max() < np.inf else factors.max(), 0)
-            self.learning.factors[:steps] = factors
+        schedule = self.model.schedule
+        if not schedule:
+            self.learning.factors[:steps] = 1
+            return
+        epochs = self.progress.epochs
+        done = self.progress.position // batch_size
+        per_epoch = math.ceil(self.progress.rows / batch_size)
+        factors = self.learning.factors[:steps]
+        factors[:] = [schedule(epochs + step / per_epoch) for step in range(done, done + steps)]
+        for factor in factors.tolist():
+            if not 0 <= factor < math.inf:
+                number("The schedule's factor", factor, 0)  # It raises the error.
 
     def _take_steps(self) -> None:
         learning = self.learning
@@ -303,7 +308,7 @@ class TrainingRun:
         if patience is None:
             return
         if improved:
-            progress.best_weights = self.model.state_dict()
+            progress.best_weights = KeptWeights(self.learning.contents().state)
         elif len(progress.history.val_loss) - 1 - (progress.history.best_epoch or 0) >= patience:
             progress.goal = progress.epochs
 

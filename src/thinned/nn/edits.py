@@ -1,6 +1,7 @@
 """Tells in a moment whether a network is still the one that was recorded."""
 
 import enum
+import functools
 import numbers
 from collections.abc import Iterator, Mapping
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
@@ -8,7 +9,7 @@ from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleT
 import numpy as np
 
 from thinned.autograd.parameter import Parameter
-from thinned.kernels.matrix import Matrix
+from thinned.kernels.matrix import Array, Matrix
 from thinned.nn.module import EDITS, Module
 from thinned.nn.stochastic import Memo
 
@@ -39,6 +40,25 @@ def _content(cell: CellType) -> object:
         return _UNSET
 
 
+class Contents:
+    """What a network holds. Each list is made on first use, since a walk takes as long as a small step."""
+
+    def __init__(self, network: Module) -> None:
+        self._network = network
+
+    @functools.cached_property
+    def modules(self) -> list[Module]:
+        return self._network.modules()
+
+    @functools.cached_property
+    def leaves(self) -> list[Parameter]:
+        return self._network.leaves()
+
+    @functools.cached_property
+    def state(self) -> dict[str, Parameter | Array]:
+        return self._network.live_state()
+
+
 class Snapshot:
     """Watches all that a network's `forward` can read.
 
@@ -47,6 +67,7 @@ class Snapshot:
     """
 
     def __init__(self, network: Module) -> None:
+        self.contents = Contents(network)  # They are right for as long as it holds.
         self._edits = EDITS.count
         self._containers: list[list[object] | dict[object, object]] = []
         self._bindings: list[tuple[Mapping[str, object], str, object]] = []

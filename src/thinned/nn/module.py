@@ -437,16 +437,21 @@ class Module(Configured):
         mode = self.mode
         return WHILE_SAMPLING if mode is Mode.SAMPLING else _Answer(mode is Mode.TRAINING)
 
-    def _own_tensors(self) -> dict[str, Array]:
-        return {name: np.asarray(x.data) for name, x in self._members() if isinstance(x, Parameter)}
+    def _own_state(self) -> dict[str, Parameter | Array]:
+        return {name: x for name, x in self._members() if isinstance(x, Parameter)}
 
-    def tensors(self) -> dict[str, Array]:
-        """`state_dict` as views, not copies."""
+    def live_state(self) -> dict[str, Parameter | Array]:
+        """The leaf or the array that holds each entry of `state_dict`."""
         return {
             prefix + name: x
             for prefix, module in self.prefixed_modules()
-            for name, x in module._own_tensors().items()
+            for name, x in module._own_state().items()
         }
+
+    def tensors(self) -> dict[str, Array]:
+        """`state_dict` as views, not copies."""
+        state = self.live_state()
+        return {name: np.asarray(x.data) if isinstance(x, Parameter) else x for name, x in state.items()}
 
     def state_dict(self) -> dict[str, Array]:
         """Return copies of the weights and buffers.

@@ -116,8 +116,8 @@ class BatchNorm1d(_Normalisation):
         self.running_var = create_leaf(np.ones(n))
         self._batches = longs(0)
 
-    def _own_tensors(self) -> dict[str, Array]:
-        return {**super()._own_tensors(), "num_batches_tracked": self._batches.memory.reshape(())}
+    def _own_state(self) -> dict[str, Parameter | Array]:
+        return {**super()._own_state(), "num_batches_tracked": self._batches.memory.reshape(())}
 
     def forward(self, x: Variable) -> Variable:
         if x.ndim != 2:
