@@ -1,5 +1,7 @@
 """Weight averaging, the soft threshold and dropout of whole columns, and recordings that outlast a call."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -202,3 +204,22 @@ def test_batch_norm_statistics_are_those_of_the_averaged_weights(tmp_path):
         fresh().train(X, y, callbacks=[Each(interrupt)], checkpoint=tmp_path / "run")
     (resumed := thinned.load(tmp_path / "run", resume=True)).train(X, y)
     assert bits(resumed) == bits(model)
+
+
+@pytest.mark.parametrize("is_pickled", [False, True])
+@pytest.mark.parametrize("holds_view", [False, True])
+def test_a_write_to_a_shown_average_replaces_only_its_own_elements(holds_view, is_pickled):
+    model = Model([nn.Linear(7, 99), nn.ReLU(), nn.Linear(99, 3)])  # The first weight moves to panels.
+    model.compile(lr=0.01, epochs=2, batch_size=16, average=0.9)
+    model.train(X, y)
+    if is_pickled:  # Then the weight moves to panels again, and its average stays in rows.
+        model = pickle.loads(pickle.dumps(model))
+        model.train(X, y, epochs=0)
+    weight = model.layers[0].weight
+    view = weight.data if holds_view else None
+    saved = model.optimizer.state_dict()["state"][0]["average"]
+    assert (saved["weights"] != saved["latest"]).mean() > 0.9
+    weight.data[70, 2] = saved["weights"][70, 2] = saved["latest"][70, 2] = 5
+    for on, name in [(False, "latest"), (True, "weights"), (False, "latest")]:
+        model.optimizer.show_averages(on)
+        np.testing.assert_array_equal(view if holds_view else weight.data, saved[name])

@@ -273,12 +273,6 @@ class Prediction(DataPass):
         self.run_all()
         return self._results
 
-    def predict_again(self) -> Outputs:
-        """Predict at the current weights, and keep the recording. The next call overwrites the results."""
-        self.batches.words[END] = 0
-        self.run_all(again=True)
-        return self._results
-
 
 class Scoring(DataPass):
     """Adds up the weighted losses of the rows in `total`."""

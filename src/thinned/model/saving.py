@@ -182,7 +182,7 @@ def _state(model: ModelState, weights_only: bool) -> tuple[Tensors, Description]
         "best_epoch": progress.history.best_epoch,
         "generator": prng.get_state(),
     }
-    return tensors | prefixed("best", progress.best_weights), description
+    return tensors | prefixed("best", dict(progress.best_weights)), description
 
 
 def _network(tensors: Tensors, description: Description) -> nn.Sequential:

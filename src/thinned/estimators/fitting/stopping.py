@@ -5,12 +5,13 @@ import numpy as np
 from thinned.estimators.targets import Task
 from thinned.kernels.matrix import Array
 from thinned.model import Callback, History, Model
-from thinned.model.data import Data, inputs
-from thinned.model.passes import Prediction
+from thinned.model.data import labelled
+from thinned.model.validation import Validation
 from thinned.tabular.encoding import Features
 
 FEW_ROWS = 400  # held out; the best epoch on more flatters their loss by well under 1%
 _PARTS = 4
+_WAITING_OUTPUTS = 1 << 15
 
 
 class PastItsBest(Callback):
@@ -21,7 +22,7 @@ class PastItsBest(Callback):
         return len(history.loss) - best >= max(best, model.epochs / 12, 4)
 
 
-class CrossFittedStopping(Callback):
+class CrossFittedStopping:
     """Out-of-fold predictions, each from the epoch that was best for other held-out rows.
 
     Among hundreds of epochs, the best on a few rows is partly so by luck, which new rows will not share.
@@ -30,19 +31,39 @@ class CrossFittedStopping(Callback):
     def __init__(
         self, task: Task, model: Model, features: Features, targets: Array, weights: Array | None
     ) -> None:
+        loss = task.loss()
         self._task = task
-        self._forward = Prediction(model.network, Data(inputs(features)))  # It is recorded only once.
+        self._validation = Validation(model.network, labelled(features, targets, weights, loss), loss)
         self._targets = targets
         self._weights = 1.0 if weights is None else weights
         self._parts = np.arange(len(targets)) % _PARTS
         self._lowest = np.full(_PARTS, np.inf)  # loss of the rows outside each part
-        self.predictions = np.zeros((len(targets), task.outputs))
+        self._predictions = np.zeros((len(targets), task.outputs))
+        self._waiting: list[Array] = []  # the outputs of the epochs that are not yet compared
 
-    def on_epoch(self, model: Model, history: History) -> None:
-        predictions = self._task.predictions(np.asarray(self._forward.predict_again()))
-        losses = self._task.row_losses(predictions, self._targets) * self._weights
-        own = np.bincount(self._parts, losses, _PARTS)
-        others = own.sum() - own
-        improved = (others <= self._lowest)[self._parts]
-        self.predictions[improved] = predictions[improved]
-        self._lowest = np.fmin(self._lowest, others)
+    def evaluate(self) -> float:
+        """The held-out rows' mean loss. Call it once after each epoch, whose outputs it notes."""
+        loss = self._validation.mean()
+        self._waiting.append(self._validation.results.copy())
+        if len(self._waiting) * self._predictions.size >= _WAITING_OUTPUTS:
+            self._compare_epochs()
+        return loss
+
+    def predictions(self) -> Array:
+        if self._waiting:
+            self._compare_epochs()
+        return self._predictions
+
+    def _compare_epochs(self) -> None:
+        """It takes many epochs at once, since NumPy's calls cost more than their work on so few rows."""
+        epochs = len(self._waiting)
+        predictions = self._task.predictions(np.concatenate(self._waiting))
+        self._waiting = []
+        losses = self._task.row_losses(predictions, np.concatenate([self._targets] * epochs))
+        losses = losses.reshape(epochs, -1) * self._weights
+        own = np.array([np.bincount(self._parts, each, _PARTS) for each in losses])
+        others = own.sum(axis=1, keepdims=True) - own  # (epochs, parts)
+        self._lowest = np.fmin(self._lowest, np.fmin.reduce(others))
+        by_epoch = predictions.reshape(epochs, *self._predictions.shape)
+        for epoch, part in np.argwhere(others == self._lowest):  # Of equal epochs, the last one stays.
+            self._predictions[part::_PARTS] = by_epoch[epoch, part::_PARTS]

@@ -54,10 +54,19 @@ class Trained(NamedTuple):
     training_losses: list[float]  # They are those of each epoch with dropout off, if the job asked for them.
 
 
-def _monitor(data: TrainingData, job: Job, training_losses: list[float]) -> Callable[[Model], float]:
+def _monitor(
+    data: TrainingData,
+    job: Job,
+    cross_fitted: stopping.CrossFittedStopping | None,
+    training_losses: list[float],
+) -> Callable[[Model], float]:
     """What early stopping watches. It also records the member's curves."""
     member = job.member
-    evaluate = member.model.evaluator(*data.features.part(job.encoder, job.fold, job.fold.held_out))
+    evaluate: Callable[[], float]
+    if cross_fitted:
+        evaluate = cross_fitted.evaluate
+    else:
+        evaluate = member.model.evaluator(*data.features.part(job.encoder, job.fold, job.fold.held_out))
     alone = Ensemble(job.task, [FoldEnsemble(job.recipe, job.encoder, [member])])
 
     def monitor(model: Model) -> float:
@@ -101,7 +110,6 @@ def train_member(data: TrainingData, job: Job, watch: Callback) -> Trained:
         cross_fitted = stopping.CrossFittedStopping(
             job.task, member.model, *data.features.part(job.encoder, job.fold, job.fold.held_out)
         )
-        callbacks.append(cross_fitted)
     strength = number("column_decay", recipe.column_decay, 0)
     has_columns = isinstance(job.encoder, Encoder) and job.encoder.blocks
     if job.decaying and strength and has_columns and len(set(job.encoder.sources)) >= recipe.decays_from:
@@ -118,7 +126,7 @@ def train_member(data: TrainingData, job: Job, watch: Callback) -> Trained:
                 targets,
                 sample_weight=weights,
                 shuffle=bool(recipe.shuffle),
-                monitor=_monitor(data, job, training_losses) if stops else None,
+                monitor=_monitor(data, job, cross_fitted, training_losses) if stops else None,
                 patience=recipe.patience_for(epochs) if stops else None,
                 callbacks=callbacks,
                 verbose=False,
@@ -134,7 +142,7 @@ def train_member(data: TrainingData, job: Job, watch: Callback) -> Trained:
 
     predictions = np.empty((0, job.task.outputs))
     if cross_fitted:
-        predictions = cross_fitted.predictions
+        predictions = cross_fitted.predictions()
     elif stops:
         held_out_features, _, _ = data.features.part(job.encoder, job.fold, job.fold.held_out)
         predictions = job.task.predictions(member.model.predict(held_out_features))
