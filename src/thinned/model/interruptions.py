@@ -116,7 +116,7 @@ class Turns:
     def __init__(self) -> None:
         self.training = threading.Lock()  # held for a whole run
         self._next = threading.Lock()  # held while waiting, so that a stream of steps cannot starve a save
-        self._current = threading.Lock()
+        self._current = threading.RLock()  # Only its owner can release it.
         self._threads_inside: set[int] = set()
 
     @contextlib.contextmanager
@@ -129,9 +129,10 @@ class Turns:
             )
         try:
             self._threads_inside.add(thread)
-            with contextlib.ExitStack() as held:
-                with self._next:
-                    held.enter_context(self._current)
-                yield
+            with self._next:
+                self._current.acquire()
+            yield
         finally:
+            with contextlib.suppress(RuntimeError):  # Ctrl-C came before its turn.
+                self._current.release()
             self._threads_inside.discard(thread)

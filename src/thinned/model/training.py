@@ -277,12 +277,16 @@ class TrainingRun:
             return float(self.hooks.monitor())
         return self._scoring.mean() if self._scoring else None
 
-    def _end_epoch(self) -> None:
-        progress = self.progress
+    def _show_averages(self) -> None:
         with self._changing():
             self.learning.optimizer.show_averages()
-            if self.learning.optimizer.averages:
+            if self.learning.optimizer.averages:  # It drops them if averaging was turned off.
                 estimate_statistics(self.learning)
+
+    def _end_epoch(self) -> None:
+        progress = self.progress
+        if self.learning.optimizer.averages:
+            self._show_averages()
         val_loss = self._validation_loss()
         with self._changing():
             progress.history.loss.append(progress.loss_sum / progress.rows)
