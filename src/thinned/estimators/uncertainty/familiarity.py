@@ -26,6 +26,7 @@ from thinned.tabular.parsed import Values
 _CELLS = 400_000  # A profile learns from about so many cells, and as many are held out.
 _ROWS = 100, 5000
 _MAX_COMPONENTS = 24
+_MAX_EXACT_COLUMNS = 128  # Up to here, exact components are also the quicker ones.
 _MIN_VARIANCE = 0.02  # Without this floor, a nearly constant direction would count for everything.
 _TAIL = 0.05  # A number's rarity is measured beyond this share of the rows on each side.
 _UNSEEN_SURPRISE = 30.0  # This is the surprise, in nats, at a kind of cell that no training row had.
@@ -173,8 +174,14 @@ def _learn_profile(
 def _with_components(profile: Profile, z: Array) -> Profile:
     centred = z - z.mean(axis=0)
     count = max(1, min(_MAX_COMPONENTS, z.shape[1], len(z) // 5))
-    _, singular, components = randomized_svd(centred, count, n_iter=2, random_state=0)
-    along = singular**2 / len(z)
+    if z.shape[1] <= _MAX_EXACT_COLUMNS:
+        squares, vectors = np.linalg.eigh(centred.T @ centred)  # The largest come last.
+        squares = squares[::-1][:count].clip(0)
+        components = np.ascontiguousarray(vectors.T[::-1][:count])
+    else:
+        _, singular, components = randomized_svd(centred, count, n_iter=2, random_state=0)
+        squares = singular**2
+    along = squares / len(z)
     across = (centred.var(axis=0).sum() - along.sum()) / max(z.shape[1] - count, 1)
     variances = np.append(along, max(across, 0)) + _MIN_VARIANCE
     return profile._replace(mean=z.mean(axis=0), components=components, variances=variances)

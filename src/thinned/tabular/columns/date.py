@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from thinned.tabular.columns import times
 from thinned.tabular.columns.cells import Cells, days_of
-from thinned.tabular.columns.ordered import Ordered, mostly
+from thinned.tabular.columns.ordered import Ordered, mostly, surely_not_mostly
 from thinned.tabular.encoding import DateBlock, NumberBlock
 from thinned.tabular.options import Choices
 from thinned.tabular.parsed import Array, Tensor
@@ -42,6 +42,8 @@ class Date(Ordered):
         if cells.days is not None:
             return cls(cells.name)
         if not cells.is_written or all(map(_is_season, cells.words)):
+            return None
+        if surely_not_mostly(cells, lambda words: [bool(times.date_parts(word)) for word in words]):
             return None
         # Dates are recognised by their form, so that parsing names a day that does not exist.
         dates = [times.date_parts(word) for word in cells.words]

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from thinned.tabular.columns import spellings, times
 from thinned.tabular.columns.cells import Cells
-from thinned.tabular.columns.ordered import MAX_WORDS, Ordered, mostly
+from thinned.tabular.columns.ordered import MAX_WORDS, Ordered, mostly, surely_not_mostly
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.columns.unused import Unused
 from thinned.tabular.options import Choices
@@ -46,6 +46,8 @@ class Number(Ordered):
             return None
         # The unit of a lone cell may be any remark, which a model file must not hold.
         spec = cls(cells.name, units=spellings.units_of(cells.words) if cells.counts.sum() > 1 else [])
+        if not spec.units and surely_not_mostly(cells, _are_numbers):
+            return None
         fitting = spec.fits(cells)
         has_unit = bool(spec.units) and fitting.sum() >= _MANY
         are_numbers = has_unit or mostly(cells, fitting)
@@ -120,6 +122,11 @@ class Number(Ordered):
 
     def exported(self, declare: Callable[[type], Tensor]) -> Tensor:
         return declare(np.float64)
+
+
+def _are_numbers(words: list[str]) -> Array:
+    """(marks, words): which are numbers without a unit, under each decimal mark."""
+    return np.asarray(~np.isnan([spellings.numbers(words, mark) for mark in spellings.MARKS]))
 
 
 def _are_postcodes(words: list[str]) -> bool:

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from thinned.tabular.options import Choices
 from thinned.tabular.parsed import Array
 
 MAX_WORDS = 3  # distinct unparsable values that a column may have and keep its kind
+_SAMPLE_ROWS = 200
 _WORD = re.compile(r"\D*|#DIV/0!|0+([-/.: ]0+){2,}")  # The last is how databases write no date: 0000-00-00.
 
 
@@ -25,6 +26,20 @@ def mostly(cells: Cells, fitting: Array) -> bool:
     """Most rows fit, or many values do beside a few words, however common those are."""
     is_majority = 2 * cells.counts[fitting].sum() > cells.counts.sum()
     return bool(is_majority or (fitting.sum() >= 10 and (~fitting).sum() <= MAX_WORDS))
+
+
+def surely_not_mostly(cells: Cells, fit: Callable[[list[str]], ArrayLike]) -> bool:
+    """Whether a sample of the rows rules out `mostly`, which saves parsing thousands of names.
+
+    If most rows did fit, chance would never leave them all out of the sample.
+    """
+    if len(cells.words) <= 2 * _SAMPLE_ROWS:
+        return False
+    drawn = np.random.default_rng(0).choice(
+        len(cells.words), _SAMPLE_ROWS, p=cells.counts / cells.counts.sum()
+    )
+    sample = [cells.words[k] for k in np.unique(drawn)]
+    return len(sample) > MAX_WORDS and not np.any(fit(sample))
 
 
 class Ordered(ColumnSpec, is_base=True):
