@@ -1,6 +1,7 @@
 """A pickle of an estimator goes through the codec, and still holds all that a file cannot."""
 
 import copy
+import importlib
 import io
 import os
 import pickle
@@ -15,7 +16,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import KFold
 
-from helpers import Chain, dataset
+from helpers import Chain, dataset, in_forked_child, needs_fork
 from thinned import DropoutClassifier, DropoutRegressor
 from thinned.serialization import container
 
@@ -139,9 +140,13 @@ def write():
 """
 
 
-def test_a_pickle_imports_the_users_kind_of_column(tmp_path):
+@needs_fork
+def test_a_pickle_imports_the_users_kind_of_column(tmp_path, monkeypatch):
     (tmp_path / "heights.py").write_text(HEIGHTS)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    # A child writes it, since the kind would stay in use in this process.
+    in_forked_child(lambda: importlib.import_module("heights").write())
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     read = "import pickle; assert pickle.load(open('model', 'rb')).schema_.columns[0].unit == 'ft'"
-    for program in ("import heights; heights.write()", read):
-        subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, check=True)
+    subprocess.run([sys.executable, "-c", read], env=environment, check=True)

@@ -3,10 +3,12 @@
 import collections
 import copyreg
 import json
+import multiprocessing
 import os
 import sys
 from pathlib import Path
 
+import dask
 import distributed
 import joblib
 import numpy as np
@@ -109,7 +111,16 @@ def fit_by_command(cluster):
     }
 
 
+def import_once_for_all_workers():
+    """Each of the four workers that start would spend seconds on the same imports."""
+    dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+    distributed.utils.get_mp_context()  # Its first call sets a list of its own.
+    multiprocessing.set_forkserver_preload(["distributed", "thinned.estimators", "thinned.cli"])
+
+
 if __name__ == "__main__":
+    if hasattr(os, "fork"):
+        import_once_for_all_workers()
     folder = Path(sys.argv[1])
     os.chdir(folder)
     local = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
