@@ -186,7 +186,7 @@ def test_what_a_fold_tests_is_the_public_estimator(case):
     rows = table(frame, AMOUNT, times=times)
     assert (case == "text") == bool(rows.values.texts)
     fold = splits.split(rows, "regression", 3, 0)[0]
-    seen, inner, test, _ = splits.outer_indices(rows, "regression", 3, 0)[0]
+    seen, inner, test, *_ = splits.outer_indices(rows, "regression", 3, 0)[0]
     settings = {**SMALL, "dropout": 0.4}
     public = thinned.DropoutRegressor(**settings, cv=None if case == "times" else inner, random_state=5)
     public.fit(frame.iloc[seen], AMOUNT[seen], times=None if times is None else times[seen])
@@ -205,7 +205,7 @@ def test_what_a_fold_tests_is_the_public_estimator(case):
 def test_groups_and_copies_stay_in_one_part_and_count_as_one():
     groups = np.arange(240) % 40
     for each in table(X, AMOUNT, groups=groups), table(X.iloc[groups], AMOUNT[groups]):
-        for seen, inner, test, units in splits.outer_indices(each, "regression", 4, 0):
+        for seen, inner, test, units, _ in splits.outer_indices(each, "regression", 4, 0):
             assert len(set(units)) == len(set(zip(units, groups[test], strict=True))) == 10
             for train, stop in inner:
                 assert sum(len(set(groups[part])) for part in (seen[train], seen[stop], test)) == 40
@@ -220,7 +220,9 @@ def test_copies_of_noise_teach_nothing():
 def test_under_time_order_each_part_follows_the_one_before():
     times = pd.Series(pd.date_range("2020-01-01", periods=120).repeat(2)).sample(frac=1, random_state=0)
     moments = times.to_numpy()
-    for seen, inner, test, units in splits.outer_indices(table(X, AMOUNT, times=moments), "regression", 3, 0):
+    for seen, inner, test, units, _ in splits.outer_indices(
+        table(X, AMOUNT, times=moments), "regression", 3, 0
+    ):
         assert moments[seen].max() < moments[test].min()
         assert all(moments[seen[train]].max() < moments[seen[stop]].min() for train, stop in inner)
         in_order = units[np.argsort(moments[test])]

@@ -260,7 +260,7 @@ class DropoutEstimator(FittedAttributes):
         task = task.having_seen(data.y)
         columns = start.schema.columns if start.schema else None
         with worker_pool(self.n_jobs, self.verbose) as pool:
-            trainer = Trainer(task, columns, rows, [], start.seed, pool)
+            trainer = Trainer(task, columns, rows, [], start.seed, pool, is_incremental=True)
             return incremental.after_batches(start, trainer, saving.built_in_parameters(self), batches)
 
     def calibrate(self, X: Any, y: Any) -> Self:

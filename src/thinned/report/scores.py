@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn import metrics
 
 from thinned.estimators import DropoutClassifier, Estimator, inputs
+from thinned.estimators.fitting import splits
 from thinned.estimators.fitting.rows import Rows
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.estimators.fitting.workers import WorkerPool
@@ -75,6 +76,11 @@ def _linear_baseline(
         raise ValueError(_OTHER_ROWS)
     rows = Rows(data.X.values, task.targets(data.y), data.weights)
     rows = rows.without(np.isin(given.counted(), fitted.outlier_rows))
+    # The groups and times are gone, but the rows that a fold holds out together stand for them.
+    together = np.arange(len(rows.targets))
+    for fold in fitted.folds:
+        together[fold.held_out] = fold.held_out[0]
+    rows = rows._replace(units=splits.units_of(together))
     trainer = Trainer(task, table.schema.columns, rows, list(fitted.folds), fitted.seed, WorkerPool(1))
     indices, firsts = np.unique(trainer.held_out_rows, return_index=True)
     predictions = baselines.linear(trainer)[firsts]

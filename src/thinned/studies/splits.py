@@ -42,6 +42,7 @@ class OuterIndices(NamedTuple):
     folds: list[Fold]  # indices among the seen rows, as an estimator that is fitted on them holds them out
     test: Array
     units: Array  # a number for each test row, which it shares with the rows that it depends on
+    seen_units: Array | None  # They become `Rows.units` of the seen rows.
 
 
 class Seen(NamedTuple):
@@ -76,7 +77,8 @@ def _in_time_order(times: Array, count: int) -> list[OuterIndices]:
     for k, (earlier, test) in enumerate(splits.in_time_order(times, count)):
         stretches = np.searchsorted(np.sort(times[test]), times[test]) * _STRETCHES // len(test)
         inner = splits.in_time_order(times[earlier], _networks())
-        found.append(OuterIndices(earlier, inner, test, k * _STRETCHES + stretches))
+        seen_units = splits.units_of(None, times[earlier])
+        found.append(OuterIndices(earlier, inner, test, k * _STRETCHES + stretches, seen_units))
     return found
 
 
@@ -95,7 +97,8 @@ def _at_random(table: Dataset, task: Task, count: int, seed: int, is_rare: Array
         test = tested[fold.held_out]
         seen = np.setdiff1d(np.arange(len(targets)), test)
         inner = splits.stratified(strata[seen], _networks(), seed + 1 + k, units[seen])
-        found.append(OuterIndices(seen, inner, test, units[test]))
+        seen_units = splits.units_of(None if together is None else together[seen])
+        found.append(OuterIndices(seen, inner, test, units[test], seen_units))
     return found
 
 
@@ -131,10 +134,11 @@ def split(table: Dataset, kind: str, count: int, seed: int, keeps_outliers: bool
         outliers.warn_of(table.y[is_outlier])
         table = table.take(np.flatnonzero(~is_outlier))
     found = []
-    for seen, inner, test, units in outer_indices(table, kind, count, seed):
+    for seen, inner, test, units, seen_units in outer_indices(table, kind, count, seed):
         task = tasks.classification(table.y) if kind == "classification" else tasks.regression(table.y[seen])
         untested, tested = (
             Rows(table.values.take(rows), task.targets(table.y[rows])) for rows in (seen, test)
         )
+        untested = untested._replace(units=seen_units)
         found.append(Split(Seen(table.schema, task, untested, inner, table.times is not None), tested, units))
     return found

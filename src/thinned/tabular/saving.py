@@ -27,6 +27,7 @@ from thinned.tabular.encoding import (
     Encoder,
     NumberBlock,
     SparseEncoder,
+    StatisticsBlock,
     TextBlock,
 )
 from thinned.tabular.schema import Schema
@@ -39,6 +40,18 @@ class _Column(Extensible):
         spec = super().decode(state, path, sizes)
         require(spec.is_sound(), f"{path} is not sound")
         return spec
+
+
+class _Statistics(Record):
+    """A file holds no row's own target, and its table has a row for each level that it claims."""
+
+    def encode(self, value: Any) -> dict[str, Any]:
+        return super().encode(value.without_single_rows())
+
+    def decode(self, state: Any, path: str, sizes: Sizes) -> Any:
+        block = super().decode(state, path, sizes)
+        require(sum(block.levels.tolist()) == len(block.counts), f"{path} does not have its levels")
+        return block
 
 
 # The defaults keep the file of a wide table small.
@@ -88,6 +101,16 @@ _BLOCKS = {
         Field("columns", "columns", Tensor("index", "columns")),
         Field("levels", "levels", Tensor("index", "columns")),
         Field("has_rare", "has_rare", Tensor("bool", "columns")),
+    ),
+    "target_statistics": _Statistics(
+        StatisticsBlock,
+        Field("columns", "columns", Tensor("index", "columns")),
+        Field("levels", "levels", Tensor("index", "columns")),
+        Field("counts", "counts", Tensor("index", "levels")),
+        Field("weights", "weights", Tensor("float", "levels")),
+        Field("means", "means", Tensor("float", "levels targets")),
+        Field("variances", "variances", Tensor("float", "columns targets")),
+        Field("log_link", "log_link", FLAG),
     ),
     "dates": Record(
         DateBlock,

@@ -1,5 +1,7 @@
 """Calibration: the bias of a mean, and the conformal quantiles or sets, from rows that were held out."""
 
+import dataclasses
+
 import numpy as np
 
 from thinned.estimators.fitted import Fitted, spread_of
@@ -51,6 +53,16 @@ def on_unseen_rows(fitted: Fitted, rows: Rows) -> Quantiles | Sets:
     )
 
 
+def _as_on_first_fold(fitted: Fitted, trainer: Trainer) -> Fitted:
+    """Return it with target statistics that have not seen the rows which the first fold holds out."""
+    fold_ensembles = [
+        dataclasses.replace(each, encoder=trainer.cross_fitter.after(each.encoder, trainer.folds[0].train))
+        for each in fitted.ensemble.fold_ensembles
+    ]
+    ensemble = dataclasses.replace(fitted.ensemble, fold_ensembles=fold_ensembles)
+    return dataclasses.replace(fitted, ensemble=ensemble)
+
+
 def out_of_fold(fitted: Fitted, trainer: Trainer, out_of_fold: OutOfFold) -> Quantiles | Sets:
     """Calibrate on out-of-fold predictions. The networks of `fitted` are those of the trainer's folds."""
     task = fitted.ensemble.task
@@ -58,7 +70,8 @@ def out_of_fold(fitted: Fitted, trainer: Trainer, out_of_fold: OutOfFold) -> Qua
     if all(np.array_equal(fold.held_out, out_of_fold.rows) for fold in trainer.folds):
         weights = None if rows.weights is None else rows.weights[out_of_fold.rows]
         return on_unseen_rows(
-            fitted, Rows(rows.values.take(out_of_fold.rows), rows.targets[out_of_fold.rows], weights)
+            _as_on_first_fold(fitted, trainer),
+            Rows(rows.values.take(out_of_fold.rows), rows.targets[out_of_fold.rows], weights),
         )
     if isinstance(task, Classes):  # A rare class needs all of its rows.
         return Sets.learn(out_of_fold.predictions, task.truths(rows.targets[out_of_fold.rows]))

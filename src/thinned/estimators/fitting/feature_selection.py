@@ -14,7 +14,6 @@ from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.splits import Fold
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.kernels.matrix import Array
-from thinned.tabular.encoding import Encoder
 
 MIN_COLUMNS = 12
 _SIEVE = Recipe(
@@ -63,7 +62,7 @@ def candidate(trainer: Trainer, recipe: Recipe, index: int) -> FoldEnsemble | No
     recipe = dataclasses.replace(
         recipe, knots=int(np.clip(_KNOTS_IN_ALL // len(columns), MIN_KNOTS, _MAX_KNOTS))
     )
-    encoder = Encoder.learn(trainer.columns or (), trainer.known_values, recipe.style, only=columns)
+    encoder = trainer.table_encoder(recipe.style, only=columns)
     selecting = trainer.new_fold_ensemble(recipe, index, encoder=encoder)
     for member, own in zip(selecting.members, useful, strict=True):
         member.first_weights[:, ~np.isin(encoder.sources, own)] = 0

@@ -5,6 +5,7 @@ Numbers are never stored in encoded form. Each other block is encoded once, howe
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,10 +14,11 @@ import numpy as np
 from scipy import sparse
 
 from thinned.autograd.sparse import SparseRows
+from thinned.estimators.fitting.cross_fitting import CrossFitter
 from thinned.estimators.fitting.rows import Rows
 from thinned.estimators.fitting.splits import Fold
 from thinned.kernels.matrix import Array
-from thinned.tabular.encoding import Block, Encoder, NumberBlock, SparseEncoder
+from thinned.tabular.encoding import Block, Encoder, NumberBlock, SparseEncoder, StatisticsBlock
 from thinned.tabular.encoding.block import Entries
 
 _MAX_DENSE_CELLS = 1 << 26
@@ -28,6 +30,7 @@ class FeatureStore:
     """A pickle leaves out what is encoded, so a worker encodes that again."""
 
     rows: Rows
+    cross_fitter: CrossFitter
     _encoded: dict[Hashable, Any] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -78,6 +81,12 @@ class FeatureStore:
 
     def _entries(self, block: Block, fold: Fold) -> Entries:
         """The block's inputs for all the rows, as the networks on that fold are to see them."""
+        if isinstance(block, StatisticsBlock):
+            key = block.fingerprint, hashlib.sha256(np.ascontiguousarray(fold.train)).digest()
+            if key not in self._encoded:
+                self._encoded[key] = self.cross_fitter.entries(block, fold.train)
+            cross_fitted: Entries = self._encoded[key]
+            return cross_fitted
         if block.fingerprint not in self._encoded:
             self._encoded[block.fingerprint] = block.entries_in_chunks(self.rows.values)
         entries: Entries = self._encoded[block.fingerprint]

@@ -31,11 +31,14 @@ def carried_on(
     for fold_ensemble in fold_ensembles:
         encoder = fold_ensemble.encoder
         if table is None:
-            old_indices = None
+            old_indices = np.arange(encoder.width)
         elif isinstance(encoder, Encoder):
             encoder, old_indices = encoder.grown(trainer.columns or (), table, fold_ensemble.recipe.style)
         else:
             encoder, old_indices = encoder.grown(table)
+        if isinstance(encoder, Encoder):
+            encoder = trainer.cross_fitter.completed(encoder, trainer.columns or ())
+            old_indices = np.pad(old_indices, (0, encoder.width - len(old_indices)), constant_values=-1)
         copies.append(_copy(fold_ensemble, fold_ensemble.recipe.under(parameters), encoder, old_indices))
     return copies
 
@@ -73,6 +76,10 @@ def after_batches(
             fold_ensembles = trainer.trained_on(
                 fold_ensembles, batch, [1] * len(fold_ensembles), decaying=False
             )
+            fold_ensembles = [
+                dataclasses.replace(each, encoder=trainer.cross_fitter.after(each.encoder, batch))
+                for each in fold_ensembles
+            ]
     tried = [fold_ensemble.record() for fold_ensemble in fold_ensembles]
     return Fitted(
         start.schema, start.columns, Ensemble(trainer.task, fold_ensembles), start.seed, tried=tried
@@ -80,7 +87,7 @@ def after_batches(
 
 
 def _copy(
-    fold_ensemble: FoldEnsemble, recipe: Recipe, encoder: Encoder | SparseEncoder, old_indices: Array | None
+    fold_ensemble: FoldEnsemble, recipe: Recipe, encoder: Encoder | SparseEncoder, old_indices: Array
 ) -> FoldEnsemble:
     """A copy to train on, with the recipe's rates. `old_indices` are those of a grown encoder's inputs."""
     members = copy.deepcopy(fold_ensemble.members)
@@ -94,9 +101,7 @@ def _copy(
         if isinstance(member.model.layers[0], nn.ColumnDropout):  # its columns may have grown
             del member.model.layers[0]
         _set_rates(member.model.layers, wanted, keeps_learned)
-        if old_indices is not None and not np.array_equal(
-            old_indices, np.arange(fold_ensemble.encoder.width)
-        ):
+        if not np.array_equal(old_indices, np.arange(fold_ensemble.encoder.width)):
             _widen(member, old_indices)
         if recipe.column_dropout:
             member.model.layers.insert(0, nn.ColumnDropout(encoder.sources, recipe.column_dropout))

@@ -71,9 +71,8 @@ def make_plan(problem: Problem, folds: Folds, pool: WorkerPool) -> FitPlan:
     start = problem.start
     known = slice(len(problem.training.targets))
     columns = start.schema.columns if start.schema else None
-    trainer = Trainer(
-        problem.task, columns, problem.rows, folds.folds, start.seed, pool, known, problem.scorer
-    )
+    rows = problem.rows._replace(units=folds.units)
+    trainer = Trainer(problem.task, columns, rows, folds.folds, start.seed, pool, known, problem.scorer)
     if start.ensemble.fold_ensembles:
         return _warm_plan(problem, folds.scheme, trainer)
     return _fresh_plan(problem, folds.scheme, trainer)

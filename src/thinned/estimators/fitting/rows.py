@@ -15,6 +15,9 @@ class Rows(NamedTuple):
     values: Values
     targets: Array
     weights: Array | None = None
+    units: Array | None = (
+        None  # Cross-fitting keeps the training rows of a unit together: see `splits.units_of`.
+    )
 
     def weights_of(self, indices: Array) -> Array:
         """Ones, if the rows have no weights."""
@@ -36,4 +39,6 @@ class Rows(NamedTuple):
         parts = [self.values.numbers, later.values.numbers]
         numbers = sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
         texts = {k: np.concatenate([cells, later.values.texts[k]]) for k, cells in self.values.texts.items()}
-        return Rows(Values(numbers, texts), np.concatenate([self.targets, later.targets]), weights)
+        return Rows(
+            Values(numbers, texts), np.concatenate([self.targets, later.targets]), weights, self.units
+        )

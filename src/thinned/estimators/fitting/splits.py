@@ -60,6 +60,19 @@ def stratified(
     return [Fold(rows[~is_held], rows[is_held]) for is_held in held]
 
 
+def units_of(groups: Array | None, times: Array | None = None) -> Array | None:
+    """Number the rows for cross-fitting, whose parts are runs of these numbers.
+
+    Times keep their order, so that a part is a stretch of time. Groups come in a random order.
+    """
+    if times is not None:
+        return np.asarray(np.unique(times, return_inverse=True)[1])
+    if groups is None:
+        return None
+    codes, labels = pd.factorize(groups, use_na_sentinel=False)
+    return np.asarray(np.random.default_rng(0).permutation(len(labels))[codes])
+
+
 def of_originals(groups: Array, copied: Array) -> Array:
     """For each row, the number of the group in which the first of its copies lies."""
     own, shared = (pd.factorize(labels, use_na_sentinel=False)[0] for labels in (groups, copied))

@@ -32,6 +32,7 @@ class Scheme(enum.Enum):
 class Folds(NamedTuple):
     folds: list[Fold]
     scheme: Scheme
+    units: Array | None = None  # They become `Rows.units`.
 
 
 def for_each_row(name: str, given: ArrayLike, rows: int) -> Array:
@@ -107,21 +108,28 @@ def split(problem: Problem) -> Folds:
     networks = count("n_networks", problem.parameters["n_networks"])
     if len(problem.rows.targets) > len(problem.training.targets):
         training, validation = np.split(np.arange(len(problem.rows.targets)), [len(problem.training.targets)])
-        return Folds([Fold(training, validation)] * networks, Scheme.VALIDATION_SET)
+        units, _ = _units(problem, networks)
+        return Folds([Fold(training, validation)] * networks, Scheme.VALIDATION_SET, folds.units_of(units))
     if problem.times is not None:
         times = checked_times(problem.times, len(given.y))[given.counted()]
-        return Folds(folds.in_time_order(times, networks), Scheme.TIME_ORDER)
+        return Folds(folds.in_time_order(times, networks), Scheme.TIME_ORDER, folds.units_of(None, times))
     strata = problem.task.strata(problem.training.targets)
     seed = problem.start.seed
     if cv is None:
         units, _ = _units(problem, networks)
         share = number("validation_fraction", problem.parameters["validation_fraction"], 0, 1, exclude=[0, 1])
-        return Folds(folds.stratified(strata, networks, seed, units, share), Scheme.CROSS_VALIDATION)
+        found = folds.stratified(strata, networks, seed, units, share)
+        return Folds(found, Scheme.CROSS_VALIDATION, folds.units_of(units))
     if isinstance(cv, int | np.integer):
         units, has_copies = _units(problem, count("cv", cv, 2))
         if has_copies:  # The splitters of scikit-learn would part them.
-            return Folds(folds.stratified(strata, int(cv), seed, units), Scheme.CROSS_VALIDATION)
+            found = folds.stratified(strata, int(cv), seed, units)
+            return Folds(found, Scheme.CROSS_VALIDATION, folds.units_of(units))
     elif problem.groups is not None:
-        for_each_row("groups", problem.groups, len(given.y))
+        units = for_each_row("groups", problem.groups, len(given.y))[given.counted()]
+    else:
+        units, _ = _units(problem, networks)
     found = _from_splitter(problem)
-    return Folds(found, Scheme.TIME_ORDER if folds.look_forward(found) else Scheme.CROSS_VALIDATION)
+    if folds.look_forward(found):
+        return Folds(found, Scheme.TIME_ORDER, np.arange(len(strata)))
+    return Folds(found, Scheme.CROSS_VALIDATION, folds.units_of(units))

@@ -13,6 +13,7 @@ import numpy as np
 from thinned import prng
 from thinned.estimators.ensemble import FoldEnsemble, Member
 from thinned.estimators.fitting import blending
+from thinned.estimators.fitting.cross_fitting import CrossFitter, inputs_of_statistics
 from thinned.estimators.fitting.features import FeatureStore
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.rows import Rows
@@ -58,6 +59,7 @@ class Trainer:
     scorer: Scorer | None = None  # Early stopping watches it in place of the loss.
     evaluates_training_rows: bool = False  # True fills `Trained.training_losses`.
     reopened: Sequence[int] = ()  # Each `Job` gets it.
+    is_incremental: bool = False  # Under `partial_fit`, target statistics add these rows to earlier ones.
     given_up: list[dict[str, Any]] = field(default_factory=list)  # These lost in model selection.
     results: dict[Model, Trained] = field(default_factory=dict)  # It has each network that `train` trained.
     _encoders: dict[Style | None, Encoder | SparseEncoder] = field(default_factory=dict)
@@ -71,8 +73,12 @@ class Trainer:
         return self.rows.values.take(self.known)
 
     @functools.cached_property
+    def cross_fitter(self) -> CrossFitter:
+        return CrossFitter(self.task, self.rows, self.known, self.is_incremental)
+
+    @functools.cached_property
     def features(self) -> FeatureStore:
-        return FeatureStore(self.rows)
+        return FeatureStore(self.rows, self.cross_fitter)
 
     @functools.cached_property
     def _data(self) -> TrainingData:
@@ -84,11 +90,14 @@ class Trainer:
         if style not in self._encoders:
             values = self.known_values
             self._encoders[style] = (
-                SparseEncoder.learn(values)
-                if self.columns is None
-                else Encoder.learn(self.columns, values, recipe.style)
+                SparseEncoder.learn(values) if self.columns is None else self.table_encoder(recipe.style)
             )
         return self._encoders[style]
+
+    def table_encoder(self, style: Style, only: Sequence[int] | None = None) -> Encoder:
+        """Learn an encoder of all the columns, or `only` of those, with its target statistics."""
+        columns = self.columns or ()
+        return self.cross_fitter.completed(Encoder.learn(columns, self.known_values, style, only), columns)
 
     def new_fold_ensemble(
         self,
@@ -102,9 +111,12 @@ class Trainer:
         if encoder.width > _WIDEST_DENSE:
             recipe = dataclasses.replace(recipe, average=0.0, l1=0.0, column_dropout=0.0)
         streams = range(_STREAMS * index, _STREAMS * index + (size or len(self.folds)))
-        return FoldEnsemble(
-            recipe, encoder, [self._new_member(recipe, encoder.sources, stream) for stream in streams]
-        )
+        members = [self._new_member(recipe, encoder.sources, stream) for stream in streams]
+        # Where each category lies within one group, its statistics are 0 in training, but not for new rows.
+        if statistics := inputs_of_statistics(encoder):
+            for member in members:
+                member.first_weights[:, statistics] = 0
+        return FoldEnsemble(recipe, encoder, members)
 
     def _new_member(self, recipe: Recipe, sources: Array, stream: int) -> Member:
         generator = prng.PCG32(self.seed, stream)

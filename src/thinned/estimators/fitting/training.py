@@ -67,7 +67,9 @@ def _monitor(
         evaluate = cross_fitted.evaluate
     else:
         evaluate = member.model.evaluator(*data.features.part(job.encoder, job.fold, job.fold.held_out))
-    alone = Ensemble(job.task, [FoldEnsemble(job.recipe, job.encoder, [member])])
+    # A scorer encodes the held-out rows itself, so its target statistics must be those of the training rows.
+    encoder = data.features.cross_fitter.after(job.encoder, job.fold.train) if data.scorer else job.encoder
+    alone = Ensemble(job.task, [FoldEnsemble(job.recipe, encoder, [member])])
 
     def monitor(model: Model) -> float:
         loss = evaluate()

@@ -60,6 +60,8 @@ class Category(ColumnSpec):
         if is_identifier and not self.exact and name not in choices.keep:
             return Unused.unless_kept(name, "an identifier", choices)
         note = f"{distinct:,} categories"
+        if len(levels) == MAX_LEVELS:
+            note += f", of which the commonest {MAX_LEVELS:,} are learned"
         written = set(cells.words)
         if not self.exact and len(set(map(str.casefold, written))) < len(written) and written - set(counts):
             note += ", in any letter case"

@@ -13,7 +13,7 @@ from thinned.tabular.frames import Vector
 from thinned.tabular.options import Choices
 from thinned.tabular.parsed import Array, Tensor
 
-MAX_LEVELS = 1_000
+MAX_LEVELS = 1_000_000
 
 
 @dataclass

@@ -35,6 +35,11 @@ _AMOUNT = re.compile(
     r"(?P<after>(?:[^\d\s().,:+-](?:[^\d\s()]| (?=\D)){0,15}(?:[23]|(?<=/)\d+[^\d\s]+)?)?)[-)]?"
 )
 _CURRENCIES = {"USD", "EUR", "GBP", "CHF", "JPY", "CNY", "INR", "CAD", "AUD"}
+# These may also start a code, so the numbers after them must look like amounts.
+_CURRENCY_LETTERS = re.compile(
+    r"([DNS]?[Kk]r|R[Msp]?|S?Fr|Ft|Kč|[KU]?Sh|Ksh|Tk|Php|zł|lei|TL|AED|ARS|BDT|BRL|CLP|COP|CZK|DKK|EGP|HKD|HUF"
+    r"|IDR|ILS|KES|KRW|MXN|MYR|NGN|NOK|NZD|PHP|PKR|PLN|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|VND|ZAR)\.?"
+)
 _DECIMAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d{1,3})?")
 
 
@@ -109,6 +114,8 @@ def _is_currency(sign: str, amounts: list[str]) -> bool:
         return False
     if not all(map(str.isdecimal, amounts)):
         return all(re.search(r"^\d+$|[.,' ]\d{2,3}$|\d\d[.,]\d$", amount) for amount in amounts)
+    if not _CURRENCY_LETTERS.fullmatch(sign):  # The codes of films or customers are scattered too.
+        return False
     whole = list(map(int, amounts))
     is_scattered = len(whole) >= 20 and np.median(whole) >= 100 and max(whole) - min(whole) > 3 * len(whole)
     return bool(is_scattered) and len(set(map(len, amounts))) > 1 and min(amounts)[0] != "0"

@@ -9,12 +9,14 @@ import numpy as np
 from thinned.tabular.columns import spellings
 from thinned.tabular.columns.category import repeated
 from thinned.tabular.columns.cells import MISSING, Cells
-from thinned.tabular.columns.spec import MAX_LEVELS, ColumnSpec
+from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import TextBlock
 from thinned.tabular.options import Choices
 from thinned.tabular.parsed import Array
 
 _MANY = 20  # distinct cells, from which two words to a cell are enough
+_COMMONEST = 1000  # If so many different cells cover most rows, they are categories however long they are.
+_LABEL_ROWS = 3  # Short cells that come so often are labels, such as towns, however many they are.
 # Thai, Lao, Myanmar, Khmer, kana and Han, in which about two characters make a word.
 _UNSPACED = re.compile(f"[{spellings.UNSPACED}]")
 _WORD = re.compile(r"(?<!\S)[^\w\s]?[^\W\d_][^\s\d]+(?!\S)")
@@ -31,12 +33,15 @@ class Text(ColumnSpec):
         counts = cells.category_counts(exact=False)
         texts = [text for text in counts if text]
         filled = counts.total() - counts[MISSING]
-        covered = sum(counts[text] for text in repeated(counts)[:MAX_LEVELS] if text)
+        covered = sum(counts[text] for text in repeated(counts)[:_COMMONEST] if text)
         if len(texts) < 3 or covered > 0.8 * filled:
             return None
         sample = [text[:500] for text in sorted(texts)[:: max(1, len(texts) // 500)]]
         words = np.mean([max(len(_WORD.findall(text)), len(_UNSPACED.findall(text)) / 2) for text in sample])
-        return cls(cells.name) if words >= 4 or (words >= 1.8 and len(texts) >= _MANY) else None
+        if words >= 4:
+            return cls(cells.name)
+        labelled = sum(counts[text] for text in texts if counts[text] >= _LABEL_ROWS)
+        return cls(cells.name) if words >= 1.8 and len(texts) >= _MANY and labelled <= 0.8 * filled else None
 
     def learned(self, cells: Cells, choices: Choices, is_alone: bool) -> tuple[ColumnSpec, Array]:
         missing = cells.category_counts(exact=False)[MISSING]

@@ -6,6 +6,7 @@ from thinned.tabular.encoding.dates import DateBlock
 from thinned.tabular.encoding.encoder import Encoder, Features
 from thinned.tabular.encoding.numbers import NumberBlock
 from thinned.tabular.encoding.sparse import SparseEncoder
+from thinned.tabular.encoding.statistics import StatisticsBlock
 from thinned.tabular.encoding.text import TextBlock
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Links",
     "NumberBlock",
     "SparseEncoder",
+    "StatisticsBlock",
     "Style",
     "TextBlock",
 ]

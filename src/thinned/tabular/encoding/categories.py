@@ -13,15 +13,30 @@ from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding.block import Block, Entries, Style
 from thinned.tabular.parsed import UNSEEN, Array, Tensor, Values
 
+FEW_LEVELS = 100  # A column with more gets target statistics, and flags only for its common levels.
+_MAX_FLAGS = 1000  # A level is common if it has one in so many rows.
+
+
+def _flagged_levels(spec: ColumnSpec, codes: Array) -> int:
+    """Return how many of the column's first levels get a flag.
+
+    A flag lets a level change the effects of other columns, but it costs a weight for each hidden unit.
+    """
+    if len(spec.levels) <= FEW_LEVELS:
+        return len(spec.levels)
+    counts = np.bincount(codes.astype(np.int64) - UNSEEN)[1 : _MAX_FLAGS + 1]
+    common = np.flatnonzero(counts >= max(2, len(codes) / _MAX_FLAGS))
+    return int(common.max(initial=-1)) + 1
+
 
 @dataclass(eq=False)
 class CategoryBlock(Block):
-    """A flag for each level. Rare and unseen values share one more if training had any, and else set none."""
+    """A flag for each common level. Other values share one more if training had any, and else set none."""
 
     NAME = "categories"
 
     columns: Array
-    levels: Array  # how many each column has
+    levels: Array  # It says how many of each column's levels have a flag.
     has_rare: Array
 
     @property
@@ -31,8 +46,13 @@ class CategoryBlock(Block):
     @classmethod
     def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:
         columns = np.array(list(specs), np.int64)
-        levels = np.array([len(spec.levels) for spec in specs.values()], np.int64)
-        return cls(columns, levels, (values.numbers[:, columns] == UNSEEN).any(axis=0))
+        levels = []
+        has_rare = []
+        for column, spec in specs.items():
+            codes = values.numbers[:, column]
+            levels.append(_flagged_levels(spec, codes))
+            has_rare.append(codes.min() == UNSEEN or levels[-1] < len(spec.levels))
+        return cls(columns, np.array(levels, np.int64), np.array(has_rare, bool))
 
     @functools.cached_property
     def sources(self) -> Array:
@@ -49,7 +69,8 @@ class CategoryBlock(Block):
         return Entries(indices.astype(np.int32), (is_level | self.has_rare).astype(np.float32))
 
     def grown(self, specs: Mapping[int, ColumnSpec], values: Values) -> tuple[Self, Array] | None:
-        levels = np.array([len(specs[column].levels) for column in self.columns.tolist()], np.int64)
+        wanted = [_flagged_levels(specs[k], values.numbers[:, k]) for k in self.columns.tolist()]
+        levels = np.maximum(self.levels, wanted)
         if (levels == self.levels).all():
             return None
         old_indices = []
@@ -63,7 +84,7 @@ class CategoryBlock(Block):
     def exported(self, columns: Callable[[Sequence[int]], Tensor]) -> Tensor:
         flags = []
         for column, levels, has_rare in zip(self.columns.tolist(), self.levels, self.has_rare, strict=True):
-            flags.append(
-                columns([column]).op("Equal", [*range(levels), *[UNSEEN] * int(has_rare)], dtype=bool)
-            )
+            codes = columns([column])
+            flagged = codes.where(codes.op("Less", levels, dtype=bool), UNSEEN)
+            flags.append(flagged.op("Equal", [*range(levels), *[UNSEEN] * int(has_rare)], dtype=bool))
         return flags[0].op("Concat", *flags[1:], axis=1).cast(np.float32)
