@@ -295,7 +295,9 @@ def test_a_whole_number_too_large_for_a_float():
 
 
 def test_limits():
-    assert encoded([f"w{k // 2}" for k in range(2400)]).shape[1] == 1001
+    # Only a level with a thousandth of the rows has a flag, unless the column has few levels.
+    assert encoded([f"w{k // 2}" for k in range(2400)] + ["a", "b"] * 3).shape[1] == 3
+    assert encoded([f"w{k // 2}" for k in range(198)] + ["a"] * 3000).shape[1] == 100
     with pytest.raises(ValueError, match="limit of 100,000"):
         encoded_table(np.zeros((2, 100_001)))
     with pytest.raises(ValueError, match="limit of 1,000,000"):

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import decimal
 import json
+from string import ascii_lowercase as letters
 
 import numpy as np
 import pandas as pd
@@ -278,7 +279,7 @@ def test_a_table_without_a_usable_column_can_be_refused():
         ("category", ["Strongly agree with it", "Do not agree at all", "Have no view on it"] * 9),
         ("number", [f"kr{k * 37}" for k in range(1, 50)]),
         ("category", [f"f{k * 37}" for k in range(1, 50)] * 2),
-        ("category", [f"Upper {a}{b}{c}ton" for a in "abcdefghijkl" for b in "abcdefghijkl" for c in "abcdefghijkl"] * 3),
+        ("category", [f"Upper {a}{b}{c}" for a in "ab" for b in letters for c in letters] * 3),
         ("number", ["1 day", *(f"{k} days" for k in range(2, 50))]),
         ("text", [f"the parcel came {k} days too late" for k in range(30)]),
         ("text", [f"{a} {b}" for a in ("Spicy", "Mild", "Hot", "Sour", "Rich") for b in NOODLES]),

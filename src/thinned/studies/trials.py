@@ -180,7 +180,7 @@ def _portrait(fold_ensemble: FoldEnsemble, undropped: list[list[float]], feature
 
 def _confidence(fitted: Fitted, seen: Seen, test: Rows) -> tuple[Array, Array]:
     task = fitted.ensemble.task
-    values, targets, _ = test
+    values, targets, *_ = test
     if not isinstance(task, Numbers):
         probabilities = fitted.in_blocks(fitted.ensemble.predict, values)
         return measures.confidence(probabilities, targets, isinstance(task, Labels))

@@ -82,7 +82,7 @@ class FeatureStore:
     def _entries(self, block: Block, fold: Fold) -> Entries:
         """The block's inputs for all the rows, as the networks on that fold are to see them."""
         if isinstance(block, StatisticsBlock):
-            key = block.fingerprint, hashlib.sha256(np.ascontiguousarray(fold.train)).digest()
+            key = block.fingerprint, hashlib.sha256(fold.train.tobytes()).digest()
             if key not in self._encoded:
                 self._encoded[key] = self.cross_fitter.entries(block, fold.train)
             cross_fitted: Entries = self._encoded[key]
