@@ -28,12 +28,12 @@ INTERNAL = {
     "Loss": "check is_pure kernel measure setting targets unreduced",
     "Model": "note_file",
     "ModelState": "adopt_new_layers turns",
-    "Module": "check_state is_pure leaves prefixed_modules tensors",
+    "Module": "check_state is_pure leaves live_state prefixed_modules tensors",
     "Optimizer": "arrangement begin_update clips is_finite leaves refresh rule_for state take_over update",
     "PCG32": "catch_up",
     "Parameter": """absorb absorb_into_state add_rows after_update as_array before_update catch_up
-        clear_padding copy_of_matrix gradient_matrix has_gradient is_finite is_lent keep_gradient release
-        settle spare_gradient storing_rule use_panels write""",
+        clear_padding copy_of_matrix gradient_matrix has_gradient is_finite is_lent keep_gradient overwrite
+        present_matrix release settle spare_gradient storing_rule use_panels write""",
     "Sequential": "flat",
     "Traced": "add_gradient compute descend node_in receive source values",
     "UnitNoise": "dropped noise setting",
