@@ -249,6 +249,12 @@ def test_dates_are_given_as_seconds(path):
     assert_intervals_agree(regressor, pd.concat([frame, pd.DataFrame({"when": far})]), path)
 
 
+def test_days_in_the_year_have_their_flags(path):
+    frame = pd.DataFrame({"when": pd.date_range("2024-01-01", "2024-12-31").repeat(5)})
+    regressor = DropoutRegressor(**TINY).fit(frame, np.sin(np.arange(len(frame)) // 5))
+    assert_intervals_agree(regressor, pd.DataFrame({"when": pd.date_range("1899-12-01", periods=400)}), path)
+
+
 @pytest.mark.parametrize("form", [np.float32, pd.DataFrame])
 def test_a_sentinel_counts_as_in_predict(path, form):
     rows = form(np.where((y == 0)[:, None] & (np.arange(7) == 2), -999, X))

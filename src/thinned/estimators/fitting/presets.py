@@ -39,6 +39,7 @@ _STEPS = Recipe(
     fine_tuning=0.3,
     average=0.99,
     l1=0.12,
+    damping=0.02,  # about the gradient that one badly predicted row gives a flag's weight
     hidden_layer_sizes=(128, 128),
     dropout=0.15,
     learning_rate_init=4e-3,

@@ -52,6 +52,7 @@ class Recipe:
     fine_tuning: float = 0.0  # the most that it then trains on all rows, as a share of that length
     average: float = 0.0  # the decay of the weights' running average
     l1: float = 0.0  # the first layer's soft threshold, in units of the learning rate
+    damping: float = 0.0  # the first layer's extra epsilon, in units of a batch's summed gradient
     column_dropout: float = 0.0
     selects_features: bool = (
         False  # each network sees only the columns that its training rows show to be useful
@@ -87,6 +88,8 @@ class Recipe:
         given = {name: value for name, value in parameters.items() if name in own and not is_unset(value)}
         if given.keys() & {"dropout", "input_dropout"}:  # a user's rates are all the dropout that there is
             given["column_dropout"] = 0.0
+        if "epsilon" in given:
+            given["damping"] = 0.0
         return dataclasses.replace(self, **given)
 
     @property
@@ -169,7 +172,7 @@ class Recipe:
             return max(5, epochs // 4)
         return count("n_iter_no_change", self.n_iter_no_change)
 
-    def _optimizer(self, model: Model, batch: int) -> optim.Optimizer:
+    def _optimizer(self, model: Model, loss: nn.Loss, batch: int) -> optim.Optimizer:
         lr = number("learning_rate_init", self.learning_rate_init, 0)
         first = next(layer for layer in model.layers if isinstance(layer, nn.Linear)).weight
         others = [leaf for leaf in model.network.leaves() if leaf is not first]
@@ -179,6 +182,10 @@ class Recipe:
         if choice("solver", self.solver, ("adam", "sgd")) == "sgd":
             nesterov = bool(self.momentum and self.nesterovs_momentum)
             return optim.SGD(groups, lr, self.momentum, nesterov, penalty, average=average)
+        if self.damping:
+            # Adam moves a weight at full speed however small its gradient is, so a few rows that agree by
+            # chance would pull their input's weights without end. Below epsilon, a step follows the evidence.
+            groups[0]["eps"] = self.epsilon + self.damping / (batch * _terms_in_row(model, loss))
         kind = optim.Adam if penalty else optim.AdamW
         betas = self.beta_1, self.beta_2
         return kind(groups, lr, betas, self.epsilon, penalty or self.weight_decay, average=average)
@@ -187,7 +194,7 @@ class Recipe:
         """Make a network ready for so many rows, and keep the state of an optimiser that it has."""
         batch = self.batch_for(rows)
         earlier = model.optimizer
-        optimizer = self._optimizer(model, batch)
+        optimizer = self._optimizer(model, loss, batch)
         if earlier and isinstance(earlier, optim.Adam) == isinstance(optimizer, optim.Adam):
             optimizer.states = {
                 leaf: earlier.states[leaf] for leaf in optimizer.leaves if leaf in earlier.states
@@ -195,6 +202,13 @@ class Recipe:
         is_cosine = choice("learning_rate", self.learning_rate, ("cosine", "constant")) == "cosine"
         schedule = optim.Cosine(epochs) if is_cosine and decaying else None
         model.compile(optimizer, loss, epochs=epochs, batch_size=batch, schedule=schedule)
+
+
+def _terms_in_row(model: Model, loss: nn.Loss) -> int:
+    """The number of targets or labels over which the loss takes a mean, and so divides each gradient."""
+    if isinstance(loss, nn.CrossEntropyLoss):
+        return 1
+    return len(model.layers[-1].state_dict()["bias"]) // loss.outputs_per_target
 
 
 def _rate(p: float) -> float:

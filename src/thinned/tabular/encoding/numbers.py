@@ -29,6 +29,17 @@ BEND = 4.0  # scales from the centre, beyond which a number grows only as its lo
 _MIN_KNOTS = 8
 _MAX_KNOTS_IN_ALL = 4000  # a wide table gets fewer for each column, and one as wide as an image none
 _FENCE = 12  # typical distances from the centre, beyond which a value does not widen the scale further
+_RARE_SHARE = 0.1  # of the rows, up to which a column's values beside its commonest are rare
+_FEW_ROWS = 100  # with such values, up to which they are scaled as a category's flag is, and get no knots
+
+
+def _rarity(counts: Array) -> float:
+    """From 0 to 1, for a column that is constant in all but a few rows. `counts` are those of its values."""
+    rows = int(counts.sum())
+    others = max(rows - int(counts.max()), 1)
+    if others > _RARE_SHARE * rows:
+        return 0.0
+    return min(float(np.sqrt(_FEW_ROWS / others)), 1.0)
 
 
 def centre_and_scale(values: Array, counts: Array) -> tuple[float, float]:
@@ -49,7 +60,8 @@ def centre_and_scale(values: Array, counts: Array) -> tuple[float, float]:
         relative = np.clip(distances / typical, -_FENCE, _FENCE)
     relative -= (relative * counts).sum() / rows
     deviation = float(np.sqrt((relative**2 * counts).sum() / rows))
-    return centre, min(typical * max(2 * deviation, 1 / 3), float(np.finfo(float).max))
+    # A few rows would get large inputs from the deviation, and so a large effect from little evidence.
+    return centre, min(typical * max(2 * deviation, 2 * _rarity(counts), 1 / 3), float(np.finfo(float).max))
 
 
 def _coarse_counts(distinct: Array, counts: Array) -> tuple[Array, Array]:
@@ -142,7 +154,8 @@ class NumberBlock(Block):
             scalings[column] = _scaling(coarse, counts, distinct)
             if has_missing:
                 flagged.append(column)
-            if wanted >= _MIN_KNOTS // 2 and len((curve := _knots(coarse, counts, wanted))[0]) > 2:
+            may_curve = wanted >= _MIN_KNOTS // 2 and _rarity(counts) < 1
+            if may_curve and len((curve := _knots(coarse, counts, wanted))[0]) > 2:
                 curved[column] = curve
         centres, scales = np.reshape(list(scalings.values()), (-1, 2)).T
         return cls(
