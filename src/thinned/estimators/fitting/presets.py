@@ -39,7 +39,7 @@ _STEPS = Recipe(
     fine_tuning=0.3,
     average=0.99,
     l1=0.12,
-    damping=0.02,  # about the gradient that one badly predicted row gives a flag's weight
+    damping=0.04,  # about the gradient that one badly predicted row gives a flag's weight
     hidden_layer_sizes=(128, 128),
     dropout=0.15,
     learning_rate_init=4e-3,
@@ -54,6 +54,7 @@ _SMOOTH = replace(
     steps=4000,
     epochs=(36, 600),
     l1=0.0,
+    damping=0.02,
     largest_batch=128,
     hidden_layer_sizes=(256, 128),
     dropout=0.1,
@@ -68,12 +69,15 @@ _HATS = replace(
     steps=1800,
     epochs=(16, 400),
     l1=0.05,
+    damping=0.02,
     largest_batch=128,
     dropout=0.08,
     learning_rate_init=2.5e-3,
 )
 # Little noise, so little dropout.
-_FINE = replace(_STEPS, name="fine", steps=3200, epochs=(20, 600), l1=0.06, largest_batch=128, dropout=0.04)
+_FINE = replace(
+    _STEPS, name="fine", steps=3200, epochs=(20, 600), l1=0.06, damping=0.02, largest_batch=128, dropout=0.04
+)
 # Many columns that each say a little.
 _GUARDED = replace(_STEPS, name="guarded", l1=0.06, column_dropout=0.1, dropout=0.4)
 _FEATURE_SELECTING = replace(_STEPS, name="sifted", selects_features=True, largest_batch=128, dropout=0.08)
