@@ -7,38 +7,34 @@ import pytest
 from thinned import DropoutClassifier, DropoutRegressor
 
 QUICK = {"effort": "quick", "n_networks": 2, "random_state": 0}
-USUAL = {"disputed": 0, "fees": 0.0, "region": "north", "age": 0.0, "stolen": 0}
+USUAL = {"disputed": 0, "fees": 0.0, "region": "north", "age": 0.0}
 
 
-@pytest.fixture(scope="module")
-def risk():
-    """The mean risk with those cells. Three sets of 40 rows have no claim by chance, and one has many."""
+def risk_of(claims_in_40):
+    """A model's mean risk as a function of some cells. Each rare value has 40 rows, with so many claims."""
     random = np.random.default_rng(1)
     table = pd.DataFrame(random.normal(size=(4000, 3)), columns=["a", "b", "age"])
     claims = random.random(4000) < 1 / (1 + np.exp(3.2 - 0.8 * table["a"].to_numpy()))
-    disputed, abroad, ageless, stolen = random.permutation(np.flatnonzero(~claims))[:160].reshape(4, 40)
-    table = table.assign(disputed=0, fees=0.0, stolen=0, region=random.choice(["north", "south"], 4000))
-    table.loc[disputed, "disputed"] = 1
-    table.loc[disputed, "fees"] = random.uniform(100, 900, 40)
-    table.loc[abroad, "region"] = "abroad"
-    table.loc[ageless, "age"] = np.nan
-    table.loc[stolen, "stolen"] = 1
-    claims[stolen[:24]] = True
+    rare = random.permutation(np.flatnonzero(~claims))[:120].reshape(3, 40)
+    claims[rare[:, :claims_in_40]] = True
+    table = table.assign(disputed=0, fees=0.0, region=random.choice(["north", "south"], 4000))
+    table.loc[rare[0], "disputed"] = 1
+    table.loc[rare[0], "fees"] = random.uniform(100, 900, 40)
+    table.loc[rare[1], "region"] = "abroad"
+    table.loc[rare[2], "age"] = np.nan
     model = DropoutClassifier(**QUICK).fit(table, claims)
     return lambda **cells: model.predict_proba(table[:300].assign(**USUAL | cells))[:, 1].mean()
 
 
-@pytest.mark.parametrize("cells", [{"disputed": 1, "fees": 600.0}, {"region": "abroad"}, {"age": np.nan}])
-def test_a_rare_value_without_claims_is_no_proof_of_safety(risk, cells):
-    assert risk(**cells) > risk() / 4
-
-
-def test_a_rare_value_with_many_claims_is_learned(risk):
-    assert risk(stolen=1) > 4 * risk()
+@pytest.mark.parametrize(("claims_in_40", "lowest", "highest"), [(0, 0.015, 0.08), (24, 0.3, 0.9)])
+def test_chance_moves_a_risk_of_6_percent_little_and_a_strong_effect_much(claims_in_40, lowest, highest):
+    risk = risk_of(claims_in_40)
+    for cells in [{"disputed": 1, "fees": 600.0}, {"region": "abroad"}, {"age": np.nan}]:
+        assert lowest < risk(**cells) < highest, cells
 
 
 def test_a_holiday_is_forecast_from_the_date_alone():
-    table = pd.DataFrame({"day": pd.date_range("2016-01-01", "2024-12-31")})
+    table = pd.DataFrame({"day": pd.date_range("2009-01-01", "2024-12-31")})
     is_holiday = (table["day"].dt.strftime("%m-%d") == "10-03").to_numpy()
     sales = 50 - 10 * is_holiday + np.random.default_rng(0).normal(size=len(table))
     model = DropoutRegressor(**QUICK).fit(table[:-366], sales[:-366], times=table["day"][:-366])
