@@ -11,7 +11,7 @@ from thinned.estimators import DropoutClassifier, Estimator
 from thinned.report import decisions, page
 from thinned.report.effects import Effect, effects_of
 from thinned.report.leaks import leaks_in
-from thinned.report.scores import Outcomes, amount, outcomes_of, positive_class, scores_of
+from thinned.report.scores import Outcomes, Score, amount, outcomes_of, positive_class, scores_of
 from thinned.tabular.schema import ReadTable
 from thinned.tabular.training import notes_of
 
@@ -61,7 +61,7 @@ def _decisions(outcomes: Outcomes, positive: int | None) -> dict[str, object]:
 def html(
     estimator: Estimator, table: ReadTable, outcomes: Outcomes, source: Mapping[str, Any] | None = None
 ) -> str:
-    """`table` is that of training. `source` may have its file, target, notes, leaks and positive class."""
+    """`table` is that of training. `source` has what the command knows, such as its notes and scores."""
     source = source or {}
     classes = estimator.classes_ if isinstance(estimator, DropoutClassifier) else None
     positive = None if classes is None else positive_class(classes, source.get("positive"))
@@ -81,7 +81,7 @@ def html(
         held_out=len(outcomes.rows),
         classes=None if classes is None else list(classes),
         positive=None if classes is None or positive is None else str(classes[positive]),
-        scores=scores_of(outcomes),
+        scores=[Score(*score) for score in source.get("scores") or scores_of(outcomes)],
         importances=shares,
         other_columns=len(table.schema.used) - len(shares),
         effects={name: rows for name, rows in effects.items() if rows},

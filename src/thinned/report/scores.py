@@ -120,7 +120,7 @@ def _classification_scores(truth: Array, own: Array, linear: Array) -> list[Scor
     models = own.clip(max=1), priors, linear
     scores = [Score("accuracy", *(float(metrics.accuracy_score(truth, p.argmax(axis=1))) for p in models))]
     if np.ptp(truth):
-        scores.append(Score("AUC", *(_one_vs_rest_auc(truth, p) for p in models)))
+        scores.append(Score("AUC", _one_vs_rest_auc(truth, models[0]), 0.5, _one_vs_rest_auc(truth, linear)))
     scores.append(Score("log loss", *(float(metrics.log_loss(truth, p, labels=labels)) for p in models)))
     return scores
 
