@@ -112,10 +112,10 @@ def test_a_first_layer_of_another_width_is_refused():
         fold_ensemble.outputs(values)
 
 
-def test_a_number_has_at_most_three_non_zeros_when_abridged():
+def test_a_number_has_at_most_three_non_zeros_as_lookups():
     fold_ensemble, values = fold_ensemble_and_values(columns=slice(1))
     assert np.count_nonzero(fold_ensemble.encoder.encode(values).dense(), axis=1).max() > 3
-    assert np.count_nonzero(fold_ensemble.encoder.abridged[0].encode(values).dense(), axis=1).max() == 3
+    assert np.count_nonzero(fold_ensemble.encoder.lookups(values).dense(), axis=1).max() == 3
 
 
 @pytest.mark.parametrize("n_rows", [0, 1, 4, 5, 8, 11])

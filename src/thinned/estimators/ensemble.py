@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -78,10 +78,13 @@ class Member:
         return np.asarray(self.model.sample(features, n_samples, self.sampling_seed))
 
 
-def _encode_once(encoder: Encoder | SparseEncoder, values: Values, cache: dict[int, Features]) -> Features:
-    if id(encoder) not in cache:
-        cache[id(encoder)] = encoder.encode(values)
-    return cache[id(encoder)]
+Encode = Callable[[Values], Features]  # a method of an encoder
+
+
+def _encode_once(encode: Encode, values: Values, cache: dict[Encode, Features]) -> Features:
+    if encode not in cache:
+        cache[encode] = encode(values)
+    return cache[encode]
 
 
 @dataclass
@@ -118,13 +121,13 @@ class FoldEnsemble:
             "folds": len(self.members),
         }
 
-    def outputs(self, values: Values, encoded: dict[int, Features] | None = None) -> Array:
+    def outputs(self, values: Values, encoded: dict[Encode, Features] | None = None) -> Array:
         """Return (rows, members, outputs). `encoded` holds the features of each encoder, for sharing."""
         cache = {} if encoded is None else encoded
         if context.ablations:  # The predictor fuses layers, and so would pass over an ablated one.
-            features = _encode_once(self.encoder, values, cache)
+            features = _encode_once(self.encoder.encode, values, cache)
             return np.stack([member.model.predict(features) for member in self.members], axis=1)
-        return self._predictor.outputs(_encode_once(self._predictor.encoder, values, cache))
+        return self._predictor.outputs(_encode_once(self._predictor.encode, values, cache))
 
 
 @dataclass
@@ -151,13 +154,13 @@ class Ensemble:
 
     def encoded(self, values: Values) -> Iterator[tuple[FoldEnsemble, Features]]:
         """Yield each fold ensemble with its inputs. Fold ensembles that share an encoder share those too."""
-        features: dict[int, Features] = {}
+        features: dict[Encode, Features] = {}
         for fold_ensemble in self.fold_ensembles:
-            yield fold_ensemble, _encode_once(fold_ensemble.encoder, values, features)
+            yield fold_ensemble, _encode_once(fold_ensemble.encoder.encode, values, features)
 
     def each(self, values: Values) -> Array:
         """Return every member's predictions, as (rows, members, outputs)."""
-        encoded: dict[int, Features] = {}
+        encoded: dict[Encode, Features] = {}
         outputs = [fold_ensemble.outputs(values, encoded) for fold_ensemble in self.fold_ensembles]
         return self.task.predictions(outputs[0] if len(outputs) == 1 else np.concatenate(outputs, axis=1))
 

@@ -9,15 +9,15 @@ import numpy as np
 from thinned import autograd, nn
 from thinned.autograd import Variable
 from thinned.autograd.sparse import SparseRows
+from thinned.autograd.table import Tiling
 from thinned.autograd.variable import record
 from thinned.kernels.host import STRIP
-from thinned.kernels.matrix import Array, Matrix
+from thinned.kernels.matrix import Array
 from thinned.model.responder import Responders
-from thinned.planner import rowwise
-from thinned.tabular.encoding import Encoder, Features, Links, SparseEncoder
+from thinned.planner import rowwise, tables
+from thinned.tabular.encoding import Encoder, Features, SparseEncoder
 
 _MAX_HIDDEN_WEIGHTS = 1 << 17  # A larger layer leaves the L2 cache, and then the usual packing is faster.
-_MAX_LINKED_INPUTS = 8192  # Each call looks at all the links, which is slow for a wider encoder.
 
 
 def map_blocks(function: Callable[[slice], Array], n_rows: int, block_rows: int) -> Array:
@@ -40,46 +40,46 @@ def map_blocks(function: Callable[[slice], Array], n_rows: int, block_rows: int)
 class Predictor:
     """Runs networks that share an encoder as one recording, which reads the input once for all of them.
 
-    Its features must come from its own `encoder`, which may be an abridged form of the one that it was
-    given. It reads the networks' current weights, and ignores ablations. Any thread may use it.
+    It reads the networks' current weights, and ignores ablations. Any thread may use it.
     """
 
     def __init__(self, networks: Sequence[nn.Sequential], encoder: Encoder | SparseEncoder) -> None:
-        self.encoder = encoder
         self._n_networks = len(networks)
-        self._plain = _JoinedNetworks(networks, None), Responders()
-        self._linked: tuple[_JoinedNetworks, Responders] | None = None
-        if isinstance(encoder, Encoder) and _can_link(networks, encoder):
-            self.encoder, links = encoder.abridged
-            self._linked = _JoinedNetworks(networks, links), Responders()
+        self._responders = Responders()
+        self.encode = encoder.encode  # Its features must come from this.
+        tiling = None
+        if isinstance(encoder, Encoder) and encoder.blocks and encoder.tiling.has_curves:
+            self.encode = encoder.lookups
+            tiling = encoder.tiling
+        self._module = _JoinedNetworks(networks, tiling)
 
     def outputs(self, features: Features) -> Array:
         """Return the outputs as (rows, networks, outputs)."""
-        module, responders = self._plain
-        if self._linked is not None and isinstance(features, SparseRows):
-            module, responders = self._linked
+        if self._module.tiling and isinstance(features, SparseRows):
             features = SparseRows(*features[:4], is_sparse=True)
-        joined = responders.predict_any(module, features)
+        joined = self._responders.predict_any(self._module, features)
         return joined.reshape(len(joined), self._n_networks, -1)
 
 
 class _JoinedNetworks(nn.Module):
-    """Concatenates the networks' outputs. With `links`, its input is the rows of an abridged encoder."""
+    """Concatenates the networks' outputs. With a `tiling`, its input is an encoder's look-ups."""
 
     pure = True
 
-    def __init__(self, networks: Sequence[nn.Sequential], links: Links | None) -> None:
+    def __init__(self, networks: Sequence[nn.Sequential], tiling: Tiling | None) -> None:
         self.networks = list(networks)
-        self.links: tuple[Matrix, ...] = ()
-        if links:
-            indices = np.stack([links.inputs, links.parents, links.sources]).astype(np.int64)
-            self.links = Matrix(indices), Matrix(links.factors.astype(np.float64))
-            self.inputs = int(links.sources.max()) + 1
+        self.tiling = tiling
 
     def children(self) -> list[nn.Sequential]:
         return self.networks
 
     def forward(self, x: Variable) -> Variable:
+        if self.tiling:
+            if any(_first_linear(network).n_in != self.tiling.inputs for network in self.networks):
+                raise ValueError(
+                    "A member's first layer no longer fits its encoder. Fit the estimator again."
+                )
+            x = record(tables.tiled, (x,), x.dims, (self.tiling.tallest,), matrices=self.tiling.matrices)
         return autograd.concatenate([self._fused(_without_dropout(network), x) for network in self.networks])
 
     def _fused(self, layers: list[nn.Module], x: Variable) -> Variable:
@@ -89,10 +89,7 @@ class _JoinedNetworks(nn.Module):
             layer = layers[k]
             relu_precedes = k > 0 and type(layers[k - 1]) is nn.ReLU
             relu_follows = k + 1 < len(layers) and type(layers[k + 1]) is nn.ReLU
-            if self.links and k == 0:
-                x = self._linked(layer, x, relu_follows)
-                k += 2 if relu_follows else 1
-            elif relu_precedes and relu_follows and _fits_in_cache(layer, x):
+            if relu_precedes and relu_follows and _fits_in_cache(layer, x):
                 assert isinstance(layer, nn.Linear)
                 dims = x.dims[0], layer.n_out
                 x = record(rowwise.hidden, (x, layer.weight, layer.bias), dims, differentiable=False)
@@ -102,12 +99,9 @@ class _JoinedNetworks(nn.Module):
                 k += 1
         return x
 
-    def _linked(self, layer: nn.Module, x: Variable, relu: bool) -> Variable:
-        if not (isinstance(layer, nn.Linear) and _is_plain_linear(layer) and layer.n_in == self.inputs):
-            raise ValueError("A member's first layer no longer fits its encoder. Fit the estimator again.")
-        operands = x, layer.weight, layer.bias
-        dims = x.dims[0], layer.n_out
-        return record(rowwise.linked, operands, dims, (relu,), matrices=self.links, differentiable=False)
+
+def _first_linear(network: nn.Sequential) -> nn.Linear:
+    return next(layer for layer in network if isinstance(layer, nn.Linear))
 
 
 def _without_dropout(network: nn.Sequential) -> list[nn.Module]:
@@ -117,12 +111,6 @@ def _without_dropout(network: nn.Sequential) -> list[nn.Module]:
 
 def _is_plain_linear(layer: nn.Module) -> bool:
     return type(layer) is nn.Linear and layer.bias is not None and layer.n_out > STRIP
-
-
-def _can_link(networks: Sequence[nn.Sequential], encoder: Encoder) -> bool:
-    if not encoder.blocks or encoder.width > _MAX_LINKED_INPUTS:
-        return False
-    return all(_is_plain_linear(_without_dropout(network)[0]) for network in networks)
 
 
 def _fits_in_cache(layer: nn.Module, x: Variable) -> bool:

@@ -7,10 +7,10 @@ import numpy as np
 
 from thinned.estimators.fitted import Fitted
 from thinned.export.graph import ROWS, Graph, Value, joined
+from thinned.kernels.curves import VALUE
 from thinned.tabular.columns.kinds import Number
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import NumberBlock, SparseEncoder
-from thinned.tabular.encoding.sentinels import VALUE
 
 _MAX_ROUNDING = 2e-4  # Rounding may reach this share of the finest step that an encoder tells apart.
 

@@ -97,6 +97,16 @@ def gather(dtype: str) -> Kernel:
 
 
 @kernel
+def pick(
+    task: int, indices: Annotated[Longs, "1 _"], order: Order, cursor: Cursor, picks: Annotated[Longs, "1 _"]
+) -> None:
+    """The batch's part of some indices, in the given order if there is one."""
+    start = cursor[START]
+    for i in range(picks.width):
+        picks[i] = indices[order[start + i] if order.rows else start + i]
+
+
+@kernel
 def deliver(
     task: int,
     batch: Annotated[Floats, "_ width"],

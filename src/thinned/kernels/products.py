@@ -9,7 +9,8 @@ row of the other matrix. Any other block goes to the dense tile loop, which adds
 """
 
 import functools
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 from thinned.kernels import updates
 from thinned.kernels.blocks import (
@@ -190,16 +191,35 @@ def _store_parts(
             store(parts, top + n // LANES, j, _summed_lanes(dots, begin + n))
 
 
-@functools.cache
-def backward(formula: updates.Formula | None, finishes: bool, wants_dx: bool) -> Kernel:
-    """With a `formula`, it applies the rule of that formula itself, while each gradient is in registers."""
+def fusing(
+    formula: updates.Formula | None, finishes: bool
+) -> tuple[updates.Fused, Callable[..., Any], Callable[..., Any]]:
+    """A rule, with inline functions that read its bound arguments and that update a panel of weights.
+
+    Without a `formula`, those do nothing.
+    """
     fused = updates.Fused(formula or updates.keep_gradient, finishes)
-    is_fused = formula is not None
-    width = GRADIENT_PANEL if wants_dx else PANEL
 
     @inline
     def fused_rule(update: MatrixRef) -> Rule | int:
-        return (updates.bound_coefficients(update), updates.bound_matrices(update)) if is_fused else 0
+        return (updates.bound_coefficients(update), updates.bound_matrices(update)) if formula else 0
+
+    @inline
+    def step(rule: Rule, sums: Panel, i: Value, j: Value) -> None:
+        for k, g in enumerate(sums if formula else ()):
+            coefficients, matrices = rule
+            shifted = [m.shifted(k * LANES) for m in matrices]
+            fused.update(updates.Coefficients(*coefficients), g, None, i, j, shifted)
+
+    return fused, fused_rule, step
+
+
+@functools.cache
+def backward(formula: updates.Formula | None, finishes: bool, wants_dx: bool) -> Kernel:
+    """With a `formula`, it applies the rule of that formula itself, while each gradient is in registers."""
+    fused, fused_rule, step = fusing(formula, finishes)
+    is_fused = formula is not None
+    width = GRADIENT_PANEL if wants_dx else PANEL
 
     @inline
     def prefetch_row(
@@ -210,13 +230,6 @@ def backward(formula: updates.Formula | None, finishes: bool, wants_dx: bool) ->
         row = where(soon < last, soon, coming[0] + soon - last)
         if is_fused:
             fused.prefetch(row, where(soon < last, j, coming[1]), columns, rule[1])
-
-    @inline
-    def step(rule: Rule, sums: Panel, i: Value, j: Value) -> None:
-        for k, g in enumerate(sums if is_fused else ()):
-            coefficients, matrices = rule
-            shifted = [m.shifted(k * LANES) for m in matrices]
-            fused.update(updates.Coefficients(*coefficients), g, None, i, j, shifted)
 
     def dot_products(rows: int) -> tuple[int, int]:
         return 1, (min(rows, BLOCK) * BLOCK + LANES) * LANES * wants_dx

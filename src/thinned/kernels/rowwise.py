@@ -1,7 +1,7 @@
-"""The products of a small layer for prediction, with a whole panel of a row's sums in registers.
+"""The product of a small layer for prediction, with a whole panel of a row's sums in registers.
 
-Prediction is bound by how many rows of weights it loads, and from which cache. So these kernels make no lists
-and pack nothing, and a panel may be half again as wide where that fits the layer exactly.
+Prediction is bound by how many rows of weights it loads, and from which cache. So this kernel makes no lists
+and packs nothing, and a panel may be half again as wide where that fits the layer exactly.
 """
 
 import functools
@@ -10,31 +10,23 @@ from typing import Annotated
 from thinned.kernels.compiler import Kernel
 from thinned.kernels.elementwise import rectified
 from thinned.kernels.host import LANES, PANEL
-from thinned.kernels.lang.bridge import Doubles, Floats, Ints, Longs, inline
+from thinned.kernels.lang.bridge import Floats, inline
 from thinned.kernels.lang.expressions import Index, MatrixRef, Value
 from thinned.kernels.lang.vectors import (
     Panel,
     bit_range,
     fma,
-    following,
     lane_bits,
     load,
     load_panel,
     lowest_bit,
     minimum,
     share,
-    splat,
-    store,
     store_panel,
 )
-from thinned.kernels.lookups import Columns, Starts, Values
 from thinned.kernels.matrix import round_up
-from thinned.kernels.signature import TILED, Scratch
+from thinned.kernels.signature import TILED
 
-# The rows of `links`. Each link makes the weights of an INPUT: those of its PARENT, which an earlier link has
-# made, or zeros for NO_PARENT, plus a multiple of the layer's row SOURCE.
-INPUT, PARENT, SOURCE = range(3)
-NO_PARENT = -1
 _PIECE = 4 * LANES  # columns that share an address
 _DEPTH = PANEL  # inputs at a time, whose busiest rows of weights stay in the first cache
 
@@ -68,63 +60,6 @@ def _marks(x: MatrixRef, i: Index, start: Index, depth: int) -> Value:
     for at in range(LANES, depth, LANES):
         word |= lane_bits(load(x, i, start + at) != 0) << at
     return word
-
-
-@functools.cache
-def linked(panel: int) -> Kernel:
-    def linked(
-        task: int,
-        starts: Starts,
-        columns: Columns,
-        values: Values,
-        links: Annotated[Longs, "3 links"],
-        factors: Annotated[Doubles, "1 links"],
-        w: Annotated[Floats, "_ outputs", TILED],
-        bias: Annotated[Floats, "1 outputs", TILED],
-        z: Annotated[Floats, "rows outputs", TILED],
-        inputs: int,
-        rectify: int,
-        tasks: int,
-        needed: Annotated[Ints, Scratch(lambda inputs: (1, inputs))],
-        table: Annotated[Floats, Scratch(lambda inputs, outputs: (inputs, round_up(outputs, panel)))],
-    ) -> None:
-        """z = x @ table + bias for compressed sparse rows, and then ReLU if asked.
-
-        The links make the table from w, each time, so it is never out of date. They make only the rows that
-        this task needs. There must be more outputs than a strip has.
-        """
-        first, last = share(task, tasks, z.rows)
-        for k in range(inputs):
-            needed[k] = 0
-        for n in range(starts[first], starts[last]):
-            needed[columns[n]] = 1
-        for k in range(links.width - 1, -1, -1):
-            if links[PARENT, k] != NO_PARENT and needed[links[INPUT, k]]:
-                needed[links[PARENT, k]] = 1
-        for k in range(links.width):
-            own = links[INPUT, k]
-            if needed[own]:
-                parent = links[PARENT, k]
-                source = links[SOURCE, k]
-                factor = splat(factors[k])
-                j = 0
-                while j < table.width:
-                    before = splat(0.0) if parent == NO_PARENT else load(table, parent, j)
-                    store(table, own, j, fma(factor, load(w, source, j), before))
-                    j = following(j, LANES)
-
-        for i in range(first, last):
-            for j in range(0, z.width, panel):
-                sums = _load(bias, 0, j, panel)
-                n = starts[i]
-                end = starts[i + 1]
-                while n < end:  # the tile loop
-                    if values[n] != 0:
-                        sums = _add_row(sums, values[n], table, columns[n], j)
-                    n = following(n)
-                _store(z, i, j, rectified(sums) if rectify else sums)
-
-    return Kernel(linked, panel)
 
 
 @functools.cache

@@ -73,6 +73,8 @@ def declared(annotation: object, dtype: str | None = None) -> Declared:
     _, own_dtype, *marks = get_args(annotation)
     dtype = dtype or own_dtype
     scratch = next((mark for mark in marks if isinstance(mark, Scratch)), None)
+    if scratch and dtype not in ("float32", "int32"):
+        raise StageError(f"Scratch memory holds Floats or Ints, not {dtype}.")
     shape = next((mark for mark in marks if isinstance(mark, str) and mark not in (OPTIONAL, FLAT)), "")
     usual = Padding.VECTORS if dtype == "float32" else Padding.NONE
     padding = next((mark for mark in marks if isinstance(mark, Padding)), usual)

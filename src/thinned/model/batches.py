@@ -4,11 +4,12 @@ import numpy as np
 
 from thinned.autograd.graph import Graph
 from thinned.autograd.sparse import SparseRows, room_for
+from thinned.autograd.table import TableRows
 from thinned.autograd.variable import Variable, record
 from thinned.kernels.batches import BATCH, END, START, TOTAL
 from thinned.kernels.matrix import EMPTY, Array, Matrix, ceil_div, longs
-from thinned.model.data import Input
-from thinned.planner import batches
+from thinned.model.data import Input, arrays_of
+from thinned.planner import batches, tables
 
 
 class Batches:
@@ -100,6 +101,9 @@ class Batches:
             return record(
                 batches.gather_sparse, (), dims, (entries, source.stays_sparse), (), batch, matrices
             )
+        if isinstance(source, TableRows):
+            matrices = (*self._in_place(source), self._order, self.cursor, self.halt, *source.matrices)
+            return record(tables.gather, (), dims, source.options, (), batch, matrices)
         if len(dims) != 2:
             return Variable.owning(self.as_array(source).astype(np.float32, copy=False))
         matrices = (*self._in_place(source), self._order, self.cursor, self.halt)
@@ -107,8 +111,7 @@ class Batches:
 
     def _in_place(self, source: Input) -> list[Matrix]:
         if id(source) not in self._sources:
-            arrays = source[:3] if isinstance(source, SparseRows) else [source]
-            self._sources[id(source)] = [Matrix.of_any_length(array) for array in arrays]
+            self._sources[id(source)] = [Matrix.of_any_length(array) for array in arrays_of(source)]
         return self._sources[id(source)]
 
     def _longest_row(self, source: SparseRows) -> int:

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from thinned.autograd.sparse import SparseRows
+from thinned.autograd.table import TableRows
 from thinned.checks import check_finite, numeric, relative_weights
 from thinned.kernels.batches import DTYPES
 from thinned.kernels.matrix import Array
 from thinned.nn.losses import FunctionLoss, Loss
 
-Input = Array | SparseRows
+Input = Array | SparseRows | TableRows
 _READ_IN_PLACE = frozenset(map(np.dtype, DTYPES))
 _BLOCK = 1 << 17  # elements that are converted at a time
 
@@ -48,7 +49,7 @@ def _floats(name: str, array: Array) -> Array:
 
 
 def _only_input(X: object) -> Input:
-    if isinstance(X, SparseRows):  # an encoder's
+    if isinstance(X, SparseRows | TableRows):  # an encoder's
         return X
     if hasattr(X, "tocsr"):
         return _sparse_rows(X)
@@ -115,9 +116,16 @@ def labelled(X: object, y: Any, sample_weight: ArrayLike | None, loss: Loss) -> 
     return data._replace(weights=weights)
 
 
+def arrays_of(x: Input) -> tuple[Array, ...]:
+    """Those that say what its rows are. For a table, which belongs to an estimator, they are its indices."""
+    if isinstance(x, TableRows):
+        return (x.rows,)
+    return x[:3] if isinstance(x, SparseRows) else (x,)
+
+
 def checksum(data: Data) -> int:
     """Of the values as training reads them, whatever their type and their order in memory."""
-    arrays = [array for x in data.inputs for array in (x[:3] if isinstance(x, SparseRows) else [x])]
+    arrays = [array for x in data.inputs for array in arrays_of(x)]
     crc = 0
     for array in (*arrays, *data.targets, *([] if data.weights is None else [data.weights])):
         rows = max(1, _BLOCK // max(1, array[:1].size))

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from thinned import nn, prng
 from thinned.autograd.sparse import SparseRows
+from thinned.autograd.table import TableRows
 from thinned.autograd.variable import Variable
 from thinned.model import choices, data, responder, saving
 from thinned.model.data import Data
@@ -26,7 +27,7 @@ from thinned.optim.schedules import Schedule
 from thinned.serialization import container
 from thinned.settings import count
 
-Inputs = ArrayLike | SparseRows | tuple[ArrayLike, ...]
+Inputs = ArrayLike | SparseRows | TableRows | tuple[ArrayLike, ...]
 
 
 class Callback:

@@ -64,7 +64,7 @@ class DataPass:
         self._recording: Recording[Variable | None] | None = None
         self._snapshot: Snapshot | None = None
         self._recorded_for: list[object] = []
-        self._may_record = all(isinstance(x, SparseRows) or self._is_matrix(x) for x in data.inputs)
+        self._may_record = all(not isinstance(x, np.ndarray) or self._is_matrix(x) for x in data.inputs)
 
     def _is_matrix(self, x: Array) -> bool:
         return x.ndim == 2 and (x.dtype.kind == "f" or len(self.data.inputs) == 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from thinned.autograd.sparse import SparseRows, room_for
+from thinned.autograd.table import TableRows
 from thinned.kernels.batches import END, TOTAL
 from thinned.kernels.matrix import Array
 from thinned.model.data import Data, Input
@@ -22,7 +23,7 @@ Shape = tuple[object, ...]
 def shape_of(X: Input) -> Shape | None:
     """Inputs of one shape can share a responder. None means that X is too large for one."""
     rows, columns = X.shape
-    if not 0 < rows <= _CAPACITIES[-1]:
+    if isinstance(X, TableRows) or not 0 < rows <= _CAPACITIES[-1]:
         return None
     capacity = 1 if rows == 1 else 8 if rows <= 8 else 64
     if isinstance(X, SparseRows):
@@ -34,7 +35,7 @@ def shape_of(X: Input) -> Shape | None:
     return (capacity, columns, X.dtype) if capacity * columns <= _MAX_CELLS else None
 
 
-def block_shape_of(X: Input) -> Shape | None:
+def block_shape_of(X: Array | SparseRows) -> Shape | None:
     """The same for the blocks of a longer X. Sparse rows must be of one length, so that any block fits."""
     rows, columns = X.shape
     if not isinstance(X, SparseRows):
@@ -45,7 +46,7 @@ def block_shape_of(X: Input) -> Shape | None:
     return BLOCK_ROWS, columns, room_for(BLOCK_ROWS * slots), X.stays_sparse
 
 
-def _block(X: Input, first: int) -> Input:
+def _block(X: Array | SparseRows, first: int) -> Input:
     if not isinstance(X, SparseRows):
         return X[first : first + BLOCK_ROWS]
     starts = X.starts[first : first + BLOCK_ROWS + 1]
@@ -60,7 +61,7 @@ class Responder:
     def __init__(self, network: Module, shape: Shape) -> None:
         capacity, columns, *kind = shape
         assert isinstance(capacity, int) and isinstance(columns, int)
-        self._input: Input
+        self._input: Array | SparseRows
         if isinstance(entries := kind[0], int):
             # All the entries stand in the last row, so that the plan has room for them wherever they come.
             starts = np.append(np.zeros(capacity, np.int64), entries)
@@ -116,7 +117,7 @@ class Responders:
             self._idle.setdefault(shape, []).append(own)
         return outputs
 
-    def predict_any(self, network: Module, X: Input) -> Array:
+    def predict_any(self, network: Module, X: Array | SparseRows) -> Array:
         """Any number of rows, for a network of one output, whose buffers for a block are worth keeping."""
         if (outputs := self.predict(network, X, shape_of(X))) is not None:
             return np.asarray(outputs)

@@ -255,9 +255,14 @@ class ColumnDropout(UnitNoise):
         self.columns = tuple(numbered.tolist())
         self._count = len(set(self.columns))
 
-    def _fill(self, draws: Draws) -> Variable:
-        kept = bernoulli(draws._replace(dims=(*draws.dims[:-1], self._count)), self.rate)
-        return record(masks.spread_columns, (kept,), draws.dims, self.columns)
+    def _mask(self, x: Variable, dims: Dims, size: tuple[int, int]) -> Variable:
+        if self._is_supplied:
+            return super()._mask(x, dims, size)
+        kept = bernoulli(self._draws(x, (*dims[:-1], self._count), size), self.rate)
+        # Nobody holds the mask on the inputs, so a table's batch can do without it.
+        columns = self.columns
+        self._remember(lambda: kept.values()[..., columns])
+        return record(masks.spread_columns, (kept,), dims, columns)
 
     def noise(self, x: Variable) -> Noise:
         check_width(self, x, len(self.columns))

@@ -4,7 +4,7 @@ import functools
 
 from thinned.kernels import activations, elementwise, pointwise
 from thinned.kernels.buffers import Buffer, constants
-from thinned.planner import arithmetic, lookups, norms, products, thinning
+from thinned.planner import arithmetic, lookups, norms, products, tables, thinning
 from thinned.planner.nodes import Node
 from thinned.planner.operands import Backward, Deferred, Forward, Value, filled
 
@@ -102,6 +102,10 @@ def noise(forward: Forward, node: Node) -> Value | Deferred:
     draws = start.value.buffer if start else None
     if draws and isinstance(source.result, Deferred) and source.result.sparse and not node.absorbed:
         return lookups.dropped(forward, source.result.sparse, draws, node.numbers)
+    table = source.result.table if isinstance(source.result, Deferred) else None
+    by_column = mask.result.by_column if mask and isinstance(mask.result, Deferred) else None
+    if table and by_column and not node.absorbed:
+        return tables.masked(forward, table, *by_column, node.numbers)
     x = node.operand(source.value)
     in_place = _may_overwrite(node)
     if mask and thins >= ALWAYS and not x.units and _feeds_only_products(node):

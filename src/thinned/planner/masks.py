@@ -4,7 +4,7 @@ import numpy as np
 
 from thinned.kernels import connections, masks, pcg
 from thinned.kernels.buffers import Buffer, Size, as_count, unpadded
-from thinned.kernels.matrix import Padding
+from thinned.kernels.matrix import Array, Padding
 from thinned.planner.activations import activated
 from thinned.planner.arithmetic import broadcast, column_sums
 from thinned.planner.nodes import Node
@@ -48,24 +48,29 @@ def fill(forward: Forward, node: Node) -> Value:
     return Value(mask, node.dims)
 
 
-def spread_columns(forward: Forward, node: Node) -> Value:
+def spread_columns(forward: Forward, node: Node) -> Deferred:
     """A mask on inputs from a mask on their columns. Options: each input's column, counted from 0."""
     (kept,) = node.operands
     columns = np.array(node.options)
-    ends = np.cumsum([0, *np.bincount(columns, minlength=kept.dims[-1])])
-    starts = Buffer(1, len(ends), "int64", Padding.NONE, initial=lambda: ends)
-    inputs = Buffer(1, len(columns), "int64", Padding.NONE, initial=lambda: np.argsort(columns))
-    mask = Buffer(kept.rows, len(columns))
-    forward.by_rows(
-        masks.spread_columns,
-        mask.rows,
-        len(columns) / 2,
-        kept=kept.buffer,
-        starts=starts,
-        inputs=inputs,
-        mask=mask,
-    )
-    return Value(mask, node.dims)
+
+    def listed(values: Array) -> Buffer:
+        return Buffer(1, len(values), "int64", Padding.NONE, initial=lambda: values)
+
+    def make() -> Value:
+        ends = np.cumsum([0, *np.bincount(columns, minlength=kept.dims[-1])])
+        mask = Buffer(kept.rows, len(columns))
+        forward.by_rows(
+            masks.spread_columns,
+            mask.rows,
+            len(columns) / 2,
+            kept=kept.buffer,
+            starts=listed(ends),
+            inputs=listed(np.argsort(columns)),
+            mask=mask,
+        )
+        return Value(mask, node.dims)
+
+    return Deferred(kept.rows, make, by_column=(kept.buffer, listed(columns)))
 
 
 def anchor(forward: Forward, node: Node) -> Value:

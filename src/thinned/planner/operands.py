@@ -41,6 +41,16 @@ class SparseBatch:
     groups: tuple[Buffer, Count] | None = None  # its entries by column, and the columns in use
 
 
+class TableBatch(NamedTuple):
+    """A batch of look-ups with its tiling, as in `kernels.tables`."""
+
+    entries: SparseBatch
+    tiles: Buffer
+    curves: Buffer
+    factors: Buffer
+    tallest: int  # The largest tile has so many inputs.
+
+
 class NonZeros(NamedTuple):
     """One list for each block of a matrix, as in `kernels.nonzeros`."""
 
@@ -144,6 +154,8 @@ class Deferred:
     stored: Value | None = None  # a parameter's own matrix
     flipped: bool = False  # that matrix is the transpose
     sparse: SparseBatch | None = None
+    table: TableBatch | None = None
+    by_column: tuple[Buffer, Buffer] | None = None  # a mask on a table's columns, and each input's column
     flat: Value | None = None  # all its elements in one row
 
     @functools.cached_property

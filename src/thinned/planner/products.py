@@ -7,7 +7,7 @@ from thinned.kernels.compiler import Kernel
 from thinned.kernels.host import LANES, LINE, PANEL, STRIP
 from thinned.kernels.matrix import Padding, ceil_div, round_up
 from thinned.kernels.stages import Argument, Bound, Stages, tasks_across
-from thinned.planner import lookups, thinning
+from thinned.planner import lookups, tables, thinning
 from thinned.planner.arithmetic import column_sums
 from thinned.planner.nodes import Node
 from thinned.planner.operands import Backward, BlockLists, Deferred, Forward, Gradient, NonZeros, Value
@@ -198,6 +198,9 @@ def product(forward: Forward, node: Node) -> Value:
     if isinstance(first.result, Deferred) and first.result.sparse:
         node.absorbed = None  # that kernel has no ReLU, so the activation does its own work
         return lookups.looked_up(forward, node, first.result.sparse, whole, bias)
+    table = first.result.table if isinstance(first.result, Deferred) else None
+    if table and tables.suits(table, node.dims[-1]):
+        return tables.product(forward, node, table, whole, bias)
     x = node.operand(first.value)
     kept = thinning.kept_by(forward, node.thinned_by.value, node.dims[-1]) if node.thinned_by else None
     w = thinning.take_parameter(forward, whole, x.units, kept)

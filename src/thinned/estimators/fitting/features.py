@@ -1,6 +1,7 @@
 """The inputs of a fit's networks, from one copy of the table.
 
-Numbers are never stored in encoded form. Each other block is encoded once, however many recipes have it.
+Numbers on knots are never stored in encoded form: the engine encodes each batch of them. Each other block is
+encoded once, however many recipes have it.
 """
 
 from __future__ import annotations
@@ -8,12 +9,13 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from scipy import sparse
 
 from thinned.autograd.sparse import SparseRows
+from thinned.autograd.table import Part, TableRows
 from thinned.estimators.fitting.cross_fitting import CrossFitter
 from thinned.estimators.fitting.rows import Rows
 from thinned.estimators.fitting.splits import Fold
@@ -21,6 +23,7 @@ from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import Block, Encoder, NumberBlock, SparseEncoder, StatisticsBlock
 from thinned.tabular.encoding.block import Entries
 
+WIDEST_DENSE = 6000  # With more inputs, a step must touch only the weights of those in its batch.
 _MAX_DENSE_CELLS = 1 << 26
 _MIN_DENSITY = 1 / 16  # From here on, a batch is quicker to gather from a dense array.
 
@@ -42,7 +45,7 @@ class FeatureStore:
             self._sparse_matrix(encoder)
             return
         for block in encoder.blocks:
-            if not isinstance(block, NumberBlock):
+            if not _has_curves(block):
                 self._entries(block, fold)
 
     def part(
@@ -58,7 +61,14 @@ class FeatureStore:
     def inputs(
         self, encoder: Encoder | SparseEncoder, fold: Fold, rows: Array, is_open: Array | None = None
     ) -> Any:
-        """The first item of `part`."""
+        """The first item of `part`. The engine encodes a table batch by batch, unless it has text."""
+        if isinstance(encoder, Encoder) and encoder.blocks and encoder.width <= WIDEST_DENSE:
+            parts = [self._part(block, fold) for block in encoder.blocks]
+            if None not in parts:
+                if len(rows) and not 0 <= rows.min() <= rows.max() < self.rows.values.rows:
+                    raise IndexError("A fold names a row that the table lacks.")  # The kernels trust them.
+                indices = rows.astype(np.int64)
+                return TableRows([part for part in parts if part], encoder.tiling, indices, is_open)
         matrix = self.matrix(encoder, fold, rows)
         if is_open is None:
             return matrix
@@ -70,7 +80,7 @@ class FeatureStore:
             return _densified_if_quicker(self._sparse_matrix(encoder)[rows])
         parts = [
             block.entries(self.rows.values.take(rows))
-            if isinstance(block, NumberBlock)
+            if _has_curves(block)
             else self._entries(block, fold).take(rows)
             for block in encoder.blocks
         ]
@@ -78,6 +88,13 @@ class FeatureStore:
         if isinstance(features, np.ndarray):
             return features
         return _densified_if_quicker(_as_scipy(features.without_zeros()))
+
+    def _part(self, block: Block, fold: Fold) -> Part | None:
+        """The block's inputs for the engine, or None if its rows differ in length."""
+        if _has_curves(block):
+            return block.part(self.rows.values)
+        indices, values, starts = self._entries(block, fold)
+        return Part.stored(values, indices, block.width) if starts is None else None
 
     def _entries(self, block: Block, fold: Fold) -> Entries:
         """The block's inputs for all the rows, as the networks on that fold are to see them."""
@@ -96,6 +113,10 @@ class FeatureStore:
         if encoder.fingerprint not in self._encoded:
             self._encoded[encoder.fingerprint] = _as_scipy(encoder.encode(self.rows.values))
         return self._encoded[encoder.fingerprint]
+
+
+def _has_curves(block: Block) -> TypeGuard[NumberBlock]:
+    return isinstance(block, NumberBlock) and bool(len(block.curved))
 
 
 def _as_scipy(features: SparseRows) -> Any:

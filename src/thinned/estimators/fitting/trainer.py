@@ -14,7 +14,7 @@ from thinned import prng
 from thinned.estimators.ensemble import FoldEnsemble, Member
 from thinned.estimators.fitting import blending
 from thinned.estimators.fitting.cross_fitting import CrossFitter, inputs_of_statistics
-from thinned.estimators.fitting.features import FeatureStore
+from thinned.estimators.fitting.features import WIDEST_DENSE, FeatureStore
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.rows import Rows
 from thinned.estimators.fitting.splits import Fold
@@ -27,7 +27,6 @@ from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import Encoder, SparseEncoder, Style
 from thinned.tabular.parsed import Values
 
-_WIDEST_DENSE = 6000  # inputs; with more, a step must touch only the weights of those in its batch
 _STREAMS = 1000  # of random numbers, for each recipe's networks
 
 
@@ -108,7 +107,7 @@ class Trainer:
     ) -> FoldEnsemble:
         """It is untrained. Those of one index start from the same weights, as far as their shapes allow."""
         encoder = encoder or self.encoder(recipe)
-        if encoder.width > _WIDEST_DENSE:
+        if encoder.width > WIDEST_DENSE:
             recipe = dataclasses.replace(recipe, average=0.0, l1=0.0, column_dropout=0.0)
         streams = range(_STREAMS * index, _STREAMS * index + (size or len(self.folds)))
         members = [self._new_member(recipe, encoder.sources, stream) for stream in streams]

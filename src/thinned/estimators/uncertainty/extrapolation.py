@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thinned.kernels.curves import VALUE
 from thinned.kernels.matrix import Array
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import sentinels
@@ -76,7 +77,7 @@ class Novelty(NamedTuple):
                 sentinel_columns += [k] * len(table)
                 tables.append(table)
         knows_blanks = n_unknown >= _MIN_EXAMPLES
-        found = np.array(sentinel_columns, np.int64), np.concatenate(tables)[:, sentinels.VALUE]
+        found = np.array(sentinel_columns, np.int64), np.concatenate(tables)[:, VALUE]
         return Novelty(columns, is_category, knows_blanks, low, high, spread, importances[columns], *found)
 
     def widened(self, deviation: Array, values: Values) -> Array:

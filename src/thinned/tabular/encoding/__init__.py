@@ -1,6 +1,6 @@
 """Columns as the inputs of a network: a list of blocks, which the columns' kinds name."""
 
-from thinned.tabular.encoding.block import Block, Links, Style
+from thinned.tabular.encoding.block import Block, Style
 from thinned.tabular.encoding.categories import CategoryBlock
 from thinned.tabular.encoding.dates import DateBlock
 from thinned.tabular.encoding.encoder import Encoder, Features
@@ -15,7 +15,6 @@ __all__ = [
     "DateBlock",
     "Encoder",
     "Features",
-    "Links",
     "NumberBlock",
     "SparseEncoder",
     "StatisticsBlock",

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from thinned.kernels.rowwise import NO_PARENT
+from thinned.autograd.table import Stretch
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.parsed import Array, Tensor, Values
 
@@ -96,31 +96,6 @@ def side_by_side(parts: Sequence[Entries], offsets: Sequence[int]) -> Entries:
     return Entries(indices, values, starts)
 
 
-class Links(NamedTuple):
-    """How the weights of abridged inputs follow from those of the full ones, in the order of their making.
-
-    An input's weights are those of its parent, if it has one, plus a factor times those of a full input.
-    A later link may add to an input, by naming it as its own parent.
-    """
-
-    inputs: Array
-    parents: Array
-    sources: Array  # the full inputs
-    factors: Array
-
-    @staticmethod
-    def same(inputs: Array, sources: Array) -> Links:
-        return Links(inputs, np.full(len(inputs), NO_PARENT), sources, np.ones(len(inputs)))
-
-    @staticmethod
-    def joined(parts: Sequence[Links]) -> Links:
-        return Links(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def moved(self, first_input: int, first_source: int) -> Links:
-        parents = np.where(self.parents == NO_PARENT, NO_PARENT, self.parents + first_input)
-        return Links(self.inputs + first_input, parents, self.sources + first_source, self.factors)
-
-
 @dataclasses.dataclass(eq=False)
 class Block:
     """The inputs that come from all the columns whose kinds name it in their `blocks`.
@@ -161,7 +136,14 @@ class Block:
         """`entries` for many rows, in little more memory than twice the result."""
         size = max(1, _CELLS_AT_A_TIME // (values.numbers.shape[1] + _CELLS_IN_A_TEXT * len(values.texts)))
         chunks = (values.take(slice(start, start + size)) for start in range(0, values.rows, size))
-        return _stacked([self.entries(chunk) for chunk in chunks])
+        entries = _stacked([self.entries(chunk) for chunk in chunks])
+        indices = entries.indices
+        is_too_wide = indices is None and entries.values.shape[1] != self.width
+        if is_too_wide or (indices is not None and ((indices < 0) | (indices >= self.width)).any()):
+            raise ValueError(
+                "A block gave the index of an input that it does not have."
+            )  # Kernels trust them.
+        return entries
 
     @functools.cached_property
     def fingerprint(self) -> bytes:
@@ -171,10 +153,14 @@ class Block:
         """Its inputs in an ONNX graph, as float32. `columns` gives some columns of `Values.numbers` there."""
         raise NotImplementedError
 
-    def abridged(self) -> tuple[Block, Links]:
-        """A block with as few non-zeros as can be, and the weights that give it the same products."""
-        inputs = np.arange(len(self.sources))
-        return self, Links.same(inputs, inputs)
+    def lookups(self, values: Values) -> Entries:
+        """`entries`, in which two look-ups stand for each curve among its `stretches`."""
+        return self.entries(values)
+
+    @property
+    def stretches(self) -> list[Stretch]:
+        """Its inputs as curves, and as numbers of other inputs."""
+        return [self.width]
 
     def grown(self, specs: Mapping[int, ColumnSpec], values: Values) -> tuple[Self, Array] | None:
         """A block for specs that a later batch has extended, and each input's old place or -1; or None."""

@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from thinned.autograd.sparse import SparseRows
+from thinned.autograd.table import Tiling
 from thinned.tabular.columns.spec import ColumnSpec
-from thinned.tabular.encoding.block import Block, Entries, Links, Style, side_by_side
+from thinned.tabular.encoding.block import Block, Entries, Style, side_by_side
 from thinned.tabular.parsed import Array, Values
 
 Features = Array | SparseRows
@@ -47,21 +48,20 @@ class Encoder:
         return sum(block.width for block in self.blocks) if self.blocks else 1
 
     @functools.cached_property
-    def abridged(self) -> tuple[Encoder, Links]:
-        """As `Block.abridged`. It must have a block."""
-        blocks: list[Block] = []
-        parts = []
-        first_source = 0
-        for block in self.blocks:
-            shorter, links = block.abridged()
-            parts.append(links.moved(sum(len(each.sources) for each in blocks), first_source))
-            blocks.append(shorter)
-            first_source += len(block.sources)
-        return Encoder(blocks), Links.joined(parts)
+    def tiling(self) -> Tiling:
+        """The encoder must have a block."""
+        return Tiling([stretch for block in self.blocks for stretch in block.stretches])
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"blocks": self.blocks}
 
     def encode(self, values: Values) -> Features:
         """A float32 array if every input has a slot, and else sparse rows, which may list zeros."""
         return self.joined([block.entries(values) for block in self.blocks], values.rows)
+
+    def lookups(self, values: Values) -> Features:
+        """The same with two look-ups for each curve, which only a product under its `tiling` can take."""
+        return self.joined([block.lookups(values) for block in self.blocks], values.rows)
 
     def joined(self, parts: Sequence[Entries], rows: int) -> Features:
         """The inputs of so many rows, from each block's entries."""

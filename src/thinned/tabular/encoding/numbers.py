@@ -11,17 +11,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from thinned.autograd.table import Curve, Part, Stretch
 from thinned.kernels import curves
-from thinned.kernels.matrix import EMPTY, Matrix
-from thinned.kernels.rowwise import NO_PARENT
+from thinned.kernels.host import LANES
+from thinned.kernels.matrix import EMPTY, Matrix, longs, round_up
+from thinned.planner.tables import NUMBERS, PartShape
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import sentinels
-from thinned.tabular.encoding.block import Block, Entries, Links, Style
+from thinned.tabular.encoding.block import Block, Entries, Style
 from thinned.tabular.encoding.coarsening import at_ranks, replacements, rounded_up
 from thinned.tabular.parsed import Array, Tensor, Values
 
@@ -93,17 +95,13 @@ def _knots(values: Array, counts: Array, wanted: int) -> tuple[Array, Array]:
     return values[chosen], ranks[chosen]
 
 
-def _running_sums(knots: int, middle: int) -> Links:
-    """For one curve: a hat's weights are the sum of those of the steps from the middle knot to its own."""
-    above = np.arange(middle + 1, knots)
-    below = np.arange(middle)[::-1]
-    height = 2 / np.sqrt(knots - 1) / curves.HAT_HEIGHT
-    return Links(
-        np.concatenate([[middle], above, below]),
-        np.concatenate([[NO_PARENT], above - 1, below + 1]),
-        np.concatenate([[0], above - 1, below]),
-        np.repeat([0, height, -height], [1, len(above), len(below)]),
-    )
+class _Tables(NamedTuple):
+    """The constant arguments of `kernels.curves.encode`, for one of its codes."""
+
+    code: int
+    slots: int  # in a row
+    layout: Matrix
+    matrices: tuple[Matrix, ...]  # They are those of `planner.tables.NUMBER_TABLES`.
 
 
 @dataclass(eq=False)
@@ -180,83 +178,104 @@ class NumberBlock(Block):
         return np.concatenate(parts).astype(np.int64)
 
     @functools.cached_property
-    def _curves(self) -> Array:
-        ends = np.cumsum(self.knot_counts)
-        starts = ends - self.knot_counts
-        middles = np.array([np.abs(self.ranks[a:b]).argmin() for a, b in zip(starts, ends, strict=True)], int)
-        slots = np.maximum(middles, self.knot_counts - 1 - middles) if self.steps else np.full(len(ends), 2)
-        return np.stack([self.curved, starts, ends, middles, slots], axis=1).astype(np.int64)
+    def _curves(self) -> list[tuple[int, int, int, int]]:
+        """Each curve's column, its stretch of the knots, and the knot from which its steps count."""
+        ends = np.cumsum(self.knot_counts).tolist()
+        bounds = zip(self.curved.tolist(), [0, *ends], ends, strict=False)
+        return [(k, start, end, int(np.abs(self.ranks[start:end]).argmin())) for k, start, end in bounds]
 
-    @functools.cached_property
-    def _tables(self) -> tuple[list[Matrix], int, int]:
-        """The kernel's constant arguments, the slots of a row, and how many columns the table must have."""
+    def _tables(self, code: int) -> _Tables:
+        if self.sources.min(initial=0) < 0:
+            raise ValueError("a number's column is negative")
+        described = []
+        knots = [np.empty((3, 0))]
+        at = 0
+        for column, start, end, middle in self._curves:
+            count = end - start
+            slots = {curves.HATS: 3, curves.STEPS: 1 + max(middle, count - 1 - middle)}.get(code, 2)
+            described.append([column, at, count, middle, slots, count + (not self.steps)])
+            own = np.full((3, round_up(count, LANES)), np.nan)
+            own[curves.KNOT, :count] = self.knots[start:end]
+            own[curves.RANK, :count] = self.ranks[start:end]
+            own[curves.CUT, : count - 2] = self.knots[start + 1 : end - 1]
+            knots.append(own)
+            at += own.shape[1]
+        of_curves = np.array(described, np.int64).reshape(-1, 6)
+
+        # A flag never fades, so its slot has no column.
+        of_codes = np.repeat(self.curved, of_curves[:, curves.SLOTS])
+        slot_columns = np.concatenate([self.columns, np.full(len(self.flagged), -1), of_codes])
+        faded = np.flatnonzero(np.isin(slot_columns, self.sentinel_columns))
+        ranges = [
+            np.searchsorted(self.sentinel_columns, slot_columns[faded], side) for side in ("left", "right")
+        ]
         scalings = np.stack([self.centres, self.scales, np.full(len(self.columns), self.bend)], axis=1)
         arrays = [
             np.array(self.columns, np.int64),
             scalings.astype(np.float64),
             np.array(self.flagged, np.int64),
-            self._curves,
-            np.stack([self.knots, self.ranks]).astype(np.float64),
+            of_curves,
+            np.hstack(knots),
+            np.column_stack([self.sentinels, self.sentinel_columns]).astype(np.float64),
+            np.column_stack([faded, *ranges]).astype(np.int64),
         ]
-        if self.sources.min(initial=0) < 0:
-            raise ValueError("a number's column is negative")
-        slots = len(self.columns) + len(self.flagged) + int((1 + self._curves[:, curves.SLOTS]).sum())
-        return [Matrix(array) for array in arrays], slots, int(self.sources.max(initial=-1)) + 1
-
-    def entries(self, values: Values) -> Entries:
-        tables, slots, min_columns = self._tables
-        numbers = Matrix(np.ascontiguousarray(values.numbers, np.float64))
-        if numbers.shape[1] < min_columns:
-            raise ValueError("its encoder does not have its columns")
-        indices = Matrix(np.empty((values.rows, slots), np.int32)) if len(self.curved) else EMPTY
-        result = Matrix(np.empty((values.rows, slots), np.float32))
-        constants = [matrix.address for matrix in tables]
-        curves.encode.function(
-            0, numbers.address, *constants, int(self.steps), indices.address, result.address
-        )
-        entries = Entries(indices.memory if len(self.curved) else None, result.memory)
-        return self._with_indicators(entries, values) if len(self.sentinels) else entries
+        slots = len(slot_columns) + len(self.sentinels)
+        return _Tables(code, slots, longs(code, slots, 0, 0), tuple(map(Matrix, arrays)))
 
     @functools.cached_property
-    def _fading(self) -> tuple[Array, Array, Array]:
-        """Each column's first sentinel, the slots of such columns, and each slot's index among those."""
-        columns, firsts = np.unique(self.sentinel_columns, return_index=True)
-        of_curves = np.repeat(self.curved, 1 + self._curves[:, curves.SLOTS])
-        slot_columns = np.concatenate([self.columns, np.full(len(self.flagged), -1), of_curves])
-        slots = np.flatnonzero(np.isin(slot_columns, columns))
-        return firsts, slots, np.searchsorted(columns, slot_columns[slots])
+    def _full_tables(self) -> _Tables:
+        return self._tables(curves.STEPS if self.steps else curves.HATS)
 
-    def _with_indicators(self, entries: Entries, values: Values) -> Entries:
-        """A column's other inputs fade as its indicators rise, so a sentinel does not count as a size."""
-        indicators = sentinels.indicators(values.numbers[:, self.sentinel_columns], self.sentinels)
-        firsts, slots, owners = self._fading
-        remaining = 1 - np.add.reduceat(indicators, firsts, axis=1)
-        entries.values[:, slots] *= remaining[:, owners]
-        joined = np.concatenate([entries.values, indicators], axis=1, dtype=np.float32)
-        if entries.indices is None:
-            return Entries(None, joined)
-        own = np.arange(len(self.sources) - len(self.sentinels), len(self.sources), dtype=np.int32)
-        return Entries(np.hstack([entries.indices, np.broadcast_to(own, indicators.shape)]), joined)
+    @functools.cached_property
+    def _lookup_tables(self) -> _Tables:
+        return self._tables(curves.STEP_LOOKUPS if self.steps else curves.HAT_LOOKUPS)
 
-    def abridged(self) -> tuple[Block, Links]:
-        """Two hats stand for all of a number's steps, and for its rank too, whose own input stays at 0."""
-        plain = np.arange(len(self.columns) + len(self.flagged))
-        parts = [Links.same(plain, plain)]
-        rank = len(plain)  # its place among the abridged inputs,
-        source = len(plain)  # and among the full ones
-        for _, start, end, middle, _ in self._curves.tolist():
-            knots = np.arange(end - start)
-            code = _running_sums(len(knots), middle) if self.steps else Links.same(knots, knots)
-            hats = rank + 1 + knots
-            parts.append(Links.same(np.array([rank]), np.array([source])))
-            parts.append(code.moved(rank + 1, source + 1))
-            ranks = self.ranks[start:end] / curves.HAT_HEIGHT
-            parts.append(Links(hats, hats, np.full(len(hats), source), ranks))
-            rank += 1 + len(knots)
-            source += len(knots) + (not self.steps)
-        indicators = np.arange(len(self.sentinels))
-        parts.append(Links.same(rank + indicators, source + indicators))
-        return replace(self, steps=False, ranks=np.zeros_like(self.ranks)), Links.joined(parts)
+    @functools.cached_property
+    def _min_columns(self) -> int:
+        return int(self.sources.max(initial=-1)) + 1
+
+    def _numbers(self, values: Values) -> Array:
+        if values.numbers.shape[1] < self._min_columns:
+            raise ValueError("its encoder does not have its columns")
+        return np.ascontiguousarray(values.numbers, np.float64)
+
+    def _encoded(self, values: Values, tables: _Tables) -> Entries:
+        numbers = Matrix(self._numbers(values))
+        shape = values.rows, tables.slots
+        indices = Matrix(np.empty(values.rows * tables.slots, np.int32)) if len(self.curved) else EMPTY
+        result = Matrix(np.empty(values.rows * tables.slots, np.float32))
+        arguments = numbers, EMPTY, tables.layout, *tables.matrices, indices, result
+        curves.encode.function(0, *[matrix.address for matrix in arguments], 1)
+        return Entries(
+            indices.memory.reshape(shape) if len(self.curved) else None, result.memory.reshape(shape)
+        )
+
+    def entries(self, values: Values) -> Entries:
+        return self._encoded(values, self._full_tables)
+
+    def lookups(self, values: Values) -> Entries:
+        return self._encoded(values, self._lookup_tables)
+
+    def part(self, values: Values) -> Part:
+        """Its `lookups` for the engine, which makes those of each batch from the table as it is."""
+        tables = self._lookup_tables
+        numbers = Matrix.of_any_length(self._numbers(values))
+        return Part(PartShape(NUMBERS, tables.slots, self.width, tables.code), (numbers, *tables.matrices))
+
+    @property
+    def stretches(self) -> list[Stretch]:
+        plain = len(self.columns) + len(self.flagged)
+        return [*[1] * plain, *(self._curve(*each[1:]) for each in self._curves), *[1] * len(self.sentinels)]
+
+    def _curve(self, start: int, end: int, middle: int) -> Curve:
+        """A knot is looked up at its hat, or at the step that leads to it. No step leads to the middle."""
+        ranks = self.ranks[start:end]
+        if not self.steps:
+            return Curve(np.append(0, ranks), np.full(len(ranks) + 1, curves.HAT_HEIGHT), middle, False)
+        height = 2 / np.sqrt(len(ranks) - 1)
+        heights = np.where(np.arange(len(ranks)) > middle, height, -height)
+        # So the middle knot takes the rank's input.
+        return Curve(np.append(ranks[middle], np.delete(ranks, middle)), heights, middle, True)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -270,13 +289,13 @@ class NumberBlock(Block):
         parts = [bent.cast(np.float32).where(x.is_known())]
         if len(self.flagged):
             parts.append(columns(self.flagged.tolist()).op("IsNaN", dtype=bool).cast(np.float32))
-        for column, start, end, middle, _ in self._curves.tolist():
+        for column, start, end, middle in self._curves:
             parts += self._exported_curve(columns([column]), start, end, middle)
         inputs = parts[0].op("Concat", *parts[1:], axis=1)
         return self._exported_with_indicators(inputs, columns) if len(self.sentinels) else inputs
 
     def _exported_with_indicators(self, inputs: Tensor, columns: Callable[[Sequence[int]], Tensor]) -> Tensor:
-        """`_with_indicators` in an ONNX graph."""
+        """The indicators of sentinels in an ONNX graph. A column's other inputs fade as they rise."""
         indicators = sentinels.exported_indicators(columns(self.sentinel_columns.tolist()), self.sentinels)
         # The column -1 has no sentinel, and stands for the inputs that never fade.
         owners = np.append(-1, np.unique(self.sentinel_columns))

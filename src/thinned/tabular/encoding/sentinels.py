@@ -8,11 +8,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from thinned.kernels.curves import VALUE
 from thinned.tabular.encoding.coarsening import replacements, value_counts
 from thinned.tabular.parsed import Array, Tensor
 
-# The columns of a table of sentinels. A neighbour is infinite where training had none.
-BELOW, VALUE, ABOVE = range(3)
 FLOAT32_ERROR = float(np.finfo(np.float32).eps)  # This is relative to the value.
 _MAX_SENTINELS = 8  # Of one column, the most frequent are kept.
 _MAX_CLUSTER = 5  # More distinct values than this, close together, are a second mode of the column.
@@ -76,17 +75,8 @@ def distances(x: Array, values: Array) -> Array:
         return np.asarray(np.maximum(np.abs(x - values) - FLOAT32_ERROR * np.abs(values), 0))
 
 
-def indicators(x: Array, table: Array) -> Array:
-    """The indicators of `x` (rows, sentinels), from 0 to 1. A missing value gives 0."""
-    below, value, above = table.T / 2  # The differences themselves could overflow.
-    offsets = x / 2 - value
-    with np.errstate(over="ignore"):
-        fallen = np.maximum(offsets / (below - value), offsets / (above - value))
-    return np.asarray(np.fmax(1 - fallen, 0))
-
-
 def exported_indicators(x: Tensor, table: Array) -> Tensor:
-    """`indicators` in an ONNX graph."""
+    """The indicators of `x` (rows, sentinels) in an ONNX graph, from 0 to 1. A missing value gives 0."""
     below, value, above = table.T / 2
     offsets = x * 0.5 - value
     fallen = (offsets / (below - value)).op("Max", offsets / (above - value))
