@@ -69,7 +69,7 @@ class CrossFitter:
         for k, block in enumerate(blocks):
             if isinstance(block, StatisticsBlock) and not self.accumulates:
                 known = np.arange(len(self.rows.targets))[self.known]
-                blocks[k] = self.learned(block, known).merged(block)
+                blocks[k] = self._after(block, known).merged(block)
         return encoder if blocks == encoder.blocks else Encoder(blocks)
 
     def after(self, encoder: Encoder | SparseEncoder, indices: Array) -> Encoder | SparseEncoder:
@@ -77,36 +77,50 @@ class CrossFitter:
         if isinstance(encoder, SparseEncoder):
             return encoder
         blocks = [
-            self.learned(block, indices) if isinstance(block, StatisticsBlock) else block
+            self._after(block, indices) if isinstance(block, StatisticsBlock) else block
             for block in encoder.blocks
         ]
         return encoder if blocks == encoder.blocks else Encoder(blocks)
 
-    def learned(self, block: StatisticsBlock, indices: Array) -> StatisticsBlock:
-        """Return a block like that one, with the statistics of those rows."""
+    def _after(self, block: StatisticsBlock, indices: Array) -> StatisticsBlock:
+        earlier = self._earlier(block, indices)
+        learned = self._learned(earlier, indices)
+        return learned.merged(block) if self.accumulates and earlier is not block else learned
+
+    def entries(self, block: StatisticsBlock, train: Array) -> Entries:
+        """Return the inputs of all the rows, for a network that trains on the rows at `train`."""
+        earlier = self._earlier(block, train)
+        parts = np.full(len(self.rows.targets), _PARTS, np.int8)
+        parts[train] = self._parts(train)
+        inputs = np.empty((len(parts), block.width), np.float32)
+        for part in np.flatnonzero(np.bincount(parts)):
+            own = np.flatnonzero(parts == part)
+            others = self._learned(earlier, train[parts[train] != part])
+            inputs[own] = others.inputs(self.rows.values.numbers[np.ix_(own, block.columns)])
+        return Entries(None, inputs)
+
+    def _earlier(self, block: StatisticsBlock, indices: Array) -> StatisticsBlock:
+        """Return the statistics that those rows add to. There are none in a fit, or in a second epoch."""
+        if self.accumulates and not block.has_seen(*self._batch(block, indices)):
+            return block
+        return block.emptied()
+
+    def _learned(self, earlier: StatisticsBlock, indices: Array) -> StatisticsBlock:
+        learned = earlier.updated(*self._batch(earlier, indices))
+        if self.accumulates:
+            return learned
+        known = len(self.rows.targets[self.known])
+        return dataclasses.replace(learned, count_factor=known / max(len(indices), 1))
+
+    def _batch(self, block: StatisticsBlock, indices: Array) -> tuple[Array, Array, Array]:
+        """Return the codes, the projected targets and the weights of those rows that have weight."""
         weights = self.rows.weights_of(indices).astype(np.float64)
         counted = indices[weights > 0]
         codes = self.rows.values.numbers[np.ix_(counted, block.columns)].astype(np.int64)
         targets = self.rows.targets[counted]
         projection = _projection(self.task)
         projected = projection[targets] if targets.ndim == 1 else np.einsum("rk,kt->rt", targets, projection)
-        if self.accumulates:
-            return block.updated(codes, projected, weights[weights > 0])
-        empty = StatisticsBlock.empty(block.columns, block.targets, block.log_link)
-        known = len(self.rows.targets[self.known])
-        learned = empty.updated(codes, projected, weights[weights > 0])
-        return dataclasses.replace(learned, count_factor=known / max(len(indices), 1))
-
-    def entries(self, block: StatisticsBlock, train: Array) -> Entries:
-        """Return the inputs of all the rows, for a network that trains on the rows at `train`."""
-        parts = np.full(len(self.rows.targets), _PARTS, np.int8)
-        parts[train] = self._parts(train)
-        inputs = np.empty((len(parts), block.width), np.float32)
-        for part in np.flatnonzero(np.bincount(parts)):
-            own = np.flatnonzero(parts == part)
-            others = self.learned(block, train[parts[train] != part])
-            inputs[own] = others.inputs(self.rows.values.numbers[np.ix_(own, block.columns)])
-        return Entries(None, inputs)
+        return codes, projected, weights[weights > 0]
 
     def _parts(self, train: Array) -> Array:
         """Return each row's part. A part is a run of `Rows.units`, or else a random share of the rows."""

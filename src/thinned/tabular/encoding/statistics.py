@@ -23,6 +23,7 @@ _GAIN = 2.0  # An effect of one standard deviation of the target gives about thi
 _MIN_RATIO = 0.01  # This keeps the logarithm of an effect finite.
 _LOG_COUNT_UNIT = 4.0
 _MIN_SPREAD = 1e-4  # Below it, the targets are constant but for rounding.
+_STANDARD_ERRORS = 3.0
 _TINY = 1e-30
 
 
@@ -130,6 +131,9 @@ class StatisticsBlock(Block):
             log_link,
         )
 
+    def emptied(self) -> Self:
+        return self.empty(self.columns, self.targets, self.log_link)
+
     @property
     def targets(self) -> int:
         return int(self.means.shape[1])
@@ -166,6 +170,28 @@ class StatisticsBlock(Block):
                     fitted[k] = _effects_at(after[k], own)
                     residuals -= fitted[k]
         return self._of(self.columns, after, self.log_link)
+
+    def has_seen(self, codes: Array, targets: Array, weights: Array) -> bool:
+        """Return whether those rows are clearly among the block's own, as in a second epoch.
+
+        Shrinkage takes the noise out of a level's mean. The errors of new rows have nothing to do with that
+        noise, while those of the rows that made it follow it with a slope of 1.
+        """
+        noises = []
+        effects = []
+        for moments, own in zip(self._moments(), codes.T, strict=True):
+            shrunk, mean, _ = moments.shrunk()
+            indices = np.where((own >= 0) & (own < len(shrunk)), own, len(shrunk))
+            noise = np.where((moments.counts >= MIN_ROWS)[:, None], moments.means - mean - shrunk, 0)
+            noises.append(_at(noise, indices))
+            effects.append(_at(shrunk, indices))
+        errors = targets - np.average(targets, 0, weights)
+        products = np.zeros(len(targets))
+        expected = 0.0
+        for noise, effect in zip(noises, effects, strict=True):
+            products += weights * (noise * (errors - (effect if self.log_link else sum(effects)))).sum(axis=1)
+            expected += np.sum(weights[:, None] * noise**2)
+        return bool(products.sum() > max(expected / 2, _STANDARD_ERRORS * np.sqrt(np.sum(products**2))))
 
     def merged(self, earlier: StatisticsBlock) -> Self:
         """Return the block with the earlier statistics of each level that had more rows then.
@@ -237,6 +263,10 @@ class StatisticsBlock(Block):
 
 
 def _effects_at(moments: Moments, indices: Array) -> Array:
-    """Return each row's effects, which are 0 for an index beyond the levels."""
     effects, _, _ = moments.shrunk()
-    return np.pad(effects, ((0, 1), (0, 0))).take(indices, axis=0)
+    return _at(effects, indices)
+
+
+def _at(table: Array, indices: Array) -> Array:
+    """Return those rows of the table. The index after its last row gives zeros."""
+    return np.pad(table, ((0, 1), (0, 0))).take(indices, axis=0)
