@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from thinned.estimators.ensemble import Ensemble, FoldEnsemble
 from thinned.estimators.fitted import Fitted
-from thinned.estimators.fitting import blending, calibration, refitting, selection
+from thinned.estimators.fitting import blending, calibration, drift, refitting, selection
 from thinned.estimators.fitting.plan import FitPlan, make_plan
 from thinned.estimators.fitting.problem import Problem
 from thinned.estimators.fitting.splitting import split
@@ -56,7 +56,8 @@ def run(plan: FitPlan) -> Fitted:
         return fitted
     # These measure the networks from before the refit, since only those have rows that they never saw.
     fitted = calibrate(plan, blended, fitted)
-    return inspect(plan, blended, fitted)
+    fitted = inspect(plan, blended, fitted)
+    return allow_for_drift(plan, blended, fitted)
 
 
 def select(plan: FitPlan) -> Sequence[FoldEnsemble]:
@@ -114,3 +115,10 @@ def inspect(plan: FitPlan, blended: Blend, fitted: Fitted) -> Fitted:
     return dataclasses.replace(
         fitted, importances=importances.losses, familiarity=familiarity, novelty=novelty
     )
+
+
+def allow_for_drift(plan: FitPlan, blended: Blend, fitted: Fitted) -> Fitted:
+    """Under time order, widen a regression's intervals with the time since the last training row."""
+    if not plan.forecasts:
+        return fitted
+    return dataclasses.replace(fitted, novelty=drift.measured(plan.trainer, blended.ensemble, fitted))

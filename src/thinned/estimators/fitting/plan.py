@@ -61,6 +61,11 @@ class FitPlan:
         return is_mean and self.has_unseen_rows and keeps_fold_networks
 
     @property
+    def forecasts(self) -> bool:
+        """Whether the folds predict later rows from earlier ones."""
+        return self.scheme is Scheme.TIME_ORDER
+
+    @property
     def reported_folds(self) -> Sequence[Fold]:
         """The folds that stay in the result. A validation set holds out no row of X, so it has none."""
         return () if self.scheme is Scheme.VALIDATION_SET else self.trainer.folds

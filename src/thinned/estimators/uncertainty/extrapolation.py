@@ -44,6 +44,13 @@ def _range_and_spread(distinct: Array, counts: Array) -> tuple[float, float, flo
     return low, high, spread * unit
 
 
+def reach_that_adds(extra: Array, deviation: Array) -> Array:
+    """Return the reach at which `Novelty.widened` adds `extra` to a deviation."""
+    edge = EDGE_SHARE * np.sqrt(deviation)
+    root = (np.sqrt(edge**2 + 4 * RANGE_SHARE * extra) - edge) / (2 * RANGE_SHARE)
+    return np.where(extra > 0, root**2, 0.0)
+
+
 class Novelty(NamedTuple):
     """What training showed of each of the `columns` that matter to the prediction.
 
