@@ -250,8 +250,8 @@ def test_dates_are_given_as_seconds(path):
 
 
 def test_days_in_the_year_have_their_flags(path):
-    frame = pd.DataFrame({"when": pd.date_range("2024-01-01", "2024-12-31").repeat(5)})
-    regressor = DropoutRegressor(**TINY).fit(frame, np.sin(np.arange(len(frame)) // 5))
+    frame = pd.DataFrame({"when": pd.date_range("2020-01-01", "2024-12-31")})
+    regressor = DropoutRegressor(**TINY).fit(frame, np.sin(np.arange(len(frame))))
     assert_intervals_agree(regressor, pd.DataFrame({"when": pd.date_range("1899-12-01", periods=400)}), path)
 
 

@@ -105,11 +105,13 @@ def test_a_day_in_the_year_has_one_flag_in_leap_years_and_others():
     assert_array_equal(dense(Encoder([block]).encode(values))[:, 12 + 7 :], expected)
 
 
-@pytest.mark.parametrize(("frequency", "rows"), [("MS", 240), ("D", 4 * 365)])
-def test_days_that_are_rare_or_repeat_the_month_get_no_flag(frequency, rows):
+@pytest.mark.parametrize(
+    ("frequency", "rows", "has_flags"), [("MS", 240, False), ("8h", 4 * 3 * 365, False), ("30min", 999, True)]
+)
+def test_a_day_needs_many_years_or_rows_and_must_not_repeat_the_month(frequency, rows, has_flags):
     dates = pd.date_range("2001-01-01", periods=rows, freq=frequency)
     values = Values(dates.to_numpy().astype("M8[D]").astype(float)[:, None])
-    assert "day_in_year" not in DateBlock.learn({0: Date("x")}, values, Style()).parts
+    assert ("day_in_year" in DateBlock.learn({0: Date("x")}, values, Style()).parts) == has_flags
 
 
 @pytest.mark.parametrize("width", [1, 500])

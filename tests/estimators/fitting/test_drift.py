@@ -9,6 +9,7 @@ from thinned.estimators.uncertainty.extrapolation import Novelty, reach_that_add
 from thinned.tabular.parsed import Values
 
 MONTHS = pd.DataFrame({"month": pd.date_range("2000-01-01", periods=264, freq="MS")})
+MIN_COVERAGE = 0.75  # Of 24 points, right 90% intervals cover less in under 1% of all draws.
 STEPS = np.arange(264)
 STEADY = 3 * np.sin(STEPS * np.pi / 6) + np.random.default_rng(0).normal(0, 0.5, 264)
 
@@ -23,18 +24,18 @@ def forecast(y, n_networks=5):
 
 def test_intervals_fan_out_for_a_series_that_runs_away():
     is_covered, widths = forecast(STEADY + (STEPS / 50) ** 2)
-    assert is_covered.mean() >= 0.8
+    assert is_covered.mean() >= MIN_COVERAGE
     assert widths[12:].mean() > 1.2 * widths[:12].mean()
 
 
 def test_intervals_stay_narrow_for_a_steady_series():
     is_covered, widths = forecast(STEADY)
-    assert is_covered.mean() >= 0.8
+    assert is_covered.mean() >= MIN_COVERAGE
     assert widths[12:].mean() < 1.6 * (2 * 1.645 * 0.5)
 
 
 def test_a_single_fold_still_gives_intervals():
-    assert forecast(STEADY, n_networks=1)[0].mean() >= 0.8
+    assert forecast(STEADY, n_networks=1)[0].mean() >= MIN_COVERAGE
 
 
 @pytest.mark.parametrize("extra", [0.0, 0.01, 7.0])

@@ -18,7 +18,9 @@ NO_DATE = -1  # any part of a missing date
 _HOUR = 3_600_000  # milliseconds
 _DAY = 24 * _HOUR
 _LAST_DAY = 1231  # No part is greater than 31 December.
-_MIN_ROWS_IN_DAY = 5  # With fewer, the flags of hundreds of days would only learn noise.
+# Flags for hundreds of days learn noise. So a day must have come in so many years, or have so many rows.
+_MIN_YEARS = 5
+_MIN_ROWS_IN_DAY = 30
 
 
 def calendar(days: Array, part: str) -> Array:
@@ -47,9 +49,12 @@ def _levels(days: Array, part: str) -> tuple[list[int], bool]:
     if part != "day_in_year":
         levels = found[counts > 1].tolist()  # One row teaches nothing about a level but that row.
         return levels, len(levels) < len(found)
+    dates = np.unique(np.floor(days))
+    years = np.bincount(calendar(dates, part).clip(0), minlength=_LAST_DAY + 1)[found.clip(0)]
+    is_frequent = (years >= _MIN_YEARS) | (counts >= _MIN_ROWS_IN_DAY)
     # The month's flag stands for a rare day, and for a day that is the only one of its month.
     _, months, days_in_month = np.unique(found // 100, return_inverse=True, return_counts=True)
-    return found[(counts >= _MIN_ROWS_IN_DAY) & (days_in_month[months] > 1)].tolist(), False
+    return found[is_frequent & (days_in_month[months] > 1)].tolist(), False
 
 
 @dataclass(eq=False)
