@@ -68,7 +68,7 @@ def records(value):
 
 ALL = {
     record.kind: record
-    for record in records((file_keys.fitted_record(ANY, *file_keys.ROW_FIELDS), saving.ENCODER))
+    for record in records((file_keys.fitted_record(ANY, *file_keys.ROW_FIELDS), saving.encoder_codec()))
 }
 
 

@@ -15,7 +15,7 @@ from thinned.kernels.curves import LIMIT
 from thinned.tabular.columns.kinds import Date, Number
 from thinned.tabular.encoding import DateBlock, Encoder, NumberBlock, SparseEncoder, Style
 from thinned.tabular.parsed import Values
-from thinned.tabular.saving import ENCODER
+from thinned.tabular.saving import encoder_codec
 from thinned.tabular.schema import Schema
 
 NUMBERS = pd.Series(np.arange(60.0) % 30).mask(np.arange(60) == 7)
@@ -79,7 +79,7 @@ def test_numbers_against_a_naive_twin(style):
     (block,) = encoder.blocks
     assert (block.flagged.tolist(), len(block.curved)) == ([1], 0 if style == "plain" else 3)
     expected = [naive_numbers(block, row) for row in later]
-    for each in (encoder, ENCODER.decode(ENCODER.encode(encoder), "encoder", {})):
+    for each in (encoder, encoder_codec().decode(encoder_codec().encode(encoder), "encoder", {})):
         assert_allclose(dense(each.encode(Values(later))), expected, atol=1e-6)
 
 

@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from thinned.tabular.columns.kinds import Text
 from thinned.tabular.encoding import Encoder, Style, terms
 from thinned.tabular.parsed import Values
-from thinned.tabular.saving import ENCODER
+from thinned.tabular.saving import encoder_codec
 from thinned.tabular.schema import Schema
 
 WORDS = [a + b for a in "abcdefgh" for b in ("at", "et", "it", "ot", "ut")]
@@ -109,7 +109,7 @@ def test_text_lies_beside_other_blocks_with_its_own_entries_only():
     np.testing.assert_array_equal(dense[:, : others.width], others.encode(values).dense())
     np.testing.assert_array_equal(encoder.encode(values.take(slice(5, 6))).dense(), dense[5:6])
     np.testing.assert_array_equal(
-        ENCODER.decode(ENCODER.encode(encoder), "encoder", {}).encode(values).dense(), dense
+        encoder_codec().decode(encoder_codec().encode(encoder), "encoder", {}).encode(values).dense(), dense
     )
 
 

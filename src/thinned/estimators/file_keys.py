@@ -34,7 +34,7 @@ from thinned.serialization.codec import (
     Shared,
     Tensor,
 )
-from thinned.tabular.saving import ENCODER, SCHEMA
+from thinned.tabular.saving import SCHEMA, encoder_codec
 
 _OF_CLASSES = (
     Field("classes", "classes", Tensor("any", "_")),
@@ -193,7 +193,7 @@ def fitted_record(network: Codec, *further_fields: Field) -> Record:
     fold_ensemble = Record(
         FoldEnsemble,
         Field("recipe", "recipe", _RECIPE),
-        Field("encoder", "encoder", Shared(ENCODER)),
+        Field("encoder", "encoder", Shared(encoder_codec())),
         Field("members", "members", ListOf(member)),
         Field("weight", "weight", NUMBER),
         Field("out_of_fold_loss", "out_of_fold_loss", NUMBER),

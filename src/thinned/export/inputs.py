@@ -8,9 +8,10 @@ import numpy as np
 from thinned.estimators.fitted import Fitted
 from thinned.export.graph import ROWS, Graph, Value, joined
 from thinned.kernels.curves import VALUE
+from thinned.kernels.matrix import Array
 from thinned.tabular.columns.kinds import Number
 from thinned.tabular.columns.spec import ColumnSpec
-from thinned.tabular.encoding import NumberBlock, SparseEncoder
+from thinned.tabular.encoding import NumberBlock, SparseEncoder, StatisticsBlock
 
 _MAX_ROUNDING = 2e-4  # Rounding may reach this share of the finest step that an encoder tells apart.
 
@@ -53,6 +54,11 @@ def _refuse_unreadable(fitted: Fitted, specs: Sequence[ColumnSpec]) -> None:
         raise ValueError(f"The {kinds} columns {names} cannot be exported to ONNX. Drop them, and fit again.")
 
 
+def _fits_float32(numbers: Array) -> bool:
+    with np.errstate(over="ignore"):
+        return np.array_equal(numbers.astype(np.float32), numbers)
+
+
 def _is_sharp(fitted: Fitted) -> bool:
     """Whether float32 keeps the steps that the encoders tell apart, at the sizes of the training numbers."""
     pairs = []
@@ -61,6 +67,8 @@ def _is_sharp(fitted: Fitted) -> bool:
             pairs.append((fold_ensemble.encoder.scales, fold_ensemble.encoder.scales))
             continue
         for block in fold_ensemble.encoder.blocks:
+            if isinstance(block, StatisticsBlock) and not all(map(_fits_float32, block.numbers)):
+                return False
             if isinstance(block, NumberBlock):
                 pairs.append((np.abs(block.centres) + block.scales, block.scales))
                 pairs.append((np.abs(block.sentinels[:, VALUE]), np.diff(block.sentinels).min(axis=1)))

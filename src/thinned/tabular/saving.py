@@ -14,6 +14,7 @@ from thinned.serialization.codec import (
     Nullable,
     OneOf,
     Record,
+    Shared,
     Sizes,
     Tensor,
 )
@@ -51,6 +52,7 @@ class _Statistics(Record):
     def decode(self, state: Any, path: str, sizes: Sizes) -> Any:
         block = super().decode(state, path, sizes)
         require(sum(block.levels.tolist()) == len(block.counts), f"{path} does not have its levels")
+        require(len(block.numbers) == len(block.columns), f"{path} does not have its numbers")
         return block
 
 
@@ -105,12 +107,14 @@ _BLOCKS = {
     "target_statistics": _Statistics(
         StatisticsBlock,
         Field("columns", "columns", Tensor("index", "columns")),
+        Field("numbers", "numbers", ListOf(Tensor("float", "_"))),
         Field("levels", "levels", Tensor("index", "columns")),
         Field("counts", "counts", Tensor("index", "levels")),
         Field("weights", "weights", Tensor("float", "levels")),
         Field("means", "means", Tensor("float", "levels targets")),
         Field("variances", "variances", Tensor("float", "columns targets")),
         Field("log_link", "log_link", FLAG),
+        Field("count_factor", "count_factor", NUMBER, default=1.0),
     ),
     "dates": Record(
         DateBlock,
@@ -129,14 +133,14 @@ _BLOCKS = {
     ),
 }
 BLOCK = Extensible("block", _BLOCKS, noun="block", tag_attribute="NAME", registry=lambda: Block.BY_NAME)
-ENCODER = OneOf(
-    "kind",
-    {
-        "table": Record(Encoder, Field("blocks", "blocks", ListOf(BLOCK))),
-        "sparse": Record(
-            SparseEncoder,
-            Field("columns", "kept", Tensor("index", "columns")),
-            Field("scales", "scales", Tensor("float", "columns")),
-        ),
-    },
+_SPARSE_ENCODER = Record(
+    SparseEncoder,
+    Field("columns", "kept", Tensor("index", "columns")),
+    Field("scales", "scales", Tensor("float", "columns")),
 )
+
+
+def encoder_codec() -> OneOf:
+    """Return a codec for the encoders of one file. A block that they share is saved once."""
+    table = Record(Encoder, Field("blocks", "blocks", ListOf(Shared(BLOCK))))
+    return OneOf("kind", {"table": table, "sparse": _SPARSE_ENCODER})

@@ -1,19 +1,21 @@
 """Target statistics: what the targets of a category's rows say of it, for columns with many categories.
 
 A level's effect is the mean of its rows' targets, shrunk towards the mean of all by empirical Bayes. The
-effects of several columns are fitted together by backfitting, as crossed random effects are.
+effects of several columns are fitted together by backfitting, as crossed random effects are. The levels of a
+column of numbers are its repeated values.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from thinned.tabular.encoding import repeated
 from thinned.tabular.encoding.block import Block, Entries
 from thinned.tabular.parsed import Array, Tensor, Values
 
@@ -105,6 +107,7 @@ class StatisticsBlock(Block):
     NAME = "target_statistics"
 
     columns: Array
+    numbers: list[Array]  # They are the ascending levels of each column of numbers. Categories have none.
     levels: Array  # It says how many each column has. The next three fields list them, column by column.
     counts: Array
     weights: Array
@@ -114,15 +117,19 @@ class StatisticsBlock(Block):
     count_factor: float = 1.0  # A block of only some of the rows scales its counts up to those of all.
 
     @classmethod
-    def empty(cls, columns: Sequence[int] | Array, targets: int, log_link: bool) -> Self:
-        """Return a block that has seen no rows."""
+    def empty(
+        cls, columns: Sequence[int], targets: int, log_link: bool, numbers: Mapping[int, Array] | None = None
+    ) -> Self:
+        """Return a block that has seen no rows. `numbers` has the levels of its columns of numbers."""
+        listed = [(numbers or {}).get(column, np.zeros(0)) for column in columns]
         nothing = Moments(np.zeros(0), np.zeros(0), np.zeros((0, targets)), np.zeros(targets))
-        return cls._of(np.array(columns, np.int64), [nothing] * len(columns), log_link)
+        return cls._of(np.array(columns, np.int64), listed, [nothing] * len(columns), log_link)
 
     @classmethod
-    def _of(cls, columns: Array, moments: Sequence[Moments], log_link: bool) -> Self:
+    def _of(cls, columns: Array, numbers: list[Array], moments: Sequence[Moments], log_link: bool) -> Self:
         return cls(
             columns,
+            numbers,
             np.array([len(each.counts) for each in moments], np.int64),
             np.concatenate([each.counts for each in moments]).astype(np.int32),
             np.concatenate([each.weights for each in moments]).astype(np.float32),
@@ -132,7 +139,8 @@ class StatisticsBlock(Block):
         )
 
     def emptied(self) -> Self:
-        return self.empty(self.columns, self.targets, self.log_link)
+        empty = self.empty(self.columns.tolist(), self.targets, self.log_link)
+        return dataclasses.replace(empty, numbers=self.numbers)
 
     @property
     def targets(self) -> int:
@@ -145,6 +153,14 @@ class StatisticsBlock(Block):
     @functools.cached_property
     def sources(self) -> Array:
         return np.repeat(self.columns, self.targets + 1)
+
+    def codes(self, values: Values) -> Array:
+        """Return the level of each cell, as (rows, its columns)."""
+        codes = np.empty((values.rows, len(self.columns)), np.int32)
+        for k, (column, numbers) in enumerate(zip(self.columns.tolist(), self.numbers, strict=True)):
+            cells = values.numbers[:, column]
+            codes[:, k] = repeated.codes_among(numbers, cells) if len(numbers) else cells
+        return codes
 
     def _moments(self) -> list[Moments]:
         cuts = np.cumsum(self.levels)[:-1]
@@ -169,7 +185,7 @@ class StatisticsBlock(Block):
                 if backfits:
                     fitted[k] = _effects_at(after[k], own)
                     residuals -= fitted[k]
-        return self._of(self.columns, after, self.log_link)
+        return self._of(self.columns, self.numbers, after, self.log_link)
 
     def has_seen(self, codes: Array, targets: Array, weights: Array) -> bool:
         """Return whether those rows are clearly among the block's own, as in a second epoch.
@@ -212,7 +228,7 @@ class StatisticsBlock(Block):
                     old.variance if old.counts.sum() > new.counts.sum() else new.variance,
                 )
             )
-        return self._of(self.columns, moments, self.log_link)
+        return self._of(self.columns, self.numbers, moments, self.log_link)
 
     def without_single_rows(self) -> Self:
         """Return a block with the same inputs, in which no mean is the target of one row."""
@@ -251,10 +267,16 @@ class StatisticsBlock(Block):
         return self._table.take(indices, axis=0).reshape(len(codes), self.width)
 
     def entries(self, values: Values) -> Entries:
-        return Entries(None, self.inputs(values.numbers[:, self.columns]))
+        return Entries(None, self.inputs(self.codes(values)))
 
     def exported(self, columns: Callable[[Sequence[int]], Tensor]) -> Tensor:
-        codes = columns(self.columns.tolist()).cast(np.int64)
+        parts = []
+        for column, numbers in zip(self.columns.tolist(), self.numbers, strict=True):
+            cells = columns([column])
+            parts.append(
+                repeated.exported_codes_among(numbers, cells) if len(numbers) else cells.cast(np.int64)
+            )
+        codes = parts[0].op("Concat", *parts[1:], axis=1)
         is_level = codes.op("GreaterOrEqual", 0, dtype=bool).op(
             "And", codes.op("Less", self.levels, dtype=bool)
         )
