@@ -5,7 +5,7 @@ import json
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks import contenders, publish, results
+from benchmarks import contenders, large_data, large_memory, publish, results
 from benchmarks.graph_workloads import GRAPHS, SCALES, SIZES
 from benchmarks.report import machine
 from benchmarks.sections import SECTIONS
@@ -28,6 +28,7 @@ SPEED = [
 ]
 ACCURACY = [
     "suite",
+    "large",
     "ablation",
     "kinds",
     "curves",
@@ -88,14 +89,21 @@ def build_parser() -> argparse.ArgumentParser:
     suite = import_module("benchmarks.suite")
     add = commands["suite"].add_argument
     add("tables", nargs="*", help="names in the suite (default: all)")
-    add("--contenders", nargs="+", choices=suite.CONTENDERS, default=suite.CONTENDERS)
+    add("--contenders", nargs="+", choices=suite.CONTENDERS, default=suite.USUAL_CONTENDERS)
     add("--effort", nargs="+", choices=suite.EFFORTS, default=suite.EFFORTS)
     add("--index-losses", action="store_true", help="only time the peers, and take index.csv's losses")
     ablation = import_module("benchmarks.ablation")
     add = commands["ablation"].add_argument
     add("--tables", nargs="+", default=ablation.TABLES, metavar="NAME", help="in the suite, or synthetic")
     add("--stages", nargs="+", choices=list(ablation.STAGES), default=list(ablation.STAGES))
-    for name in ["suite", "ablation"]:
+    add = commands["large"].add_argument
+    names = list(large_data.TABLES)
+    add("--tables", nargs="+", choices=names, default=names)
+    parts = import_module("benchmarks.large").PARTS
+    add("--parts", nargs="+", choices=parts, default=parts)
+    meaning = "the sizes at which memory is measured (default: %(default)s)"
+    add("--rows", nargs="+", type=positive, default=large_memory.ROWS, metavar="N", help=meaning)
+    for name in ["suite", "large", "ablation"]:
         meaning = "thinned's random states (default: %(default)s)"
         commands[name].add_argument("--seeds", nargs="+", type=int, default=suite.SEEDS, help=meaning)
     usual = ", ".join(import_module("benchmarks.frames").TABLES)
@@ -164,9 +172,10 @@ def run(command: str, record: bool = False, **options: object) -> object:
         records[key] = results.stamped(measured)
         if record:
             results.merge(command, key, records[key])
-    for name in [command, f"{command}-limit"]:
-        if records and name in SECTIONS:
-            print("", *SECTIONS[name](records), sep="\n\n")
+    for name, section in SECTIONS.items():
+        benchmark, _, part = name.partition("-")
+        if records and benchmark == command and part != "headline":
+            print("", *section(records), sep="\n\n")
     return records
 
 

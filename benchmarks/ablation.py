@@ -9,6 +9,7 @@ import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -92,7 +93,7 @@ def measure(data: Path, name: str, stages: Sequence[str], seeds: Sequence[int]) 
             suite.fit("standard", table, split.train, seed)
         for switch, figures in variants:
             with switch():
-                predict, seconds = suite.timed_fit("standard", table, split.train, seed)
+                predict, seconds = suite.timed(partial(suite.fit, "standard", table, split.train, seed))
             figures["losses"].append(suite.loss(predict, table, split))
             figures["seconds"].append(seconds)
     is_synthetic = name in synthetic.PROBLEMS

@@ -22,6 +22,7 @@ NAMES = {
     "lightgbm": "bagged LightGBM",
     "linear": "TF-IDF, linear",
 }
+BAGGED_CATBOOST = "bagged_catboost"  # It runs on the first split only, so it has a table of its own.
 FLOOR = 0.8  # of a ratio of losses in a mean, so that one easy table cannot carry it
 
 

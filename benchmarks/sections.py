@@ -3,10 +3,10 @@
 import statistics
 from collections.abc import Callable
 
-from benchmarks import figures
-from benchmarks.figures import NAMES
+from benchmarks import figures, large_sections
+from benchmarks.figures import BAGGED_CATBOOST, NAMES
 from benchmarks.graph_workloads import GRAPHS
-from benchmarks.report import markdown_table
+from benchmarks.report import loss_cell, markdown_table, provenance, task_cell, with_error
 from benchmarks.results import Record, Records
 from benchmarks.workloads import WORKLOADS
 
@@ -37,21 +37,6 @@ def _runs(records: Records) -> str:
     if counts == [1]:
         return "Each figure is from one run."
     return f"Each figure is the median of {' or '.join(map(str, counts))} runs, with the range in brackets."
-
-
-def provenance(records: Records, *libraries: str) -> str:
-    """The days, CPUs and versions of those records."""
-    days = sorted(record["date"] for record in records.values())
-    when = f"on {days[0]}" if days[0] == days[-1] else f"from {days[0]} to {days[-1]}"
-    machines = [record["machine"] for record in records.values()]
-    cpus = sorted({f"{machine['cpu']} ({machine['cores']} cores)" for machine in machines})
-    versions = {
-        f"{library} {machine['versions'][library]}"
-        for machine in machines
-        for library in libraries
-        if library in machine["versions"]
-    }
-    return f"Measured {when} on {' and '.join(cpus)}, with {', '.join(sorted(versions))}."
 
 
 def train(records: Records) -> list[str]:
@@ -172,17 +157,11 @@ def frames(records: Records) -> list[str]:
     return [markdown_table(header, rows), provenance(records, "numba", "catboost")]
 
 
-def _with_error(value: float, error: float | None, digits: int = 3) -> str:
-    if error is None:
-        return f"{value:.{digits}f}"
-    return f"{value:.{digits}f} ± {error:.{digits}f}"
-
-
 def _suite_loss(records: Records, contender: str) -> str:
     """The mean loss over CatBoost's, with its standard error if there are several seeds."""
     mean = figures.mean_loss_ratio(figures.over_catboost(records, contender).values())
     by_seed = figures.loss_ratios_by_seed(records, contender)
-    return _with_error(mean, figures.standard_error(list(by_seed.values())))
+    return with_error(mean, figures.standard_error(list(by_seed.values())))
 
 
 def _suite_summary(records: Records, contenders: list[str]) -> str:
@@ -211,18 +190,17 @@ def _suite_summary(records: Records, contenders: list[str]) -> str:
     return markdown_table([*header, "Over CatBoost's", "On the median table"], rows)
 
 
-def _loss(value: float) -> str:
-    return f"{value:,.0f}" if value >= 1000 else f"{value:#.4g}"
-
-
 def suite(records: Records) -> list[str]:
+    records = {key: record for key, record in records.items() if record["contender"] != BAGGED_CATBOOST}
+    if not records:
+        return []
     contenders = figures.in_order(record["contender"] for record in records.values())
     ratios = figures.over_catboost(records, "standard")
     rows = []
     for name, table in figures.by_table(records).items():
         first = next(iter(table.values()))
-        task = f"{first['classes']} classes" if first["classes"] else "regression"
-        losses = [_loss(table[who]["loss"]) if who in table else "" for who in contenders]
+        task = task_cell(first["classes"])
+        losses = [loss_cell(table[who]["loss"]) if who in table else "" for who in contenders]
         seconds = [table[who]["seconds"] if who in table else "" for who in contenders]
         ratio = f"{ratios[name]:.3f}" if name in ratios else ""
         rows.append([name, task, f"{first['rows']:,}", ratio, *losses, *seconds])
@@ -241,14 +219,40 @@ def suite(records: Records) -> list[str]:
     return [_suite_summary(records, contenders), "\n".join(notes), markdown_table(header, rows)]
 
 
+def suite_bagged(records: Records) -> list[str]:
+    """Bagged CatBoost runs on the first split only, so thinned's loss is that of the same split."""
+    rows = []
+    ratios = {}
+    seconds = {"standard": 0.0, BAGGED_CATBOOST: 0.0}
+    for name, table in figures.by_table(records).items():
+        if set(seconds) <= set(table):
+            ours, theirs = (table[who]["split_losses"][0] for who in seconds)
+            ratios[name] = ours / theirs
+            for who in seconds:
+                seconds[who] += table[who]["seconds"]
+            losses = [f"{ratios[name]:.3f}", loss_cell(ours), loss_cell(theirs)]
+            rows.append([name, *losses, table[BAGGED_CATBOOST]["seconds"]])
+    if not rows:
+        return []
+    worst = max(ratios, key=ratios.__getitem__)
+    summary = (
+        f"On {len(ratios)} tables, thinned's loss is {figures.mean_loss_ratio(ratios.values()):.3f} of "
+        f"bagged CatBoost's, in {seconds['standard'] / seconds[BAGGED_CATBOOST]:.3f} of its CPU time.\n"
+        f"thinned wins on {sum(ratio < 1 for ratio in ratios.values())}, and its worst ratio is "
+        f"{ratios[worst]:.2f} (`{worst}`).\n"
+    )
+    header = ["Table", "thinned over bagged CatBoost", "Loss: thinned", "Bagged CatBoost", "Its seconds"]
+    return [summary + provenance(records, "numba", "catboost"), markdown_table(header, rows)]
+
+
 def _ablation_cells(records: list[Record], stage: str) -> list[str]:
     """The ratios of loss and of time, on those of the tables that have run without the stage."""
     measured = [record for record in records if stage in record["without"]]
     if not measured:
         return ["", ""]
     return [
-        _with_error(*figures.ablation_ratio(measured, stage, "losses")),
-        _with_error(*figures.ablation_ratio(measured, stage, "seconds"), digits=2),
+        with_error(*figures.ablation_ratio(measured, stage, "losses")),
+        with_error(*figures.ablation_ratio(measured, stage, "seconds"), digits=2),
     ]
 
 
@@ -270,7 +274,7 @@ def ablation(records: Records) -> list[str]:
 def text(records: Records) -> list[str]:
     order = list(NAMES)
     rows = [
-        [x["table"], NAMES[x["contender"]], _loss(x["loss"]), x["seconds"], x["memory"], x["file"]]
+        [x["table"], NAMES[x["contender"]], loss_cell(x["loss"]), x["seconds"], x["memory"], x["file"]]
         for x in sorted(records.values(), key=lambda x: (x["table"], order.index(x["contender"])))
     ]
     header = ["Table", "Contender", "Loss", "CPU seconds", "Peak MB", "File MB"]
@@ -356,6 +360,9 @@ SECTIONS: dict[str, Callable[[Records], list[str]]] = {
     "frames": frames,
     "suite": suite,
     "suite-headline": suite_headline,
+    "suite-bagged": suite_bagged,
+    "large": large_sections.tables,
+    "large-memory": large_sections.memory,
     "ablation": ablation,
     "text": text,
     "uncertainty": uncertainty,

@@ -7,7 +7,6 @@ Time is the CPU time of a fit, after a small one that loads code. Memory is the 
 import pickle
 import resource
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -24,6 +23,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from threadpoolctl import threadpool_limits
 
+from benchmarks.report import saved_megabytes
 from benchmarks.results import Record
 from benchmarks.suite_data import NamedDataset
 from benchmarks.timing import in_own_process
@@ -81,12 +81,10 @@ def _contender(name: str, table: NamedDataset, effort: str) -> tuple[Any, pd.Dat
     return kind(cat_features=categories, text_features=[text], thread_count=1, **quiet), X
 
 
-def _file_size(name: str, model: Any) -> int:
-    if name != "thinned":
-        return len(pickle.dumps(model))
-    with tempfile.TemporaryDirectory() as folder:
-        model.save(path := Path(folder) / "text.model")
-        return path.stat().st_size
+def _file_megabytes(name: str, model: Any) -> float:
+    if name == "thinned":
+        return saved_megabytes(model, weights_only=False)
+    return len(pickle.dumps(model)) / 1e6
 
 
 def measure(name: str, table: NamedDataset, effort: str) -> dict[str, float]:
@@ -111,7 +109,7 @@ def measure(name: str, table: NamedDataset, effort: str) -> dict[str, float]:
         "loss": float(np.mean(losses)),
         "seconds": float(np.mean(times)),
         "memory": peak / 1e6,
-        "file": _file_size(name, model) / 1e6,
+        "file": _file_megabytes(name, model),
     }
 
 

@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from benchmarks import ablation, crossings, publish, results, sections, suite, synthetic
+from benchmarks import ablation, crossings, large, publish, results, sections, suite, synthetic
+from benchmarks.suite_data import NamedDataset
 
 from thinned import DropoutClassifier, DropoutRegressor
 
@@ -87,6 +89,52 @@ def test_the_suite_averages_over_seeds_and_splits(monkeypatch):
     record = suite.measure("standard", table, [1, 2, 6], None)
     assert record["seed_losses"] == pytest.approx({"1": 1, "2": 2, "6": 6})
     assert record["loss"] == pytest.approx(3)
+
+
+def test_bagged_catboost_is_compared_on_the_first_split_only(measured):
+    records = measured["suite"]
+    without = sections.suite(records)
+    assert sections.suite_bagged(records) == []
+    records["hard, standard"]["split_losses"] = [2.7, 4.5]
+    records["hard, bagged_catboost"] = fitted("hard", "bagged_catboost", 3.0, 20) | {"split_losses": [3.0]}
+    assert "0.900 of bagged CatBoost's, in 0.100 of its CPU time" in sections.suite_bagged(records)[0]
+    assert sections.suite(records) == without
+
+
+def test_large_tables_are_summarised_by_group_and_seed():
+    fits = [
+        fitted("flights", "standard", 2.5, 8) | {"seed_losses": {"1": 1, "2": 4}, "file": 3},
+        fitted("flights", "lightgbm", 1.0, 1),
+        fitted("insteval", "standard", 0.8, 1) | {"seed_losses": {"1": 0.8, "2": 0.8}, "file": 3},
+        fitted("insteval", "lightgbm", 3.2, 2),
+        fitted("births", "standard", 1.0, 1) | {"seed_losses": {"1": 1}, "file": 3},
+        fitted("births", "lightgbm", 2.0, 1),
+        fitted("diamonds", "lightgbm", 1.0, 1),
+        results.stamped(
+            {"rows": 1000, "source": "python", "table_mb": 80, "before": 240, "peak": 400, "seconds": 9}
+        ),
+    ]
+    records = dict(enumerate(fits))
+    summary, _, tables = sections.SECTIONS["large"](records)
+    # The seeds' geometric means are 0.5 and 1.
+    assert summary.splitlines()[2:] == [
+        "| Thousands of categories | 0.791 ± 0.250 | 1 of 2 | 2.500 (`flights`) | 2.00 |",
+        "| The others | 0.500 | 1 of 1 | 0.500 (`births`) | 1.00 |",
+    ]
+    assert [line.split()[1] for line in tables.splitlines()[2:]] == ["flights", "insteval", "births"]
+    memory = sections.SECTIONS["large-memory"](records)[0]
+    assert memory.endswith("| 1,000 | a frame | 80.0 | 400 | 5.00 | 160 | 2.00 | 9.00 |")
+
+
+def test_the_target_means_for_lightgbm_see_neither_their_own_row_nor_the_test_rows():
+    pytest.importorskip("sklearn", minversion="1.9")  # An older TargetEncoder takes no splitter.
+    generator = np.random.default_rng(0)
+    X = pd.DataFrame({"code": generator.integers(1000, size=3000).astype(str)})
+    table = NamedDataset("noise", True, X, generator.normal(size=3000))
+    train, test = np.split(generator.permutation(3000), [2000])
+    means = large.for_lightgbm(table, train).X["code"].to_numpy()
+    for rows in [train, test]:
+        assert abs(np.corrcoef(means[rows], table.y[rows])[0, 1]) < 0.1
 
 
 def test_an_ablation_is_paired_by_table_and_seed():
