@@ -108,3 +108,19 @@ def test_the_encoders_of_a_file_share_their_statistics():
     first, second = ListOf(encoder_codec()).decode(state, "encoders", {})
     assert isinstance(first.blocks[-1], StatisticsBlock)
     assert first.blocks[-1] is second.blocks[-1]
+
+
+def test_an_unseen_value_keeps_the_trend_of_its_neighbours():
+    X, y = table(np.arange(200.0))
+    model = DropoutRegressor(**SMALL).fit(X, X[:, 0] / 50 + 0.4 * y)
+    assert statistics(model)
+    assert rmse(model, X + np.array([0.5, 0]), X[:, 0] / 50) < 0.3  # The trend's standard deviation is 1.15.
+
+
+@pytest.mark.parametrize("log_link", [False, True])
+def test_the_inputs_show_a_values_own_effect_without_the_trend(log_link):
+    codes = np.repeat(np.arange(640), 2)[:, None]
+    own = np.where(codes % 2, 0.2, -0.2)
+    y = np.exp(codes / 200 + own) if log_link else codes / 200 + own
+    block = StatisticsBlock.empty([0], 1, log_link, {0: np.arange(640.0)}).updated(codes, y, np.ones(1280))
+    assert np.corrcoef(block.inputs(codes)[:, 0], own[:, 0])[0, 1] > 0.99

@@ -9,7 +9,7 @@ from thinned.tabular.parsed import UNSEEN, Array, Tensor
 
 _FLOAT32_INTEGERS = 2.0**24  # Beyond it, float32 would merge consecutive identifiers.
 _STANDARD_ERRORS = 5.0  # Second differences overlap, so these are about 3.6 true ones.
-_MIN_ROUGH_SHARE = 0.1  # Below it, a column is mostly a trend, which an unseen value must not lose.
+_MIN_ROUGH_SHARE = 0.02  # With less of the variance between the values, an effect counts as smooth.
 
 
 def _rounded(cells: Array) -> Array:

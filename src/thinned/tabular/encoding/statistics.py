@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -26,6 +27,7 @@ _MIN_RATIO = 0.01  # This keeps the logarithm of an effect finite.
 _LOG_COUNT_UNIT = 4.0
 _MIN_SPREAD = 1e-4  # Below it, the targets are constant but for rounding.
 _STANDARD_ERRORS = 3.0
+_NEIGHBOURS = 1 / 32  # So many of the levels on each side give the trend, which knots can follow.
 _TINY = 1e-30
 
 
@@ -73,6 +75,24 @@ class Moments(NamedTuple):
             squares += each.variance * _degrees_of_freedom(each.counts)
         variance = squares / max(_degrees_of_freedom(counts), 1)
         return Moments(counts, weights, self.means + share * change, variance)
+
+    def detrended(self, log_link: bool) -> Moments:
+        """Return the moments of ascending numbers, with each mean relative to those of its neighbours.
+
+        A network then learns the trend from the number itself, and so keeps it for an unseen value.
+        """
+        weights = np.where(self.counts >= MIN_ROWS, self.weights, 0).astype(np.float64)[:, None]
+        terms = np.hstack([weights, weights * self.means])
+        sums = np.pad(np.cumsum(terms, axis=0), ((1, 0), (0, 0)))
+        reach = math.ceil(len(terms) * _NEIGHBOURS)
+        indices = np.arange(len(terms))
+        near = sums[np.minimum(indices + reach + 1, len(terms))] - sums[np.maximum(indices - reach, 0)]
+        trend = near[:, 1:] / np.maximum(near[:, :1], _TINY)
+        mean = sums[-1, 1:] / max(sums[-1, 0], _TINY)
+        if log_link:
+            ratios = np.divide(self.means, trend, out=np.ones_like(trend), where=trend > 0)
+            return self._replace(means=ratios * mean)
+        return self._replace(means=self.means - trend + mean)
 
     def shrunk(self) -> tuple[Array, Array, Array]:
         """Return the levels' effects, and the mean and the standard deviation of the targets.
@@ -254,7 +274,10 @@ class StatisticsBlock(Block):
 
     @functools.cached_property
     def _table(self) -> Array:
-        return np.concatenate([self._inputs_of(each) for each in self._moments()])
+        parts = []
+        for moments, numbers in zip(self._moments(), self.numbers, strict=True):
+            parts.append(self._inputs_of(moments.detrended(self.log_link) if len(numbers) else moments))
+        return np.concatenate(parts)
 
     @functools.cached_property
     def _starts(self) -> Array:
