@@ -30,8 +30,9 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 }
 KINDS = ("standard", "node", "gaussian", "alpha", "concrete", "dropconnect")
 _SMOOTH_KINDS = {"gaussian": nn.GaussianDropout, "alpha": nn.AlphaDropout, "concrete": nn.ConcreteDropout}
-_MANY_ROWS = 40_000  # with more, fewer epochs do,
-_MIN_EPOCHS = 16  # down to these
+MANY_ROWS = 40_000  # With more, fewer epochs and fewer folds do.
+_MIN_EPOCHS = 3
+_L1_STEPS = 32  # The soft threshold is in full up to so many steps in an epoch.
 _MAX_PROTECTED = 4  # survivors
 _RISK_WORTH_PROTECTING = 1e-9  # below it, protection would only slow the masks down
 
@@ -153,7 +154,7 @@ class Recipe:
     def batch_for(self, rows: int) -> int:
         if self.batch_size != "auto":
             return count("batch_size", self.batch_size)
-        largest = 256 if rows > _MANY_ROWS else self.largest_batch
+        largest = 256 if rows > MANY_ROWS else self.largest_batch
         return min(1 << max(round(math.log2(rows / 32)), 5), largest)
 
     def epochs_for(self, rows: int) -> int:
@@ -161,7 +162,7 @@ class Recipe:
         if self.max_iter != "auto":
             return count("max_iter", self.max_iter)
         min_epochs, max_epochs = self.epochs
-        min_epochs = min(min_epochs, max(_MIN_EPOCHS, round(min_epochs * math.sqrt(_MANY_ROWS / rows))))
+        min_epochs = min(min_epochs, max(_MIN_EPOCHS, round(min_epochs * math.sqrt(MANY_ROWS / rows))))
         steps_per_epoch = math.ceil(rows / self.batch_for(rows))
         return math.ceil(self.length * int(np.clip(self.steps / steps_per_epoch, min_epochs, max_epochs)))
 
@@ -172,11 +173,14 @@ class Recipe:
             return max(5, epochs // 4)
         return count("n_iter_no_change", self.n_iter_no_change)
 
-    def _optimizer(self, model: Model, loss: nn.Loss, batch: int) -> optim.Optimizer:
+    def _optimizer(self, model: Model, loss: nn.Loss, rows: int) -> optim.Optimizer:
+        batch = self.batch_for(rows)
         lr = number("learning_rate_init", self.learning_rate_init, 0)
         first = next(layer for layer in model.layers if isinstance(layer, nn.Linear)).weight
         others = [leaf for leaf in model.network.leaves() if leaf is not first]
-        groups: list[dict[str, object]] = [{"params": [first], "l1": self.l1}, {"params": others}]
+        # As in the lasso, the threshold follows the standard error of an effect, which falls with the rows.
+        l1 = self.l1 * min(1.0, math.sqrt(_L1_STEPS * batch / rows))
+        groups: list[dict[str, object]] = [{"params": [first], "l1": l1}, {"params": others}]
         average = self.average or None
         penalty = number("alpha", self.alpha, 0) / batch  # scikit-learn's scale
         if choice("solver", self.solver, ("adam", "sgd")) == "sgd":
@@ -194,7 +198,7 @@ class Recipe:
         """Make a network ready for so many rows, and keep the state of an optimiser that it has."""
         batch = self.batch_for(rows)
         earlier = model.optimizer
-        optimizer = self._optimizer(model, loss, batch)
+        optimizer = self._optimizer(model, loss, rows)
         if earlier and isinstance(earlier, optim.Adam) == isinstance(optimizer, optim.Adam):
             optimizer.states = {
                 leaf: earlier.states[leaf] for leaf in optimizer.leaves if leaf in earlier.states
