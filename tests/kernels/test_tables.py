@@ -10,6 +10,7 @@ from thinned import Model, nn, optim, prng
 from thinned.estimators.fitting.features import FeatureStore
 from thinned.estimators.fitting.rows import Rows
 from thinned.estimators.fitting.splits import Fold
+from thinned.planner.tables import NUMBERS
 from thinned.tabular.encoding import Encoder, Style
 from thinned.tabular.schema import Schema
 
@@ -65,6 +66,13 @@ def test_the_product_and_its_gradient_are_those_of_the_full_inputs(numbers, colu
     linear = nn.Linear(encoder.width, outputs)
     assert_allclose(Model([linear]).predict(rows), full @ linear.weight.data.T + linear.bias.data, atol=5e-6)
     check_step([linear], rows, lambda: full)
+
+
+def test_plain_numbers_of_many_rows_are_encoded_in_the_engine_too(monkeypatch):
+    monkeypatch.setattr("thinned.estimators.fitting.features._MAX_STORED_ROWS", 0)
+    encoder, rows, full = table("plain", slice(13))
+    assert [part.shape.kind for part in rows.parts] == [NUMBERS]
+    check_step([nn.Linear(encoder.width, 130)], rows, lambda: full)
 
 
 def test_a_gradient_that_is_stored_is_the_same():

@@ -24,6 +24,7 @@ from thinned.tabular.encoding import Block, Encoder, NumberBlock, SparseEncoder,
 from thinned.tabular.encoding.block import Entries
 
 WIDEST_DENSE = 6000  # With more inputs, a step must touch only the weights of those in its batch.
+_MAX_STORED_ROWS = 250_000
 _MAX_DENSE_CELLS = 1 << 26
 _MIN_DENSITY = 1 / 16  # From here on, a batch is quicker to gather from a dense array.
 
@@ -45,7 +46,7 @@ class FeatureStore:
             self._sparse_matrix(encoder)
             return
         for block in encoder.blocks:
-            if not _has_curves(block):
+            if not self._is_in_engine(block):
                 self._entries(block, fold)
 
     def part(
@@ -80,7 +81,7 @@ class FeatureStore:
             return _densified_if_quicker(self._sparse_matrix(encoder)[rows])
         parts = [
             block.entries(self.rows.values.take(rows))
-            if _has_curves(block)
+            if self._is_in_engine(block)
             else self._entries(block, fold).take(rows)
             for block in encoder.blocks
         ]
@@ -89,9 +90,15 @@ class FeatureStore:
             return features
         return _densified_if_quicker(_as_scipy(features.without_zeros()))
 
+    def _is_in_engine(self, block: Block) -> TypeGuard[NumberBlock]:
+        """Numbers without knots are quicker to store, which a table of very many rows cannot afford."""
+        if not isinstance(block, NumberBlock):
+            return False
+        return bool(len(block.curved)) or self.rows.values.rows > _MAX_STORED_ROWS
+
     def _part(self, block: Block, fold: Fold) -> Part | None:
         """The block's inputs for the engine, or None if its rows differ in length."""
-        if _has_curves(block):
+        if self._is_in_engine(block):
             return block.part(self.rows.values)
         indices, values, starts = self._entries(block, fold)
         return Part.stored(values, indices, block.width) if starts is None else None
@@ -113,10 +120,6 @@ class FeatureStore:
         if encoder.fingerprint not in self._encoded:
             self._encoded[encoder.fingerprint] = _as_scipy(encoder.encode(self.rows.values))
         return self._encoded[encoder.fingerprint]
-
-
-def _has_curves(block: Block) -> TypeGuard[NumberBlock]:
-    return isinstance(block, NumberBlock) and bool(len(block.curved))
 
 
 def _as_scipy(features: SparseRows) -> Any:

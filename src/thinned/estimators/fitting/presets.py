@@ -28,7 +28,7 @@ class Effort:
 
 PLAIN = Recipe("hats")  # the one recipe of a user who gives a shape
 
-# Widths are multiples of 128, to which the sparse products round up on AVX-512.
+# Widths are multiples of 64, which is a panel. The first layer has most of the weights, and of the time.
 # Thresholds and noisy tables: a thermometer code, of which the soft threshold keeps the steps that matter.
 _STEPS = Recipe(
     "steps",
@@ -40,8 +40,8 @@ _STEPS = Recipe(
     average=0.99,
     l1=0.12,
     damping=0.04,  # about the gradient that one badly predicted row gives a flag's weight
-    hidden_layer_sizes=(128, 128),
-    dropout=0.15,
+    hidden_layer_sizes=(64, 128),
+    dropout=0.12,
     learning_rate_init=4e-3,
     beta_2=0.95,
     column_decay=0,
@@ -56,8 +56,8 @@ _SMOOTH = replace(
     l1=0.0,
     damping=0.02,
     largest_batch=128,
-    hidden_layer_sizes=(256, 128),
-    dropout=0.1,
+    hidden_layer_sizes=(128, 128),
+    dropout=0.05,
     learning_rate_init=5e-3,
 )
 # Local effects, as of a place on a map.
@@ -71,15 +71,15 @@ _HATS = replace(
     l1=0.05,
     damping=0.02,
     largest_batch=128,
-    dropout=0.08,
-    learning_rate_init=2.5e-3,
+    dropout=0.06,
+    learning_rate_init=3.5e-3,
 )
 # Little noise, so little dropout.
 _FINE = replace(
     _STEPS, name="fine", steps=3200, epochs=(20, 600), l1=0.06, damping=0.02, largest_batch=128, dropout=0.04
 )
 # Many columns that each say a little.
-_GUARDED = replace(_STEPS, name="guarded", l1=0.06, column_dropout=0.1, dropout=0.4)
+_GUARDED = replace(_STEPS, name="guarded", steps=1800, l1=0.06, column_dropout=0.1, dropout=0.25)
 _FEATURE_SELECTING = replace(_STEPS, name="sifted", selects_features=True, largest_batch=128, dropout=0.08)
 
 

@@ -30,7 +30,7 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 }
 KINDS = ("standard", "node", "gaussian", "alpha", "concrete", "dropconnect")
 _SMOOTH_KINDS = {"gaussian": nn.GaussianDropout, "alpha": nn.AlphaDropout, "concrete": nn.ConcreteDropout}
-MANY_ROWS = 40_000  # With more, fewer epochs and fewer folds do.
+MANY_ROWS = 40_000  # With more, fewer epochs and fewer recipes do.
 _MIN_EPOCHS = 3
 _L1_STEPS = 32  # The soft threshold is in full up to so many steps in an epoch.
 _MAX_PROTECTED = 4  # survivors
@@ -181,7 +181,8 @@ class Recipe:
         # As in the lasso, the threshold follows the standard error of an effect, which falls with the rows.
         l1 = self.l1 * min(1.0, math.sqrt(_L1_STEPS * batch / rows))
         groups: list[dict[str, object]] = [{"params": [first], "l1": l1}, {"params": others}]
-        average = self.average or None
+        # The average covers at least half an epoch, or it would follow the noise of the latest rows.
+        average = max(self.average, 1 - 2 * batch / rows) if self.average else None
         penalty = number("alpha", self.alpha, 0) / batch  # scikit-learn's scale
         if choice("solver", self.solver, ("adam", "sgd")) == "sgd":
             nesterov = bool(self.momentum and self.nesterovs_momentum)

@@ -1,6 +1,7 @@
 """Model selection: every recipe trains on the first fold, and only those likely to get weight go on."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from thinned.estimators.ensemble import FoldEnsemble
 from thinned.estimators.fitting import blending, feature_selection
 from thinned.estimators.fitting.presets import Effort
-from thinned.estimators.fitting.recipes import Recipe
+from thinned.estimators.fitting.recipes import MANY_ROWS, Recipe
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.kernels.matrix import Array
 
@@ -21,17 +22,20 @@ _MIN_WEIGHT = 0.12  # A recipe of less weight is not worth training on the other
 def finalists(trainer: Trainer, effort: Effort) -> list[FoldEnsemble]:
     """The chosen candidates, whose first networks may be trained. The others go to `trainer.given_up`."""
     recipes = [_at_best_rate(trainer, r, effort.rates, index) for index, r in enumerate(effort.recipes)]
-    trainer.pool.expect(2 * len(recipes) + len(trainer.folds) * effort.finalists)
+    # On many rows the first fold ranks the recipes surely, and a third gains nothing.
+    most = math.ceil(effort.finalists * 2 / 3) if len(trainer.rows.targets) > MANY_ROWS else effort.finalists
+    trainer.pool.expect(2 * len(recipes) + len(trainer.folds) * most)
     candidates = _candidates(trainer, recipes)
-    if len(candidates) == 1 or not effort.selects_models:
-        return candidates
-    weights = _expected_weights(trainer, candidates)
-    leader, *runners_up = np.argsort(-weights, kind="stable")[: effort.finalists]
-    chosen = {leader, *(index for index in runners_up if weights[index] >= _MIN_WEIGHT)}
-    for index, candidate in enumerate(candidates):
-        if index not in chosen:
-            trainer.give_up(candidate)
-    return [candidates[index] for index in sorted(chosen)]
+    if len(candidates) > 1 and effort.selects_models:
+        weights = _expected_weights(trainer, list(candidates.values()))
+        leader, *runners_up = np.argsort(-weights, kind="stable")[:most]
+        chosen = {leader, *(place for place in runners_up if weights[place] >= _MIN_WEIGHT)}
+        for place, index in enumerate(list(candidates)):
+            if place not in chosen:
+                trainer.give_up(candidates.pop(index))
+    for index, candidate in candidates.items():
+        trainer.fill(candidate, index)
+    return list(candidates.values())
 
 
 def _at_best_rate(trainer: Trainer, recipe: Recipe, rates: Sequence[float], index: int) -> Recipe:
@@ -41,15 +45,15 @@ def _at_best_rate(trainer: Trainer, recipe: Recipe, rates: Sequence[float], inde
     return trainer.best_of([dataclasses.replace(recipe, dropout=rate) for rate in rates], index)
 
 
-def _candidates(trainer: Trainer, recipes: Sequence[Recipe]) -> list[FoldEnsemble]:
-    """A candidate for each recipe, except that feature selection gives none where most columns are useful."""
-    candidates = [
-        feature_selection.candidate(trainer, recipe, index)
+def _candidates(trainer: Trainer, recipes: Sequence[Recipe]) -> dict[int, FoldEnsemble]:
+    """A candidate by each recipe's index. Feature selection gives none where most columns are useful."""
+    candidates = {
+        index: feature_selection.candidate(trainer, recipe, index)
         if recipe.selects_features
-        else trainer.new_fold_ensemble(recipe, index)
+        else trainer.new_fold_ensemble(recipe, index, size=1)
         for index, recipe in enumerate(recipes)
-    ]
-    return [candidate for candidate in candidates if candidate]
+    }
+    return {index: candidate for index, candidate in candidates.items() if candidate}
 
 
 def _expected_weights(trainer: Trainer, candidates: Sequence[FoldEnsemble]) -> Array:

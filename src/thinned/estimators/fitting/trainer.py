@@ -109,13 +109,20 @@ class Trainer:
         encoder = encoder or self.encoder(recipe)
         if encoder.width > WIDEST_DENSE:
             recipe = dataclasses.replace(recipe, average=0.0, l1=0.0, column_dropout=0.0)
-        streams = range(_STREAMS * index, _STREAMS * index + (size or len(self.folds)))
-        members = [self._new_member(recipe, encoder.sources, stream) for stream in streams]
-        # Where each category lies within one group, its statistics are 0 in training, but not for new rows.
-        if statistics := inputs_of_statistics(encoder):
-            for member in members:
+        fold_ensemble = FoldEnsemble(recipe, encoder, [])
+        self.fill(fold_ensemble, index, size)
+        return fold_ensemble
+
+    def fill(self, fold_ensemble: FoldEnsemble, index: int, size: int | None = None) -> None:
+        """Add untrained members, until there are so many or there is one for each fold."""
+        encoder = fold_ensemble.encoder
+        statistics = inputs_of_statistics(encoder)
+        for k in range(len(fold_ensemble.members), size or len(self.folds)):
+            member = self._new_member(fold_ensemble.recipe, encoder.sources, _STREAMS * index + k)
+            # Where each category lies within one group, its statistics are 0 in training, but not later.
+            if statistics:
                 member.first_weights[:, statistics] = 0
-        return FoldEnsemble(recipe, encoder, members)
+            fold_ensemble.members.append(member)
 
     def _new_member(self, recipe: Recipe, sources: Array, stream: int) -> Member:
         generator = prng.PCG32(self.seed, stream)
