@@ -37,7 +37,7 @@ def table(numbers, columns=slice(None), is_open=None):
     full = encoder.encode(values)
     full = np.float64(full if isinstance(full, np.ndarray) else full.dense())[ROWS]
     mask = is_open and is_open(encoder.sources)
-    rows = FeatureStore(Rows(values, np.zeros(N))).inputs(encoder, FOLD, ROWS, mask)
+    rows = FeatureStore(Rows(values, np.zeros(N)), cross_fitter=None).inputs(encoder, FOLD, ROWS, mask)
     return encoder, rows, full if mask is None else full * mask
 
 

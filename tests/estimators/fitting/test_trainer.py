@@ -34,7 +34,7 @@ def test_a_recipes_layers_and_length():
     layers = recipe.layers(np.arange(3), 2)
     assert [x.weight.shape for x in layers if isinstance(x, nn.Linear)] == [(9, 3), (5, 9), (2, 5)]
     assert [x.p for x in layers if isinstance(x, nn.Dropout)] == [0.2, 0.1, 0.4]
-    assert [recipe.epochs_for(rows) for rows in (10, 10**7)] == [50, 4]
+    assert [recipe.epochs_for(rows) for rows in (10, 10**7)] == [50, 3]
 
 
 def test_weights_cancel_opposite_errors_and_leave_out_a_poor_recipe():

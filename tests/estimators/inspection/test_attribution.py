@@ -224,7 +224,8 @@ def test_too_large_an_explanation_is_refused():
 def test_each_saved_reference_is_the_mean_of_many_rows(rows):
     owners = pd.DataFrame({"owner": [f"owner {k}" for k in range(rows)]})
     model = DropoutRegressor(**BRIEF).fit(pd.concat([owners, owners]), np.arange(2.0 * rows))
-    assert 0 < model.fitted_.references[0].max() <= 2 / references.SMALLEST_GROUP + 1e-6
+    flags = model.fitted_.ensemble.fold_ensembles[0].encoder.blocks[0].width  # Target statistics may follow.
+    assert 0 < model.fitted_.references[0][:, :flags].max() <= 2 / references.SMALLEST_GROUP + 1e-6
 
 
 def test_with_nothing_to_compare_with_it_asks_for_a_background(unsettled):

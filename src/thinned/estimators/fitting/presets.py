@@ -90,9 +90,7 @@ def _larger(recipe: Recipe) -> Recipe:
 
 _ALL = [_STEPS, _SMOOTH, _HATS, _FEATURE_SELECTING, _FINE, _GUARDED]
 EFFORTS = {
-    "quick": Effort(
-        [replace(_STEPS, largest_batch=128, dropout=0.08, length=0.8), replace(_SMOOTH, length=0.7)], 1
-    ),
+    "quick": Effort([replace(_FINE, length=0.6), replace(_SMOOTH, length=0.7)], 1),
     "standard": Effort(_ALL, 3),
     "thorough": Effort([*_ALL, *(_larger(recipe) for recipe in _ALL if not recipe.selects_features)], 8),
 }

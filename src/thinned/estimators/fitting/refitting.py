@@ -96,7 +96,11 @@ def _epochs_like(plan: FitPlan, fold_ensemble: FoldEnsemble, successor: FoldEnse
     if plan.refit is Refit.EARLIER_NETWORKS:
         return min(round(_best_epoch(fold_ensemble)), epochs)
     shares = [(np.argmax(member.scores) + 1) / member.model.epochs for member in fold_ensemble.members]
-    return max(1, round(float(np.median(shares)) * epochs))
+    share = float(np.median(shares))
+    if successor.recipe.learning_rate == "cosine":
+        # A fold stopped while its rate was still high. A whole decay of this length has the same sum of rates.
+        share += np.sin(np.pi * share) / np.pi
+    return max(1, round(share * epochs))
 
 
 def _fine_tuning(job: Job, fold_ensemble: FoldEnsemble, explained: float) -> Job:
