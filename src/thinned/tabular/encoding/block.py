@@ -51,6 +51,12 @@ class Entries(NamedTuple):
             np.arange(rows + 1) * slots,
         )
 
+    def check_rows(self, rows: int) -> None:
+        """Raise unless there are so many rows, all of which the kernels will read."""
+        own = len(self.values) if self.starts is None else len(self.starts) - 1
+        if own != rows:
+            raise ValueError(f"A block was given {rows} rows, and gave the entries of {own}.")
+
     def take(self, rows: Array) -> Entries:
         if self.starts is None:
             return Entries(None if self.indices is None else self.indices[rows], self.values[rows])
@@ -137,12 +143,12 @@ class Block:
         size = max(1, _CELLS_AT_A_TIME // (values.numbers.shape[1] + _CELLS_IN_A_TEXT * len(values.texts)))
         chunks = (values.take(slice(start, start + size)) for start in range(0, values.rows, size))
         entries = _stacked([self.entries(chunk) for chunk in chunks])
+        # The kernels trust the number of rows and the indices.
+        entries.check_rows(values.rows)
         indices = entries.indices
         is_too_wide = indices is None and entries.values.shape[1] != self.width
         if is_too_wide or (indices is not None and ((indices < 0) | (indices >= self.width)).any()):
-            raise ValueError(
-                "A block gave the index of an input that it does not have."
-            )  # Kernels trust them.
+            raise ValueError("A block gave the index of an input that it does not have.")
         return entries
 
     @functools.cached_property

@@ -67,6 +67,8 @@ class Encoder:
         """The inputs of so many rows, from each block's entries."""
         if not self.blocks:
             return np.zeros((rows, 1), np.float32)
+        for part in parts:
+            part.check_rows(rows)
         if any(part.starts is not None for part in parts):
             offsets = np.cumsum([0] + [len(block.sources) for block in self.blocks[:-1]]).tolist()
             return self._checked(*side_by_side(parts, offsets).ragged())
