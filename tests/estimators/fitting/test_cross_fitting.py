@@ -145,11 +145,14 @@ def test_every_category_is_learned_explained_saved_and_exported(tmp_path):
 
 
 @pytest.mark.parametrize("classes", [2, 3, 20])
-def test_classes_have_a_bounded_number_of_statistics(classes):
+def test_classes_have_a_bounded_number_of_statistics_that_are_saved(classes, tmp_path):
     X, _, codes = shops(effect=0)
     model = DropoutClassifier(**SMALL).fit(X[OLD], codes[OLD] % classes)
     assert block_of(model).width == {2: 2, 3: 4, 20: 9}[classes]
     assert model.score(X[NEW], codes[NEW] % classes) > 0.93
+    model.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict_proba(X[NEW]), model.predict_proba(X[NEW]))
 
 
 def test_partial_fit_learns_a_column_that_grows(tmp_path):
