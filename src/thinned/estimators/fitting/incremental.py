@@ -17,48 +17,44 @@ from thinned.kernels.matrix import Array
 from thinned.settings import count
 from thinned.tabular.columns.ordered import Ordered
 from thinned.tabular.encoding import Encoder, SparseEncoder
-from thinned.tabular.parsed import Values
 
 
-def carried_on(
-    fold_ensembles: Sequence[FoldEnsemble],
-    trainer: Trainer,
-    parameters: Mapping[str, Any],
-    table: Values | None = None,
-) -> list[FoldEnsemble]:
-    """Copies under the parameters as they are now, whose encoders grow by what a later `table` brings."""
-    copies = []
-    for fold_ensemble in fold_ensembles:
-        encoder = fold_ensemble.encoder
-        if table is None:
-            old_indices = np.arange(encoder.width)
-        elif isinstance(encoder, Encoder):
-            encoder, old_indices = encoder.grown(trainer.columns or (), table, fold_ensemble.recipe.style)
-        else:
-            encoder, old_indices = encoder.grown(table)
-        if isinstance(encoder, Encoder):
-            encoder = trainer.cross_fitter.completed(encoder, trainer.columns or ())
-            old_indices = np.pad(old_indices, (0, encoder.width - len(old_indices)), constant_values=-1)
-        copies.append(_copy(fold_ensemble, fold_ensemble.recipe.under(parameters), encoder, old_indices))
-    return copies
+def with_categories_reopened(trainer: Trainer) -> Trainer:
+    """Return a trainer for other rows, which may bring a category or a word that matters.
 
-
-def with_categories_reopened(fold_ensembles: Sequence[FoldEnsemble], trainer: Trainer) -> list[FoldEnsemble]:
-    """Let other rows train every column of categories or text, since they may bring a value that matters.
-
-    The inputs that a network gains start from zero weights, so its predictions are still the same.
     Numbers that feature selection left out stay out, or the networks would soon fit their noise.
     """
     columns = enumerate(trainer.columns or ())
-    trainer.reopened = [index for index, spec in columns if not isinstance(spec, Ordered)]
-    opened = []
+    reopened = [index for index, spec in columns if not isinstance(spec, Ordered)]
+    return dataclasses.replace(trainer, reopened=reopened)
+
+
+def carried_on(
+    fold_ensembles: Sequence[FoldEnsemble], trainer: Trainer, parameters: Mapping[str, Any]
+) -> list[FoldEnsemble]:
+    """Return copies under the parameters as they are now, with the same predictions.
+
+    Their encoders grow by what a batch of `partial_fit` brings, and by the columns that are reopened.
+    """
+    columns = trainer.columns or ()
+    copies = []
     for fold_ensemble in fold_ensembles:
-        if fold_ensemble.recipe.selects_features and isinstance(fold_ensemble.encoder, Encoder):
-            recipe = dataclasses.replace(fold_ensemble.recipe, knots=feature_selection.MIN_KNOTS)
-            grown = fold_ensemble.encoder.grown(trainer.columns or (), trainer.known_values, recipe.style)
-            fold_ensemble = _copy(fold_ensemble, recipe, *grown)
-        opened.append(fold_ensemble)
-    return opened
+        recipe = fold_ensemble.recipe.under(parameters)
+        encoder = fold_ensemble.encoder
+        grows = trainer.is_incremental or (recipe.selects_features and trainer.reopened)
+        if not grows:
+            old_indices = np.arange(encoder.width)
+        elif isinstance(encoder, Encoder):
+            if recipe.selects_features:  # Its many knots were meant for a few columns.
+                recipe = dataclasses.replace(recipe, knots=feature_selection.MIN_KNOTS)
+            encoder, old_indices = encoder.grown(columns, trainer.known_values, recipe.style)
+        else:
+            encoder, old_indices = encoder.grown(trainer.known_values)
+        if isinstance(encoder, Encoder):
+            encoder = trainer.cross_fitter.completed(encoder, columns)
+            old_indices = np.pad(old_indices, (0, encoder.width - len(old_indices)), constant_values=-1)
+        copies.append(_copy(fold_ensemble, recipe, encoder, old_indices))
+    return copies
 
 
 def after_batches(
@@ -66,8 +62,8 @@ def after_batches(
 ) -> Fitted:
     """The work of `partial_fit`: an epoch on each batch of indices. The encoders learn from all the rows."""
     if start.ensemble.fold_ensembles:
-        fold_ensembles = with_categories_reopened(start.ensemble.fold_ensembles, trainer)
-        fold_ensembles = carried_on(fold_ensembles, trainer, parameters, trainer.rows.values)
+        trainer = with_categories_reopened(trainer)
+        fold_ensembles = carried_on(start.ensemble.fold_ensembles, trainer, parameters)
     else:
         recipe = presets.lone_recipe(trainer.columns or (), trainer.task).under(parameters)
         fold_ensembles = [trainer.new_fold_ensemble(recipe, 0, count("n_networks", parameters["n_networks"]))]
@@ -108,19 +104,23 @@ def _copy(
     return FoldEnsemble(recipe, encoder, members, fold_ensemble.weight, fold_ensemble.out_of_fold_loss)
 
 
+def _epochs_trained(fold_ensemble: FoldEnsemble, rows: int) -> int:
+    """Return how long it has trained, up to the default length. Only a default fit is fine-tuned."""
+    in_full = dataclasses.replace(fold_ensemble.recipe, max_iter="auto").epochs_for(rows)
+    if fold_ensemble.recipe.fine_tuning:
+        return in_full
+    member = fold_ensemble.members[0]
+    return min(max(len(member.loss_curve), len(member.scores)), in_full)
+
+
 def stand_ins(trainer: Trainer, fold_ensembles: list[FoldEnsemble]) -> list[FoldEnsemble]:
     """New fold ensembles, to take the folds for those that have seen every row."""
     rows = len(trainer.folds[0].train)
     new = []
     for index, fold_ensemble in enumerate(fold_ensembles):
         recipe = fold_ensemble.recipe
-        in_full = dataclasses.replace(recipe, max_iter="auto")
-        # A fine-tuned fold ensemble has trained in full, however little is asked for now.
-        if recipe.fine_tuning and in_full.epochs_for(rows) > recipe.epochs_for(rows):
-            recipe = in_full
         # Shorter training would leave larger errors than those of the networks that it stands in for.
-        member = fold_ensemble.members[0]
-        trained = min(max(len(member.loss_curve), len(member.scores)), in_full.epochs_for(rows))
+        trained = _epochs_trained(fold_ensemble, rows)
         if trained > recipe.epochs_for(rows):
             recipe = dataclasses.replace(recipe, max_iter=trained)
         selecting = feature_selection.candidate(trainer, recipe, index) if recipe.selects_features else None

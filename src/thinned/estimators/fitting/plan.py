@@ -105,7 +105,7 @@ def _warm_plan(problem: Problem, scheme: Scheme, trainer: Trainer) -> FitPlan:
         problem.start.folds_checksum, problem.training, trainer.folds, losses_recur
     )
     if not has_same_folds:
-        fold_ensembles = incremental.with_categories_reopened(fold_ensembles, trainer)
+        trainer = incremental.with_categories_reopened(trainer)
     fold_ensembles = incremental.carried_on(fold_ensembles, trainer, problem.parameters)
     is_fine_tuned = any(fold_ensemble.recipe.fine_tuning for fold_ensemble in fold_ensembles)
     if scheme is Scheme.TIME_ORDER or (is_fine_tuned and has_same_folds):
