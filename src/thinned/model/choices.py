@@ -8,7 +8,7 @@ from thinned.autograd.variable import Variable
 from thinned.nn import named_losses
 from thinned.nn.losses import FunctionLoss, check_reduction
 from thinned.optim import Optimizer
-from thinned.settings import is_built_in
+from thinned.settings import is_built_in, number
 
 _Choice = TypeVar("_Choice")
 
@@ -40,6 +40,26 @@ def loss_for(network: nn.Sequential, loss: str | nn.Loss | Callable[[Any, Any], 
     if isinstance(loss, nn.Loss) and type(loss).__call__ is nn.Loss.__call__:
         return loss
     return FunctionLoss(loss)
+
+
+def consistency_for(loss: nn.Loss, consistency: float) -> float:
+    """The weight of the disagreement, which only a built-in loss knows how to measure."""
+    weight = number("consistency", consistency, 0)
+    if weight and isinstance(loss, FunctionLoss):
+        raise ValueError(
+            "consistency needs a built-in loss, which tells whether the outputs are logits or numbers. With "
+            "a loss of your own, return two passes from your Module, and compare them in that loss."
+        )
+    return weight
+
+
+def check_has_noise(network: nn.Module) -> None:
+    """A rate of 0 passes, since it may be raised later, and so does a user's layer, which may draw noise."""
+    if all(is_built_in(type(x)) and not isinstance(x, nn.Stochastic) for x in network.modules()):
+        raise ValueError(
+            "consistency compares two passes with different masks, but this model has no dropout. Add a "
+            "layer such as nn.Dropout(0.2), or leave consistency at 0."
+        )
 
 
 def _optimizer_class(name: str) -> type[Optimizer]:

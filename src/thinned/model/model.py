@@ -108,6 +108,8 @@ class Model(ModelState):
         The learning rate schedule from `compile`.
     dropout_schedule : callable or None
         The dropout schedule from `compile`.
+    consistency : float
+        The weight of the disagreement between two passes, from `compile`. It can be set between steps.
     layers : list of Module
         The layers, in the order in which they run.
     network : Sequential
@@ -159,6 +161,7 @@ class Model(ModelState):
         batch_size: int = 128,
         schedule: Schedule | None = None,
         dropout_schedule: Schedule | None = None,
+        consistency: float = 0.0,
         **optimizer_options: Any,
     ) -> None:
         """Choose how to train. It keeps the weights, and starts the count of epochs again.
@@ -184,6 +187,10 @@ class Model(ModelState):
         dropout_schedule : callable, default=None
             A function from the epochs done to a factor on every fixed dropout rate. It applies before each
             epoch.
+        consistency : float, default=0.0
+            Above 0, each batch runs twice with different masks (R-Drop, Liang et al. 2021). The training loss
+            is the mean of the two, plus this weight times their disagreement: half the sum of the two KL
+            divergences for classes, and the squared difference for numbers. It needs a built-in loss.
         **optimizer_options : dict
             The settings of an optimiser that is chosen by name, such as `weight_decay`, `max_norm` and
             `clip_norm`.
@@ -191,7 +198,8 @@ class Model(ModelState):
         Raises
         ------
         ValueError
-            A name is unknown, a setting is out of range, or the last layer does what the loss does itself.
+            A name is unknown, a setting is out of range, the last layer does what the loss does itself, or
+            `consistency` is given with a loss of your own or without dropout.
         TypeError
             An argument is of another kind.
         """
@@ -200,6 +208,9 @@ class Model(ModelState):
         if not all(each is None or callable(each) for each in (schedule, dropout_schedule)):
             raise TypeError("A schedule must be an instance, such as optim.Cosine(10), or a function.")
         chosen_loss = choices.loss_for(self.network, loss)
+        consistency = choices.consistency_for(chosen_loss, consistency)
+        if consistency:
+            choices.check_has_noise(self.network)
         options = optimizer_options if lr is None else {"lr": lr, **optimizer_options}
         self.optimizer = choices.optimizer_for(self.network, optimizer, options)
         self.trains_all = isinstance(optimizer, str)
@@ -208,6 +219,7 @@ class Model(ModelState):
         self.batch_size = batch_size
         self.schedule = schedule
         self.dropout_schedule = dropout_schedule
+        self.consistency = consistency
         self.progress = Progress()
 
     def _compiled(self) -> tuple[nn.Loss, Optimizer]:
@@ -297,7 +309,9 @@ class Model(ModelState):
             if checkpoint is not None:
                 saving.check_replaceable(checkpoint, self._known_files.values())
             optimizer.refresh()
-            learning = Learning(self.network, training, loss, optimizer, count("batch_size", self.batch_size))
+            batch_size = count("batch_size", self.batch_size)
+            consistency = choices.consistency_for(loss, self.consistency)
+            learning = Learning(self.network, training, loss, optimizer, batch_size, consistency)
             # Refuse wrong shapes and labels before anything changes.
             if learning.record() and validation and learning.outputs:
                 loss.check(validation.targets[0], learning.outputs)

@@ -26,7 +26,7 @@ from thinned.model.batches import Batches
 from thinned.model.data import Data, Input
 from thinned.nn import Sequential
 from thinned.nn.edits import Contents, Snapshot
-from thinned.nn.losses import FunctionLoss, Loss, as_columns, check_reduction, note_source
+from thinned.nn.losses import FunctionLoss, Loss, as_columns, check_reduction, note_source, weighted_mean
 from thinned.nn.module import Module
 from thinned.optim.optimizer import Optimizer
 from thinned.planner import batches as operations
@@ -92,15 +92,21 @@ class DataPass:
     def forward(self, for_replay: bool) -> tuple[Variables, Variable]:
         """The network's output for the next batch, and that batch."""
         batch = self._advance(for_replay)
+        return self._output(self._inputs(batch), batch), batch
+
+    def _inputs(self, batch: Variable) -> list[Variable | Array]:
+        return [self._input(source, batch) for source in self.data.inputs]
+
+    def _output(self, inputs: list[Variable | Array], batch: Variable) -> Variables:
         try:
-            output = self.network(*[self._input(source, batch) for source in self.data.inputs])
+            output: Variables = self.network(*inputs)
         except ValueError as error:
             shape = self.data.inputs[0].shape
             if len(shape) > 2:
                 error.add_note(f"X has shape {shape}. If the layers take flat rows, put nn.Flatten() first.")
             raise
         check_rows(output, batch)
-        return output, batch
+        return output
 
     def _build(self, for_replay: bool) -> Variable | None:
         """Build the graph of one batch, and give its loss if it has one."""
@@ -321,21 +327,30 @@ class Scoring(DataPass):
             targets.append(target)
         return targets
 
-    def _build(self, for_replay: bool) -> Variable:
-        output, batch = self.forward(for_replay)
-        targets: object
+    def _targets(self, output: Variables, batch: Variable, for_replay: bool) -> object:
+        """The batch of y as the loss takes it. A built-in loss first checks that y suits the output."""
         if isinstance(self.loss, FunctionLoss):
             own = self._own_targets(batch, for_replay)
-            targets = tuple(own) if len(own) > 1 else own[0]
-        else:
-            check_reduction(self.loss)
+            return tuple(own) if len(own) > 1 else own[0]
+        check_reduction(self.loss)
+        outputs = as_columns(output).dims[1]
+        if self.outputs != outputs:
+            self.loss.check(self.data.targets[0], outputs)
+            self.outputs = outputs
+        return self.batches.as_variable(self.data.targets[0], batch)
+
+    def _weights(self, batch: Variable) -> Variable | None:
+        return None if self.data.weights is None else self.batches.as_variable(self.data.weights, batch)
+
+    def _batch_loss(self, for_replay: bool) -> Variable:
+        output, batch = self.forward(for_replay)
+        if not isinstance(self.loss, FunctionLoss):
             output = as_columns(output)
-            if self.outputs != output.dims[1]:
-                self.loss.check(self.data.targets[0], output.dims[1])
-                self.outputs = output.dims[1]
-            targets = self.batches.as_variable(self.data.targets[0], batch)
-        weights = None if self.data.weights is None else self.batches.as_variable(self.data.weights, batch)
-        loss = self.loss.measure(output, targets, weights)  # type: ignore[arg-type]  # a tuple is the user's
+        targets = self._targets(output, batch, for_replay)
+        return self.loss.measure(output, targets, self._weights(batch))  # type: ignore[arg-type]  # a tuple is the user's
+
+    def _build(self, for_replay: bool) -> Variable:
+        loss = self._batch_loss(for_replay)
         halt = self.batches.halt if self.learner else EMPTY
         record(
             operations.tally,
@@ -363,9 +378,16 @@ class Learning(Scoring):
     mode = Mode.TRAINING
 
     def __init__(
-        self, network: Module, data: Data, loss: Loss, optimizer: Optimizer, batch_size: int
+        self,
+        network: Module,
+        data: Data,
+        loss: Loss,
+        optimizer: Optimizer,
+        batch_size: int,
+        consistency: float,
     ) -> None:
         super().__init__(network, data, loss, batch_size)
+        self.consistency = consistency
         self.learner = self.optimizer = optimizer
         self._factors = Matrix(np.ones(MAX_STEPS))
         self.factors = self._factors.memory[0]
@@ -377,11 +399,26 @@ class Learning(Scoring):
             *super()._setting(),
             self.batches.arrangement(),
             self.rate_factor,
+            self.consistency,
             *self.optimizer.arrangement(),
         ]
 
     def _advance(self, for_replay: bool) -> Variable:
         return self.batches.advance(for_replay, self._factors, self.optimizer.controls)
+
+    def _batch_loss(self, for_replay: bool) -> Variable:
+        """With `consistency`, the network is called twice. So masks differ even where all rows share one."""
+        if not self.consistency:
+            return super()._batch_loss(for_replay)
+        batch = self._advance(for_replay)
+        # Each call gets its own inputs, since a user's layer may change them in place.
+        first = as_columns(self._output(self._inputs(batch), batch))
+        second = as_columns(self._output(self._inputs(batch), batch))
+        targets = self._targets(first, batch, for_replay)
+        weights = self._weights(batch)
+        both = self.loss.measure(first, targets, weights) + self.loss.measure(second, targets, weights)
+        disagreement = weighted_mean(self.loss.disagreement(first, second), weights)
+        return weighted_mean(both * 0.5 + disagreement * self.consistency)
 
     def _step(self) -> None:
         self._steps.take(self._build(False))

@@ -32,7 +32,7 @@ from thinned.optim.optimizer import Group
 from thinned.serialization import container
 from thinned.serialization.codec import ANY, COUNT, FLAG, Converted, Field, Nullable, Record
 from thinned.serialization.container import Tensors, UnsuitedError, prefixed, require, section
-from thinned.settings import count
+from thinned.settings import count, number
 
 _Model = TypeVar("_Model", bound=ModelState)
 _CHOICES = {
@@ -153,6 +153,7 @@ def _state(model: ModelState, weights_only: bool) -> tuple[Tensors, Description]
         else [_group(g, names) for g in optimizer.param_groups],
         "epochs": described(model.epochs),
         "batch_size": described(model.batch_size),
+        "consistency": described(model.consistency),
         "progress": None,
     }
     if weights_only:
@@ -235,6 +236,7 @@ def _choices(description: Description, groups: list[Description]) -> Description
         "dropout_schedule": built("dropout_schedule"),
         "epochs": count("epochs", description["epochs"], 0),
         "batch_size": count("batch_size", description["batch_size"]),
+        "consistency": number("consistency", description["consistency"], 0),
         "trains_all": description["groups"] is None,
     }
 

@@ -25,6 +25,7 @@ class ModelState:
         self.loss: nn.Loss | None = None
         self.schedule: Schedule | None = None
         self.dropout_schedule: Schedule | None = None
+        self.consistency = 0.0
         self.trains_all = True  # unless the user's optimiser has chosen the parameters
         self.epochs = 10
         self.batch_size = 128

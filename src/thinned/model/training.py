@@ -17,6 +17,7 @@ from thinned.autograd.context import override
 from thinned.kernels import pcg
 from thinned.kernels.batches import STEP
 from thinned.kernels.matrix import Matrix
+from thinned.model.choices import consistency_for
 from thinned.model.data import Data, checksum
 from thinned.model.display import showing
 from thinned.model.fallback import Fallback
@@ -246,6 +247,7 @@ class TrainingRun:
             )
         batch_size = count("batch_size", self.model.batch_size)
         learning.batches.size = batch_size
+        learning.consistency = consistency_for(learning.loss, self.model.consistency)
         if not learning.is_as_recorded():
             self.model.adopt_new_layers()
             self._forget_best_of_other_layers()

@@ -15,6 +15,7 @@ from thinned.checks import check_finite, numeric, relative_weights
 from thinned.kernels import losses
 from thinned.kernels.compiler import Kernel
 from thinned.kernels.matrix import Array
+from thinned.nn.disagreement import squared_difference
 from thinned.nn.module import Module
 from thinned.planner import batches
 from thinned.settings import Configured, choice
@@ -94,6 +95,10 @@ class Loss(Configured):
         """The losses, as (rows, k), of rows and columns that have been checked."""
         return computed(type(self).formula, z, y, self.setting)
 
+    def disagreement(self, a: Variable, b: Variable) -> Variable:
+        """How far two outputs lie apart, as (rows, k) terms whose mean in each row counts."""
+        return squared_difference(a, b, self.outputs_per_target)
+
     def _unreduced_shape(self, output: Variable, target_shape: tuple[int, ...]) -> tuple[int, ...]:
         return output.shape if self.outputs_per_target == 1 else target_shape
 
@@ -147,6 +152,11 @@ class Loss(Configured):
         return unreduced.sum() if self.reduction == "sum" else self._mean(unreduced)
 
 
+def weighted_mean(terms: Variable, weights: Variable | None = None) -> Variable:
+    """The weighted mean over rows of each row's mean, as a loss that a `Model` can add to its total."""
+    return record(batches.loss, (terms, None, weights), (), (losses.elementwise(losses.given),), (0.0,))
+
+
 def _weight_column(sample_weight: Operand, rows: int) -> Variable:
     """The weights relative to their mean, as (rows, 1), with any gradient that they need."""
     checked = relative_weights(sample_weight, rows)
@@ -192,8 +202,6 @@ def as_columns(output: Variable | tuple[Variable, ...]) -> Variable:
 class FunctionLoss(Loss):
     """A user's `function(output, target)`, which gives a loss for each row or element, or their mean."""
 
-    formula = losses.given
-
     def __init__(self, function: Callable[[Any, Any], Variable]) -> None:
         self.function = function
 
@@ -223,7 +231,7 @@ class FunctionLoss(Loss):
                 f"The loss function gave shape {shape}: the output's column was broadcast against 1-D "
                 "targets. Pass y.reshape(-1, 1), or use output[:, 0]."
             )
-        return super().measure(loss, None, weights)
+        return weighted_mean(loss, weights)
 
 
 def _has(arrays: Variable | Array | tuple[Variable | Array, ...], shape: tuple[int, ...]) -> bool:

@@ -10,6 +10,7 @@ from thinned.autograd.variable import Variable, computed
 from thinned.kernels import losses, pointwise
 from thinned.kernels.compiler import Kernel
 from thinned.kernels.matrix import Array
+from thinned.nn.disagreement import sigmoid_divergence, softmax_divergence
 from thinned.nn.losses import Loss
 from thinned.settings import choice, number, positive
 
@@ -70,6 +71,9 @@ class CrossEntropyLoss(Loss):
         is_masked = where(wanted == 0, surprise == np.inf, 0.0)
         return (wanted * where(is_masked, 0.0, surprise)).sum(1, keepdims=True)
 
+    def disagreement(self, a: Variable, b: Variable) -> Variable:
+        return softmax_divergence(a, b)
+
     def _unreduced_shape(self, output: Variable, target_shape: tuple[int, ...]) -> tuple[int, ...]:
         return target_shape[:1]
 
@@ -123,6 +127,9 @@ class BCEWithLogitsLoss(Loss):
     formula = losses.logistic
     target_range = 0, 1
 
+    def disagreement(self, a: Variable, b: Variable) -> Variable:
+        return sigmoid_divergence(a, b)
+
 
 class KLDivLoss(Loss):
     """The Kullback-Leibler divergence `y * (log(y) - z)` of log probabilities z from probabilities y.
@@ -151,6 +158,9 @@ class KLDivLoss(Loss):
     formula = losses.kl_divergence
     reductions = "mean", "batchmean", "sum", "none"
     target_range = 0, 1
+
+    def disagreement(self, a: Variable, b: Variable) -> Variable:
+        return softmax_divergence(a, b)
 
     def _mean(self, unreduced: Variable) -> Variable:
         return unreduced.sum() / len(unreduced)

@@ -16,6 +16,7 @@ from thinned.estimators.targets import Numbers
 from thinned.kernels import losses
 from thinned.kernels.matrix import Array
 from thinned.model import Model
+from thinned.nn.disagreement import squared_difference
 
 _DRIFT_PENALTY = 0.1  # It weighs the squared change of a log size against the loss of a mean.
 _MEAN_LOSSES: dict[str, type[nn.Loss]] = {
@@ -44,6 +45,9 @@ class KeepErrorSizes(nn.Loss):
         mean_losses = self.mean_loss.unreduced(z * is_mean, y * is_mean) * is_mean
         total: Variable = mean_losses + _DRIFT_PENALTY * drift * drift
         return total * 2  # The kernel averages over 2 * k columns.
+
+    def disagreement(self, a: Variable, b: Variable) -> Variable:
+        return squared_difference(a, b, outputs_per_target=2)
 
     def measure(self, output: Variable, targets: Any, weights: Variable | None) -> Variable:
         return super().measure(self.unreduced(output, targets), None, weights)

@@ -6,6 +6,7 @@ import numpy as np
 
 from thinned.serialization import values
 from thinned.serialization.container import Tensors, require, section
+from thinned.serialization.migrations import models
 
 State = dict[str, Any]
 
@@ -97,7 +98,10 @@ def _encoder(encoder: State) -> State:
 
 def _member(member: State, index: int, tensors: Tensors) -> State:
     return {
-        "network": {"description": member["model"], "tensors": section(f"member/{index}", tensors)},
+        "network": {
+            "description": models.migrated(member["model"], 2),
+            "tensors": section(f"member/{index}", tensors),
+        },
         "generator": member["generator"],
         "loss_curve": values.restored(member["loss_curve"], tensors),
         "validation_loss_curve": values.restored(member["validation_loss_curve"], tensors),

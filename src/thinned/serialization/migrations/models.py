@@ -4,8 +4,14 @@ from typing import Any
 
 
 def migrated(description: dict[str, Any], version: int) -> dict[str, Any]:
-    if version > 1:
-        return description
+    if version < 2:
+        description = _as_format_2(description)
+    if version < 3:
+        description = {**description, "consistency": 0.0}
+    return description
+
+
+def _as_format_2(description: dict[str, Any]) -> dict[str, Any]:
     # Format 1 has one list of trained parameters in place of groups, and may lack the terms of a run.
     trained = description.get("trained")
     progress = description["progress"]
