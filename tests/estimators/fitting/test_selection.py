@@ -121,6 +121,14 @@ def test_later_rows_do_not_bring_back_columns_of_noise(selecting):
     np.testing.assert_allclose(regressor.predict(other_noise), regressor.predict(X[600:]), atol=1e-5)
 
 
+def test_a_few_more_rows_do_not_undo_a_fit_whose_first_layer_widens(selecting):
+    regressor, X, y = selecting
+    width = regressor.fitted_.ensemble.fold_ensembles[0].encoder.width
+    regressor.partial_fit(X[300:310], y[300:310])
+    assert regressor.fitted_.ensemble.fold_ensembles[0].encoder.width > width
+    assert regressor.score(X[600:], y[600:]) > 0.7  # It is 0.93 before, and 0 with a fresh Adam.
+
+
 def test_a_warm_start_keeps_the_intervals_of_selected_features(selecting):
     regressor, X, y = selecting
     before = np.ptp(regressor.predict_interval(X[600:]), axis=1).mean()

@@ -14,6 +14,7 @@ from thinned.estimators.fitting import feature_selection, presets
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.kernels.matrix import Array
+from thinned.optim import Optimizer, snapshots
 from thinned.settings import count
 from thinned.tabular.columns.ordered import Ordered
 from thinned.tabular.encoding import Encoder, SparseEncoder
@@ -145,8 +146,23 @@ def _set_rates(layers: list[nn.Module], wanted: list[nn.Module], keeps_learned: 
 
 def _widen(member: Member, old_indices: Array) -> None:
     """A new input starts from the weights at its old place, or from zero."""
-    old = member.model.layers[member.first_layer].state_dict()
+    narrow = member.model.layers[member.first_layer]
+    old = narrow.state_dict()
     weights = np.where(old_indices >= 0, old["weight"][:, old_indices], 0)
     layer = nn.Linear(weights.shape[1], weights.shape[0], init=lambda n_in, n_out: weights)
     layer.load_state_dict({**old, "weight": weights})
     member.model.layers[member.first_layer] = layer
+    if member.model.optimizer:
+        _move_states(member.model.optimizer, narrow, layer, old_indices)
+
+
+def _move_states(optimizer: Optimizer, narrow: nn.Module, wide: nn.Linear, old_indices: Array) -> None:
+    """Without its moments, Adam's first step moves every weight at full speed, however few the rows are."""
+    for old, new in zip(narrow.leaves(), wide.leaves(), strict=True):
+        if old not in optimizer.states or old.lag:  # The moments of idle rows are out of date.
+            continue
+        saved = snapshots.saved_state(old, optimizer.states[old], None)
+        moments = saved["moments"]
+        if new is wide.weight:
+            moments = [np.where(old_indices >= 0, moment[:, old_indices], 0) for moment in moments]
+        snapshots.restore_state(new, optimizer.state(new, len(moments)), saved | {"moments": moments})
