@@ -64,6 +64,7 @@ STAGES: dict[str, Switch] = {
     "feature-selection": lambda: mock.patch.object(feature_selection, "candidate", return_value=None),
     "soft-threshold": functools.partial(_with_recipes, l1=0.0),
     "damping": functools.partial(_with_recipes, damping=0.0),
+    "consistency": functools.partial(_with_recipes, consistency=0.0),
     "fine-tuning": functools.partial(_with_recipes, fine_tuning=0.0),
     "temperature-scaling": lambda: mock.patch.object(refitting, "scale_temperature"),
     "bias-correction": lambda: mock.patch.object(calibration, "bias", _no_bias),

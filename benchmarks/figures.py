@@ -10,6 +10,7 @@ from benchmarks.timing import lead, step_times
 NAMES = {
     "thinned": "thinned",
     "standard": "thinned",
+    "no_dropout": "thinned, no dropout",
     "quick": "thinned, quick",
     "thorough": "thinned, thorough",
     "list": "a list of layers",

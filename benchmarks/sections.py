@@ -210,6 +210,10 @@ def suite(records: Records) -> list[str]:
     notes = [provenance(records, "numba", "catboost", "lightgbm")]
     if seeds := figures.loss_ratios_by_seed(records, "standard"):
         notes.append(f"thinned's seeds are {', '.join(seeds)}.")
+    with_dropout, without = (figures.loss_ratios_by_seed(records, who) for who in ("standard", "no_dropout"))
+    if gains := [with_dropout[seed] / without[seed] for seed in with_dropout if seed in without]:
+        gain = with_error(sum(gains) / len(gains), figures.standard_error(gains))
+        notes.append(f"The default's loss is {gain} of that with `dropout=0`.")
     taken = figures.in_order(record["contender"] for record in records.values() if record["loss_from_index"])
     if taken:
         notes.append(

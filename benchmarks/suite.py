@@ -24,7 +24,7 @@ from benchmarks.figures import BAGGED_CATBOOST
 from benchmarks.results import Record
 from benchmarks.suite_data import NamedDataset, Split
 
-EFFORTS = ["standard", "quick"]
+EFFORTS = ["standard", "no_dropout", "quick"]
 SEEDS = [11, 12, 13]  # Development uses lower ones, whose figures are therefore optimistic.
 _WARM_UP_ROWS = 300
 _COMPILER_SHARE = 0.01  # of a fit's time, above which the fit is timed again
@@ -39,7 +39,8 @@ def fit_thinned(table: NamedDataset, train: np.ndarray, effort: str, seed: int) 
     from thinned import DropoutClassifier, DropoutRegressor
 
     kind = DropoutRegressor if table.is_regression else DropoutClassifier
-    return kind(effort=effort, random_state=seed, n_jobs=1).fit(table.X.iloc[train], table.y[train])
+    options: dict[str, Any] = {"dropout": 0.0} if effort == "no_dropout" else {"effort": effort}
+    return kind(**options, random_state=seed, n_jobs=1).fit(table.X.iloc[train], table.y[train])
 
 
 def _folds(table: NamedDataset, train: np.ndarray, count: int) -> list[Split]:

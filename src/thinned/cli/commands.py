@@ -58,6 +58,7 @@ def fit(
             roles = dataclasses.replace(roles, task=TaskName.REGRESSION)
         training = roles.read(file, reading, outliers)
         from thinned.cli.fitting import fitted, score_lines
+        from thinned.report.choice import dropout_lines
 
         estimator, outcomes = fitted(
             training,
@@ -72,7 +73,7 @@ def fit(
         )
         estimator.save(out, weights_only=True)
         say(f"Saved {out}.")
-        for line in score_lines(estimator.source_):
+        for line in (*dropout_lines(estimator.fitted_.tried), *score_lines(estimator.source_)):
             say(line)
         if report:
             from thinned.report import fit, page

@@ -96,6 +96,7 @@ class FoldEnsemble:
     members: list[Member]
     weight: float = 1.0
     out_of_fold_loss: float = math.nan
+    dropout_gain: float = math.nan  # Model selection sets it, if it tried this encoding without dropout.
 
     @functools.cached_property
     def _predictor(self) -> Predictor:
@@ -116,6 +117,8 @@ class FoldEnsemble:
         return {
             "recipe": self.recipe.name,
             "dropout": dropout,
+            "input_dropout": self.recipe.input_dropout or self.recipe.column_dropout,
+            "dropout_gain": self.dropout_gain,
             "held_out_loss": self.out_of_fold_loss,
             "weight": self.weight,
             "folds": len(self.members),

@@ -72,6 +72,7 @@ _RECIPE = Record(
     Field("refit_share", "fine_tuning"),
     Field("average_decay", "average"),
     Field("l1", "l1"),
+    Field("consistency", "consistency", default=0.0),
     Field("damping", "damping", default=0.0),
     Field("column_dropout", "column_dropout"),
     Field("selects_features", "selects_features"),

@@ -116,7 +116,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
     columns_ : DataFrame
         The kind of each column, and how it was read or why it is left out.
     recipes_ : DataFrame
-        Each recipe that was tried, with its dropout, its held-out loss and its weight.
+        Each recipe that was tried, with its dropout and what that gained, its held-out loss and its weight.
     feature_importances_ : ndarray of shape (n_features,)
         The rise in the held-out loss when a column is shuffled, or 0 if that may be chance.
     held_out_predictions_ : ndarray

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from thinned.estimators import DropoutClassifier, Estimator
 from thinned.report import decisions, page
+from thinned.report.choice import dropout_lines
 from thinned.report.effects import Effect, effects_of
 from thinned.report.leaks import leaks_in
 from thinned.report.scores import Outcomes, Score, amount, outcomes_of, positive_class, scores_of
@@ -82,6 +83,7 @@ def html(
         classes=None if classes is None else list(classes),
         positive=None if classes is None or positive is None else str(classes[positive]),
         scores=[Score(*score) for score in source.get("scores") or scores_of(outcomes)],
+        dropout=dropout_lines(estimator.fitted_.tried),
         importances=shares,
         other_columns=len(table.schema.used) - len(shares),
         effects={name: rows for name, rows in effects.items() if rows},

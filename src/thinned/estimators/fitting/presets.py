@@ -74,12 +74,23 @@ _HATS = replace(
     dropout=0.06,
     learning_rate_init=3.5e-3,
 )
-# Little noise, so little dropout.
+# These two share the encoding of `_STEPS`, so model selection chooses among no, light and heavy dropout.
+# Little noise, so no dropout.
 _FINE = replace(
-    _STEPS, name="fine", steps=3200, epochs=(20, 600), l1=0.06, damping=0.02, largest_batch=128, dropout=0.04
+    _STEPS, name="fine", steps=3200, epochs=(20, 600), l1=0.06, damping=0.02, largest_batch=128, dropout=0.0
 )
-# Many columns that each say a little.
-_GUARDED = replace(_STEPS, name="guarded", steps=1800, l1=0.06, column_dropout=0.1, dropout=0.25)
+# Many columns that each say a little. Whole columns are dropped, and two masks must agree.
+_GUARDED = replace(
+    _STEPS,
+    name="guarded",
+    steps=1400,
+    epochs=(14, 450),
+    l1=0.03,
+    column_dropout=0.15,
+    consistency=1.0,
+    dropout=0.15,
+    learning_rate_init=5e-3,
+)
 _FEATURE_SELECTING = replace(_STEPS, name="sifted", selects_features=True, largest_batch=128, dropout=0.08)
 
 
@@ -90,7 +101,7 @@ def _larger(recipe: Recipe) -> Recipe:
 
 _ALL = [_STEPS, _SMOOTH, _HATS, _FEATURE_SELECTING, _FINE, _GUARDED]
 EFFORTS = {
-    "quick": Effort([replace(_FINE, length=0.6), replace(_SMOOTH, length=0.7)], 1),
+    "quick": Effort([replace(_FINE, dropout=0.04, length=0.6), replace(_SMOOTH, length=0.7)], 1),
     "standard": Effort(_ALL, 3),
     "thorough": Effort([*_ALL, *(_larger(recipe) for recipe in _ALL if not recipe.selects_features)], 8),
 }

@@ -55,6 +55,7 @@ class Recipe:
     l1: float = 0.0  # the first layer's soft threshold, in units of the learning rate
     damping: float = 0.0  # the first layer's extra epsilon, in units of a batch's summed gradient
     column_dropout: float = 0.0
+    consistency: float = 0.0  # the weight of the disagreement between two masks, as in `Model.compile`
     selects_features: bool = (
         False  # each network sees only the columns that its training rows show to be useful
     )
@@ -88,10 +89,14 @@ class Recipe:
         own = {field.name for field in dataclasses.fields(self)}
         given = {name: value for name, value in parameters.items() if name in own and not is_unset(value)}
         if given.keys() & {"dropout", "input_dropout"}:  # a user's rates are all the dropout that there is
-            given["column_dropout"] = 0.0
+            given |= {"column_dropout": 0.0, "consistency": 0.0}
         if "epsilon" in given:
             given["damping"] = 0.0
         return dataclasses.replace(self, **given)
+
+    @property
+    def has_dropout(self) -> bool:
+        return any([*self.hidden_rates, self.input_dropout, self.column_dropout])
 
     @property
     def style(self) -> Style:
@@ -206,7 +211,9 @@ class Recipe:
             }
         is_cosine = choice("learning_rate", self.learning_rate, ("cosine", "constant")) == "cosine"
         schedule = optim.Cosine(epochs) if is_cosine and decaying else None
-        model.compile(optimizer, loss, epochs=epochs, batch_size=batch, schedule=schedule)
+        model.compile(
+            optimizer, loss, epochs=epochs, batch_size=batch, schedule=schedule, consistency=self.consistency
+        )
 
 
 def _terms_in_row(model: Model, loss: nn.Loss) -> int:

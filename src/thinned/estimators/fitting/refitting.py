@@ -98,7 +98,7 @@ def _epochs_like(plan: FitPlan, fold_ensemble: FoldEnsemble, successor: FoldEnse
     shares = [(np.argmax(member.scores) + 1) / member.model.epochs for member in fold_ensemble.members]
     share = float(np.median(shares))
     if successor.recipe.learning_rate == "cosine":
-        # A fold stopped while its rate was still high. A whole decay of this length has the same sum of rates.
+        # A fold stopped while its rate was high. A whole decay of this length has the same sum of rates.
         share += np.sin(np.pi * share) / np.pi
     return max(1, round(share * epochs))
 
@@ -110,7 +110,9 @@ def _fine_tuning(job: Job, fold_ensemble: FoldEnsemble, explained: float) -> Job
     rate = _RATE_FACTOR * recipe.learning_rate_init
     return dataclasses.replace(
         job,
-        recipe=dataclasses.replace(recipe, learning_rate_init=rate, average=0.0, column_decay=0.0),
+        recipe=dataclasses.replace(
+            recipe, learning_rate_init=rate, average=0.0, column_decay=0.0, consistency=0.0
+        ),
         epochs=round(min(explained * _best_epoch(fold_ensemble), longest)),
         keeps_error_sizes=True,
     )

@@ -27,7 +27,9 @@ def finalists(trainer: Trainer, effort: Effort) -> list[FoldEnsemble]:
     trainer.pool.expect(2 * len(recipes) + len(trainer.folds) * most)
     candidates = _candidates(trainer, recipes)
     if len(candidates) > 1 and effort.selects_models:
-        weights = _expected_weights(trainer, list(candidates.values()))
+        predictions = trainer.train(list(candidates.values()), [0])
+        _note_dropout_gains(trainer, list(candidates.values()), predictions)
+        weights = _expected_weights(trainer, predictions)
         leader, *runners_up = np.argsort(-weights, kind="stable")[:most]
         chosen = {leader, *(place for place in runners_up if weights[place] >= _MIN_WEIGHT)}
         for place, index in enumerate(list(candidates)):
@@ -56,12 +58,26 @@ def _candidates(trainer: Trainer, recipes: Sequence[Recipe]) -> dict[int, FoldEn
     return {index: candidate for index, candidate in candidates.items() if candidate}
 
 
-def _expected_weights(trainer: Trainer, candidates: Sequence[FoldEnsemble]) -> Array:
+def _note_dropout_gains(
+    trainer: Trainer, candidates: Sequence[FoldEnsemble], predictions: Sequence[Array]
+) -> None:
+    """Give each candidate with dropout the share of loss that it saves over its encoder's best without."""
+    losses = list(map(trainer.loss_on(trainer.folds[0].held_out), predictions))
+    for candidate, loss in zip(candidates, losses, strict=True):
+        without = [
+            other_loss
+            for other, other_loss in zip(candidates, losses, strict=True)
+            if other.encoder is candidate.encoder and not other.recipe.has_dropout
+        ]
+        if candidate.recipe.has_dropout and without and min(without) > 0:
+            candidate.dropout_gain = 1 - loss / min(without)
+
+
+def _expected_weights(trainer: Trainer, predictions: Sequence[Array]) -> Array:
     """What each candidate's weight will be, as far as the first fold can tell."""
-    predictions = trainer.train(candidates, [0])
     rows = trainer.folds[0].held_out
     random = np.random.default_rng(trainer.seed)
-    weights = np.zeros(len(candidates))
+    weights = np.zeros(len(predictions))
     for indices in random.integers(len(rows), size=(_RESAMPLES, min(len(rows), _MAX_ROWS))):
         resampled = [each[indices] for each in predictions]
         weights += blending.greedy(resampled, trainer.loss_on(rows[indices]), _ROUNDS)

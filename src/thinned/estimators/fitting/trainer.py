@@ -203,11 +203,10 @@ class Trainer:
         loss = self.loss_on(self.folds[0].held_out)(
             self.results.pop(fold_ensemble.members[0].model).predictions
         )
-        self.given_up.append(
-            FoldEnsemble(
-                fold_ensemble.recipe, fold_ensemble.encoder, fold_ensemble.members[:1], 0.0, loss
-            ).record()
+        tried = dataclasses.replace(
+            fold_ensemble, members=fold_ensemble.members[:1], weight=0.0, out_of_fold_loss=loss
         )
+        self.given_up.append(tried.record())
 
     def loss(self, predictions: Array, rows: Array) -> float:
         return self.loss_on(rows)(predictions)
