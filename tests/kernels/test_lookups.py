@@ -40,7 +40,7 @@ def test_products_match_the_dense_twin(rows, n_in, n_out, biased, tasks):
     bench.add(lookups.forward, tasks, w=bench.put(w), bias=bench.put(bias) if biased else None, z=z, **batch)
     bench.add(lookups.group, count=Count(rows), groups=groups, used=used, **batch)
     operands = {"groups": groups, "used": used, "values": batch["values"], "dz": bench.put(dz)}
-    bench.add(lookups.backward, tasks, update=storing(dw, groups), **operands)
+    bench.add(lookups.backward, tasks, update=storing(dw, (groups, dw.rows)), **operands)
     bench.run()
     assert_close(bench[spread], x)
     assert_close(bench[z], x @ w + biased * bias)

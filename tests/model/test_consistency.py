@@ -7,6 +7,7 @@ from scipy.special import expit, log_softmax, rel_entr, softmax
 
 import thinned
 from thinned import Model, nn, prng
+from thinned.autograd.table import Part, TableRows, Tiling
 from thinned.model.passes import Learning
 
 RNG = np.random.default_rng(0)
@@ -42,9 +43,9 @@ DEFINITIONS = {
 }
 
 
-def model_of(hidden_dropout=nn.Dropout, input_rate=0.2):
+def model_of(hidden_dropout=nn.Dropout):
     prng.seed(1, 1)
-    return Model([nn.Dropout(input_rate), nn.Linear(5, 6), nn.Tanh(), hidden_dropout(0.3), nn.Linear(6, 4)])
+    return Model([nn.Dropout(0.2), nn.Linear(5, 6), nn.Tanh(), hidden_dropout(0.3), nn.Linear(6, 4)])
 
 
 def next_factors(model, rows):
@@ -87,12 +88,12 @@ def replay_only(monkeypatch):
     monkeypatch.setattr(Learning, "_step", lambda self: pytest.fail("The step was not replayed."))
 
 
-def assert_follows_twin(model, name, inputs=X, sample_weight=SAMPLE_WEIGHT):
+def assert_follows_twin(model, name, sample_weight=SAMPLE_WEIGHT):
     prng.seed(2, 1)
     expected, loss = twin_epoch(model, name, np.ones(ROWS) if sample_weight is None else sample_weight)
     model.compile("sgd", name, lr=LR, epochs=1, batch_size=BATCH, consistency=WEIGHT)
     prng.seed(2, 1)
-    history = model.train(inputs, DEFINITIONS[name][0], shuffle=False, sample_weight=sample_weight)
+    history = model.train(X, DEFINITIONS[name][0], shuffle=False, sample_weight=sample_weight)
     assert history.loss == pytest.approx([loss], rel=1e-5)
     for key, value in model.state_dict().items():
         np.testing.assert_allclose(value, expected[key], atol=2e-6)
@@ -178,6 +179,33 @@ def test_it_is_refused_where_it_has_no_meaning():
             model_of().compile(consistency=weight)
 
 
-@pytest.mark.parametrize("input_rate", [0, 0.2])
-def test_sparse_input_follows_the_definition(input_rate):
-    assert_follows_twin(model_of(input_rate=input_rate), "mse", scipy.sparse.csr_array(X))
+def trained(inputs, input_rate, **options):
+    prng.seed(3, 1)
+    first = [nn.Dropout(input_rate), nn.Linear(inputs.shape[1], 64), nn.Tanh()]
+    model = Model([*first, nn.Dropout(0.3), nn.Linear(64, 4)])
+    model.compile(lr=0.01, epochs=3, batch_size=BATCH, consistency=WEIGHT, **options)
+    model.train(inputs, LABELS, sample_weight=SAMPLE_WEIGHT)
+    return model
+
+
+def assert_same_weights(model, other):
+    for key, value in other.state_dict().items():
+        np.testing.assert_allclose(model.state_dict()[key], value, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("input_rate", "options"),
+    [(0, {}), (0.4, {}), (0.4, {"clip_norm": 0.1}), (0.4, {"max_norm": 0.5})],
+)
+def test_sparse_input_is_replayed_and_trains_as_dense_input_does(input_rate, options, replay_only):
+    sparse = scipy.sparse.random_array((ROWS, 400), density=0.01, format="csr", dtype=np.float32, rng=0)
+    model = trained(sparse, input_rate, **options)
+    assert_same_weights(model, trained(sparse.toarray(), input_rate, **options))
+    has_idle_rows = model.layers[1].weight.lag is not None
+    assert has_idle_rows == ("max_norm" not in options)
+
+
+def test_the_rows_of_a_table_train_as_dense_input_does(replay_only):
+    categories = RNG.integers(20, size=(ROWS, 1))
+    table = TableRows([Part.stored(np.ones((ROWS, 1)), categories, 20)], Tiling([20]), np.arange(ROWS))
+    assert_same_weights(trained(table, 0), trained(np.eye(20)[categories[:, 0]], 0))

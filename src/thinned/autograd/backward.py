@@ -163,7 +163,7 @@ def scattered(origins: Sequence[Origin]) -> set[object]:
         if isinstance(origin, OwnOperation):
             uses += [id(source) for source in origin.sources.values()] * 2
         elif origin.workspace:
-            nodes = [*origin.parameters, *origin.workspace.plan.looked_up_twice]
+            nodes = [*origin.parameters, *origin.workspace.plan.looked_up_by_several]
             uses += [id(origin.parameters[node][0]) for node in nodes]
     if len(set(uses)) == len(uses):
         return set()

@@ -411,9 +411,11 @@ class Learning(Scoring):
         if not self.consistency:
             return super()._batch_loss(for_replay)
         batch = self._advance(for_replay)
-        # Each call gets its own inputs, since a user's layer may change them in place.
-        first = as_columns(self._output(self._inputs(batch), batch))
-        second = as_columns(self._output(self._inputs(batch), batch))
+        inputs = self._inputs(batch)
+        first = as_columns(self._output(inputs, batch))
+        if not for_replay:  # A layer that is not pure may have written to its input.
+            inputs = self._inputs(batch)
+        second = as_columns(self._output(inputs, batch))
         targets = self._targets(first, batch, for_replay)
         weights = self._weights(batch)
         both = self.loss.measure(first, targets, weights) + self.loss.measure(second, targets, weights)

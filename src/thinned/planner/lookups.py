@@ -1,14 +1,18 @@
 """Sparse batches, and the products that cost only as much as their non-zeros: sparse input and embeddings."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
-from thinned.kernels import idle, lookups
+from thinned.kernels import idle, lookups, updates
 from thinned.kernels.buffers import Buffer, Count, Home, as_count, outside, unpadded
 from thinned.kernels.matrix import Layout, Padding
 from thinned.kernels.stages import Bound, Stages
 from thinned.planner.arithmetic import column_sums
 from thinned.planner.nodes import Node
 from thinned.planner.operands import Backward, Deferred, Forward, Gradient, RowGradient, SparseBatch, Value
+from thinned.planner.rules import ADD, KEEP, storing
 
 LAG_PARTS = "weights", "base", "momentum", "square", "steps", "table", "clock"
 
@@ -48,7 +52,7 @@ def dropped(forward: Forward, batch: SparseBatch, start: Buffer, noise: Buffer) 
         noise=noise,
         kept=kept,
     )
-    return deferred(forward, SparseBatch(batch.starts, batch.columns, kept, batch.rows, batch.width))
+    return deferred(forward, replace(batch, values=kept, groups=None, before_dropout=batch.origin))
 
 
 def grouped(stages: Stages, batch: SparseBatch) -> tuple[Buffer, Count]:
@@ -100,14 +104,30 @@ def catch_up(
         )
 
 
+def joined(parts: Sequence[RowGradient]) -> RowGradient:
+    """The sum of gradients whose batches have one origin, which is still zero in the unused rows."""
+    # The copy keeps any groups that one backward plan computes from the other plans of that graph.
+    origin = replace(parts[0].batch.origin)
+    return RowGradient(origin, parts[0].dz, tuple((part.batch.values, part.dz) for part in parts))
+
+
 def hand_over(stages: Stages, gradient: RowGradient, update: Bound) -> None:
     """Give each used row of the gradient to a rule."""
     groups, used = grouped(stages, gradient.batch)
-    values = gradient.batch.values
-    cycles = row_cycles(gradient.dz) * int(values.width) / max(int(used), 1)
-    stages.by_rows(
-        lookups.backward, used, cycles, groups=groups, used=used, values=values, dz=gradient.dz, update=update
-    )
+
+    def multiply(values: Buffer, dz: Buffer, rule: Bound) -> None:
+        cycles = row_cycles(dz) * int(values.width) / max(int(used), 1)
+        stages.by_rows(
+            lookups.backward, used, cycles, groups=groups, used=used, values=values, dz=dz, update=rule
+        )
+
+    if not gradient.terms:
+        multiply(gradient.batch.values, gradient.dz, update)
+        return
+    total = Buffer(used, gradient.dz.width, padding=Padding.VECTORS)
+    for k, (values, dz) in enumerate(gradient.terms):
+        multiply(values, dz, storing(total, rule=ADD if k else KEEP))
+    stages.by_rows(updates.apply, used, row_cycles(total), gradient=total, update=update, by_rows=1)
 
 
 def looked_up(forward: Forward, node: Node, batch: SparseBatch, w: Value, bias: Value | None) -> Value:
@@ -115,8 +135,8 @@ def looked_up(forward: Forward, node: Node, batch: SparseBatch, w: Value, bias: 
     source = node.sources[1].result
     leaf = source.stored.leaf if isinstance(source, Deferred) and source.stored else None
     if leaf and w.buffer.home is Home.OUTSIDE:
-        leaf.lookups += 1
-        leaf.only_lookups = leaf.lookups == len(node.sources[1].readers)
+        leaf.lookups.append(batch.origin)
+        leaf.only_lookups = len(leaf.lookups) == len(node.sources[1].readers)
         leaf.lag = leaf.lag or lag_buffers(w.buffer.layout)
         catch_up(forward, leaf.lag, idle.SHOW, grouped(forward, batch))
     z = Buffer(batch.rows, w.buffer.width)

@@ -39,6 +39,11 @@ class SparseBatch:
     rows: Size
     width: int
     groups: tuple[Buffer, Count] | None = None  # its entries by column, and the columns in use
+    before_dropout: SparseBatch | None = None  # It has the same starts and columns.
+
+    @property
+    def origin(self) -> SparseBatch:
+        return self.before_dropout or self
 
 
 class TableBatch(NamedTuple):
@@ -78,6 +83,8 @@ class RowGradient(NamedTuple):
 
     batch: SparseBatch
     dz: Buffer
+    # A batch that was read under several masks has a sum in place of that product: values and dz for each.
+    terms: tuple[tuple[Buffer, Buffer], ...] = ()
 
 
 Gradient = Buffer | Partial | RowGradient
@@ -95,7 +102,7 @@ class Leaf:
     """A parameter in a plan."""
 
     index: int  # of its node
-    lookups: int = 0  # uses that read only the rows of a sparse batch
+    lookups: list[SparseBatch] = field(default_factory=list)  # the origin of each batch that reads its rows
     only_lookups: bool = False
     is_multiplied: bool = False  # a wide product trains it, which is fastest on a matrix in panels
     fusable: bool = True  # whether a product may update it during the backward pass

@@ -9,7 +9,7 @@ from thinned.kernels import pointwise, updates
 from thinned.kernels.buffers import Buffer, Home, outside, unpadded
 from thinned.kernels.matrix import Layout
 from thinned.kernels.stages import Bound, Stages
-from thinned.planner import arithmetic, inputs, nodes, rewrites, thinning
+from thinned.planner import arithmetic, inputs, lookups, nodes, rewrites, thinning
 from thinned.planner.nodes import Entry
 from thinned.planner.operands import (
     Deferred,
@@ -23,7 +23,7 @@ from thinned.planner.operands import (
     Value,
     filled,
 )
-from thinned.planner.rules import ADD, KEEP, Destination, Rule
+from thinned.planner.rules import ADD, KEEP, Destination, Rule, storing
 from thinned.planner.updates import Updates, whole
 
 
@@ -71,7 +71,9 @@ class Plan:
         self.lags = [(leaf.index, leaf.lag) for leaf in leaves if leaf.lookups]
         self.multiplied = [leaf.index for leaf in leaves if leaf.is_multiplied and not leaf.lookups]
         self.read_whole = [leaf.index for leaf in leaves if not leaf.only_lookups]
-        self.looked_up_twice = [leaf.index for leaf in leaves if leaf.only_lookups and leaf.lookups > 1]
+        self.looked_up_by_several = [
+            leaf.index for leaf in leaves if leaf.only_lookups and len(set(leaf.lookups)) > 1
+        ]
 
     def _port(self, node: nodes.Node) -> Port:
         value = node.flat or node.value
@@ -149,10 +151,7 @@ class BackwardPlan:
         if rule is KEEP:
             self._totals[weights] = weights.buffer.like()
             self._gradients.setdefault(weights, []).append(self._totals[weights])
-        total = self._totals[weights]
-        destination = Destination(rule, total.layout)
-        destination.target = total
-        return destination.bound((total.rows, total.width))
+        return storing(self._totals[weights], rule=rule)
 
     def _seed(self, output: Port, value: Value, is_one: bool) -> None:
         gradient = self.one if is_one else value.buffer.like()
@@ -203,13 +202,12 @@ class BackwardPlan:
         for value, destination in self._destinations.items():
             parts = self._gradients.get(value, [])
             by_rows = [part for part in parts if isinstance(part, RowGradient)]
-            if (
-                destination.rule.stores
-                and value.leaf
-                and len(by_rows) == len(parts)
-                and value not in self._regions
-            ):
-                self.row_outputs += [(value.leaf.index, *part) for part in by_rows]
+            is_by_rows = len(by_rows) == len(parts) and value not in self._regions
+            origins = {part.batch.origin for part in by_rows}
+            if is_by_rows and destination.rule.stores and value.leaf:
+                self.row_outputs += [(value.leaf.index, part.batch, part.dz) for part in by_rows]
+            elif is_by_rows and len(by_rows) > 1 and len(origins) == 1:
+                remaining[destination] = lookups.joined(by_rows)
             elif gradient := self._sum(value):
                 remaining[destination] = gradient
         self.updates.finish(remaining)

@@ -71,8 +71,9 @@ class Destination:
         return bound
 
 
-def storing(target: Buffer, rows: Buffer | None = None) -> Bound:
-    """A rule that writes a gradient into a buffer, or into the listed rows of it."""
-    destination = Destination(KEEP, target.layout)
+def storing(target: Buffer, rows: tuple[Buffer, Size] | None = None, rule: Rule = KEEP) -> Bound:
+    """A rule that writes or adds a gradient into a buffer, or into the listed rows of it."""
+    destination = Destination(rule, target.layout)
     destination.target = target
-    return destination.bound((target.rows, target.width), rows)
+    index, count = rows or (None, target.rows)
+    return destination.bound((count, target.width), index)

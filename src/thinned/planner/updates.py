@@ -19,7 +19,7 @@ def whole(stages: Stages, gradient: Gradient) -> Buffer:
     if isinstance(gradient, Partial):
         return thinning.spread_out(stages, *gradient)
     dense = thinning.zeros(stages, gradient.batch.width, gradient.dz.width)
-    lookups.hand_over(stages, gradient, storing(dense, lookups.grouped(stages, gradient.batch)[0]))
+    lookups.hand_over(stages, gradient, storing(dense, lookups.grouped(stages, gradient.batch)))
     return dense
 
 
