@@ -31,6 +31,7 @@ ACCURACY = [
     "large",
     "ablation",
     "kinds",
+    "experiments",
     "curves",
     "tables",
     "uci",
@@ -132,14 +133,15 @@ def build_parser() -> argparse.ArgumentParser:
         ("train", "--runs", 1, "races of each workload"),
         ("graphs", "--runs", 1, "races of each workload"),
         ("sweep", "--runs", 1, "races of each network"),
-        ("kinds", "--rows", 20_000, "train on the first N rows"),
-        ("kinds", "--epochs", 8, "epochs for each kind"),
         ("curves", "--rows", 60_000, "train on the first N rows"),
         ("tables", "--threads", 1, "threads for every contender"),
         ("uci", "--splits", 20, "use the first N splits"),
     ]:
         explanation = f"{meaning} (default: {default})"
         commands[name].add_argument(option, type=positive, default=default, metavar="N", help=explanation)
+    kinds = list(import_module("benchmarks.kinds").KINDS)
+    commands["kinds"].add_argument("--kinds", nargs="+", choices=kinds, default=kinds)
+    commands["experiments"].add_argument("--images", type=Path, metavar="FOLDER", help="draw figures here")
     commands["tables"].add_argument("--others", action="store_true", help="use tables outside the five")
     uncertainty = commands["uncertainty"]
     uncertainty.add_argument("tables", nargs="*", help="names in the suite (default: all)")

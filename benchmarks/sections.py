@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Callable
 
-from benchmarks import figures, large_sections
+from benchmarks import dropout_sections, figures, large_sections
 from benchmarks.figures import BAGGED_CATBOOST, NAMES
 from benchmarks.graph_workloads import GRAPHS
 from benchmarks.report import loss_cell, markdown_table, provenance, task_cell, with_error
@@ -368,6 +368,10 @@ SECTIONS: dict[str, Callable[[Records], list[str]]] = {
     "large": large_sections.tables,
     "large-memory": large_sections.memory,
     "ablation": ablation,
+    "kinds": dropout_sections.kinds,
+    "experiments": dropout_sections.size,
+    "experiments-rate": dropout_sections.rate,
+    "experiments-features": dropout_sections.features,
     "text": text,
     "uncertainty": uncertainty,
 }

@@ -61,6 +61,15 @@ def test_every_section_has_a_region():
     assert {match[2] for page in pages for match in publish.REGION.finditer(page)} == set(sections.SECTIONS)
 
 
+def test_the_gain_of_a_kind_is_paired_by_seed():
+    def kind(errors):
+        scores = {"error": errors, "log_loss": [1, 1], "train_error": [0, 0], "seconds": [1, 1]}
+        return results.stamped({"rate": 0.5, "lr": 0.01, **scores})
+
+    table, _ = sections.SECTIONS["kinds"]({"none": kind([0.1, 0.2]), "standard": kind([0.09, 0.17])})
+    assert "| `Dropout` | 0.5 | 0.01 | 13.00 ± 4.00 | 2.00 ± 1.00 |" in table
+
+
 def test_a_lead_is_taken_within_each_run(measured):
     row = sections.train(measured["train"])[0].splitlines()[-1]
     assert row.endswith("| 2.00 | 10.0 | 9.00 | 3.00\N{MULTIPLICATION SIGN} (2.00 to 4.00) |")
