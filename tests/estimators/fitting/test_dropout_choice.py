@@ -1,5 +1,7 @@
 """Model selection chooses among no, light and heavy dropout, and says what it chose."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -31,12 +33,15 @@ def test_a_table_without_noise_gets_no_dropout_and_the_gain_is_that_of_the_first
     assert f"'steps' had {-gains['steps']:.1%} higher loss" in gain
 
 
-def test_many_noisy_copies_of_one_signal_gain_from_dropout_unless_the_user_sets_a_rate():
-    random = np.random.default_rng(0)
-    signal = random.normal(size=900)
-    X = (signal[:, None] + 2 * random.normal(size=(900, 60))) > 0
-    model, recipes = fitted(X, signal)
-    assert model.dropout_ > 0 and recipes.loc["guarded", "dropout_gain"] > 0
-    model, recipes = fitted(X, signal, dropout=0.0, max_iter=2)
+def test_heavy_dropout_is_chosen_where_it_does_best_unless_the_user_sets_a_rate(monkeypatch):
+    family = presets.EFFORTS["standard"].recipes
+    idle = [r if r.name == "guarded" else dataclasses.replace(r, learning_rate_init=0.0) for r in family]
+    monkeypatch.setitem(presets.EFFORTS, "standard", presets.Effort(idle, 1))
+    X = np.random.default_rng(0).normal(size=(300, 6))
+    model, recipes = fitted(X, X.sum(axis=1))
+    assert recipes.loc["guarded", "dropout_gain"] > 0.5
+    chosen, gain = dropout_lines(model.fitted_.tried)
+    assert "0.15 on hidden units and 0.15 on the input in 'guarded'" in chosen and "lower loss" in gain
+    model, recipes = fitted(X, X.sum(axis=1), dropout=0.0, max_iter=2)
     assert not recipes["input_dropout"].any() and recipes["dropout_gain"].isna().all()
     assert all(member.model.consistency == 0 for member in model.members_)
