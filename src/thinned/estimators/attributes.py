@@ -57,17 +57,28 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
         """Each recipe that was tried, with its dropout, its held-out loss and its weight."""
         return pd.DataFrame(list(self._fitted.tried))
 
+    def _by_column(self, measured: Array) -> Array:
+        """A sparse matrix is measured only in the columns that its encoder reads. The others get 0."""
+        fitted = self._fitted
+        if fitted.schema:
+            return measured
+        by_column = np.zeros(fitted.columns)
+        by_column[fitted.ensemble.fold_ensembles[0].encoder.sources] = measured
+        return by_column
+
     @property
     def feature_importances_(self) -> Array:
-        """The rise in the held-out loss when a column is shuffled, or 0 if that may be chance."""
-        fitted = self._fitted
-        if fitted.importances is None:
+        """The rise in the held-out loss when a column is shuffled. That of noise may be below 0."""
+        if (importances := self._fitted.importances) is None:
             raise AttributeError("feature_importances_ needs held-out rows. Train the estimator with fit.")
-        if fitted.schema:
-            return fitted.importances
-        importances = np.zeros(fitted.columns)
-        importances[fitted.ensemble.fold_ensembles[0].encoder.sources] = fitted.importances
-        return importances
+        return self._by_column(importances)
+
+    @property
+    def feature_importances_std_(self) -> Array:
+        """The standard error of each of `feature_importances_`. It is NaN from a file of format 2."""
+        if (errors := self._fitted.importance_errors) is None:
+            return np.full_like(self.feature_importances_, np.nan)
+        return self._by_column(errors)
 
     @property
     def held_out_predictions_(self) -> Array:

@@ -215,6 +215,7 @@ def fitted_record(network: Codec, *further_fields: Field) -> Record:
         Field("extrapolation", "novelty", Nullable(_EXTRAPOLATION)),
         Field("familiarity", "familiarity", Nullable(_FAMILIARITY)),
         Field("importances", "importances", Nullable(Tensor("number", "_"))),
+        Field("importances_std", "importance_errors", Nullable(Tensor("number", "_"))),
         Field("background", "references", ListOf(Tensor("float", "groups _"))),
         Field("recipe_results", "tried", ListOf(ANY)),
         Field("outlier_rows", "outlier_rows", ListOf(COUNT)),

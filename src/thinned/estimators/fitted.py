@@ -54,6 +54,7 @@ class Fitted:
     novelty: Novelty | None = None
     familiarity: Familiarity | None = None
     importances: Array | None = None
+    importance_errors: Array | None = None  # These are their standard errors.
     references: Sequence[Array] = ()  # `explain` compares a row with these inputs, an array for each recipe.
     tried: Sequence[Mapping[str, Any]] = ()  # Each recipe has a record, even if it got no weight.
     out_of_fold: Array | None = None  # These are the out-of-fold predictions. No file holds them.

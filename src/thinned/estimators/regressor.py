@@ -118,7 +118,9 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
     recipes_ : DataFrame
         Each recipe that was tried, with its dropout and what that gained, its held-out loss and its weight.
     feature_importances_ : ndarray of shape (n_features,)
-        The rise in the held-out loss when a column is shuffled, or 0 if that may be chance.
+        The rise in the held-out loss when a column is shuffled. That of noise may be below 0.
+    feature_importances_std_ : ndarray of shape (n_features,)
+        The standard error of each importance.
     held_out_predictions_ : ndarray
         The out-of-fold prediction of each training row, or NaN. No file holds them.
     members_ : list of Member

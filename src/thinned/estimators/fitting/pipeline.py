@@ -113,7 +113,11 @@ def inspect(plan: FitPlan, blended: Blend, fitted: Fitted) -> Fitted:
         changes = trainer.task.means(importances.changes)
         novelty = Novelty.learn(trainer.columns, trainer.known_values, changes)
     return dataclasses.replace(
-        fitted, importances=importances.losses, familiarity=familiarity, novelty=novelty
+        fitted,
+        importances=importances.losses,
+        importance_errors=importances.errors,
+        familiarity=familiarity,
+        novelty=novelty,
     )
 
 

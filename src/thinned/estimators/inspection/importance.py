@@ -27,7 +27,8 @@ _STANDARD_ERRORS = 3.0  # Chance gives so large a rise to under one column of no
 class Importances(NamedTuple):
     """A sparse matrix may have billions of columns, so for it these are only of its encoder's `sources`."""
 
-    losses: Array  # (columns,): by how much the held-out loss rises, and 0 if that may be chance
+    losses: Array  # (columns,): by how much the held-out loss rises
+    errors: Array  # (columns,): the standard errors of those rises
     changes: Array  # (columns, outputs): the root mean square of the change in the predictions
 
 
@@ -82,7 +83,7 @@ def measured(trainer: Trainer, fold_ensembles: Sequence[FoldEnsemble]) -> Import
         rises[again], errors[again], changes[again] = _measure_on_sample(
             trainer, fold_ensembles, measured_columns[again], more
         )
-    return Importances(np.where(rises > _STANDARD_ERRORS * errors, rises, 0), changes)
+    return Importances(rises, errors, changes)
 
 
 def _measure_on_sample(

@@ -171,6 +171,7 @@ def as_format_3(saved: State, tensors: Tensors) -> State:
         "extrapolation": old["novelty"] and _renamed(old["novelty"], _EXTRAPOLATION_KEYS) | _no_sentinels(),
         "familiarity": old["familiarity"] and _familiarity(old["familiarity"]),
         "importances": old["importances"],
+        "importances_std": None,
         "background": old["references"],
         "recipe_results": old["tried"],
         "outlier_rows": [],
