@@ -157,7 +157,7 @@ def build_parser() -> argparse.ArgumentParser:
     text.add_argument("--effort", choices=["quick", "standard", "thorough"], default="standard")
     parts = list(import_module("benchmarks.growth").PARTS)
     commands["growth"].add_argument("--parts", nargs="+", choices=parts, default=parts)
-    cases = import_module("benchmarks.study").CASES
+    cases = list(import_module("benchmarks.study").CASES)
     commands["study"].add_argument("--cases", nargs="+", choices=cases, default=cases)
     commands["study"].add_argument("--repeats", type=positive, metavar="N", help="of each repeated case")
     commands["study"].add_argument("--reports", type=Path, metavar="FOLDER", help="keep the reports here")

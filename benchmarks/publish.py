@@ -15,7 +15,7 @@ from benchmarks.results import Records
 from benchmarks.sections import SECTIONS
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/performance.md", "docs/accuracy.md", "docs/dropout.md"]
+PAGES = ["README.md", "docs/performance.md", "docs/accuracy.md", "docs/dropout.md", "docs/study.md"]
 REGION = re.compile(r"(<!-- benchmarks: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 CHARTS = {"train": chart.draw_train, "sweep": chart.draw_sweep, "suite": chart.draw_suite}
 _CAPTIONS = {  # of the chart in a region

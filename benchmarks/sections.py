@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Callable
 
-from benchmarks import dropout_sections, figures, large_sections
+from benchmarks import dropout_sections, figures, large_sections, study_sections
 from benchmarks.figures import BAGGED_CATBOOST, NAMES
 from benchmarks.graph_workloads import GRAPHS
 from benchmarks.report import loss_cell, markdown_table, provenance, task_cell, with_error
@@ -374,4 +374,5 @@ SECTIONS: dict[str, Callable[[Records], list[str]]] = {
     "experiments-features": dropout_sections.features,
     "text": text,
     "uncertainty": uncertainty,
+    "study": study_sections.verdicts,
 }

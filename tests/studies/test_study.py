@@ -174,7 +174,7 @@ def test_test_rows_play_no_part_in_encoding_stopping_or_choosing(monkeypatch):
     wrecked.loc[tested, "a"] += 50
     y[tested] = -9.0
     before, after = thinned.study(X, AMOUNT, **QUICK), thinned.study(wrecked, y, **QUICK)
-    assert planned[0][0].losses == planned[2][0].losses and planned[0][1].losses != planned[2][1].losses
+    assert planned[0][0].results == planned[2][0].results and planned[0][1].results != planned[2][1].results
     assert after.with_dropout.losses[0] > 100 * before.with_dropout.losses[0]
 
 
@@ -256,25 +256,60 @@ def halved(monkeypatch, candidates, seconds):
 
     def run(stage, calls):
         clock.now += sum(call[1].settings["max_iter"] for call in calls)
-        return [-call[1].settings["k"] - (call[1].settings["max_iter"] == 3) / 2 for call in calls]
+        tried = [(call[1].settings["k"], call[1].settings["max_iter"]) for call in calls]
+        return [trials.Validated(-k - (epochs == 3) / 2, min(epochs, 2)) for k, epochs in tried]
 
     options = [{"k": k} for k in range(candidates)]
     searches = [halving.Search("", None, options, k, [1, 3, 9]) for k in range(2)]
     halving.halve(searches, run, 0, seconds, later=10)
-    assert searches[0].losses == searches[1].losses
+    assert searches[0].results == searches[1].results
     return searches[0], clock.now
 
 
 def test_halving_promotes_the_best_third_and_the_slow_learner(monkeypatch):
     search, _ = halved(monkeypatch, 9, None)
-    assert list(search.losses)[9:] == [(8, 3), (7, 3), (6, 3), (8, 9), (0, 9)]
+    assert list(search.results)[9:] == [(8, 3), (7, 3), (6, 3), (8, 9), (0, 9)]
     assert search.winner == (8, 3)
+
+
+def searched(results):
+    """A search of lengths 5, 15 and 45. `results` maps a candidate and a length to a loss and an epoch."""
+    validated = {entry: trials.Validated(*result) for entry, result in results.items()}
+    return halving.Search("", None, [{}] * 3, 0, [5, 15, 45], validated)
+
+
+@pytest.mark.parametrize(("best_epoch", "length"), [(40, 45), (16, 45), (15, 15), (3, 5)])
+@pytest.mark.parametrize("short_loss", [0.1, 0.25])
+def test_the_curve_of_the_longest_trial_chooses_the_length(best_epoch, length, short_loss):
+    search = searched({(1, 15): (short_loss, 14), (1, 45): (0.2, best_epoch), (0, 45): (0.3, 44)})
+    assert search.winner == (1, length)
+
+
+def test_a_candidate_that_was_not_promoted_wins_at_its_own_length():
+    assert searched({(2, 5): (0.1, 5), (1, 15): (0.2, 15), (1, 45): (0.3, 40)}).winner == (2, 5)
+
+
+def test_a_slow_learner_that_leads_brings_no_other_into_the_last_round():
+    assert searched({(0, 15): (0.1, 15), (1, 15): (0.2, 15), (2, 15): (0.3, 15)}).entrants(2) == [(0, 45)]
+
+
+def test_a_trial_reports_the_epoch_that_the_estimator_keeps():
+    noise = np.random.default_rng(1).normal(size=240)
+    rows = table(X, AMOUNT + 3 * noise)
+    ready = trials.encoded(splits.split(rows, "regression", 3, 0)[0].seen)
+    trial = trials.Trial("regression", {**SMALL, "max_iter": 30}, 5)
+    member = trials._single(trial, ready).members[0]
+    fold = ready.seen.folds[-1]
+    kept_loss = member.model.evaluate(*ready.features.part(ready.encoder, fold, fold.held_out))
+    best_epoch = trials.validate(trial, ready).best_epoch
+    assert best_epoch < len(member.validation_loss_curve)
+    assert member.validation_loss_curve[best_epoch - 1] == pytest.approx(kept_loss, rel=1e-5)
 
 
 def test_a_budget_of_time_reaches_the_last_round_and_is_kept(monkeypatch):
     search, spent = halved(monkeypatch, 1000, 300)
-    assert 250 < spent + 10 * 9 <= 300 and {epochs for _, epochs in search.losses} == {1, 3, 9}
-    assert list(halved(monkeypatch, 1000, 0.1)[0].losses) == [(0, 1)]
+    assert 250 < spent + 10 * 9 <= 300 and {epochs for _, epochs in search.results} == {1, 3, 9}
+    assert list(halved(monkeypatch, 1000, 0.1)[0].results) == [(0, 1)]
 
 
 def test_the_code_builds_the_winner(result):

@@ -204,7 +204,7 @@ def _arm(plan: list[Search], typical: Search, tested: list[Tested]) -> Arm:
         settings=typical.trial(typical.winner).settings,
         row_losses=[one.row_losses for one in tested],
         winners=[search.trial(search.winner).settings for search in plan],
-        tried=len({k for k, _ in typical.losses}) or 1,
+        tried=len({k for k, _ in typical.results}) or 1,
         accuracy=float(came_true.mean()) if classes else None,
         calibration=measures.binned("confidence" if classes else "coverage", claimed, came_true),
         curves=portrait.curves,

@@ -9,7 +9,7 @@ import numpy as np
 
 from thinned.studies import space, trials
 from thinned.studies.space import Settings
-from thinned.studies.trials import Encoded
+from thinned.studies.trials import Encoded, Validated
 from thinned.studies.workers import Call, Dispatch
 
 _DEADLINES = (0.25, 0.4, 1.0)  # of the rounds, as shares of the time
@@ -25,7 +25,7 @@ class Search:
     candidates: list[Settings]
     seed: int
     lengths: list[int]
-    losses: dict[Entry, float] = field(default_factory=dict)
+    results: dict[Entry, Validated] = field(default_factory=dict)
 
     def trial(self, entry: Entry) -> trials.Trial:
         settings = {**self.candidates[entry[0]], "max_iter": entry[1]}
@@ -34,7 +34,10 @@ class Search:
         return trials.Trial(self.task, settings, self.seed)
 
     def call(self, entry: Entry) -> Call:
-        return trials.validation_loss, self.trial(entry), self.fold
+        return trials.validate, self.trial(entry), self.fold
+
+    def loss(self, entry: Entry) -> float:
+        return self.results[entry].loss
 
     def entrants(self, round_: int) -> list[Entry]:
         """All candidates in the first round, and then the best third of the round before, best first."""
@@ -42,20 +45,27 @@ class Search:
             return []
         if not round_:
             return [(k, self.lengths[0]) for k in range(len(self.candidates))]
-        earlier = [entry for entry in self.losses if entry[1] == self.lengths[round_ - 1]]
-        earlier.sort(key=self.losses.__getitem__)
-        n_kept = math.ceil(len(earlier) / 3)
-        ranked = [k for k, _ in earlier]
-        if round_ == len(self.lengths) - 1 and len(earlier) > 1:
+        earlier = [entry for entry in self.results if entry[1] == self.lengths[round_ - 1]]
+        earlier.sort(key=self.loss)
+        kept = [k for k, _ in earlier[: math.ceil(len(earlier) / 3)]]
+        if round_ == len(self.lengths) - 1 and len(earlier) > 1 and 0 not in kept:
             # Strong regularisation loses short rounds and can win the long one, so it has a place there.
-            ranked = list(dict.fromkeys([*ranked[:n_kept], 0, *ranked]))
-            n_kept = n_kept + 1
-        return [(k, self.lengths[round_]) for k in ranked[:n_kept]]
+            kept.append(0)
+        return [(k, self.lengths[round_]) for k in kept]
 
     @property
     def winner(self) -> Entry:
-        """The best of any round, so that the length of training is searched too."""
-        return min(self.losses, key=self.losses.__getitem__, default=(0, self.lengths[0]))
+        """The candidate with the best trial, at the shortest length that holds its best epoch.
+
+        The losses of one candidate at two lengths differ less than two networks do by luck, so they cannot
+        choose the length. The curve of its longest trial shows whether it went on improving.
+        """
+        if not self.results:
+            return 0, self.lengths[0]
+        candidate, _ = min(self.results, key=self.loss)
+        longest = max(entry for entry in self.results if entry[0] == candidate)
+        best_epoch = self.results[longest].best_epoch
+        return candidate, min(length for length in self.lengths if length >= best_epoch)
 
 
 def plan(task: str, folds: list[Encoded], arm: str, budget: int, fixed: Settings, seed: int) -> list[Search]:
@@ -68,7 +78,7 @@ def plan(task: str, folds: list[Encoded], arm: str, budget: int, fixed: Settings
 
 
 def halve(searches: list[Search], run: Dispatch, start: float, seconds: float | None, later: int) -> None:
-    """Fill in the searches' losses, and leave time for `later` more trials of the greatest length.
+    """Fill in the searches' results, and leave time for `later` more trials of the greatest length.
 
     Time is checked between waves of one trial for each search, so all get as many.
     """
@@ -93,8 +103,8 @@ def halve(searches: list[Search], run: Dispatch, start: float, seconds: float | 
                 break
             wave = [(s, e) for s, q in zip(searches, queues, strict=True) for e in q[first : first + size]]
             calls = [search.call(entry) for search, entry in wave]
-            for (search, entry), loss in zip(wave, run(f"Search, round {round_ + 1}", calls), strict=True):
-                search.losses[entry] = loss
+            for (search, entry), result in zip(wave, run(f"Search, round {round_ + 1}", calls), strict=True):
+                search.results[entry] = result
             last_wave = time.monotonic() - began
 
 
@@ -103,7 +113,7 @@ def typical(searches: list[Search]) -> Search:
     wins = Counter(search.winner[0] for search in searches)
 
     def rank(k: int) -> tuple[int, float]:  # only the first round has every candidate in every fold
-        return -wins[k], sum(search.losses.get((k, search.lengths[0]), 0) for search in searches)
+        return -wins[k], sum(search.loss((k, search.lengths[0])) for search in searches if search.results)
 
     best = min(wins, key=rank)
     agreeing = sorted((search for search in searches if search.winner[0] == best), key=lambda s: s.winner)

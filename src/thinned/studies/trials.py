@@ -71,6 +71,11 @@ class Trial(NamedTuple):
         return trainer, trainer.new_fold_ensemble(recipe, 0)
 
 
+class Validated(NamedTuple):
+    loss: float
+    best_epoch: int  # It counts from 1.
+
+
 class Portrait(NamedTuple):
     curves: Curves  # the mean of the networks
     bands: tuple[Curves, Curves]  # their lowest and highest
@@ -128,10 +133,12 @@ def _row_losses(fitted: Fitted, test: Rows) -> Array:
     return task.row_losses(predictions, test.targets).astype(float)
 
 
-def validation_loss(trial: Trial, ready: Encoded) -> float:
+def validate(trial: Trial, ready: Encoded) -> Validated:
     """All that the search learns of a trial. It is never given the test rows."""
     with using_threads(1):
-        return _single(trial, ready).out_of_fold_loss
+        fold_ensemble = _single(trial, ready)
+    curve = fold_ensemble.members[0].validation_loss_curve
+    return Validated(fold_ensemble.out_of_fold_loss, int(np.argmin(curve)) + 1)
 
 
 def single_losses(trial: Trial, ready: Encoded, test: Rows) -> Array:
