@@ -68,7 +68,7 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_importances_(self) -> Array:
-        """The rise in the held-out loss when a column is shuffled. That of noise may be below 0."""
+        """The estimated rise in the held-out loss when a column is shuffled. It is never below 0."""
         if (importances := self._fitted.importances) is None:
             raise AttributeError("feature_importances_ needs held-out rows. Train the estimator with fit.")
         return self._by_column(importances)

@@ -337,7 +337,7 @@ class DropoutEstimator(FittedAttributes):
         -------
         Explanation
             Its `values` are (n_samples, n_features), and then any last axis that the prediction has. With
-            `base_values` they add up to the prediction.
+            `base_values`, which is the background's mean prediction, they add up to the prediction.
 
         Raises
         ------
@@ -349,16 +349,16 @@ class DropoutEstimator(FittedAttributes):
         with using_threads(self.n_jobs):
             if background is not None:
                 usual = self._read(fitted, inputs.checked(self, background))
-                compared = references.of_rows(fitted.ensemble, usual)
+                fitted = references.with_background(fitted, usual)
             elif fitted.schema is None:
-                compared = references.empty_row(fitted.ensemble)
-            elif not (compared := list(fitted.references)):
+                fitted = references.with_background(fitted, references.empty_row(fitted))
+            elif not fitted.references:
                 raise ValueError(
                     "This estimator has no usual rows to compare with: it is from partial_fit, a file "
                     f"of format 1, or under {references.SMALLEST_GROUP} rows. Fit it again, or in Python "
                     "give it some with explain(X, background=rows)."
                 )
-            return attribution.explain(fitted, compared, table, getattr(self, "feature_names_in_", None))
+            return attribution.explain(fitted, table, getattr(self, "feature_names_in_", None))
 
     def save(self, path: str | os.PathLike[str], weights_only: bool = False) -> None:
         """Write the whole estimator to a file for `thinned.load`.

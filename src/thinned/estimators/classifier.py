@@ -118,7 +118,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
     recipes_ : DataFrame
         Each recipe that was tried, with its dropout and what that gained, its held-out loss and its weight.
     feature_importances_ : ndarray of shape (n_features,)
-        The rise in the held-out loss when a column is shuffled. That of noise may be below 0.
+        The estimated rise in the held-out loss when a column is shuffled. It is never below 0.
     feature_importances_std_ : ndarray of shape (n_features,)
         The standard error of each importance.
     held_out_predictions_ : ndarray

@@ -217,6 +217,7 @@ def fitted_record(network: Codec, *further_fields: Field) -> Record:
         Field("importances", "importances", Nullable(Tensor("number", "_"))),
         Field("importances_std", "importance_errors", Nullable(Tensor("number", "_"))),
         Field("background", "references", ListOf(Tensor("float", "groups _"))),
+        Field("base_values", "base_values", Nullable(Tensor("number", "_"))),
         Field("recipe_results", "tried", ListOf(ANY)),
         Field("outlier_rows", "outlier_rows", ListOf(COUNT)),
         Field("folds_checksum", "folds_checksum", TEXT),

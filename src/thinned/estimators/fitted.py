@@ -56,6 +56,7 @@ class Fitted:
     importances: Array | None = None
     importance_errors: Array | None = None  # These are their standard errors.
     references: Sequence[Array] = ()  # `explain` compares a row with these inputs, an array for each recipe.
+    base_values: Array | None = None  # It is the mean prediction for the rows that `references` sum up.
     tried: Sequence[Mapping[str, Any]] = ()  # Each recipe has a record, even if it got no weight.
     out_of_fold: Array | None = None  # These are the out-of-fold predictions. No file holds them.
     folds: Sequence[Fold] = ()  # They split the rows that had weight. No file holds them.

@@ -232,6 +232,10 @@ def _check_widths(fitted: Fitted) -> None:
         profile = fitted.familiarity.profile
         require(profile.starts[-1] == len(profile.surprises), "its familiarity does not have its categories")
     require(background.suit(fitted.references, fold_ensembles), "its background rows do not fit its encoders")
+    if fitted.base_values is not None:
+        task = fitted.ensemble.task
+        outputs = len(task.scale) if isinstance(task, Numbers) else task.outputs
+        require(len(fitted.base_values) == outputs, "its base values do not fit its targets")
 
 
 def _try_out(fitted: Fitted) -> None:

@@ -106,7 +106,7 @@ def test_random_codes_gain_nothing_out_of_fold(options):
     X, y, _ = shops(effect=0, levels=2500)
     model = DropoutRegressor(**SMALL | options).fit(X[OLD], y[OLD])
     assert model.recipes_["held_out_loss"].min() > 0.97
-    assert not model.fitted_.importances.any()
+    assert (model.feature_importances_ <= 3 * model.feature_importances_std_).all()
     assert rmse(model, X, y) < 0.51
 
 

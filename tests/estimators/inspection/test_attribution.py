@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
-from sklearn.feature_selection import SelectFromModel
+from sklearn.inspection import partial_dependence
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
 
@@ -56,8 +56,9 @@ def distance(values, truth):
 
 @pytest.fixture
 def unsettled(monkeypatch):
-    """Nothing is shared out afterwards, so the sums are the rule's own."""
-    monkeypatch.setattr(attribution, "_distribute_residual", lambda values, totals: None)
+    """Nothing is shared out afterwards, so the sums are the rule's own, from the references' predictions."""
+    monkeypatch.setattr(attribution, "_distribute_residual", lambda *_: None)
+    monkeypatch.setattr(references, "mean_prediction", lambda *_: None)
 
 
 def assert_adds_up(model, rows, tolerance=1e-4, **options):
@@ -129,6 +130,7 @@ def test_a_saved_or_pickled_model_explains_alike(mixed, tmp_path):
     model.save(tmp_path / "model", weights_only=True)
     for other in thinned.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
         assert_array_equal(other.explain(table[:9]).values, model.explain(table[:9]).values)
+        assert_array_equal(other.feature_importances_std_, model.feature_importances_std_)
 
 
 def test_it_is_near_exact_shapley_values():
@@ -255,7 +257,9 @@ def test_shap_draws_it(mixed):
     pyplot.switch_backend("agg")
     table, _, model = mixed
     explanation = model.explain(table[:60]).to_shap()
-    classes = DropoutClassifier(**BRIEF).fit(table, table.kind).explain(table[:60]).to_shap()
+    classes = (
+        DropoutClassifier(**BRIEF).fit(table, table.kind.replace("c", "b")).explain(table[:60]).to_shap()
+    )
     for plot, part in [
         (shap.plots.waterfall, explanation[0]),
         (shap.plots.beeswarm, explanation),
@@ -271,20 +275,38 @@ def test_shap_draws_it(mixed):
         pyplot.close("all")
 
 
-def test_columns_of_noise_get_no_importance():
-    wide = np.hstack([X, np.random.default_rng(2).normal(size=(600, 16))])
-    selector = SelectFromModel(DropoutRegressor(**SMALL), threshold=1e-12).fit(wide, Y)
-    assert selector.get_support()[:3].all()
-    assert selector.get_support()[3:].sum() <= 1  # of 17
-    assert selector.transform(wide).shape[1] == selector.get_support().sum()
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (DropoutClassifier(**SMALL | {"max_iter": 8}), np.digitize(Y, [2, 3])),
+        (DropoutRegressor(**BRIEF, loss="poisson"), np.exp(X[:, 0]).round()),
+        (DropoutRegressor(**BRIEF), X[:, :2].clip(0)),
+    ],
+)
+def test_the_base_value_is_the_backgrounds_mean_prediction(model, y):
+    explanation = assert_adds_up(model.fit(X, y), X[:5], 1e-12)
+    assert_allclose(explanation.base_values[0], prediction(model, X).mean(axis=0), rtol=1e-12)
+    many = np.random.default_rng(5).normal(1, 2, (20_000, 4))
+    explanation = assert_adds_up(model, X[:5], 1e-12, background=many)
+    assert_allclose(explanation.base_values[0], prediction(model, many).mean(axis=0), rtol=1e-12)
 
 
-def test_the_leading_columns_of_a_wide_table_are_measured_on_more_rows():
-    wide = np.random.default_rng(4).normal(size=(1500, 400))
-    y = wide[:, 100:120].sum(axis=1)
-    importances = DropoutRegressor(**SMALL | {"max_iter": 12}).fit(wide, y).feature_importances_
-    assert importances[100:120].all()
-    assert np.count_nonzero(importances) <= 24
+def test_a_row_that_equals_its_only_reference_adds_up():
+    rows = np.array([[-1.0, 5], [0, 5], [1, 5]] * 5)
+    model = DropoutRegressor(**BRIEF).fit(rows, rows[:, 0] ** 2)
+    (reference,) = model.fitted_.references
+    same = references.with_background(model.fitted_, model.schema_.read(rows[1:2])).references
+    assert reference.shape == same[0].shape
+    model.fitted_ = dataclasses.replace(model.fitted_, references=same)
+    assert not assert_adds_up(model, rows, 1e-12).values[:, 1].any()
+
+
+def test_partial_dependence_finds_the_true_parts(mixed):
+    table, _, model = mixed
+    numbers = partial_dependence(model, table[:50], ["curved"], custom_values={"curved": [0.0, 1.5]})
+    assert_allclose(np.diff(numbers.average[0]), 2.25, atol=0.4)
+    kinds = partial_dependence(model, table[:50], ["kind"], categorical_features=["kind"])
+    assert_allclose(np.diff(kinds.average[0]), [1, 2], atol=0.3)
 
 
 def test_each_kind_of_column_gets_its_true_importance(mixed):

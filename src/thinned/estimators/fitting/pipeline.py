@@ -50,8 +50,8 @@ def run(plan: FitPlan) -> Fitted:
         plan.start,
         ensemble=ensemble,
         tried=[fold_ensemble.record() for fold_ensemble in fold_ensembles] + plan.trainer.given_up,
-        references=background.of_training(ensemble, plan.trainer.known_values),
     )
+    fitted = background.with_training_background(fitted, plan.trainer.known_values)
     if not plan.has_unseen_rows:  # A warm start on other rows has nothing honest to measure.
         return fitted
     # These measure the networks from before the refit, since only those have rows that they never saw.

@@ -19,10 +19,10 @@ import numpy as np
 from scipy import sparse
 
 from thinned.autograd import Variable
-from thinned.estimators.ensemble import FoldEnsemble, Member
+from thinned.estimators.ensemble import Ensemble, FoldEnsemble, Member
 from thinned.estimators.fitted import Fitted
 from thinned.estimators.inspection import blas
-from thinned.estimators.inspection.background import as_sparse, merged
+from thinned.estimators.inspection.background import as_sparse, merged, predictions
 from thinned.estimators.predictor import map_blocks
 from thinned.estimators.targets import LOG_LIMIT, Classes, Numbers, Task
 from thinned.kernels.matrix import Array
@@ -190,28 +190,42 @@ class _FoldEnsembleExplainer:
         out[cells.row, cells.column] += self.weight * mean[:, cells.slot, cells.row].T
 
 
-def _distribute_residual(values: Array, totals: Array) -> None:
-    """Share out what rounding, or a floor under the predictions, has left over, by the values' sizes."""
+def _distribute_residual(values: Array, totals: Array, is_used: Array, task: Task) -> None:
+    """Share out what is left of the totals (rows, outputs) among the columns, by their values' sizes.
+
+    Some is left because the references only sum up the background, and by a floor under the predictions.
+    """
     sizes = np.abs(values)
+    if type(task) is Classes:  # With the same shares in each class, a column's values still add up to 0.
+        sizes = sizes.sum(axis=2, keepdims=True)
+    # A row that is the same as its references has no sizes to go by.
+    sizes = np.where(sizes.any(axis=1, keepdims=True), sizes, is_used[:, None])
     residuals = totals - values.sum(axis=1)
     values += sizes / sizes.sum(axis=1, keepdims=True).clip(1e-300) * residuals[:, None]
 
 
-def _contributions(fitted: Fitted, references: Sequence[Array], table: Values) -> tuple[Array, Array]:
+def _references_prediction(ensemble: Ensemble, explainers: Sequence[_FoldEnsembleExplainer]) -> Array:
+    """Return the references' mean prediction. A file of format 2 has no other base value."""
+    base: Array = np.array([explainer.base for explainer in explainers], np.float64).sum(axis=0)
+    if ensemble.shift is not None:
+        base += ensemble.shift[: len(base)]
+    return ensemble.task.in_units(base) if isinstance(ensemble.task, Numbers) else base
+
+
+def _contributions(fitted: Fitted, table: Values) -> tuple[Array, Array]:
     """Return the base (outputs,) and the contributions (rows, columns, outputs), in a prediction's units."""
     ensemble = fitted.ensemble
     task = ensemble.task
     passes = _PASSES if len(ensemble.fold_ensembles) == 1 else _PASSES_IN_A_BLEND
     explainers = [
         _FoldEnsembleExplainer(task, fold_ensemble, own, table, passes)
-        for fold_ensemble, own in zip(ensemble.fold_ensembles, references, strict=True)
+        for fold_ensemble, own in zip(ensemble.fold_ensembles, fitted.references, strict=True)
     ]
-    base: Array = np.array([explainer.base for explainer in explainers], np.float64).sum(axis=0)
-    if ensemble.shift is not None:
-        base += ensemble.shift[: len(base)]
-    if isinstance(task, Numbers):
-        base = task.in_units(base)
-    totals = fitted.in_blocks(fitted.means if isinstance(task, Numbers) else ensemble.predict, table) - base
+    base = _references_prediction(ensemble, explainers) if fitted.base_values is None else fitted.base_values
+    totals = predictions(fitted, table) - base
+    is_used = np.zeros(fitted.columns, bool)
+    for explainer in explainers:
+        is_used[explainer.sources] = True
 
     def explain_block(rows: slice) -> Array:
         block = table.take(rows)
@@ -220,7 +234,7 @@ def _contributions(fitted: Fitted, references: Sequence[Array], table: Values) -
             explainer.add_contributions(features, values)
         if isinstance(task, Numbers):
             values *= task.scale
-        _distribute_residual(values, totals[rows])
+        _distribute_residual(values, totals[rows], is_used, task)
         return values
 
     return base, map_blocks(explain_block, table.rows, min(each.block_rows for each in explainers))
@@ -232,8 +246,8 @@ def _shown_cells(fitted: Fitted, table: Values) -> Array:
     return np.stack([spec.shown(table.column(k)) for k, spec in enumerate(fitted.schema.columns)], axis=1)
 
 
-def explain(fitted: Fitted, references: Sequence[Array], table: Values, names: Array | None) -> Explanation:
-    """Explain the rows. `references` has an array for each recipe, and `names` has the columns' names."""
+def explain(fitted: Fitted, table: Values, names: Array | None) -> Explanation:
+    """Explain the rows by the background that `fitted` holds. `names` has the columns' names."""
     task = fitted.ensemble.task
     if fitted.schema is None and (size := table.rows * fitted.columns * task.outputs) > MAX_SPARSE_VALUES:
         raise ValueError(
@@ -241,7 +255,7 @@ def explain(fitted: Fitted, references: Sequence[Array], table: Values, names: A
             "Explain fewer rows at a time."
         )
     with blas.one_thread():
-        base, values = _contributions(fitted, references, table)
+        base, values = _contributions(fitted, table)
     bases = np.tile(base, (table.rows, 1))
     is_flat = isinstance(task, Numbers) and task.is_flat
     return Explanation(

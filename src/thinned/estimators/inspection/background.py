@@ -4,12 +4,16 @@ They are saved with the model, so none of them is a training row. The groups are
 halving the rows again and again, so that neighbours can be merged where fewer references will do.
 """
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import gen_batches
 
 from thinned.estimators.ensemble import Ensemble, FoldEnsemble
+from thinned.estimators.fitted import Fitted
+from thinned.estimators.targets import Numbers
 from thinned.kernels.matrix import Array
 from thinned.tabular.encoding import Features
 from thinned.tabular.parsed import Values
@@ -43,7 +47,7 @@ def _floor_power_of_2(limit: int) -> int:
     return 1 << max(limit, 1).bit_length() - 1
 
 
-def of_rows(ensemble: Ensemble, table: Values, smallest_group: int = 1) -> list[Array]:
+def _group_means(ensemble: Ensemble, table: Values, smallest_group: int) -> list[Array]:
     """Return (groups, inputs) for each recipe. Rows are grouped by the leading recipe's first layer."""
     table = table.take(np.random.default_rng(0).permutation(table.rows)[:_MAX_ROWS])
     encoded = list(ensemble.encoded(table))
@@ -58,21 +62,42 @@ def of_rows(ensemble: Ensemble, table: Values, smallest_group: int = 1) -> list[
     return [(means @ as_sparse(own)).toarray().astype(np.float32) for _, own in encoded]
 
 
-def of_training(ensemble: Ensemble, table: Values) -> Sequence[Array]:
-    """Return the references to save. A tiny table has none, nor has a sparse matrix: see `empty_row`."""
+def mean_prediction(fitted: Fitted, table: Values) -> Array:
+    """Return (outputs,): the mean over all the rows, which is the base value of an explanation.
+
+    The references cannot give it, since the prediction for a mean row is not the mean of the predictions.
+    """
+    blocks = gen_batches(table.rows, fitted.block_rows)
+    sums = (predictions(fitted, table.take(rows)).sum(axis=0) for rows in blocks)
+    return np.asarray(sum(sums) / table.rows)
+
+
+def predictions(fitted: Fitted, table: Values) -> Array:
+    """Return (rows, outputs): what is explained, as probabilities or in the units of y."""
+    is_regression = isinstance(fitted.ensemble.task, Numbers)
+    return fitted.in_blocks(fitted.means if is_regression else fitted.ensemble.predict, table)
+
+
+def with_background(fitted: Fitted, table: Values, smallest_group: int = 1) -> Fitted:
+    """Return a copy that compares with those rows."""
+    references = _group_means(fitted.ensemble, table, smallest_group)
+    return dataclasses.replace(fitted, references=references, base_values=mean_prediction(fitted, table))
+
+
+def with_training_background(fitted: Fitted, table: Values) -> Fitted:
+    """Return a copy with the background to save. A tiny table has none, nor has a sparse matrix."""
     if table.rows < SMALLEST_GROUP or sparse.issparse(table.numbers):
-        return ()
-    return of_rows(ensemble, table, SMALLEST_GROUP)
+        return dataclasses.replace(fitted, references=(), base_values=None)
+    return with_background(fitted, table, SMALLEST_GROUP)
 
 
-def empty_row(ensemble: Ensemble) -> list[Array]:
-    return [
-        np.zeros((1, fold_ensemble.encoder.width), np.float32) for fold_ensemble in ensemble.fold_ensembles
-    ]
+def empty_row(fitted: Fitted) -> Values:
+    """Return the default background of a sparse matrix."""
+    return Values(sparse.csr_array((1, fitted.columns)))
 
 
 def suit(references: Sequence[Array], fold_ensembles: Sequence[FoldEnsemble]) -> bool:
-    """Whether those of a file are what `of_training` gives for such fold ensembles."""
+    """Whether those of a file are what a fit gives for such fold ensembles."""
     if not references:
         return True
     groups = _floor_power_of_2(len(references[0]))

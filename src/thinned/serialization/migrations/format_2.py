@@ -173,6 +173,7 @@ def as_format_3(saved: State, tensors: Tensors) -> State:
         "importances": old["importances"],
         "importances_std": None,
         "background": old["references"],
+        "base_values": None,
         "recipe_results": old["tried"],
         "outlier_rows": [],
         "folds_checksum": old["folds_checksum"],
