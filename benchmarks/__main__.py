@@ -30,6 +30,7 @@ ACCURACY = [
     "suite",
     "large",
     "ablation",
+    "monotonic",
     "kinds",
     "experiments",
     "curves",
@@ -104,7 +105,9 @@ def build_parser() -> argparse.ArgumentParser:
     add("--parts", nargs="+", choices=parts, default=parts)
     meaning = "the sizes at which memory is measured (default: %(default)s)"
     add("--rows", nargs="+", type=positive, default=large_memory.ROWS, metavar="N", help=meaning)
-    for name in ["suite", "large", "ablation"]:
+    tables = import_module("benchmarks.monotonic").TABLES
+    commands["monotonic"].add_argument("--tables", nargs="+", choices=tables, default=tables)
+    for name in ["suite", "large", "ablation", "monotonic"]:
         meaning = "thinned's random states (default: %(default)s)"
         commands[name].add_argument("--seeds", nargs="+", type=int, default=suite.SEEDS, help=meaning)
     usual = ", ".join(import_module("benchmarks.frames").TABLES)

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Callable
 
-from benchmarks import dropout_sections, figures, large_sections, study_sections
+from benchmarks import dropout_sections, figures, large_sections, monotonic, study_sections
 from benchmarks.figures import BAGGED_CATBOOST, NAMES
 from benchmarks.graph_workloads import GRAPHS
 from benchmarks.report import loss_cell, markdown_table, provenance, task_cell, with_error
@@ -368,6 +368,7 @@ SECTIONS: dict[str, Callable[[Records], list[str]]] = {
     "large": large_sections.tables,
     "large-memory": large_sections.memory,
     "ablation": ablation,
+    "monotonic": monotonic.section,
     "kinds": dropout_sections.kinds,
     "experiments": dropout_sections.size,
     "experiments-rate": dropout_sections.rate,

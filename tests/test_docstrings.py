@@ -29,7 +29,8 @@ INTERNAL = {
     "Model": "note_file",
     "ModelState": "adopt_new_layers turns",
     "Module": "check_state is_pure leaves live_state prefixed_modules tensors",
-    "Optimizer": "arrangement begin_update clips is_finite leaves refresh rule_for state take_over update",
+    "Optimizer": """arrangement begin_update clips is_finite keep_signs leaves refresh rule_for state
+        take_over update""",
     "PCG32": "catch_up",
     "Parameter": """absorb absorb_into_state add_rows after_update as_array before_update catch_up
         clear_padding copy_of_matrix gradient_matrix has_gradient is_finite is_lent keep_gradient overwrite

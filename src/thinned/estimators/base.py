@@ -15,7 +15,7 @@ from thinned.estimators import inputs, saving
 from thinned.estimators.attributes import FittedAttributes
 from thinned.estimators.ensemble import Ensemble
 from thinned.estimators.fitted import Fitted
-from thinned.estimators.fitting import calibration, incremental, pipeline, scoring
+from thinned.estimators.fitting import calibration, incremental, monotonic, pipeline, scoring
 from thinned.estimators.fitting.problem import Problem
 from thinned.estimators.fitting.recent import Recent, if_few
 from thinned.estimators.fitting.recipes import is_auto
@@ -95,6 +95,12 @@ class DropoutEstimator(FittedAttributes):
 
     def _read(self, fitted: Fitted, X: Any, styles: dict[Any, Any] | None = None) -> Values:
         return inputs.read(fitted.schema, fitted.columns, X, self.reading, styles)
+
+    def _parameters(self, start: Fitted) -> dict[str, Any]:
+        """Return the parameters for the recipes, which take `monotonic_cst` as their `directions`."""
+        parameters = saving.built_in_parameters(self)
+        names = getattr(self, "feature_names_in_", None)
+        return {**parameters, "directions": monotonic.resolved(parameters, start, names)}
 
     def _rows(self, task: Task, data: Labelled, table: Values) -> Rows:
         return Rows(table, task.targets(data.y), self._training_weights(task, data, table))
@@ -214,7 +220,7 @@ class DropoutEstimator(FittedAttributes):
         outliers.warn_of(y[is_outlier])
         is_training_outlier = is_outlier[: len(data.y)]
         problem = Problem(
-            parameters=saving.built_in_parameters(self),
+            parameters=self._parameters(start),
             start=start,
             task=task.having_seen(data.y[~is_training_outlier]),
             given=given,
@@ -261,7 +267,7 @@ class DropoutEstimator(FittedAttributes):
         columns = start.schema.columns if start.schema else None
         with worker_pool(self.n_jobs, self.verbose) as pool:
             trainer = Trainer(task, columns, rows, [], start.seed, pool, is_incremental=True)
-            return incremental.after_batches(start, trainer, saving.built_in_parameters(self), batches)
+            return incremental.after_batches(start, trainer, self._parameters(start), batches)
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Calibrate the intervals or sets again, as is needed after `partial_fit`.

@@ -51,6 +51,9 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
     reading : dict, default=None
         Parsing options for a table, under the keys "decimal", "dates", "missing", "keep", "category" and
         "drop".
+    monotonic_cst : dict or array-like of shape (n_features,), default=None
+        1, 0 or -1 for each column, or for some by name. The probability of `classes_[1]` never falls as a
+        column with 1 rises, and never rises with one of -1. There must be two classes.
     loss : {"log_loss"}, default="log_loss"
         The loss that training minimises.
     label_smoothing : float, default=0.0
@@ -167,6 +170,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
         n_networks: int = 5,
         cv: Any = None,
         reading: Mapping[str, Any] | None = None,
+        monotonic_cst: Mapping[str, int] | ArrayLike | None = None,
         loss: str = "log_loss",
         label_smoothing: float = 0.0,
         class_weight: Mapping[Any, float] | str | None = None,

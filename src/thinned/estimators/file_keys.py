@@ -22,6 +22,7 @@ from thinned.serialization.codec import (
     ANY,
     COUNT,
     FLAG,
+    INTEGER,
     NUMBER,
     TEXT,
     Codec,
@@ -57,6 +58,9 @@ TASK = OneOf(
     },
 )
 
+_DIRECTIONS = Converted(
+    ListOf(ListOf(INTEGER)), lambda pairs: list(map(list, pairs)), lambda pairs: tuple(map(tuple, pairs))
+)
 # A recipe only trains, and its values are checked then, as the user's parameters are.
 _RECIPE = Record(
     Recipe,
@@ -78,6 +82,7 @@ _RECIPE = Record(
     Field("selects_features", "selects_features"),
     Field("column_decay_from", "decays_from"),
     Field("max_batch_size", "largest_batch"),
+    Field("monotonic_directions", "directions", _DIRECTIONS, default=()),
     Field("hidden_layer_sizes", "hidden_layer_sizes"),
     Field("activation", "activation"),
     Field("dropout", "dropout"),

@@ -52,6 +52,9 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
     reading : dict, default=None
         Parsing options for a table, under the keys "decimal", "dates", "missing", "keep", "category" and
         "drop".
+    monotonic_cst : dict or array-like of shape (n_features,), default=None
+        1, 0 or -1 for each column, or for some by name. The prediction of each target never falls as a column
+        with 1 rises, and never rises with one of -1. Intervals and quantiles are not constrained.
     loss : str, default="squared_error"
         One of "squared_error", "absolute_error", "huber", "poisson", "gamma" and "tweedie". The last three
         are for counts, for amounts above 0, and for amounts that are often 0.
@@ -167,6 +170,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         n_networks: int = 5,
         cv: Any = None,
         reading: Mapping[str, Any] | None = None,
+        monotonic_cst: Mapping[str, int] | ArrayLike | None = None,
         loss: str = "squared_error",
         tweedie_power: float = 1.5,
         outliers: str = "auto",

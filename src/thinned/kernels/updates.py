@@ -398,3 +398,20 @@ def limit_norms(
     for i in range(w.rows if too_long else 0):
         for j in range(left, right, LANES):
             store(w, i, j, load(w, i, j) * load(factors, 0, j))
+
+
+@kernel
+def project_signs(
+    task: int,
+    w: Annotated[Floats, "inputs outputs"],
+    directions: Annotated[Floats, "1 inputs"],
+    bounds: Annotated[Floats, "2 outputs"],
+    tasks: int,
+) -> None:
+    """Clip `directions[i] * w[i, j]` to `bounds[:, j]`, in each row whose direction is 1 or -1."""
+    left, right = share(task, tasks, w.width, STRIP)
+    for i in range(w.rows):
+        direction = splat(directions[i])
+        for j in range(left, right if directions[i] else left, LANES):
+            raised = maximum(direction * load(w, i, j), load(bounds, 0, j))
+            store(w, i, j, direction * minimum(raised, load(bounds, 1, j)))

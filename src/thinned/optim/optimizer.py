@@ -20,6 +20,7 @@ from thinned.optim.averaging import Average
 from thinned.optim.bound_update import BoundUpdate, as_given, copy_rows_in, dense_gradients, gradient_of
 from thinned.optim.groups import Group as Group
 from thinned.optim.groups import can_lag, checked_leaves, may_change_in_place
+from thinned.optim.signs import Signs
 from thinned.planner.operands import RowGradient
 from thinned.planner.plan import UpdatePlan
 from thinned.planner.rules import Destination, Rule
@@ -118,6 +119,7 @@ class Optimizer(Configured):
         self.l1 = l1
         self.average = average
         self.averages: dict[Parameter, Average] = {}
+        self._signs: dict[Parameter, list[Matrix]] = {}
         self.controls = doubles(1, 1, 0)
         self.states: dict[Parameter, list[Matrix]] = {}
         self.passes: dict[object, BackwardPass] = {}
@@ -249,6 +251,13 @@ class Optimizer(Configured):
             del self.states[leaf]
             self.averages.pop(leaf, None)
 
+    def keep_signs(self, weight: Weight, signs: Signs) -> None:
+        """Project a linear layer's weights onto those signs after each step. No file holds the signs."""
+        if weight.shape != (len(signs.outputs), len(signs.inputs)):
+            raise ValueError(f"These signs do not fit weights of shape {weight.shape}.")
+        self._signs[weight] = signs.matrices()
+        self._refreshed_for = []
+
     def constants(self) -> Constants:
         """Check and return the subclass's own settings. It is called again whenever one has changed.
 
@@ -314,8 +323,10 @@ class Optimizer(Configured):
             limits_norm = own.max_norm is not None and isinstance(leaf, Weight)
             thresholds = bool(own.l1) and leaf.decays
             averages = bool(own.average)
-            lags = can_lag(formula, settings) and not (limits_norm or thresholds or averages)
-            rules[leaf] = Rule(formula, leaf.decays, limits_norm, lags, thresholds, averages), group.shared
+            keeps_signs = leaf in self._signs
+            lags = can_lag(formula, settings) and not (limits_norm or thresholds or averages or keeps_signs)
+            rule = Rule(formula, leaf.decays, limits_norm, lags, thresholds, averages, keeps_signs)
+            rules[leaf] = rule, group.shared
         return rules
 
     @property
@@ -351,6 +362,8 @@ class Optimizer(Configured):
                 state[0].memory[0, updates.AVERAGE_POWER] = 1
                 self.averages[leaf] = Average(leaf)
             matrices.append(self.averages[leaf].matrix)
+        if destination.signs:
+            matrices += self._signs[leaf]
         lag = leaf.lag
         if lag and not (
             destination.lag and lag.settings is state[0] and lag.formula is destination.rule.formula
@@ -389,7 +402,13 @@ class Optimizer(Configured):
 
     def arrangement(self) -> list[object]:
         """All that a recorded step depends on, beside the settings that kernels read as they run."""
-        return [self._rules, self.clips, *self.states.values(), *self.averages.values()]
+        return [
+            self._rules,
+            self.clips,
+            *self.states.values(),
+            *self.averages.values(),
+            *self._signs.values(),
+        ]
 
     def is_finite(self) -> bool:
         """Whether the parameters and their state are."""

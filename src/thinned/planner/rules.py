@@ -17,6 +17,7 @@ class Rule(NamedTuple):
     lags: bool = False  # whether rows without a gradient can catch up later
     thresholds: bool = False
     averages: bool = False
+    keeps_signs: bool = False
 
     @property
     def stores(self) -> bool:
@@ -39,6 +40,9 @@ class Destination:
         self.target = outside(layout)
         self.moments = [outside(layout) for _ in range(updates.state_count(rule.formula))]
         self.average = [outside(layout)] if rule.averages else []
+        # These are the directions of the inputs and the bounds of the outputs.
+        shapes = [(1, layout.rows), (2, layout.width)] if rule.keeps_signs else []
+        self.signs = [outside(Layout(*shape)) for shape in shapes]
         self.settings = constants(*[0] * updates.SETTINGS) if rule.stores else _doubles(updates.SETTINGS)
         self.shared = _doubles(updates.SHARED_SETTINGS)
         self.lag: list[Buffer] = []  # set if its idle rows are left to catch up
@@ -47,7 +51,7 @@ class Destination:
     def buffers(self) -> list[Buffer]:
         if self.rule.stores:
             return [self.target]
-        return [self.target, self.shared, self.settings, *self.moments, *self.average, *self.lag]
+        return [self.target, self.shared, self.settings, *self.moments, *self.average, *self.signs, *self.lag]
 
     def bound(
         self, shape: tuple[Size, Size], rows: Buffer | None = None, columns: Buffer | None = None

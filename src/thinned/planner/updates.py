@@ -1,4 +1,4 @@
-"""The stages of an optimiser's step: clipping, each parameter's rule, and the max-norm limit."""
+"""The stages of an optimiser's step: clipping, each parameter's rule, the max-norm limit and signs."""
 
 from collections.abc import Mapping
 
@@ -58,6 +58,8 @@ class Updates:
         for destination in self.used:
             if destination.rule.limits_norm:
                 self._limit_norms(destination)
+            if destination.rule.keeps_signs:
+                self._project_signs(destination)
 
     def _in_form(self, destination: Destination, gradient: Gradient) -> Gradient:
         suits = destination.rule.lags if isinstance(gradient, RowGradient) else not destination.rule.stores
@@ -114,6 +116,20 @@ class Updates:
         compact = Buffer(used, gradient.dz.width, padding=Padding.VECTORS)
         lookups.hand_over(self.stages, gradient, storing(compact))
         return compact
+
+    def _project_signs(self, destination: Destination) -> None:
+        """The rule has added the weights to their average before this, so the average is projected too."""
+        rows, width = destination.target.shape
+        directions, bounds = destination.signs
+        for w in (destination.target, *destination.average):
+            self.stages.split(
+                updates.project_signs,
+                width // STRIP + 1,
+                rows * STRIP / 8,
+                w=w,
+                directions=directions,
+                bounds=bounds,
+            )
 
     def _limit_norms(self, destination: Destination) -> None:
         rows, width = destination.target.shape

@@ -15,7 +15,7 @@ ARMS = ("with_dropout", "without_dropout")
 _STEPS = 200  # of the shortest training
 _SET_BY_THE_STUDY = {
     *("n_networks", "cv", "n_jobs", "random_state", "warm_start", "validation_fraction", "verbose"),
-    *("effort", "reading"),  # a trial is one recipe, and the arms share one table
+    *("effort", "reading", "monotonic_cst"),  # a trial is one recipe, and the arms share one encoded table
     *("loss", "label_smoothing", "class_weight", "scoring"),  # the arms' losses must be comparable
 }
 

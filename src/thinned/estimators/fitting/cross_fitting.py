@@ -71,14 +71,17 @@ class CrossFitter:
     _completed: dict[bytes, StatisticsBlock] = field(default_factory=dict)  # Encoders share these blocks.
     _kept_codes: dict[bytes, Array] = field(default_factory=dict)
 
-    def completed(self, encoder: Encoder, columns: Sequence[ColumnSpec]) -> Encoder:
+    def completed(
+        self, encoder: Encoder, columns: Sequence[ColumnSpec], monotonic: Sequence[int] = ()
+    ) -> Encoder:
         """Return the encoder with statistics of the known rows for each of its columns of many levels.
 
         The inputs that it gains come last. Under `partial_fit` they start empty, and `after` fills them.
+        The `monotonic` columns get none, since statistics do not keep the order of the values.
         """
         blocks = list(encoder.blocks)
         encoded = _columns_of(encoder, CategoryBlock) | _columns_of(encoder, NumberBlock)
-        candidates = sorted(encoded - _columns_of(encoder, StatisticsBlock))
+        candidates = sorted(encoded - _columns_of(encoder, StatisticsBlock) - set(monotonic))
         numbers = {k: self._levels_of_numbers(k) for k in candidates if columns[k].is_number}
         if wanted := [k for k in candidates if len(numbers.get(k, columns[k].levels)) > FEW_LEVELS]:
             targets = _projection(self.task).shape[1]

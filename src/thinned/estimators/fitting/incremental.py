@@ -52,7 +52,7 @@ def carried_on(
         else:
             encoder, old_indices = encoder.grown(trainer.known_values)
         if isinstance(encoder, Encoder):
-            encoder = trainer.cross_fitter.completed(encoder, columns)
+            encoder = trainer.cross_fitter.completed(encoder, columns, recipe.style.monotonic)
             old_indices = np.pad(old_indices, (0, encoder.width - len(old_indices)), constant_values=-1)
         copies.append(_copy(fold_ensemble, recipe, encoder, old_indices))
     return copies

@@ -36,6 +36,8 @@ _L1_STEPS = 32  # The soft threshold is in full up to so many steps in an epoch.
 _MAX_PROTECTED = 4  # survivors
 _RISK_WORTH_PROTECTING = 1e-9  # below it, protection would only slow the masks down
 
+Directions = tuple[tuple[int, int], ...]  # Each constrained column's index has 1 or -1 beside it.
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -61,6 +63,7 @@ class Recipe:
     )
     decays_from: int = 25  # columns; with fewer, `column_decay` gains nothing
     largest_batch: int = 256
+    directions: Directions = ()  # They are `monotonic_cst`, as `monotonic.resolved` gives it.
     hidden_layer_sizes: int | Sequence[int] = (192, 192)
     activation: str = "relu"
     dropout: float | Sequence[float] = 0.2
@@ -100,7 +103,8 @@ class Recipe:
 
     @property
     def style(self) -> Style:
-        return Style(self.numbers, self.knots, self.terms, self.vocabulary, self.text_scale)
+        monotonic = tuple(column for column, _ in self.directions)
+        return Style(self.numbers, self.knots, self.terms, self.vocabulary, self.text_scale, monotonic)
 
     @property
     def hidden_sizes(self) -> list[int]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from thinned import prng
 from thinned.estimators.ensemble import FoldEnsemble, Member
-from thinned.estimators.fitting import blending
+from thinned.estimators.fitting import blending, monotonic
 from thinned.estimators.fitting.cross_fitting import CrossFitter, inputs_of_statistics
 from thinned.estimators.fitting.features import WIDEST_DENSE, FeatureStore
 from thinned.estimators.fitting.recipes import Recipe
@@ -96,7 +96,8 @@ class Trainer:
     def table_encoder(self, style: Style, only: Sequence[int] | None = None) -> Encoder:
         """Learn an encoder of all the columns, or `only` of those, with its target statistics."""
         columns = self.columns or ()
-        return self.cross_fitter.completed(Encoder.learn(columns, self.known_values, style, only), columns)
+        encoder = Encoder.learn(columns, self.known_values, style, only)
+        return self.cross_fitter.completed(encoder, columns, style.monotonic)
 
     def new_fold_ensemble(
         self,
@@ -119,6 +120,7 @@ class Trainer:
         statistics = inputs_of_statistics(encoder)
         for k in range(len(fold_ensemble.members), size or len(self.folds)):
             member = self._new_member(fold_ensemble.recipe, encoder.sources, _STREAMS * index + k)
+            monotonic.initialise(monotonic.signs_of(member.model, fold_ensemble.recipe, encoder, self.task))
             # Where each category lies within one group, its statistics are 0 in training, but not later.
             if statistics:
                 member.first_weights[:, statistics] = 0

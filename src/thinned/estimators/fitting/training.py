@@ -10,7 +10,7 @@ import numpy as np
 
 from thinned import prng
 from thinned.estimators.ensemble import Ensemble, FoldEnsemble, Member
-from thinned.estimators.fitting import column_decay, error_sizes, stopping
+from thinned.estimators.fitting import column_decay, error_sizes, monotonic, stopping
 from thinned.estimators.fitting.features import FeatureStore
 from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.splits import Fold
@@ -104,6 +104,10 @@ def train_member(data: TrainingData, job: Job, watch: Callback) -> Trained:
         loss = error_sizes.KeepErrorSizes(job.task)
         targets = error_sizes.with_own_sizes(job.task, member.model, features, targets)
     recipe.compile(member.model, loss, len(targets), epochs, job.decaying)
+    assert member.model.optimizer
+    constrained = monotonic.signs_of(member.model, recipe, job.encoder, job.task)
+    for layer, signs in constrained:
+        member.model.optimizer.keep_signs(layer.weight, signs)
 
     callbacks = [watch]
     stops = bool(len(job.fold.held_out))
@@ -139,8 +143,8 @@ def train_member(data: TrainingData, job: Job, watch: Callback) -> Trained:
         ) from error
     member.model.loss = job.task.loss()  # Whoever evaluates the model later has only the task's targets.
     member.loss_curve += history.loss
-    if member.model.optimizer:
-        member.model.optimizer.averages.clear()  # The weights are the averages from now on.
+    member.model.optimizer.averages.clear()  # The weights are the averages from now on.
+    monotonic.project(constrained)  # So the guarantee does not rest on what callbacks do to the weights.
 
     predictions = np.empty((0, job.task.outputs))
     if cross_fitted:

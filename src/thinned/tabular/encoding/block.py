@@ -27,6 +27,7 @@ class Style(NamedTuple):
     terms: str = "characters"  # of a text: "words", their "pairs" too, or runs of "characters" beside both
     vocabulary: int = 10_000  # terms at most, of all text columns together
     text_scale: float = 1.0  # the norm of a text's inputs
+    monotonic: tuple[int, ...] = ()  # The inputs of these columns must never fall as their values rise.
 
 
 class Entries(NamedTuple):

@@ -11,6 +11,7 @@ from thinned.autograd.sparse import SparseRows
 from thinned.autograd.table import Tiling
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding.block import Block, Entries, Style, side_by_side
+from thinned.tabular.encoding.numbers import NumberBlock
 from thinned.tabular.parsed import Array, Values
 
 Features = Array | SparseRows
@@ -21,8 +22,14 @@ def _taken_by(block: type[Block], columns: Mapping[int, ColumnSpec]) -> dict[int
 
 
 def _learned(columns: Mapping[int, ColumnSpec], values: Values, style: Style) -> list[Block]:
-    wanted = sorted({block for spec in columns.values() for block in spec.blocks}, key=lambda each: each.NAME)
-    blocks = [block.learn(_taken_by(block, columns), values, style) for block in wanted]
+    monotonic = {index: columns[index] for index in style.monotonic if index in columns}
+    free = {index: spec for index, spec in columns.items() if index not in monotonic}
+    wanted = sorted({block for spec in free.values() for block in spec.blocks}, key=lambda each: each.NAME)
+    blocks = [block.learn(_taken_by(block, free), values, style) for block in wanted]
+    # A monotonic column is only a number. It has no hats, which fall again, and a date has no calendar parts.
+    if numbers := _taken_by(NumberBlock, monotonic):
+        rising = style._replace(numbers="steps") if style.numbers == "hats" else style
+        blocks.append(NumberBlock.learn(numbers, values, rising))
     return [block for block in blocks if len(block.sources)]
 
 

@@ -24,7 +24,7 @@ from thinned.planner.tables import NUMBERS, PartShape
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.encoding import sentinels
 from thinned.tabular.encoding.block import Block, Entries, Style
-from thinned.tabular.encoding.coarsening import at_ranks, replacements, rounded_up
+from thinned.tabular.encoding.coarsening import at_ranks, replacements, rounded_up, value_counts
 from thinned.tabular.parsed import Array, Tensor, Values
 
 BEND = 4.0  # scales from the centre, beyond which a number grows only as its logarithm
@@ -143,7 +143,11 @@ class NumberBlock(Block):
         for column in sorted(specs):
             numbers = np.ascontiguousarray(values.numbers[:, column])
             has_missing = np.isnan(numbers).any()
-            table, distinct, counts = sentinels.separated(numbers, is_wide)
+            if column in style.monotonic:  # A sentinel would leave the order of the values.
+                table = np.empty((0, 3))
+                distinct, counts = value_counts(numbers)
+            else:
+                table, distinct, counts = sentinels.separated(numbers, is_wide)
             if not len(distinct) or (len(distinct) == 1 and not has_missing):
                 continue
             sentinel_columns += [column] * len(table)
@@ -176,6 +180,11 @@ class NumberBlock(Block):
         widths = self.knot_counts + (not self.steps)
         parts = [self.columns, self.flagged, np.repeat(self.curved, widths), self.sentinel_columns]
         return np.concatenate(parts).astype(np.int64)
+
+    @property
+    def flag_inputs(self) -> slice:
+        """The inputs that flag missing values."""
+        return slice(len(self.columns), len(self.columns) + len(self.flagged))
 
     @functools.cached_property
     def _curves(self) -> list[tuple[int, int, int, int]]:
@@ -302,7 +311,7 @@ class NumberBlock(Block):
         remaining = indicators.op("MatMul", self.sentinel_columns[:, None] == owners) * -1.0 + 1.0
         sources = self.sources[: -len(self.sentinels)]
         indices = np.where(np.isin(sources, owners), np.searchsorted(owners, sources), 0)
-        indices[len(self.columns) : len(self.columns) + len(self.flagged)] = 0
+        indices[self.flag_inputs] = 0
         faded = inputs * remaining.cast(np.float32).take(indices)
         return faded.op("Concat", indicators.cast(np.float32), axis=1)
 
