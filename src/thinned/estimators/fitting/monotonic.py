@@ -132,7 +132,8 @@ def initialise(constrained: Sequence[tuple[nn.Linear, Signs]]) -> None:
     for layer, signs in constrained:
         weights = layer.state_dict()["weight"]
         agreement = np.outer(np.nan_to_num(signs.outputs), signs.inputs)
-        shrunk = np.abs(weights) / np.sqrt(max(np.count_nonzero(signs.inputs), 1))
+        agreeing = int(np.count_nonzero(signs.inputs)) or 1
+        shrunk = np.abs(weights) / np.sqrt(agreeing)
         layer.weight.data = signs.projected(np.where(agreement == 0, weights, agreement * shrunk))
 
 

@@ -99,6 +99,11 @@ def _larger(recipe: Recipe) -> Recipe:
     return replace(recipe, name=f"{recipe.name}, larger", hidden_layer_sizes=sizes)
 
 
+def _quicker(recipe: Recipe) -> Recipe:
+    """Under monotonic constraints a network learns more slowly and stops later, so it takes larger steps."""
+    return replace(recipe, length=0.7 * recipe.length, learning_rate_init=1.4 * recipe.learning_rate_init)
+
+
 _ALL = [_STEPS, _SMOOTH, _HATS, _FEATURE_SELECTING, _FINE, _GUARDED]
 EFFORTS = {
     "quick": Effort([replace(_FINE, dropout=0.04, length=0.6), replace(_SMOOTH, length=0.7)], 1),
@@ -117,6 +122,8 @@ def lone_recipe(columns: Sequence[ColumnSpec], task: Task | None) -> Recipe:
 def effort_for(parameters: Mapping[str, Any], columns: Sequence[ColumnSpec], task: Task) -> Effort:
     """A parameter that is set holds for every recipe, and `hidden_layer_sizes` means one recipe."""
     effort = EFFORTS[choice("effort", parameters["effort"], EFFORTS)]
+    if parameters.get("directions"):
+        effort = effort.changed(lambda recipes: list(map(_quicker, recipes)))
     if parameters["hidden_layer_sizes"] is not None or not columns:
         effort = Effort([lone_recipe(columns, task)], 1)
     elif text_recipes.has_text(columns):
