@@ -23,7 +23,6 @@ from thinned.report.leaks import leaks_in
 from thinned.tabular.columns.kinds import Text
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.io import files
-from thinned.tabular.parsed import Values
 from thinned.tabular.schema import ReadTable, Schema
 
 QUICK = "--effort", "quick", "--epochs", 20
@@ -284,14 +283,16 @@ def test_the_report_finds_the_true_effect_of_a_category():
 
 
 def test_thresholds_are_those_of_scikit_learn():
-    chances, draws = np.random.default_rng(0).random((2, 500))
+    chances, draws, weights = np.random.default_rng(0).random((3, 500))
     hits = draws < chances**9
-    found = decisions.thresholds(chances, hits)
+    found = decisions.thresholds(chances, hits, weights)
     assert found[0].value < 0.1
     for value, chosen, precision, recall in found:
-        assert chosen == np.mean(chances >= value)
-        assert precision == pytest.approx(metrics.precision_score(hits, chances >= value))
-        assert recall == pytest.approx(metrics.recall_score(hits, chances >= value))
+        assert chosen == pytest.approx(np.average(chances >= value, weights=weights))
+        assert precision == pytest.approx(
+            metrics.precision_score(hits, chances >= value, sample_weight=weights)
+        )
+        assert recall == pytest.approx(metrics.recall_score(hits, chances >= value, sample_weight=weights))
 
 
 @pytest.mark.parametrize(
@@ -304,23 +305,25 @@ def test_thresholds_are_those_of_scikit_learn():
     ],
 )
 def test_each_row_falls_in_one_range_of_its_own_name(kind, numbers, labels):
-    column = np.array(numbers, float)[:, None]
-    found = effects.effects_of(
-        ColumnSpec.BY_KIND[kind]("a"), 0, Values(column), *[np.ones_like(column)] * 3, 0
-    )
-    assert [effect.label for effect in found] == labels
-    assert sum(effect.rows for effect in found) == len(numbers)
+    found = effects.segments_of(ColumnSpec.BY_KIND[kind]("a"), np.array(numbers, float))
+    assert list(found) == labels
+    assert sorted(np.concatenate(list(found.values()))) == list(range(len(numbers)))
 
 
-def test_the_effect_of_a_text_is_that_of_its_words():
-    texts = np.array(["Late parcel", "good parcel"] * 10, object)
-    sizes = np.array([[1.0], [-1.0]] * 10)
-    found = effects.effects_of(Text("a"), 0, Values(sizes, {0: texts}), sizes, sizes, sizes, 0)
-    assert [(each.label, each.contribution) for each in found] == [
-        ("“late”", 1),
-        ("“parcel”", 0),
-        ("“good”", -1),
-    ]
+def test_a_text_is_segmented_by_its_words_in_all_rows(monkeypatch):
+    monkeypatch.setattr(effects, "_EXPLAINED_ROWS", 20)
+    found = effects.segments_of(Text("a"), np.array(["Late parcel", "good parcel"] * 30, object))
+    assert {label: rows.tolist() for label, rows in found.items()} == {
+        "“late”": list(range(0, 60, 2)),
+        "“parcel”": list(range(60)),
+        "“good”": list(range(1, 60, 2)),
+    }
+
+
+def test_a_text_shows_its_strongest_words_by_their_effect():
+    sizes = [0.1, -9, 1, 2, 3, 4, 5, 6, 7, -0.2]
+    found = effects.ranked(Text("a"), [effects.Effect("word", 10, 0, size, 0, 0) for size in sizes])
+    assert [each.contribution for each in found] == [7, 6, 5, 4, 3, 2, 1, -9]
 
 
 def test_python_writes_the_report_only_from_the_rows_of_the_fit(table):

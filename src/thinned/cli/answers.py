@@ -95,7 +95,8 @@ class ClassAnswers(Answers):
         self.positive = None
         if not estimator.multilabel_:
             remembered = getattr(estimator, "source_", {}).get("positive")
-            self.positive = positive_class(classes, remembered if asked.positive is None else asked.positive)
+            label = remembered if asked.positive is None else asked.positive
+            self.positive = positive_class(estimator.fitted_.classes, label)
             if self.positive is None and (asked.threshold is not None or asked.top):
                 raise ValueError("With more than two classes, --threshold and --top need --positive LABEL.")
 

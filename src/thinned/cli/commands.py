@@ -19,6 +19,7 @@ from thinned.cli.options import (
     Scheduler,
     Seed,
     TaskName,
+    Weight,
     check_coverage,
 )
 from thinned.cli.outputs import check_outputs, check_standard_output
@@ -37,8 +38,9 @@ def fit(
     report: Annotated[Path | None, typer.Option(metavar="HTML", help="Write a report, as one file.")] = None,
     positive: Annotated[
         str | None,
-        typer.Option(metavar="LABEL", help="The class to look for; of two, the second unless given."),
+        typer.Option(metavar="LABEL", help="The class to look for; of two, the rarer unless given."),
     ] = None,
+    weight: Weight = None,
     seed: Seed = 0,
     effort: Annotated[Effort, typer.Option(help="How long to search for a good model.")] = Effort.STANDARD,
     loss: Annotated[Loss | None, typer.Option(help="For regression; squared_error unless given.")] = None,
@@ -56,8 +58,8 @@ def fit(
             raise ValueError("--loss is for regression. Leave it out, or leave out --task.")
         if loss:  # or a few counts would be taken for classes
             roles = dataclasses.replace(roles, task=TaskName.REGRESSION)
-        training = roles.read(file, reading, outliers)
-        from thinned.cli.fitting import fitted, score_lines
+        training = roles.read(file, reading, outliers, weight)
+        from thinned.cli.fitting import fitted, positive_lines, score_lines
         from thinned.report.choice import dropout_lines
 
         estimator, outcomes = fitted(
@@ -73,7 +75,8 @@ def fit(
         )
         estimator.save(out, weights_only=True)
         say(f"Saved {out}.")
-        for line in (*dropout_lines(estimator.fitted_.tried), *score_lines(estimator.source_)):
+        choices = dropout_lines(estimator.fitted_.tried)
+        for line in (*choices, *score_lines(estimator.source_), *positive_lines(estimator, positive)):
             say(line)
         if report:
             from thinned.report import fit, page

@@ -8,9 +8,11 @@ import numpy as np
 from thinned.cli.terminal import listed, progress
 from thinned.estimators import Estimator, estimator_for
 from thinned.estimators.fitting.workers import using_scheduler
+from thinned.estimators.targets import Classes
 from thinned.model.display import can_draw
 from thinned.report import scores
 from thinned.report.leaks import leaks_in
+from thinned.report.verdict import Verdict, verdict_of
 from thinned.serialization import values
 from thinned.tabular.training import Training, notes_of
 
@@ -33,7 +35,7 @@ def fitted(
             "--positive names a class, and the target is a number. Leave it out, or give --task."
         )
     if positive is not None:
-        scores.positive_class(np.unique(training.y), positive)
+        scores.class_index(np.unique(training.y), positive)
     source = {**training.source, "notes": notes_of(training.table.schema, training.source)}
     values.check_storable(source)
     given = {name: value for name, value in settings.items() if value is not None}
@@ -49,21 +51,43 @@ def fitted(
 
         estimator.set_params(verbose=tell)
         with using_scheduler(scheduler):
-            estimator.fit(table, training.y, groups=training.groups, times=training.times)
+            estimator.fit(
+                table,
+                training.y,
+                sample_weight=training.weights,
+                groups=training.groups,
+                times=training.times,
+            )
         estimator.set_params(verbose=None)
         show("Comparing with a linear model", 1, 1)
-        outcomes = scores.outcomes_of(estimator, table, training.y)
+        outcomes = scores.outcomes_of(estimator, table, training.y, training.weights)
         leaks = leaks_in(table, training.y, are_classes, training.groups)
-    listed = [list(score) for score in scores.scores_of(outcomes)]
-    estimator.source_ = {**source, "scores": listed, "leaks": leaks, "positive": positive}
+    found = scores.scores_of(outcomes)
+    verdict = verdict_of(estimator.fitted_.ensemble.task, table.values, outcomes, found, training.groups)
+    estimator.source_ = {
+        **source,
+        "scores": [list(score) for score in found],
+        "verdict": list(verdict),
+        "leaks": leaks,
+        "positive": positive,
+    }
     if left_out := estimator.fitted_.outlier_rows:
         estimator.source_["outliers"] = training.row_numbers[left_out].tolist()
     return estimator, outcomes
 
 
+def positive_lines(estimator: Estimator, named: str | None) -> Iterator[str]:
+    """Say which of two classes is the positive one, unless the user has named it."""
+    task = estimator.fitted_.ensemble.task
+    if named is None and isinstance(task, Classes) and (index := scores.positive_class(task)) is not None:
+        yield f"The positive class is {str(task.classes[index])!r}. --positive chooses another."
+
+
 def score_lines(source: Mapping[str, Any]) -> Iterator[str]:
     """The scores, and any reason to doubt them."""
     yield from scores.lines([scores.Score(*score) for score in source.get("scores", ())])
+    if verdict := source.get("verdict"):
+        yield Verdict(*verdict).sentence
     if outliers := source.get("outliers"):
         yield (
             f"Outliers, left out of training and of the scores: row {listed(outliers, _MAX_OUTLIERS)}. "

@@ -62,7 +62,7 @@ def _columns(text: str) -> Any:
     return typer.Option(help=f"{text} Repeatable.", metavar="COL", rich_help_panel="Columns")
 
 
-def _holding_out(text: str) -> Any:
+def _column(text: str) -> Any:
     return typer.Option(help=text, metavar="COL", rich_help_panel="Columns")
 
 
@@ -72,6 +72,9 @@ Scheduler = Annotated[
     typer.Option(metavar="ADDRESS", help="Train the networks on the Dask cluster of this scheduler."),
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the splits, weights and masks.")]
+Weight = Annotated[
+    str | None, _column("Count each row by this number, such as the exposure of a rate. Not a feature.")
+]
 Outliers = Annotated[OutlierRule, typer.Option(help="With keep, no distant target is left out as a typo.")]
 
 
@@ -115,10 +118,12 @@ class Roles:
     drop: Annotated[list[str] | None, _columns("Leave a column out.")] = None
     category: Annotated[list[str] | None, _columns("Read it as categories, as they are spelled.")] = None
     keep: Annotated[list[str] | None, _columns("Use a column that would be left out.")] = None
-    group: Annotated[str | None, _holding_out("Hold out together the rows that share a value.")] = None
-    time: Annotated[str | None, _holding_out("Hold out later rows, by these dates or numbers.")] = None
+    group: Annotated[str | None, _column("Hold out together the rows that share a value.")] = None
+    time: Annotated[str | None, _column("Hold out later rows, by these dates or numbers.")] = None
 
-    def read(self, file: Path, reading: Reading, outliers: OutlierRule) -> "Training":
+    def read(
+        self, file: Path, reading: Reading, outliers: OutlierRule, weight: str | None = None
+    ) -> "Training":
         """It says on standard error how it read each column."""
         from thinned.tabular.training import describe, read_training
 
@@ -135,6 +140,7 @@ class Roles:
             keep,
             self.group,
             self.time,
+            weight,
         )
         for line in [*describe(training.table.schema, training.source), *training.remarks]:
             say(line)

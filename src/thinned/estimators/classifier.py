@@ -205,7 +205,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
         return tags
 
     def _new_task(self, data: Labelled, table: Values, classes: Array | None) -> Task:
-        return targets.classification(data.y, classes)
+        return targets.classification(data.y, classes, weights=data.weights)
 
     def _updated_task(self, task: Task) -> Task:
         choice("loss", self.loss, ["log_loss"])

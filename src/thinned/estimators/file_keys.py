@@ -44,7 +44,7 @@ _OF_CLASSES = (
 TASK = OneOf(
     "kind",
     {
-        "classes": Record(Classes, *_OF_CLASSES),
+        "classes": Record(Classes, *_OF_CLASSES, Field("first_is_rarer", "first_is_rarer", FLAG, False)),
         "labels": Record(Labels, *_OF_CLASSES),
         "numbers": Record(
             Numbers,

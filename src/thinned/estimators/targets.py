@@ -90,7 +90,9 @@ def _checked_labels(y: Array) -> Array:
     return y
 
 
-def classification(y: Array, classes: Array | None = None, smoothing: float = 0.0) -> Classes:
+def classification(
+    y: Array, classes: Array | None = None, smoothing: float = 0.0, weights: Array | None = None
+) -> Classes:
     """Return the task of those labels. `classes` may name more than y holds."""
     y = _checked_labels(y)
     if y.ndim == 2:
@@ -105,6 +107,9 @@ def classification(y: Array, classes: Array | None = None, smoothing: float = 0.
             f"y has {task.outputs:,} classes, over the limit of {MAX_CLASSES:,}. Is it a number to "
             "regress on, or an identifier?"
         )
+    if y.ndim == 1 and task.outputs == 2:
+        first, second = np.bincount(task.targets(y), weights, 2)
+        task = replace(task, first_is_rarer=bool(first < second))
     return task
 
 
@@ -124,6 +129,7 @@ class Classes(Task):
 
     classes: Array
     smoothing: float = 0.0
+    first_is_rarer: bool = False  # It is set for two classes, of which the rarer is the positive one.
 
     @property
     def outputs(self) -> int:
@@ -282,6 +288,11 @@ class Numbers(Task):
         return self.loss_name in LOG_LINKS
 
     @property
+    def variance_power(self) -> float:
+        """Under a log link, the variance grows with this power of the mean."""
+        return {"poisson": 1.0, "gamma": 2.0}.get(self.loss_name, self.power)
+
+    @property
     def estimates_mean(self) -> bool:
         return self.loss_name not in ("absolute_error", "huber")
 
@@ -336,7 +347,7 @@ class Numbers(Task):
         errors = np.abs(means - targets)
         if self.log_link:
             rates = means.clip(_TINY)
-            power = {"poisson": 1.0, "gamma": 2.0}.get(self.loss_name, self.power)
+            power = self.variance_power
             # Box and Cox's transform gives the logarithm where an exponent is 0.
             losses = special.boxcox(rates, 2 - power) - targets * special.boxcox(rates, 1 - power)
         elif self.loss_name == "huber":

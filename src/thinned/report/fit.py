@@ -1,93 +1,126 @@
 """A fitted estimator as one HTML page: how good it is on held-out rows, and what it goes by."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from thinned.estimators import DropoutClassifier, Estimator
+from thinned.estimators.targets import Classes, Numbers
 from thinned.report import decisions, page
 from thinned.report.choice import dropout_lines
-from thinned.report.effects import Effect, effects_of
+from thinned.report.effects import effects_of
 from thinned.report.leaks import leaks_in
 from thinned.report.scores import Outcomes, Score, amount, outcomes_of, positive_class, scores_of
+from thinned.report.verdict import Verdict, verdict_of
 from thinned.tabular.schema import ReadTable
 from thinned.tabular.training import notes_of
 
 _MAX_IMPORTANCES = 15
 _MAX_EFFECTS = 6
 _MAX_NOTES = 500
-_EXPLAINED_ROWS = 3000
-_EXPLAINED_CELLS = 10_000_000
+_STANDARD_ERRORS = 2  # An importance is shown with so many on each side.
 
 
-def _effects(
-    estimator: Estimator, table: ReadTable, outcomes: Outcomes, columns: Sequence[int], output: int | None
-) -> dict[str, list[Effect]]:
-    predicted = outcomes.predictions.reshape(len(outcomes.rows), -1)
-    outputs = predicted.shape[1]
-    size = np.clip(_EXPLAINED_CELLS // (len(table.schema.columns) * outputs), 1, _EXPLAINED_ROWS)
-    some = np.random.default_rng(0).permutation(len(predicted))[:size]
-    values = table.values.take(outcomes.rows[some])
-    contributions = estimator.explain(values, background=values).values.reshape(len(some), -1, outputs)
-    truth = outcomes.truth[some, None]
-    observed = truth == np.arange(outputs) if outputs > 1 else truth
-    return {
-        table.schema.names[k]: effects_of(
-            table.schema.columns[k], k, values, contributions[:, k], predicted[some], observed, output
-        )
-        for k in columns
-    }
+class Importance(NamedTuple):
+    column: int
+    name: str
+    value: float
+    margin: float
+
+    @property
+    def may_be_chance(self) -> bool:
+        return self.value <= self.margin
+
+
+def _importances(estimator: Estimator, table: ReadTable) -> list[Importance]:
+    """List the columns that the model reads, from the most important down."""
+    values = estimator.feature_importances_
+    margins = _STANDARD_ERRORS * estimator.feature_importances_std_
+    found = [Importance(k, table.schema.names[k], values[k], margins[k]) for k in table.schema.used]
+    return sorted(found, key=lambda importance: -importance.value)
+
+
+def _decimals(values: Sequence[float], digits: int) -> int:
+    """Return the decimal places that give the largest of the values so many digits."""
+    largest = max(map(abs, values), default=0) or 1
+    return max(0, digits - 1 - math.floor(math.log10(largest)))
+
+
+def _percent(share: float) -> str:
+    """Format a share with enough digits for a rare class."""
+    return f"{share:.2%}" if 0 < share < 0.01 else f"{share:.1%}"
 
 
 def _decisions(outcomes: Outcomes, positive: int | None) -> dict[str, object]:
     predictions = outcomes.predictions
     truth = outcomes.truth
-    if predictions.ndim == 1:
+    weights = outcomes.row_weights
+    if predictions.ndim == 2:
+        about = predictions.argmax(axis=1) if positive is None else positive
+        probabilities = predictions[np.arange(len(truth)), about]
         return {
-            "calibration": decisions.calibration(predictions, truth),
-            "errors": decisions.errors(predictions, truth),
-            "error_sizes": decisions.error_sizes(predictions, truth),
+            "calibration": decisions.calibration(probabilities, truth == about, weights),
+            "thresholds": decisions.thresholds(probabilities, truth == about, weights),
         }
-    about = predictions.argmax(axis=1) if positive is None else positive
-    probabilities = predictions[np.arange(len(truth)), about]
+    calibration = decisions.calibration(predictions, truth, weights)
+    if outcomes.power is not None and truth.any():
+        # A single claim is mostly chance, so its error says nothing about a tariff.
+        return {
+            "calibration": calibration,
+            "lorenz": decisions.lorenz(predictions, outcomes.linear, truth, weights),
+        }
     return {
-        "calibration": decisions.calibration(probabilities, truth == about),
-        "thresholds": decisions.thresholds(probabilities, truth == about),
+        "calibration": calibration,
+        "errors": decisions.errors(predictions, truth),
+        "error_sizes": decisions.error_sizes(predictions, truth, weights),
     }
 
 
-def html(
-    estimator: Estimator, table: ReadTable, outcomes: Outcomes, source: Mapping[str, Any] | None = None
-) -> str:
-    """`table` is that of training. `source` has what the command knows, such as its notes and scores."""
-    source = source or {}
-    classes = estimator.classes_ if isinstance(estimator, DropoutClassifier) else None
-    positive = None if classes is None else positive_class(classes, source.get("positive"))
-    importances = estimator.feature_importances_
-    ranked = [k for k in np.argsort(-importances, kind="stable") if importances[k] > 0]
-    shares = {table.schema.names[k]: importances[k] / importances.sum() for k in ranked[:_MAX_IMPORTANCES]}
-    effects = _effects(estimator, table, outcomes, ranked[:_MAX_EFFECTS], 0 if classes is None else positive)
+def html(estimator: Estimator, table: ReadTable, outcomes: Outcomes, source: Mapping[str, Any]) -> str:
+    """`table` is that of training. `source` has the scores and the verdict, and what else a command knows."""
+    task = estimator.fitted_.ensemble.task
+    classes = list(task.classes) if isinstance(task, Classes) else None
+    positive = positive_class(task, source.get("positive")) if isinstance(task, Classes) else None
+    importances = _importances(estimator, table)[:_MAX_IMPORTANCES]
+    top = [importance for importance in importances[:_MAX_EFFECTS] if importance.value > 0]
+    output = 0 if classes is None else positive
+    effects = effects_of(estimator, table, outcomes, [importance.column for importance in top], output)
+    contributions = [effect.contribution for rows in effects.values() for effect in rows]
+    upper_ends = [importance.value + importance.margin for importance in importances]
     notes = source.get("notes") or notes_of(table.schema, None)
     return page.render(
         "fit.html",
-        {"amount": amount, "share": "{:.1%}".format},
+        {"amount": amount, "share": _percent, "fixed": "{:z,.{}f}".format, "signed": "{:+z,.{}f}".format},
         file=source.get("file"),
         target=source.get("target"),
         leaks=source.get("leaks", ()),
         outliers=source.get("outliers") or estimator.fitted_.outlier_rows,
         rows=table.values.rows,
         held_out=len(outcomes.rows),
-        classes=None if classes is None else list(classes),
+        is_weighted=outcomes.weights is not None,
+        weight=source.get("weight"),
+        loss=task.loss_name if isinstance(task, Numbers) else "log_loss",
+        classes=classes,
         positive=None if classes is None or positive is None else str(classes[positive]),
-        scores=[Score(*score) for score in source.get("scores") or scores_of(outcomes)],
+        positive_share=None
+        if positive is None
+        else np.average(outcomes.truth == positive, weights=outcomes.weights),
+        scores=[Score(*score) for score in source["scores"]],
+        verdict=Verdict(*source["verdict"]),
         dropout=dropout_lines(estimator.fitted_.tried),
-        importances=shares,
-        other_columns=len(table.schema.used) - len(shares),
-        effects={name: rows for name, rows in effects.items() if rows},
-        reach=max((abs(effect.contribution) for rows in effects.values() for effect in rows), default=0),
+        importances=importances,
+        importance_reach=max(0, *upper_ends) or 1,
+        importance_decimals=_decimals(upper_ends, 3),
+        other_columns=len(table.schema.used) - len(importances),
+        effects=[
+            (importance, effects[importance.column]) for importance in top if effects[importance.column]
+        ],
+        reach=max(map(abs, contributions), default=0) or 1,
+        effect_decimals=_decimals(contributions, 3),
         notes=notes[:_MAX_NOTES],
         other_notes=len(notes[_MAX_NOTES:]),
         **_decisions(outcomes, positive),
@@ -107,7 +140,7 @@ def write_fit(
 ) -> None:
     """Write the page of `thinned fit --report` for an estimator that was just fitted.
 
-    The scores count each row once.
+    Its scores, baselines and tables are weighted by `sample_weight`.
 
     Parameters
     ----------
@@ -120,7 +153,7 @@ def write_fit(
     path : str or path-like
         The HTML file to write.
     positive : object, default=None
-        The class that thresholds and effects are about. Of two classes, None means the second.
+        The class that thresholds and effects are about. Of two classes, None means the rarer.
     sample_weight : array-like of shape (n_samples,), default=None
         The sample weights that `fit` got.
     groups : array-like of shape (n_samples,), default=None
@@ -148,6 +181,14 @@ def write_fit(
         raise ValueError(f"A report is made from the {rows:,} rows of fit. Give that X and that y.")
     outcomes = outcomes_of(estimator, table, targets, sample_weight)
     are_classes = isinstance(estimator, DropoutClassifier)
-    leaks = leaks_in(table, targets, are_classes, None if groups is None else np.asarray(groups))
-    source = {"target": getattr(y, "name", None), "leaks": leaks, "positive": positive}
+    units = None if groups is None else np.asarray(groups)
+    scores = scores_of(outcomes)
+    source = {
+        "target": getattr(y, "name", None),
+        "weight": getattr(sample_weight, "name", None),
+        "leaks": leaks_in(table, targets, are_classes, units),
+        "positive": positive,
+        "scores": scores,
+        "verdict": verdict_of(estimator.fitted_.ensemble.task, table.values, outcomes, scores, units),
+    }
     page.write(path, html(estimator, table, outcomes, source))

@@ -1,5 +1,6 @@
 """The usual metrics of the out-of-fold predictions, beside those of a constant and of a linear model."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,17 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import metrics
 
-from thinned.estimators import DropoutClassifier, Estimator, inputs
+from thinned.estimators import Estimator, inputs
 from thinned.estimators.fitting import splits
 from thinned.estimators.fitting.rows import Rows
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.estimators.fitting.workers import WorkerPool
 from thinned.estimators.inspection import baselines
-from thinned.estimators.targets import Numbers
+from thinned.estimators.targets import Classes, Numbers
 from thinned.kernels.matrix import Array
+from thinned.report import pricing
 from thinned.tabular.schema import ReadTable
 
 _OTHER_ROWS = "The fit held out other rows. Give the sample_weight that it was given."
+_RATIOS = "AUC", "R²", "Gini", "predicted over actual total"
 
 
 class Outcomes(NamedTuple):
@@ -27,6 +30,13 @@ class Outcomes(NamedTuple):
     truth: Array  # (rows,) numbers, or indices of classes
     predictions: Array  # (rows,) numbers, or (rows, classes) probabilities
     linear: Array  # A linear model's predictions have the same shape.
+    weights: Array | None = None  # (rows,)
+    power: float | None = None  # This is the variance power of a Poisson, gamma or Tweedie fit.
+
+    @property
+    def row_weights(self) -> Array:
+        """Ones, if the rows have no weights."""
+        return np.ones(len(self.rows)) if self.weights is None else self.weights
 
 
 class Score(NamedTuple):
@@ -38,12 +48,16 @@ class Score(NamedTuple):
     def shown(self, value: float) -> str:
         if self.name == "accuracy":
             return f"{value:.1%}"
-        return f"{value:z.3f}" if self.name in ("AUC", "R²") and value > -10 else amount(value)
+        if self.name in _RATIOS and abs(value) < 10:
+            return f"{value:z.3f}"
+        if self.name == "deviance" and value < 999:
+            return f"{value:z#.4g}"  # Most of it is chance, so models differ only in its later digits.
+        return amount(value)
 
     @property
     def is_no_better(self) -> bool:
-        """Whether the constant does as well, by the metric that training aims at."""
-        return self.name in ("log loss", "RMSE") and self.own >= self.constant
+        """Whether this is a loss, and the constant's is as low."""
+        return self.name in ("log loss", "RMSE", "deviance") and self.own >= self.constant
 
 
 def amount(value: float) -> str:
@@ -51,11 +65,9 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if 999 < abs(value) < 1e15 else f"{value:z.3g}"
 
 
-def positive_class(classes: Array, label: object = None) -> int | None:
-    """Return the index of the positive class: the one named, or else the second of two."""
+def class_index(classes: Array, label: object) -> int:
+    """Return the index of the class that the user named as the positive one."""
     labels = [str(each) for each in classes]
-    if label is None:
-        return 1 if len(labels) == 2 else None
     if str(label) not in labels:
         listed = ", ".join(map(repr, labels[:10]))
         if len(labels) > 10:
@@ -64,13 +76,19 @@ def positive_class(classes: Array, label: object = None) -> int | None:
     return labels.index(str(label))
 
 
-def _linear_baseline(
-    estimator: Estimator, table: ReadTable, y: Array, weights: ArrayLike | None
-) -> tuple[Array, Array]:
+def positive_class(task: Classes, label: object = None) -> int | None:
+    """Return the index of the positive class: the one named, or else the rarer of two."""
+    if label is not None:
+        return class_index(task.classes, label)
+    if task.outputs > 2:
+        return None
+    return 0 if task.first_is_rarer else 1
+
+
+def _linear_baseline(estimator: Estimator, table: ReadTable, given: inputs.Labelled) -> tuple[Array, Array]:
     """Return the rows that the estimator's folds hold out, and a linear model's predictions for them."""
     fitted = estimator.fitted_
     task = fitted.ensemble.task
-    given = inputs.labelled(estimator, table, y, weights)
     data = given.without_weightless()
     if max(indices.max() for fold in fitted.folds for indices in fold) >= len(data.y):
         raise ValueError(_OTHER_ROWS)
@@ -93,59 +111,105 @@ def outcomes_of(
     estimator: Estimator, table: ReadTable, y: Array, weights: ArrayLike | None = None
 ) -> Outcomes:
     """Collect the outcomes of an estimator that was just fitted on these rows, without its outliers."""
-    rows, linear = _linear_baseline(estimator, table, y, weights)
+    given = inputs.labelled(estimator, table, y, weights)
+    rows, linear = _linear_baseline(estimator, table, given)
     predictions = estimator.held_out_predictions_
     if not np.array_equal(rows, np.flatnonzero(~np.isnan(predictions.reshape(len(y), -1)[:, 0]))):
         raise ValueError(_OTHER_ROWS)
     is_inlier = ~np.isin(rows, estimator.fitted_.outlier_rows)
     rows = rows[is_inlier]
     linear = linear[is_inlier]
-    is_classifier = isinstance(estimator, DropoutClassifier)
-    truth = (
-        estimator.fitted_.classes.targets(inputs.plain(y[rows])) if is_classifier else y[rows].astype(float)
-    )
-    return Outcomes(rows, truth, predictions[rows], linear)
+    kept = None if given.weights is None else given.weights[rows].astype(float)
+    task = estimator.fitted_.ensemble.task
+    if not isinstance(task, Numbers):
+        return Outcomes(rows, task.targets(given.y[rows]), predictions[rows], linear, kept)
+    power = task.variance_power if task.log_link else None
+    return Outcomes(rows, y[rows].astype(float), predictions[rows], linear, kept, power)
 
 
-def _one_vs_rest_auc(truth: Array, probabilities: Array) -> float:
-    """Average over the classes that occur. scikit-learn's own average fails if a class has no row."""
-    classes = [1] if probabilities.shape[1] == 2 else np.unique(truth)  # Two classes have the same AUC.
-    return float(np.mean([metrics.roc_auc_score(truth == k, probabilities[:, k]) for k in classes]))
+def best_constant(outcomes: Outcomes, is_median: bool = False) -> Array:
+    """Return the shares of the classes, or the mean or the median target, in the predictions' shape."""
+    truth = outcomes.truth
+    weights = outcomes.row_weights
+    shape = outcomes.predictions.shape
+    if len(shape) == 2:
+        return np.broadcast_to(np.bincount(truth, weights, shape[1]) / weights.sum(), shape)
+    if is_median:
+        return np.full(shape, np.quantile(truth, 0.5, weights=weights, method="inverted_cdf"))
+    return np.full(shape, np.sum(truth * (weights / weights.sum())))
 
 
-def _classification_scores(truth: Array, own: Array, linear: Array) -> list[Score]:
-    labels = np.arange(own.shape[1])
-    priors = np.broadcast_to(np.bincount(truth, minlength=len(labels)) / len(truth), own.shape)
-    # A weighted mean of probabilities can round to just above 1, which `log_loss` refuses.
-    models = own.clip(max=1), priors, linear
-    scores = [Score("accuracy", *(float(metrics.accuracy_score(truth, p.argmax(axis=1))) for p in models))]
+def _compared(
+    name: str, metric: Callable[[Array], float], outcomes: Outcomes, is_median: bool = False
+) -> Score:
+    """Apply a metric to the predictions of the model, of the best constant and of the linear model."""
+    models = outcomes.predictions, best_constant(outcomes, is_median), outcomes.linear
+    return Score(name, *(float(metric(predictions)) for predictions in models))
+
+
+def _classification_scores(outcomes: Outcomes) -> Iterator[Score]:
+    truth = outcomes.truth
+    weights = outcomes.weights
+    labels = np.arange(outcomes.predictions.shape[1])
+
+    def accuracy(probabilities: Array) -> float:
+        return float(metrics.accuracy_score(truth, probabilities.argmax(axis=1), sample_weight=weights))
+
+    def auc(probabilities: Array) -> float:
+        """Average over the classes that occur. scikit-learn's own average fails if a class has no row."""
+        classes = [1] if len(labels) == 2 else np.unique(truth)  # Two classes have the same AUC.
+        areas = [
+            metrics.roc_auc_score(truth == k, probabilities[:, k], sample_weight=weights) for k in classes
+        ]
+        return float(np.mean(areas))
+
+    def log_loss(probabilities: Array) -> float:
+        # A weighted mean of probabilities can round to just above 1, which scikit-learn refuses.
+        return float(metrics.log_loss(truth, probabilities.clip(max=1), labels=labels, sample_weight=weights))
+
+    yield _compared("accuracy", accuracy, outcomes)
     if np.ptp(truth):
-        scores.append(Score("AUC", _one_vs_rest_auc(truth, models[0]), 0.5, _one_vs_rest_auc(truth, linear)))
-    scores.append(Score("log loss", *(float(metrics.log_loss(truth, p, labels=labels)) for p in models)))
-    return scores
+        yield _compared("AUC", auc, outcomes)
+    yield _compared("log loss", log_loss, outcomes)
 
 
-def _regression_scores(truth: Array, own: Array, linear: Array) -> list[Score]:
+def _regression_scores(outcomes: Outcomes) -> Iterator[Score]:
+    truth = outcomes.truth
     unit = float(np.abs(truth).max()) or 1.0  # In this unit, squares cannot overflow.
-    truth = truth / unit
 
-    def compare(metric: Callable[[Array, Array], float], constant: float, scale: float) -> list[float]:
-        models = own / unit, np.full_like(truth, constant), linear / unit
-        return [float(metric(truth, predictions)) * scale for predictions in models]
+    def scaled(metric: Callable[..., float], scale: float) -> Callable[[Array], float]:
+        return lambda predicted: (
+            scale * metric(truth / unit, predicted / unit, sample_weight=outcomes.weights)
+        )
 
-    scores = [
-        Score("mean absolute error", *compare(metrics.mean_absolute_error, float(np.median(truth)), unit)),
-        Score("RMSE", *compare(metrics.root_mean_squared_error, truth.mean(), unit)),
-    ]
     if np.ptp(truth):
-        scores.insert(0, Score("R²", *compare(metrics.r2_score, truth.mean(), 1.0)))
-    return scores
+        yield _compared("R²", scaled(metrics.r2_score, 1.0), outcomes)
+    yield _compared(
+        "mean absolute error", scaled(metrics.mean_absolute_error, unit), outcomes, is_median=True
+    )
+    yield _compared("RMSE", scaled(metrics.root_mean_squared_error, unit), outcomes)
+
+
+def _pricing_scores(outcomes: Outcomes, power: float) -> Iterator[Score]:
+    truth = outcomes.truth
+    weights = outcomes.row_weights
+
+    def deviance(predicted: Array) -> float:
+        return float(np.average(pricing.deviances(truth, predicted, power), weights=weights))
+
+    yield _compared("deviance", deviance, outcomes)
+    if truth.any():
+        for name, metric in (("Gini", pricing.gini), ("predicted over actual total", pricing.total_ratio)):
+            yield _compared(name, functools.partial(metric, truth, weights=weights), outcomes)
 
 
 def scores_of(outcomes: Outcomes) -> list[Score]:
-    """AUC and R² are left out if the held-out rows all have one target."""
-    scores = _classification_scores if outcomes.predictions.ndim == 2 else _regression_scores
-    return scores(outcomes.truth, outcomes.predictions, outcomes.linear)
+    """Return the weighted scores. One that these targets leave undefined is left out, as AUC of one class."""
+    if outcomes.predictions.ndim == 2:
+        return list(_classification_scores(outcomes))
+    if outcomes.power is None:
+        return list(_regression_scores(outcomes))
+    return list(_pricing_scores(outcomes, outcomes.power))
 
 
 def lines(scores: Sequence[Score]) -> Iterator[str]:

@@ -123,6 +123,27 @@ def _numbers(spec: Number, cells: Cells, task: str | None, choices: Choices) -> 
     return others, sentinels
 
 
+def read_weights(frame: Frame, index: int, choices: Choices) -> Array:
+    """Return the sample weights in that column. Every row needs a number of 0 or more."""
+    name = frame.names[index]
+    cells = Cells(name, frame.columns[index], choices.missing, frame.row_numbers)
+    spec = Number(name, units=spellings.units_of(cells.words))
+    if cells.days is not None or (cells.is_written and not spec.fits(cells).any()):
+        raise ValueError(f"--weight needs numbers, and {name!r} holds others. Choose another column.")
+    spec.style = _style(spec, cells, frame, choices)
+    weights = spec.training_values(cells, choices, [])
+    for is_bad, fault in ((np.isnan(weights), "no weight"), (weights < 0, "a negative weight")):
+        if is_bad.any():
+            row = cells.row_numbers[int(is_bad.argmax())]
+            raise ValueError(
+                f"Row {row} has {fault} in {name!r}. Give it a number of 0 or more, "
+                f"or pass --skip-rows {row}-{row}."
+            )
+    if not weights.any():
+        raise ValueError(f"Every weight in {name!r} is 0. Choose another column for --weight.")
+    return weights
+
+
 def read_target(frame: Frame, index: int, task: str | None, choices: Choices) -> Target:
     """Without a `task`, it is inferred. What cannot be a target raises ValueError."""
     name = frame.names[index]

@@ -15,7 +15,7 @@ from thinned.tabular.io import Options, TableFile, open_table, without_totals
 from thinned.tabular.options import Choices
 from thinned.tabular.parsed import Array
 from thinned.tabular.schema import ReadTable, Schema
-from thinned.tabular.targets import read_target
+from thinned.tabular.targets import read_target, read_weights
 
 MAX_CELLS = 500_000_000
 
@@ -29,6 +29,7 @@ class Training(NamedTuple):
     row_numbers: Array  # of each row in the file
     groups: Array | None = None  # a code for each row
     times: Array | None = None  # a number for each row, or days since 1970
+    weights: Array | None = None
 
 
 def _index(table: TableFile, name: str, last: int) -> int:
@@ -96,10 +97,11 @@ def read_training(
     keep: Sequence[str] = (),
     group: str | None = None,
     time: str | None = None,
+    weight: str | None = None,
 ) -> Training:
     """Columns are given by name, by position from 1, or as "last". A doubt raises ValueError.
 
-    The `group` column is no feature. The `time` column is one, unless it is dropped.
+    The `group` and `weight` columns are no features. The `time` column is one, unless it is dropped.
     """
     if group and time:
         raise ValueError("--group and --time each choose the rows that are held out. Give one of them.")
@@ -116,12 +118,15 @@ def read_training(
     )
     if names[goal] in drop:
         raise ValueError(f"{names[goal]!r} is the target, so it cannot be dropped. Leave out that --drop.")
-    group, time = (names[_index(table, name, last)] if name else None for name in (group, time))
-    if names[goal] in (group, time):
+    group, time, weight = (
+        names[_index(table, name, last)] if name else None for name in (group, time, weight)
+    )
+    if names[goal] in (group, time, weight):
         raise ValueError(
-            f"{names[goal]!r} is the target, so it cannot be the group or the time. Choose another."
+            f"{names[goal]!r} is the target, so it cannot be the group or the time, nor the weight. "
+            "Choose another."
         )
-    drop += (group,) if group else ()
+    drop += tuple(name for name in (group, weight) if name)
     keep += (time,) if time else ()  # though it may count the rows
     whole, totals = without_totals(whole, amounts, options.data_rows())
     choices = Choices.of_file(options, table)._replace(drop=drop, category=category, keep=keep)
@@ -133,13 +138,18 @@ def read_training(
     rows = whole if aim.has.all() else whole[aim.has]
     features = frame_of_chunk(rows, [names[k] for k in indices], indices)
     schema, values = Schema.learn(features, choices.among(features.names)._replace(shown=aim.style))
-    groups = times = None
+    groups = times = weights = None
     if group:
         groups = _groups(frame_of_chunk(rows, [group], [names.index(group)]), choices)
         schema.columns[schema.names.index(group)].note = "the groups, whose rows are held out together"
     if time:
         times = _times(frame_of_chunk(rows, [time], [names.index(time)]), choices._replace(shown=aim.style))
         schema.columns[schema.names.index(time)].note += "; later rows are held out"
+    if weight:
+        weights = read_weights(
+            features, features.names.index(weight), choices._replace(drop=(), shown=aim.style)
+        )
+        schema.columns[schema.names.index(weight)].note = "the weight of each row, and not a feature"
     schema.check_usable()
     source = {
         "file": path.name,
@@ -154,10 +164,19 @@ def read_training(
         "width": len(names),
         "target": names[goal],
         "target_note": aim.note,
+        "weight": weight,
     }
     remarks = [*table.remarks, *totals, *aim.remarks]
     return Training(
-        ReadTable(schema, values), aim.y, aim.task, source, remarks, rows.index.to_numpy(), groups, times
+        ReadTable(schema, values),
+        aim.y,
+        aim.task,
+        source,
+        remarks,
+        rows.index.to_numpy(),
+        groups,
+        times,
+        weights,
     )
 
 

@@ -17,7 +17,7 @@ from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.splits import SAMPLE_ROWS
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.estimators.inspection import blas
-from thinned.estimators.targets import Classes, Labels, Numbers, Task
+from thinned.estimators.targets import LOG_LIMIT, Classes, Labels, Numbers, Task
 from thinned.kernels.matrix import Array
 
 _PLAIN = Recipe("linear", numbers="plain", terms="words")  # Only its encoding is used.
@@ -26,7 +26,6 @@ _MAX_WORK = 20_000_000  # This limits the non-zeros, times the outputs, that one
 _MIN_ROWS = 2000  # The limit on work leaves at least so many rows.
 _ITERATIONS = 100
 _MIN_ERROR_SIZE = 1e-12  # This keeps the logarithm of an expected error finite.
-_MIN_RATE = 0.01  # This is a share of the mean. A line may go below 0, where a log link has no loss.
 
 
 def _with_error_sizes(means: Array, errors: Array, weights: Array) -> Array:
@@ -60,35 +59,65 @@ def constant(trainer: Trainer) -> Array:
     return np.concatenate([_constant(trainer, fold.train, len(fold.held_out)) for fold in trainer.folds])
 
 
-def _fit_logistic(
-    task: Classes, X: Array, targets: Array, weights: Array, penalty: float
+def _fit_generalised(
+    X: Array, loss_of: Callable[[Array], tuple[float, Array]], prior: Array, penalty: float
 ) -> tuple[Array, Array]:
-    """Return the coefficients (inputs, outputs) and intercepts of an L2-penalised logistic regression.
+    """Return the coefficients (inputs, outputs) and intercepts of an L2-penalised generalised linear model.
 
-    scikit-learn's warns when it stops early, and silencing that would change every thread's warning filters.
+    `loss_of` maps (rows, outputs) linear predictors to the summed loss and its gradient.
+    scikit-learn's warn when they stop early, and silencing that would change every thread's warning filters.
     """
-    truths = task.truths(targets)
-    terms = task.outputs if isinstance(task, Labels) else 1  # `row_losses` takes their mean.
-    prior = task.first_bias(targets, weights)
+    n_rows, n_inputs = X.shape
 
     def loss_and_gradient(flat: Array) -> tuple[float, Array]:
-        parameters = flat.reshape(-1, task.outputs)  # The last row is added to the prior.
-        probabilities = task.predictions(X @ parameters[:-1].astype(X.dtype) + parameters[-1] + prior)
-        errors = ((probabilities - truths) * weights[:, None]).astype(X.dtype)
+        parameters = flat.reshape(-1, len(prior))  # The last row is added to the prior.
+        loss, errors = loss_of(X @ parameters[:-1].astype(X.dtype) + parameters[-1] + prior)
+        errors = errors.astype(X.dtype)
         # The weak penalty on the intercepts keeps a class that these rows lack possible.
-        penalty_gradient = parameters * np.append(np.full(X.shape[1], penalty), 1)[:, None]
-        loss = (
-            terms * weights @ task.row_losses(probabilities, targets)
-            + (penalty_gradient * parameters).sum() / 2
-        )
+        penalty_gradient = parameters * np.append(np.full(n_inputs, penalty), 1)[:, None]
+        loss += (penalty_gradient * parameters).sum() / 2
         gradient = np.vstack([X.T @ errors, errors.sum(axis=0)]) + penalty_gradient
-        return loss / len(weights), gradient.ravel() / len(weights)
+        return loss / n_rows, gradient.ravel() / n_rows
 
-    start = np.zeros((X.shape[1] + 1) * task.outputs)
+    start = np.zeros((n_inputs + 1) * len(prior))
     options = {"maxiter": _ITERATIONS, "gtol": 1e-3}
     found = optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
-    parameters = found.x.reshape(-1, task.outputs)
+    parameters = found.x.reshape(-1, len(prior))
     return parameters[:-1], parameters[-1] + prior
+
+
+def _fit_logistic(
+    task: Classes, X: Array, targets: Array, weights: Array, penalty: float
+) -> Callable[[Array], Array]:
+    truths = task.truths(targets)
+    terms = task.outputs if isinstance(task, Labels) else 1  # `row_losses` takes their mean.
+
+    def loss_of(logits: Array) -> tuple[float, Array]:
+        probabilities = task.predictions(logits)
+        loss = terms * weights @ task.row_losses(probabilities, targets)
+        return loss, (probabilities - truths) * weights[:, None]
+
+    coefficients, intercepts = _fit_generalised(X, loss_of, task.first_bias(targets, weights), penalty)
+    return lambda inputs: task.predictions(inputs @ coefficients + intercepts)
+
+
+def _fit_log_link(
+    task: Numbers, X: Array, targets: Array, weights: Array, penalty: float
+) -> Callable[[Array], Array]:
+    """Fit a Poisson, gamma or Tweedie regression, by the loss that the networks have."""
+    terms = targets.shape[1]
+
+    def rates_of(logarithms: Array) -> Array:
+        return np.asarray(np.exp(logarithms.clip(-LOG_LIMIT, LOG_LIMIT)))
+
+    def loss_of(logarithms: Array) -> tuple[float, Array]:
+        rates = rates_of(logarithms)
+        loss = terms * weights @ task.row_losses(rates, targets)
+        return loss, (rates - targets) * rates ** (1 - task.variance_power) * weights[:, None]
+
+    # The targets were divided by their mean, so the prior of their logarithm is 0.
+    coefficients, intercepts = _fit_generalised(X, loss_of, np.zeros(terms), penalty)
+    return lambda inputs: rates_of(inputs @ coefficients + intercepts)
 
 
 def _fit_linear(
@@ -101,15 +130,15 @@ def _fit_linear(
     weights = trainer.rows.weights_of(train)
     weights = weights / weights.mean()
     if isinstance(task, Classes):
-        coefficients, intercepts = _fit_logistic(task, X, targets, weights, penalty)
-        return lambda rows: task.predictions(features(rows) @ coefficients + intercepts)
+        probabilities = _fit_logistic(task, X, targets, weights, penalty)
+        return lambda rows: probabilities(features(rows))
     assert isinstance(task, Numbers)
-    ridge = Ridge(penalty, solver="lsqr", max_iter=_ITERATIONS).fit(X, targets, weights)
-    errors = ridge.predict(X).reshape(targets.shape) - targets
-    floor = _MIN_RATE if task.log_link else -np.inf
-    return lambda rows: _with_error_sizes(
-        np.maximum(ridge.predict(features(rows)).reshape(len(rows), -1), floor), errors, weights
-    )
+    if task.log_link:
+        means = _fit_log_link(task, X, targets, weights, penalty)
+    else:
+        means = Ridge(penalty, solver="lsqr", max_iter=_ITERATIONS).fit(X, targets, weights).predict
+    errors = means(X).reshape(targets.shape) - targets
+    return lambda rows: _with_error_sizes(means(features(rows)).reshape(len(rows), -1), errors, weights)
 
 
 def _best_penalty(trainer: Trainer, features: Callable[[Array], Any], train: Array) -> float:
@@ -126,7 +155,7 @@ def _best_penalty(trainer: Trainer, features: Callable[[Array], Any], train: Arr
 
 
 def linear(trainer: Trainer) -> Array:
-    """Return (held-out rows, outputs) from logistic or ridge regression on numbers, categories and words.
+    """Return (held-out rows, outputs) from logistic, ridge or log-link regression on plain inputs.
 
     On a large table each fold's model learns from a sample of its training rows.
     """
