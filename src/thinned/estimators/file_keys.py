@@ -114,10 +114,11 @@ _CALIBRATION = OneOf(
             Quantiles,
             Field("weights", "weights", Tensor("number", "targets 3")),
             Field("scores", "scores", Tensor("number", "_ targets")),
-            Field("anchors", "anchors", Nullable(Tensor("number", "targets anchors"))),
-            Field("shapes", "shapes", Nullable(Tensor("number", "targets anchors _"))),
+            Field("anchors", "anchors", Nullable(Tensor("number", "targets 2 anchors"))),
+            Field("shapes", "shapes", Nullable(Tensor("number", "targets anchors anchors _"))),
             Field("bounds", "bounds", Nullable(Tensor("number", "2 targets"))),
             Field("floors", "floors", Nullable(Tensor("number", "targets"))),
+            Field("zero_log_odds", "zero_log_odds", Nullable(Tensor("number", "targets 3"))),
         ),
         "sets": Record(
             Sets,

@@ -44,13 +44,21 @@ def _widened(novelty: Novelty, deviation: Value, table: GraphColumns) -> Value:
     return variance.op("Sqrt") + reach * RANGE_SHARE + (reach * deviation).op("Sqrt") * EDGE_SHARE
 
 
-def _interpolated(x: Value, anchors: Array, heights: Array) -> Value:
-    """Compute `np.interp` of (rows, 1), as the first height and the share of each rise that x has passed."""
+def _anchor_weights(x: Value, anchors: Array) -> Value:
+    """Return (rows, anchors): the weights that interpolate linearly at x, which is (rows, 1)."""
     spacings = np.diff(anchors, prepend=anchors[0])
     is_past = x.op("GreaterOrEqual", anchors, dtype=bool).cast(np.float64)
     before = ((x - anchors) / np.where(spacings > 0, spacings, 1)).op("Clip", -1, 0) + 1.0
     passed = (before * (spacings > 0)).op("Max", is_past)
-    return passed.op("MatMul", np.diff(heights, prepend=heights[0])[:, None]) + float(heights[0])
+    indices = np.arange(len(anchors))
+    position = passed.op("MatMul", (indices > 0)[:, None])
+    return ((position - indices).op("Abs") * -1.0 + 1.0).op("Max", 0.0)
+
+
+def _interpolated(first: Value, second: Value, anchors: Array, grid: Array) -> Value:
+    """Interpolate bilinearly in a `grid` (anchors, anchors), at two covariates that are each (rows, 1)."""
+    terms = _anchor_weights(first, anchors[0]).op("MatMul", grid) * _anchor_weights(second, anchors[1])
+    return terms.op("MatMul", np.ones((len(grid), 1)))
 
 
 class Regressor:
@@ -95,18 +103,23 @@ class Regressor:
                 "This estimator is not calibrated, so it has no interval to export. Call calibrate(X, y) "
                 "with rows that it has not seen."
             )
-        scores = self.calibration.at_anchors(level)
+        grids = self.calibration.at_anchors(level)
         anchors = self.calibration.anchors
         bounds = self.calibration.bounds
         floors = self.calibration.floors
+        zero_log_odds = self.calibration.zero_log_odds
         calibrated, total = self.deviations(SAMPLES)
-        if anchors is None or bounds is None or floors is None:
-            end = self.mean + calibrated * scores[:, 0]
+        if anchors is None or bounds is None or floors is None or zero_log_odds is None:
+            end = self.mean + calibrated * grids[:, 0, 0]
         else:
-            score = joined(
-                [_interpolated(self.mean.take([k]), anchors[k], scores[k]) for k in self.targets], 1
-            )
             room = ((self.mean - floors) / calibrated).op("Clip", 0, ROOM[1]) + ROOM[0]
+            each = [
+                _interpolated(self.mean.take([k]), room.take([k]), anchors[k], grids[k]) for k in self.targets
+            ]
+            intercept, on_room, on_deviation = zero_log_odds.T
+            log_odds = room.op("Log") * on_room + calibrated.op("Log") * on_deviation + intercept
+            is_positive = log_odds.op("Less", special.logit(level), dtype=bool)
+            score = joined(each, 1).where(is_positive, -np.inf)
             below = room * ((score.op("Min", 0.0) / room).op("Exp") - 1.0)
             end = self.mean + calibrated * (score.op("Max", 0.0) + below)
             end = end.op("Max", self.mean.op("Min", bounds[0])).op("Min", self.mean.op("Max", bounds[1]))

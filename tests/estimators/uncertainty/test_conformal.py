@@ -172,6 +172,40 @@ def test_lower_quantiles_near_a_floor_without_passing_it():
     assert_allclose(quantile(0.1, [1.0, 3.0]), stats.expon.ppf(0.1) * np.array([1, 3]), atol=0.1)
 
 
+def test_the_skew_follows_the_noise_where_predictions_are_alike():
+    random = np.random.default_rng(0)
+    means = random.uniform(1, 3, (8000, 1))
+    sigmas = random.choice([0.2, 0.9], means.shape)
+    y = means * random.lognormal(-(sigmas**2) / 2, sigmas)
+    zeros = np.zeros_like(y)
+    spread = Spread(means, means**2 * np.expm1(sigmas**2), zeros, zeros)
+    quantiles = Quantiles.learn(spread, y, np.ones(len(y), bool), np.zeros(1))
+    deviations = np.sqrt(sum(spread.variances(quantiles.weights)))
+    for level in (0.05, 0.95):
+        ends = quantiles.at(level, means, deviations)
+        true_levels = stats.norm.cdf(np.log(ends / means) / sigmas + sigmas / 2)
+        for sigma in (0.2, 0.9):
+            assert true_levels[sigmas == sigma].mean() == pytest.approx(level, abs=0.01)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "tweedie"])
+def test_quantiles_are_zero_up_to_each_rows_share_of_zeros(loss):
+    random = np.random.default_rng(0)
+    shares, new_shares = (stats.logistic.cdf(1 - 3 * rows[:, 0]) for rows in (X, X_NEW))
+    y = (random.random(len(X)) > shares) * random.lognormal(5, 0.7, len(X))
+    levels = np.array([0.05, 0.25, 0.5, 0.75, 0.9])
+    quantiles = DropoutRegressor(**SMALL, loss=loss).fit(X, y).predict_quantiles(X_NEW, levels)
+    margins = stats.logistic.ppf(new_shares)[:, None] - stats.logistic.ppf(levels)
+    assert (quantiles[margins > 0.7] == 0).mean() > 0.99
+    assert (quantiles[margins < -0.7] > 0).mean() > 0.97
+
+
+def test_a_few_sure_amounts_among_zeros_keep_their_median():
+    means = np.repeat([0.0, 10.0], [990, 10])
+    y = means * np.random.default_rng(0).uniform(0.9, 1.1, 1000)
+    assert_allclose(learned(means, y, floor=0)(0.5, [0.0, 10.0]), [0, 10], atol=1)
+
+
 def test_a_dozen_rows_give_intervals_that_cover():
     random = np.random.default_rng(0)
     quantiles = [learned(np.zeros(12), random.normal(size=12)) for _ in range(60)]

@@ -6,20 +6,21 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
+from scipy import linalg, ndimage, optimize, special
+from sklearn.linear_model import LogisticRegression
 
 from thinned.kernels.matrix import Array
 from thinned.settings import number
 
 MAX_SCORES = 20_000  # At most so many scores are kept for one target or class.
-LEVELS = np.linspace(0.01, 0.99, 99)  # At these levels the errors' shape may depend on the prediction.
+LEVELS = np.linspace(0.01, 0.99, 99)  # At these levels the errors' shape may vary by row.
 UNCALIBRATED = np.array([np.pi / 2, 1.0, 1e-12])  # pi / 2 turns a mean absolute error into a variance.
 _FITTED_LEVELS = np.array([0.02, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98])  # The rest are interpolated.
 _ROWS_PER_ANCHOR = 50
-_MAX_ANCHORS = 16
+_MAX_ANCHORS = 8
 _SMOOTHNESS_PENALTY = 10.0  # This weighs a step between anchors against the summed pinball loss.
 _RIDGE_PENALTY = 0.3  # This penalises an anchor's distance from the quantile of all rows.
-_CORNER_WIDTH = 0.3  # The pinball loss's corner is rounded over so many deviations each way.
+_CORNER_WIDTH = 0.1  # The pinball loss's corner is rounded over so many deviations each way.
 _MAX_SCORE = 100.0  # Only a score's side matters, and a huge one would drown the loss's digits.
 ROOM = 0.05, 1e6  # The room above a floor is padded by the first, and capped at the second, in deviations.
 _BOUND_ROWS = 5  # An extreme value is a bound if so many rows, and the share below, have it.
@@ -105,36 +106,54 @@ def _conformal_quantile(sorted_scores: Array, level: float) -> Array:
     return np.asarray(sorted_scores[rank - 1 if level >= 0.5 else -rank])
 
 
-def _quantile_offsets(basis: Array, scores: Array, weights: Array, level: float) -> Array:
+def _quantile_offsets(basis: Array, scores: Array, penalty: Array, level: float) -> Array:
     """Fit each anchor's offset from the overall quantile, by regression on `basis` (rows, anchors)."""
-    identity = np.eye(basis.shape[1])
-    steps = np.diff(identity, axis=0)
-    penalty = _SMOOTHNESS_PENALTY * steps.T @ steps + _RIDGE_PENALTY * identity
     centred = np.clip(scores - np.quantile(scores, level), -_MAX_SCORE, _MAX_SCORE)
 
     def loss(offsets: Array) -> tuple[float, Array]:
         excess = centred - basis @ offsets
         side = np.clip(excess / _CORNER_WIDTH, -1, 1)
         pinball = (level - 0.5) * excess + side * (excess - side * _CORNER_WIDTH / 2) / 2
-        slopes = weights * (level - 0.5 + side / 2)
-        return weights @ pinball + offsets @ penalty @ offsets / 2, penalty @ offsets - slopes @ basis
+        slopes = level - 0.5 + side / 2
+        return pinball.sum() + offsets @ penalty @ offsets / 2, penalty @ offsets - slopes @ basis
 
-    start = np.zeros(len(identity))
+    start = np.zeros(len(penalty))
     return np.asarray(optimize.minimize(loss, start, jac=True, method="L-BFGS-B", tol=1e-6).x)
 
 
-def _conditional_quantiles(means: Array, scores: Array, deviations: Array) -> tuple[Array, Array]:
-    """Return predictions at even ranks, and at each the quantiles of the scores at LEVELS."""
-    count = int(np.clip(len(means) // _ROWS_PER_ANCHOR, 1, _MAX_ANCHORS))
-    anchors = np.quantile(means, np.linspace(0.02, 0.98, count))
-    basis = np.stack([np.interp(means, anchors, unit_vector) for unit_vector in np.eye(count)], axis=1)
-    weights = deviations / deviations.mean()  # This puts the loss in the units of y.
-    fitted = np.array([_quantile_offsets(basis, scores, weights, level) for level in _FITTED_LEVELS])
+def _positions(covariates: Array, anchors: Array) -> Array:
+    """Return (2, rows): where each row lies among the anchors of each covariate, as a fractional index."""
+    indices = np.arange(anchors.shape[1])
+    return np.array([np.interp(x, own, indices) for x, own in zip(covariates, anchors, strict=True)])
+
+
+def _conditional_quantiles(covariates: Array, scores: Array) -> tuple[Array, Array]:
+    """Return anchors at even ranks of two covariates, and at each pair the scores' quantiles at LEVELS.
+
+    `covariates` is (2, rows). Their effects add up, since the rows are too few to fit each pair alone.
+    """
+    count = int(np.clip(len(scores) // _ROWS_PER_ANCHOR, 1, _MAX_ANCHORS))
+    anchors = np.quantile(covariates, np.linspace(0.02, 0.98, count), axis=1).T
+    distances = np.abs(_positions(covariates, anchors)[..., None] - np.arange(count))
+    basis = np.hstack(list(np.maximum(1 - distances, 0)))
+    steps = np.diff(np.eye(count), axis=0)
+    of_one = _SMOOTHNESS_PENALTY * steps.T @ steps + _RIDGE_PENALTY * np.eye(count)
+    penalty = linalg.block_diag(of_one, of_one)
+    fitted = np.array([_quantile_offsets(basis, scores, penalty, level) for level in _FITTED_LEVELS])
     offsets = np.array([np.interp(LEVELS, _FITTED_LEVELS, own) for own in fitted.T])
     # What the offsets leave is conformalised, so that each level holds over all rows.
     left = (np.sort(scores - basis @ own) for own in offsets.T)
     margins = np.array([_conformal_quantile(own, level) for own, level in zip(left, LEVELS, strict=True)])
-    return anchors, np.sort(offsets + margins, axis=1)
+    first, second = np.split(offsets, 2)
+    return anchors, np.sort(first[:, None] + second + margins, axis=-1)
+
+
+def _zero_log_odds(room: Array, deviations: Array, is_zero: Array) -> Array:
+    """Fit the log odds of a target of 0. Return an intercept, and slopes on log room and log deviation."""
+    if is_zero.all() or not is_zero.any():
+        return np.array([special.logit(float(is_zero[0])), 0, 0])
+    model = LogisticRegression(C=10).fit(np.log(np.c_[room, deviations]), is_zero)
+    return np.append(model.intercept_, model.coef_)
 
 
 def _room(means: Array, deviations: Array, floors: Array) -> Array:
@@ -155,17 +174,21 @@ class Quantiles(NamedTuple):
     """A predictive distribution: the prediction, plus its deviation times a score like the held-out ones.
 
     A score is a held-out error over its deviation. Scores keep their sign, so the distribution may be skewed.
-    Their quantiles depend on the prediction, so it may be skewed one way near a bound and another far off.
-    Below the prediction a score shrinks the room above the floor by a factor, so that quantiles near it
-    slowly. Where that room is large, this is the same as a step.
+    Their quantiles depend on the prediction and on its room, which is its height above the floor in
+    deviations. So a quiet row may be nearly symmetric, and a loud one with the same prediction skewed.
+    Below the prediction a score shrinks the room by a factor, so that quantiles near the floor slowly. Where
+    the room is large, this is the same as a step. At levels up to a row's probability of 0, none is left.
     """
 
     weights: Array  # (targets, 3), for `Spread.variances`
     scores: Array  # (rows, targets), sorted
-    anchors: Array | None = None  # (targets, anchors). Without them the scores are sizes.
-    shapes: Array | None = None  # (targets, anchors, LEVELS)
+    anchors: Array | None = (
+        None  # (targets, 2, anchors): predictions and rooms. Without them, scores are sizes.
+    )
+    shapes: Array | None = None  # (targets, anchors, anchors, LEVELS)
     bounds: Array | None = None  # (2, targets)
     floors: Array | None = None  # (targets,): where 0 lies for a target that is never negative
+    zero_log_odds: Array | None = None  # (targets, 3): an intercept, and slopes on log room and log deviation
 
     @staticmethod
     def learn(
@@ -190,12 +213,19 @@ class Quantiles(NamedTuple):
         room = _room(spread.mean, deviations, floors)
         scores = np.where(steps < 0, room * np.log1p(np.maximum(steps / room, 1e-9 - 1)), steps)
         sampled = slice(None, None, math.ceil(len(scores) / MAX_SCORES))
-        by_target = zip(spread.mean[sampled].T, scores[sampled].T, deviations[sampled].T, strict=True)
-        anchors, shapes = map(
-            np.array, zip(*(_conditional_quantiles(*own) for own in by_target), strict=True)
-        )
+        covariates = np.stack([spread.mean, room])
+        fits = [_conditional_quantiles(covariates[:, sampled, k], scores[sampled, k]) for k in each]
+        is_zero = targets == floors.astype(targets.dtype)
         return Quantiles(
-            weights * kept[:, None], _sorted_sample(scores), anchors, shapes, _bounds(targets), floors
+            weights=weights * kept[:, None],
+            scores=_sorted_sample(scores),
+            anchors=np.array([anchors for anchors, _ in fits]),
+            shapes=np.array([shapes for _, shapes in fits]),
+            bounds=_bounds(targets),
+            floors=floors,
+            zero_log_odds=np.array(
+                [_zero_log_odds(room[:, k], deviations[:, k], is_zero[:, k]) for k in each]
+            ),
         )
 
     @property
@@ -204,27 +234,33 @@ class Quantiles(NamedTuple):
         return bool(self.weights[:, 1].any())
 
     def at_anchors(self, level: float) -> Array:
-        """Return (targets, anchors): the score below which that share of new rows falls."""
+        """Return (targets, anchors, anchors): the score below which that share of new rows falls."""
         coverage = abs(2 * level - 1)
         # This also refuses a level for which the rows are too few.
         size = threshold(self.scores, coverage) if coverage else np.zeros(len(self.weights))
         if self.shapes is None:
-            return np.asarray(math.copysign(1, level - 0.5) * size[:, None])
+            return np.asarray(math.copysign(1, level - 0.5) * size[:, None, None])
         inner = min(max(level, float(LEVELS[0])), float(LEVELS[-1]))
         tail = _conformal_quantile(self.scores, level) - _conformal_quantile(self.scores, inner)
         below, share = divmod(float(np.interp(inner, LEVELS, np.arange(len(LEVELS)))), 1)
         low = self.shapes[..., int(below)]
         inside = low + share * (self.shapes[..., math.ceil(below + share)] - low)
-        return np.asarray(inside + tail[:, None])
+        return np.asarray(inside + tail[:, None, None])
 
     def at(self, level: float, means: Array, deviations: Array) -> Array:
         """Return the quantile as (rows, targets). It passes a bound only as far as the prediction does."""
-        scores = self.at_anchors(level)
-        if self.anchors is None or self.bounds is None or self.floors is None:
-            return np.asarray(means + deviations * scores[:, 0])
-        each = zip(means.T, self.anchors, scores, strict=True)
-        scores = np.stack([np.interp(*own) for own in each], axis=1)
+        grids = self.at_anchors(level)
+        if self.anchors is None or self.bounds is None or self.floors is None or self.zero_log_odds is None:
+            return np.asarray(means + deviations * grids[:, 0, 0])
         room = _room(means, deviations, self.floors)
+        covariates = np.stack([means, room])
+        scores = np.empty_like(room)
+        for k, grid in enumerate(grids):
+            positions = _positions(covariates[..., k], self.anchors[k])
+            scores[:, k] = ndimage.map_coordinates(grid, positions, order=1, mode="nearest")
+        intercept, on_room, on_deviation = self.zero_log_odds.T
+        log_odds = intercept + on_room * np.log(room) + on_deviation * np.log(deviations)
+        scores[log_odds >= special.logit(level)] = -np.inf
         ends = means + deviations * (np.maximum(scores, 0) + room * np.expm1(np.minimum(scores, 0) / room))
         return np.asarray(np.clip(ends, np.minimum(self.bounds[0], means), np.maximum(self.bounds[1], means)))
 

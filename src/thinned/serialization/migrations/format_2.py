@@ -10,6 +10,8 @@ from thinned.serialization.migrations import models
 
 State = dict[str, Any]
 
+_MAX_ANCHORS = 16  # No calibration had more, and their grid takes memory by the square of this.
+
 # A recipe may lack any of these keys.
 DEFAULT_RECIPE = {
     "name": "hats",
@@ -135,13 +137,26 @@ def _fold_ensembles(teams: list[State], encoders: list[State], members: list[Sta
     return fold_ensembles
 
 
+def _on_a_grid(anchors: Any, shapes: Any) -> State:
+    """Its scores depended on the prediction alone, so they are alike at any room, and 0 has no share."""
+    is_valid = np.ndim(anchors) == 2 and np.shape(shapes)[:-1] == np.shape(anchors)
+    require(is_valid, "its arrays do not fit each other: the anchors and shapes of its calibration differ")
+    n_targets, n_anchors = anchors.shape
+    require(n_anchors <= _MAX_ANCHORS, "its calibration has too many anchors")
+    return {
+        "anchors": np.stack([anchors, np.zeros_like(anchors)], axis=1),
+        "shapes": np.repeat(shapes[:, :, None], n_anchors, axis=2),
+        "zero_log_odds": np.tile([-np.inf, 0, 0], (n_targets, 1)),
+    }
+
+
 def _calibration(calibration: State) -> State:
     if "weights" in calibration:
-        return {
-            "kind": "quantiles",
-            **dict.fromkeys(["anchors", "shapes", "bounds", "floors"]),
-            **calibration,
-        }
+        absent = dict.fromkeys(["anchors", "shapes", "bounds", "floors", "zero_log_odds"])
+        quantiles = {"kind": "quantiles", **absent, **calibration}
+        if quantiles["anchors"] is None:
+            return quantiles
+        return quantiles | _on_a_grid(quantiles["anchors"], quantiles["shapes"])
     return {"kind": "sets", **dict.fromkeys(["class_scores", "class_sizes"]), **calibration}
 
 
