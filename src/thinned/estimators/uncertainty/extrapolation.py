@@ -16,7 +16,8 @@ from thinned.tabular.parsed import UNSEEN, Values
 
 _MIN_EXAMPLES = 10  # From so many missing values or rare categories, the calibration knows them.
 UNKNOWN_SHARE = 0.85  # This share of a column's importance is lost with its value. A shuffle counts twice.
-# A row's reach is a column's importance times the standard deviations by which the row is out of range.
+# A row's reach is a column's importance times the spreads by which the row is out of range.
+_SPREAD = 2.0  # A spread is so many standard deviations. With fewer, intervals cover more but score worse.
 RANGE_SHARE = 0.25  # This share of the reach is added to the deviation.
 # Errors grow fastest just past the edge, so a share of the geometric mean of reach and deviation is added.
 EDGE_SHARE = 0.5
@@ -40,8 +41,8 @@ def _range_and_spread(distinct: Array, counts: Array) -> tuple[float, float, flo
     scaled = np.repeat(replacements(distinct, counts), counts) / unit
     # The ends are clipped, since an outlier would stretch the spread.
     first, last = np.quantile(scaled, [0.02, 0.98])
-    spread = float(np.clip(scaled, first, last).std()) if first < last else 2.0
-    return low, high, spread * unit
+    deviation = float(np.clip(scaled, first, last).std()) if first < last else 2.0
+    return low, high, _SPREAD * deviation * unit
 
 
 def reach_that_adds(extra: Array, deviation: Array) -> Array:
