@@ -50,7 +50,7 @@ def saved_objects():
     yield "estimator", DropoutRegressor(**QUICK).fit(X, np.sin(np.arange(ROWS)))
     yield "estimator", DropoutClassifier(**QUICK).fit(matrix, np.eye(3, dtype=int)[y])
     shops = pd.DataFrame({"shop": [f"shop{k}" for k in range(ROWS)] * 3})  # So many get target statistics.
-    yield "estimator", DropoutClassifier(**QUICK).fit(shops, np.tile(y, 3))
+    yield "estimator", DropoutClassifier(**QUICK).fit(shops, np.tile(y > 0, 3))
 
 
 def paths(value, path):
