@@ -161,6 +161,15 @@ def test_bad_weights_are_named(cells, message, tmp_path):
         read_training(tmp_path / "t.csv", "y", Options(), weight="w")
 
 
+def test_the_report_words_a_constraint_for_the_positive_class(tmp_path):
+    X = pd.DataFrame({"income": np.sin(range(40))})
+    y = np.where(X.income < -0.7, "bad", "good")
+    model = thinned.DropoutClassifier(monotonic_cst={"income": 1}, **TINY).fit(X, y)
+    thinned.report.write_fit(model, X, y, tmp_path / "r.html")
+    text = re.sub("<[^>]+>", "", (tmp_path / "r.html").read_text(encoding="utf-8"))
+    assert "As income rises, the probability of bad never rises." in text
+
+
 def test_the_rarer_class_is_positive_and_a_file_keeps_it(tmp_path):
     y = np.repeat(["bad", "good"], [10, 30])
     for weight_of_bad, positive in ((1, 0), (3, 1), (9, 1)):

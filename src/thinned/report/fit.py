@@ -44,6 +44,13 @@ def _importances(estimator: Estimator, table: ReadTable) -> list[Importance]:
     return sorted(found, key=lambda importance: -importance.value)
 
 
+def _constraints(estimator: Estimator, table: ReadTable, positive: int | None) -> dict[str, int]:
+    """Return each constrained column's direction, for the number or for the positive class."""
+    directions = estimator.fitted_.ensemble.fold_ensembles[0].recipe.directions
+    sign = -1 if positive == 0 else 1  # `monotonic_cst` is about the second class.
+    return {table.schema.names[column]: sign * direction for column, direction in directions}
+
+
 def _decimals(values: Sequence[float], digits: int) -> int:
     """Return the decimal places that give the largest of the values so many digits."""
     largest = max(map(abs, values), default=0) or 1
@@ -111,9 +118,10 @@ def html(estimator: Estimator, table: ReadTable, outcomes: Outcomes, source: Map
         else np.average(outcomes.truth == positive, weights=outcomes.weights),
         scores=[Score(*score) for score in source["scores"]],
         verdict=Verdict(*source["verdict"]),
+        constraints=_constraints(estimator, table, positive),
         dropout=dropout_lines(estimator.fitted_.tried),
         importances=importances,
-        importance_reach=max(0, *upper_ends) or 1,
+        importance_reach=max([0, *upper_ends]) or 1,
         importance_decimals=_decimals(upper_ends, 3),
         other_columns=len(table.schema.used) - len(importances),
         effects=[
