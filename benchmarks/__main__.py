@@ -27,6 +27,7 @@ SPEED = [
     "growth",
 ]
 ACCURACY = [
+    "mnist",
     "suite",
     "large",
     "ablation",
@@ -110,6 +111,10 @@ def build_parser() -> argparse.ArgumentParser:
     for name in ["suite", "large", "ablation", "monotonic"]:
         meaning = "thinned's random states (default: %(default)s)"
         commands[name].add_argument("--seeds", nargs="+", type=int, default=suite.SEEDS, help=meaning)
+    seeds = import_module("benchmarks.mnist").SEEDS
+    commands["mnist"].add_argument(
+        "--seeds", nargs="+", type=int, default=seeds, help="(default: %(default)s)"
+    )
     usual = ", ".join(import_module("benchmarks.frames").TABLES)
     commands["frames"].add_argument("tables", nargs="*", help=f"names in the suite (default: {usual})")
     for name in ["train", "profile", "predict"]:

@@ -350,6 +350,21 @@ def suite_headline(records: Records) -> list[str]:
     ]
 
 
+def mnist(records: Records) -> list[str]:
+    rows = []
+    for name, record in records.items():
+        percents = [100 * error for error in record["errors"]]
+        mean = with_error(statistics.mean(percents), figures.standard_error(percents))
+        each = ", ".join(f"{percent:.2f}" for percent in percents)
+        network = "-".join(map(str, record["widths"]))
+        seconds = f"{statistics.mean(record['seconds']):.0f}"
+        rows.append([f"`examples/{name}.py`", network, str(record["epochs"]), mean, each, seconds])
+    header = ["Example", "Network", "Epochs", "Test error, %", "By seed", "CPU seconds a seed"]
+    seeds = sorted({seed for record in records.values() for seed in record["seeds"]})
+    note = f"Each error is the mean over the seeds {', '.join(map(str, seeds))}, with its standard error."
+    return [markdown_table(header, rows), "\n".join([note, provenance(records, "numba")])]
+
+
 # By the name of a region in the docs. The word before any hyphen names the benchmark.
 SECTIONS: dict[str, Callable[[Records], list[str]]] = {
     "train": train,
@@ -362,6 +377,7 @@ SECTIONS: dict[str, Callable[[Records], list[str]]] = {
     "sweep": sweep,
     "predict": predict,
     "frames": frames,
+    "mnist": mnist,
     "suite": suite,
     "suite-headline": suite_headline,
     "suite-bagged": suite_bagged,

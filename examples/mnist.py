@@ -12,8 +12,8 @@ from thinned import Model, nn, optim, prng
 EPOCHS = 20
 
 
-def new_model() -> Model:
-    prng.seed(42, 1)
+def new_model(seed: int = 42) -> Model:
+    prng.seed(seed, 1)
     model = Model([nn.Linear(784, 512), nn.ReLU(), nn.Dropout(0.3), nn.Linear(512, 10)])
     model.compile(
         optimizer="adam",
