@@ -24,7 +24,12 @@ REAL = {
     "miami_housing": {"LND_SQFOOT": 1, "TOT_LVG_AREA": 1, "SPEC_FEAT_VAL": 1, "age": -1},
 }
 SYNTHETIC = {"x0": 1, "x1": 1, "x2": -1, "x3": 1}
-TABLES = [*REAL, "synthetic_amounts", "synthetic_risk"]
+CONSTRAINTS = REAL | {
+    "synthetic_amounts": SYNTHETIC,
+    "synthetic_risk": SYNTHETIC,
+    "synthetic_all": {f"x{k}": 1 for k in range(15)},
+}
+TABLES = list(CONSTRAINTS)
 
 
 def synthetic(is_risk: bool, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
@@ -37,8 +42,18 @@ def synthetic(is_risk: bool, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
     return pd.DataFrame(x.T).add_prefix("x"), y
 
 
+def all_increasing(seed: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """This is the hard case: every column is constrained, ten are S-shaped, and two pairs have a kink."""
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(15, MAX_ROWS // 2))
+    signal = np.tanh(x[:10]).sum(axis=0) + np.minimum(x[10], x[11]) + np.maximum(x[12], x[13])
+    return pd.DataFrame(x.T).add_prefix("x"), random.normal(signal, 0.5)
+
+
 def table(data: Path, name: str, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
     """Return the rows in a random order."""
+    if name == "synthetic_all":
+        return all_increasing(seed)
     if name not in REAL:
         return synthetic(name == "synthetic_risk", seed)
     frame = pd.read_csv(data / "suite" / f"{name}.csv.gz").sample(frac=1, random_state=seed)[:MAX_ROWS]
@@ -80,7 +95,7 @@ def run(data: Path, tables: list[str], seeds: list[int]) -> Iterator[tuple[str, 
     for model in contenders(False, SYNTHETIC, 0).values():  # The first fits load the kernels.
         scored(model, X[:150], y[:150])
     for name in tables:
-        constraints = REAL.get(name, SYNTHETIC)
+        constraints = CONSTRAINTS[name]
         record: Record = {"seeds": seeds, "constraints": len(constraints)}
         for seed in seeds:
             X, y = table(data, name, seed)
