@@ -9,8 +9,10 @@ import typer
 import thinned
 from thinned.cli.options import (
     Asked,
+    Decreasing,
     Effort,
     File,
+    Increasing,
     Loss,
     OutlierRule,
     Outliers,
@@ -41,6 +43,8 @@ def fit(
         typer.Option(metavar="LABEL", help="The class to look for; of two, the rarer unless given."),
     ] = None,
     weight: Weight = None,
+    increasing: Increasing = None,
+    decreasing: Decreasing = None,
     seed: Seed = 0,
     effort: Annotated[Effort, typer.Option(help="How long to search for a good model.")] = Effort.STANDARD,
     loss: Annotated[Loss | None, typer.Option(help="For regression; squared_error unless given.")] = None,
@@ -58,7 +62,8 @@ def fit(
             raise ValueError("--loss is for regression. Leave it out, or leave out --task.")
         if loss:  # or a few counts would be taken for classes
             roles = dataclasses.replace(roles, task=TaskName.REGRESSION)
-        training = roles.read(file, reading, outliers, weight)
+        directions = [(name, 1) for name in increasing or ()] + [(name, -1) for name in decreasing or ()]
+        training = roles.read(file, reading, outliers, weight, directions)
         from thinned.cli.fitting import fitted, positive_lines, score_lines
         from thinned.report.choice import dropout_lines
 

@@ -8,7 +8,7 @@ import numpy as np
 from thinned.cli.terminal import listed, progress
 from thinned.estimators import Estimator, estimator_for
 from thinned.estimators.fitting.workers import using_scheduler
-from thinned.estimators.targets import Classes
+from thinned.estimators.targets import Classes, classification
 from thinned.model.display import can_draw
 from thinned.report import scores
 from thinned.report.leaks import leaks_in
@@ -18,6 +18,18 @@ from thinned.tabular.training import Training, notes_of
 
 _MAX_LEAKS = 5  # that are named
 _MAX_OUTLIERS = 10
+
+
+def _monotonic_cst(training: Training, positive: str | None) -> tuple[dict[str, int], str | None]:
+    """Return the estimator's parameter, and the positive class, to which the options' directions refer."""
+    constraints: dict[str, int] = training.source["constraints"]
+    if training.task != "classification":
+        return constraints, None
+    task = classification(training.y, weights=training.weights)
+    index = scores.positive_class(task, positive)
+    if index == 0:  # An estimator's directions are those of the second class.
+        constraints = {name: -sign for name, sign in constraints.items()}
+    return constraints, None if index is None else str(task.classes[index])
 
 
 def fitted(
@@ -41,6 +53,8 @@ def fitted(
     given = {name: value for name, value in settings.items() if value is not None}
     if not are_classes:
         given["outliers"] = outliers
+    if source["constraints"]:
+        given["monotonic_cst"], positive = _monotonic_cst(training, positive)
     estimator = estimator_for(training.task, random_state=seed, **given)
     table = training.table.used()  # since `feature_names_in_` says what a later table must have
     has_bar = can_draw()
@@ -88,6 +102,9 @@ def score_lines(source: Mapping[str, Any]) -> Iterator[str]:
     yield from scores.lines([scores.Score(*score) for score in source.get("scores", ())])
     if verdict := source.get("verdict"):
         yield Verdict(*verdict).sentence
+    for name, sign in source.get("constraints", {}).items():
+        subject = "prediction" if source["positive"] is None else f"probability of {source['positive']!r}"
+        yield f"As {name!r} rises, the {subject} never {'falls' if sign > 0 else 'rises'}."
     if outliers := source.get("outliers"):
         yield (
             f"Outliers, left out of training and of the scores: row {listed(outliers, _MAX_OUTLIERS)}. "

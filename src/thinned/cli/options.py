@@ -5,7 +5,7 @@ import dataclasses
 import enum
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -75,6 +75,8 @@ Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the splits,
 Weight = Annotated[
     str | None, _column("Count each row by this number, such as the exposure of a rate. Not a feature.")
 ]
+Increasing = Annotated[list[str] | None, _columns("The prediction never falls as this column rises.")]
+Decreasing = Annotated[list[str] | None, _columns("The prediction never rises as this column rises.")]
 Outliers = Annotated[OutlierRule, typer.Option(help="With keep, no distant target is left out as a typo.")]
 
 
@@ -122,7 +124,12 @@ class Roles:
     time: Annotated[str | None, _column("Hold out later rows, by these dates or numbers.")] = None
 
     def read(
-        self, file: Path, reading: Reading, outliers: OutlierRule, weight: str | None = None
+        self,
+        file: Path,
+        reading: Reading,
+        outliers: OutlierRule,
+        weight: str | None = None,
+        directions: Sequence[tuple[str, int]] = (),
     ) -> "Training":
         """It says on standard error how it read each column."""
         from thinned.tabular.training import describe, read_training
@@ -141,6 +148,7 @@ class Roles:
             self.group,
             self.time,
             weight,
+            directions,
         )
         for line in [*describe(training.table.schema, training.source), *training.remarks]:
             say(line)

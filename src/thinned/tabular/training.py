@@ -87,6 +87,23 @@ def _times(column: Frame, choices: Choices) -> Array:
     return times
 
 
+def _constraints(schema: Schema, directions: Sequence[tuple[str, int]]) -> dict[str, int]:
+    """Return each constrained column's direction, and add it to the column's note."""
+    constraints = dict(directions)
+    for name, sign in directions:
+        if constraints[name] != sign:
+            raise ValueError(f"{name!r} cannot be both --increasing and --decreasing. Choose one.")
+    for name, sign in constraints.items():
+        word = "increasing" if sign > 0 else "decreasing"
+        if name not in schema.names:
+            raise ValueError(f"{name!r} is the target, so it cannot be --{word}. Name another column.")
+        spec = schema.columns[schema.names.index(name)]
+        if not spec.is_used:
+            raise ValueError(f"{name!r} is no feature ({spec.note}), so leave out its --{word}.")
+        spec.note += f"; its effect is constrained to be {word}"
+    return constraints
+
+
 def read_training(
     path: Path,
     target: str,
@@ -98,10 +115,12 @@ def read_training(
     group: str | None = None,
     time: str | None = None,
     weight: str | None = None,
+    directions: Sequence[tuple[str, int]] = (),
 ) -> Training:
     """Columns are given by name, by position from 1, or as "last". A doubt raises ValueError.
 
     The `group` and `weight` columns are no features. The `time` column is one, unless it is dropped.
+    `directions` pairs columns with 1 for increasing, or -1 for decreasing.
     """
     if group and time:
         raise ValueError("--group and --time each choose the rows that are held out. Give one of them.")
@@ -151,6 +170,9 @@ def read_training(
         )
         schema.columns[schema.names.index(weight)].note = "the weight of each row, and not a feature"
     schema.check_usable()
+    constraints = _constraints(
+        schema, [(names[_index(table, name, last)], sign) for name, sign in directions]
+    )
     source = {
         "file": path.name,
         "form": table.form,
@@ -165,6 +187,7 @@ def read_training(
         "target": names[goal],
         "target_note": aim.note,
         "weight": weight,
+        "constraints": constraints,
     }
     remarks = [*table.remarks, *totals, *aim.remarks]
     return Training(
