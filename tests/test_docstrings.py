@@ -25,7 +25,7 @@ INTERNAL = {
     "ConcreteDropout": "formula",
     "GaussianDropout": "formula",
     "History": "add_validation",
-    "Loss": "check is_pure kernel measure setting targets unreduced",
+    "Loss": "check disagreement is_pure kernel measure setting targets unreduced",
     "Model": "note_file",
     "ModelState": "adopt_new_layers turns",
     "Module": "check_state is_pure leaves live_state prefixed_modules tensors",
