@@ -228,6 +228,18 @@ def test_partial_fit_learns_from_one_row_at_a_time(form):
     assert fitted.score(form(table[140:]), y[140:]) > 0.8
 
 
+@pytest.mark.parametrize("rows", [1, 4])
+def test_a_few_rows_do_not_undo_a_fit(rows, tmp_path):
+    regressor(learning_rate_init=0.1).fit(X[:160], Y[:160]).save(tmp_path / "m")
+    fitted = thinned.load(tmp_path / "m")
+    before = fitted.score(X[200:], Y[200:])
+    for start in range(160, 160 + 10 * rows, rows):
+        fitted.partial_fit(X[start : start + rows], Y[start : start + rows])
+        assert fitted.score(X[200:], Y[200:]) > before - 0.02
+    # The lower rate holds for its own batch alone.
+    assert fitted.fitted_.ensemble.fold_ensembles[0].recipe.learning_rate_init == 0.1
+
+
 def test_single_rows_teach_a_category_that_comes_late():
     words = pd.DataFrame({"word": ["up", "down"] * 20 + ["up", "left", "down", "right"] * 25})
     labels = words["word"].isin(["up", "left"]).to_numpy()

@@ -237,6 +237,8 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
     ) -> Self:
         """Train for one epoch on these rows, at a constant learning rate.
 
+        After `fit`, a batch of under 128 rows gets a proportionally lower rate.
+
         Parameters
         ----------
         X : {array-like, sparse matrix, dataframe} of shape (n_samples, n_features)

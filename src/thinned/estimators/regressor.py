@@ -237,6 +237,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Train for one epoch on these rows, at a constant learning rate.
 
+        After `fit`, a batch of under 128 rows gets a proportionally lower rate.
         The first call fixes the scales of X and y.
 
         Parameters

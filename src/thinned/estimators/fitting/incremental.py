@@ -15,9 +15,11 @@ from thinned.estimators.fitting.recipes import Recipe
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.kernels.matrix import Array
 from thinned.optim import Optimizer, snapshots
-from thinned.settings import count
+from thinned.settings import count, number
 from thinned.tabular.columns.ordered import Ordered
 from thinned.tabular.encoding import Encoder, SparseEncoder
+
+_FULL_RATE_ROWS = 128  # After `fit`, a smaller batch of `partial_fit` gets a lower learning rate.
 
 
 def with_categories_reopened(trainer: Trainer) -> Trainer:
@@ -70,17 +72,31 @@ def after_batches(
         fold_ensembles = [trainer.new_fold_ensemble(recipe, 0, count("n_networks", parameters["n_networks"]))]
     for batch in batches:
         if trainer.rows.weights_of(batch).any():  # A class may have no weight.
-            fold_ensembles = trainer.trained_on(
-                fold_ensembles, batch, [1] * len(fold_ensembles), decaying=False
-            )
+            scaled = [_with_rate_for(each, len(batch)) for each in fold_ensembles]
+            trained = trainer.trained_on(scaled, batch, [1] * len(scaled), decaying=False)
             fold_ensembles = [
-                dataclasses.replace(each, encoder=trainer.cross_fitter.after(each.encoder, batch))
-                for each in fold_ensembles
+                dataclasses.replace(
+                    old, members=new.members, encoder=trainer.cross_fitter.after(old.encoder, batch)
+                )
+                for old, new in zip(fold_ensembles, trained, strict=True)
             ]
     tried = [fold_ensemble.record() for fold_ensemble in fold_ensembles]
     return Fitted(
         start.schema, start.columns, Ensemble(trainer.task, fold_ensembles), start.seed, tried=tried
     )
+
+
+def _with_rate_for(fold_ensemble: FoldEnsemble, rows: int) -> FoldEnsemble:
+    """Scale the learning rate with the size of a small batch, if `fit` has trained these networks.
+
+    Adam steps as far for one row as for many, so a few rows would undo what `fit` has learned. Networks that
+    only `partial_fit` has trained keep the full rate, without which they would learn too slowly.
+    """
+    if not fold_ensemble.members[0].validation_loss_curve:  # Only `fit` holds rows out.
+        return fold_ensemble
+    recipe = fold_ensemble.recipe
+    rate = number("learning_rate_init", recipe.learning_rate_init, 0) * min(1.0, rows / _FULL_RATE_ROWS)
+    return dataclasses.replace(fold_ensemble, recipe=dataclasses.replace(recipe, learning_rate_init=rate))
 
 
 def _copy(
