@@ -1,10 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-interop test-install test-install-wheel test-install-git test-oldest test-newest lint
+.PHONY: demo docs test test-interop test-install test-install-wheel test-install-git test-oldest test-newest lint
 
 demo: .venv/.installed
 	$(BIN)/thinned demo
+
+# The site starts at build/docs/index.html. Any warning, such as a broken link, fails the build.
+docs: .venv/.installed-dev
+	rm -rf build/docs docs/api
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . build/docs
 
 # The kernels run twice more: as a CPU without wide vectors would run them, and with every index checked.
 test: lint

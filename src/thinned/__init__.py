@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from thinned.pytorch import from_torch
     from thinned.studies import study
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Arena",
     "Callback",
