@@ -39,7 +39,7 @@ html_copy_source = False
 SIDEBAR = {
     "Tutorials": ["tutorial-table", "tutorial-mnist"],
     "Tables": ["estimators", "command-line", "tables", "table-files", "uncertainty", "pricing", "study"],
-    "Networks": ["training", "dropout"],
+    "Networks": ["training", "porting", "dropout"],
     "Saving and running": ["files", "reproducibility", "parallel", "limits"],
     "Measurements": ["accuracy", "performance"],
     "Reference": ["reference", "architecture", "../CHANGELOG"],
