@@ -55,7 +55,7 @@ def check(path: str | os.PathLike[str]) -> None:
 
 
 def _standard_stream(path: str | os.PathLike[str]) -> int | None:
-    """The descriptor of standard output or standard error, if that is where the path leads."""
+    """Return the descriptor of standard output or standard error, if that is where the path leads."""
     for descriptor in _STANDARD_STREAMS:
         with suppress(OSError):  # no such file, or a closed stream
             found = os.stat(path)
@@ -92,7 +92,7 @@ def _replace(target: Path, content: bytes | memoryview) -> None:
 
 
 def _copy_permissions(old: Path, new: Path) -> None:
-    """As far as this user and this file system allow."""
+    """Copy the permissions, as far as this user and this file system allow."""
     if not old.exists():
         return
     status = old.stat()

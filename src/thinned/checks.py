@@ -40,7 +40,7 @@ def check_finite(name: str, values: Array) -> None:
 
 
 def relative_weights(sample_weight: ArrayLike | Variable, rows: int) -> Array:
-    """A column of weights with mean 1, or all 0."""
+    """Return a column of weights with mean 1, or all 0."""
     weights = numeric("sample_weight", sample_weight).astype(np.float64)
     if weights.shape != (rows,):
         raise ValueError(

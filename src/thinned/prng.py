@@ -24,7 +24,7 @@ _BLOCK = 4096  # draws that `rand_array` takes at a time
 
 @functools.cache
 def _leaps() -> tuple[Array, Array]:
-    """k steps on, the state is powers[k] * state + sums[k] * increment."""
+    """Return the arrays for which the state after k steps is powers[k] * state + sums[k] * increment."""
     powers = np.cumprod(np.array([1] + [MULTIPLIER] * _BLOCK, np.uint64))
     return powers, np.cumsum(powers) - powers
 
@@ -58,7 +58,7 @@ class PCG32:
         self.seed(state, stream)
 
     def catch_up(self) -> Array:
-        """Its two words, after all the draws that were asked for."""
+        """Return the generator's two words, after all the draws that were asked for."""
         if self.pending:
             self.pending()
         return self.words.memory.view(np.uint64)[0]  # type: ignore[no-any-return]

@@ -55,7 +55,7 @@ def from_torch(module: _TorchModule) -> Model:
     ValueError
         It has a layer, an option or a hook that thinned lacks.
     TypeError
-        It is no Sequential.
+        It is not a Sequential.
 
     Examples
     --------
@@ -84,15 +84,15 @@ class _Conversion:
         self._leaves: dict[int, Parameter] = {}
         self._axes = 2  # of the values that reach the next layer
 
-    def layer(self, theirs: _TorchModule, place: str) -> nn.Module:
+    def layer(self, theirs: _TorchModule, path: str) -> nn.Module:
         kind = type(theirs).__name__
         if fault := self._fault(theirs):
-            raise _refusal(theirs, place, fault)
+            raise _refusal(theirs, path, fault)
         if kind == "Sequential":
-            return nn.Sequential([self.layer(part, f"{place}{k}.") for k, part in enumerate(theirs)])
+            return nn.Sequential([self.layer(part, f"{path}{k}.") for k, part in enumerate(theirs)])
         self._axes = {"Embedding": self._axes + 1, "Flatten": 2}.get(kind, self._axes)
         if id(theirs) not in self._layers:
-            self._layers[id(theirs)] = self._copy(theirs, place)
+            self._layers[id(theirs)] = self._copy(theirs, path)
         return self._layers[id(theirs)]
 
     def _fault(self, theirs: _TorchModule) -> str | None:
@@ -107,15 +107,15 @@ class _Conversion:
             if not is_harmless(getattr(theirs, name)):
                 return f"thinned lacks {name}={getattr(theirs, name)!r}"
         if kind in ("LayerNorm", "BatchNorm1d") and theirs.bias is None:
-            return "thinned lacks bias=False for a norm"
+            return "thinned lacks bias=False for a normalisation layer"
         if kind == "BatchNorm1d" and self._axes != 2:
-            return "thinned's takes rows and columns, so a Flatten must come before it"
+            return "thinned's BatchNorm1d takes 2-D input, so a Flatten must come before it"
         is_last_axis = (-1, self._axes - 1, *([None] if self._axes == 2 else []))
         if kind == "Softmax" and theirs.dim not in is_last_axis:
             return f"thinned lacks dim={theirs.dim}, and takes the last axis"
         return None
 
-    def _copy(self, theirs: _TorchModule, place: str) -> nn.Module:
+    def _copy(self, theirs: _TorchModule, path: str) -> nn.Module:
         kind = type(theirs).__name__
         ours: nn.Module = getattr(nn, kind)() if kind in _PLAIN else _BUILDERS[kind](theirs)
         # Through float64, since NumPy has no bfloat16.
@@ -123,14 +123,14 @@ class _Conversion:
         for name, parameter in theirs.named_parameters(remove_duplicate=False):
             leaf = self._leaves.setdefault(id(parameter), getattr(ours, name))
             if type(leaf) is not type(getattr(ours, name)):
-                raise _refusal(theirs, place, f"its {name} is tied to that of another kind of layer")
+                raise _refusal(theirs, path, f"its {name} is tied to that of another kind of layer")
             leaf.requires_grad = parameter.requires_grad
             setattr(ours, name, leaf)
         return ours
 
 
-def _refusal(layer: object, place: str, fault: str) -> ValueError:
-    name = f"Layer {place.rstrip('.')}" if place else "The network"
+def _refusal(layer: object, path: str, fault: str) -> ValueError:
+    name = f"Layer {path.rstrip('.')}" if path else "The network"
     return ValueError(
         f"{name} ({type(layer).__name__}) cannot be converted: {fault}. Change it, or write the network as "
         "a thinned.nn.Module and call load_state_dict(module.state_dict())."

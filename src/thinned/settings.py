@@ -10,7 +10,7 @@ from typing import Any
 def number(
     name: str, value: object, low: float = -math.inf, high: float = math.inf, exclude: Collection[float] = ()
 ) -> float:
-    """`value` as a finite float from `low` to `high`, and none of the excluded ends."""
+    """Return `value` as a finite float from `low` to `high`, and refuse the excluded ends."""
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, got {value!r}.")
     if not (math.isfinite(value) and low <= float(value) <= high) or value in exclude:
@@ -39,7 +39,7 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
 
 
 def arguments_of(kind: type) -> dict[str, inspect.Parameter]:
-    """Those of its constructor. One that takes `**options` is taken to pass them on to its base."""
+    """Return the constructor's arguments. `**options` is assumed to pass on to the base class."""
     found: dict[str, inspect.Parameter] = {}
     for constructor in (vars(base)["__init__"] for base in kind.__mro__ if "__init__" in vars(base)):
         own = list(inspect.signature(constructor).parameters.values())[1:]

@@ -134,7 +134,7 @@ def test_a_wrong_estimator(path):
         (place_of(*block, "block"), "Popen", "Popen"),
         (place_of(*block, "columns"), {"tensor": "large"}, "columns"),
         (place_of(*block, "columns"), {"tensor": "negative"}, "negative"),
-        (place_of(*first, "encoder"), 1, "encoder is not sound"),
+        (place_of(*first, "encoder"), 1, "encoder has an invalid value"),
     ]:
         container.write(path, tensors, edited(description, place, value))
         with pytest.raises(ValueError, match=rf"\.safetensors( is damaged)?: .*{words}"):

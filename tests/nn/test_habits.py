@@ -98,6 +98,8 @@ def test_lacking_names_give_our_spelling():
         nn.ReLU().register_buffer("mean", X)
     with pytest.raises(AttributeError, match="MAELoss"):
         nn.L1Loss()
+    with pytest.raises(AttributeError, match="not built in"):
+        nn.LSTM(4, 4)
 
 
 def test_a_recording_sees_classes_globals_and_closures(monkeypatch):

@@ -35,7 +35,7 @@ def test_a_state_outlives_the_renaming_of_a_class_and_a_field_and_the_loss_of_an
     ("state", "words"),
     [
         ({"cells": []}, "lacks the key 'n'"),
-        ({"n": -1, "cells": []}, r"it\.n is not sound"),
+        ({"n": -1, "cells": []}, r"it\.n has an invalid value"),
         ({"n": 1, "cells": [[[0, 0]]]}, r"it\.cells\[0\] is not an array"),
         ({"n": 1, "cells": [np.zeros((1, 2))]}, "of the type index"),
         ({"n": 1, "cells": [np.full((1, 2), -1)]}, "negative"),

@@ -389,7 +389,7 @@ def test_format_1_keeps_its_blanks_aliases_and_letter_case():
     ],
 )
 def test_a_damaged_spec_is_refused(fault):
-    with pytest.raises(ValueError, match="not sound"):
+    with pytest.raises(ValueError, match="has an invalid value"):
         COLUMN.decode({"name": "x", "kind": "number"} | fault, "column", {})
 
 

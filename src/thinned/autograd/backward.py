@@ -141,7 +141,7 @@ def stale_error() -> RuntimeError:
 
 
 def _origins(root: Earlier) -> list[Origin]:
-    """All that the root was computed from, each before its own sources.
+    """Return everything that the root was computed from, each before its own sources.
 
     Other results of its graph, such as a sum of all losses so far, may go back much further.
     """
@@ -221,7 +221,7 @@ class BackwardPass:
         return self._receivers.get(id(parameter), parameter)
 
     def begin_again(self, graph: Graph, seeds: Seeds) -> bool:
-        """Make it ready for another graph on its workspace, if that needs nothing planned or bound anew."""
+        """Make it ready for another graph on its workspace, if that needs nothing planned or bound again."""
         is_bound = self.workspace.bound_for is self._mark and self._read == graph.parameters
         if not is_bound or self.stores or graph.stale or self._seeded != _seeded(seeds):
             return False
@@ -280,7 +280,7 @@ def _pass(graph: Graph, seeds: Seeds, learner: Learner | None, in_pieces: Collec
 
 
 def store_afresh(graph: Graph, loss: int) -> bool:
-    """The usual pass of a user's loop, from a loss to parameters of its graph that have no gradient yet.
+    """Run the usual backward pass of a user's loop, from a loss to parameters without a gradient yet.
 
     It spares the bookkeeping of `differentiate`. In any other case it changes nothing, and gives False.
     """

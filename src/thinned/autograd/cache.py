@@ -23,7 +23,7 @@ _MAX_FRAMES = 256  # of one plan; more are made when they are needed, and not ke
 _MIN_BUDGET = 32 << 20  # bytes of frames, beside the latest. Their arenas may reserve several times that.
 _MAX_BUDGET = 1 << 30
 _LARGE_FRAME = 64 << 20
-# A frame with so many bytes for each buffer takes about as long to build again as to run. Few such are kept,
+# A frame with this many bytes per buffer takes about as long to build again as to run. Few such are kept,
 # so that a loop over many shapes takes the memory of a few.
 _BULKY_BUFFER = 32 << 10
 _MAX_BULKY_PLANS = 6
@@ -39,7 +39,7 @@ _Plan = TypeVar("_Plan", bound=Planned)
 
 class Tenant(Protocol):
     def gives_way(self) -> bool:
-        """Whether it has let go of its workspace, as it will if it can have no more use for it."""
+        """Return whether it has let go of its workspace, as it will if it can have no more use for it."""
 
 
 class _Commons:
@@ -99,7 +99,7 @@ class Workspace(Frame, Generic[_Plan]):
                 slots[buffer][:] = matrix.words
 
     def view(self, port: Port) -> Array:
-        """A node's array, where it lies in the frame."""
+        """Return a node's array, where it lies in the frame."""
         view = self._views.get(port)
         if view is None:
             values = self.matrix(port.buffer).values
@@ -142,7 +142,7 @@ class Cache:
         return len(self._entries)
 
     def lease(self, key: Hashable, plan: Callable[[], _Plan], tenant: Tenant) -> Workspace[_Plan]:
-        """A workspace for that tenant alone, until it vacates it, gives way or is gone."""
+        """Lease a workspace to that tenant alone, until it vacates it, gives way or is gone."""
         with self._lock:
             entry: _Entry[_Plan] | None = self._entries.get(key)  # type: ignore[assignment]
             if entry is None:

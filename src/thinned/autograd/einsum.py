@@ -33,7 +33,7 @@ def _labels(text: str, ndim: int) -> Labels:
 
 
 def _diagonal(term: _Term) -> _Term:
-    """The same term with each label only once."""
+    """Return the same term with each label only once."""
     sizes = dict(zip(term.labels, term.x.shape, strict=True))
     if len(sizes) == len(term.labels):
         return term

@@ -69,7 +69,7 @@ class Graph:
         self.matrices: list[Matrix] = []
         self.arrays: dict[int, Array] = {}  # by node, as are the next three
         self.results: dict[int, weakref.ref[Result]] = {}
-        self.parameters: dict[int, tuple[Stored, int]] = {}  # each with its place among the matrices
+        self.parameters: dict[int, tuple[Stored, int]] = {}  # each with its index among the matrices
         self.sources: dict[int, object] = {}  # where the gradient of an array goes
         self.known: dict[int, int] = {}  # the node of an array or a parameter, by its id
         self.changes: list[Changed] = []
@@ -117,7 +117,7 @@ class Graph:
             self.entries = []
 
     def ends_lap(self) -> bool:
-        """Whether the latest entry reads the last parameter of a loop's body, after a few laps of it.
+        """Return whether the latest entry reads the last parameter of a loop's body, after a few iterations.
 
         A loop that is cut only there falls into segments of one structure, however many laps it makes.
         """
@@ -151,7 +151,7 @@ class Graph:
                 del by_node[node]
 
     def sources_of(self, node: int) -> list[object]:
-        """Where that result's gradient leaves this graph, once it has run."""
+        """Return where that result's gradient leaves this graph, once it has run."""
         ends = self.workspace.plan.gradient_ends[node] if self.workspace else ()
         return [self.sources[end] for end in ends if end in self.sources]
 
@@ -203,7 +203,7 @@ class Graph:
             held[index].receive(SparseRows.read(workspace, batch, int(batch.rows)))
 
     def keep_values(self, parameter: Stored, copy: Callable[[], Matrix]) -> None:
-        """The user may be about to write to a parameter, so go on with a copy of what was read of it."""
+        """Copy what was read of a parameter, since the user may be about to write to it."""
         with self.lock:
             self.known.pop(id(parameter), None)
             if self.done and self.workspace is None:

@@ -19,7 +19,7 @@ AMBIGUOUS = (
 
 
 def basic_key(items: tuple[object, ...]) -> tuple[Hashable, ...] | None:
-    """An index of integers, slices, None and Ellipsis as `shapes.as_key` takes it, or None for any other."""
+    """Return a basic index (integers, slices, None, Ellipsis) as `shapes.as_key` takes it, or else None."""
     key: list[Hashable] = []
     for item in items:
         if type(item) is slice:
@@ -42,7 +42,7 @@ def reshaped(dims: Dims, wanted: Dims) -> Dims:
 
 
 def could_be_mask(dims: Dims, items: tuple[object, ...], position: int, values: Array) -> bool:
-    """Whether the floats at that position of an index are only 0 and 1, and would fit there as booleans.
+    """Return whether the floats at that position of an index are all 0 or 1, and would fit as a mask.
 
     Beside an array of positions they are labels, as in `scores[np.arange(n), labels]`.
     """

@@ -12,7 +12,7 @@ from thinned.kernels.stages import Stages
 from thinned.kernels.threads import get_num_threads
 from thinned.planner import lookups
 
-_FORMULAS = list(idle.IDLE_STEPS)  # a file names one by its place
+_FORMULAS = list(idle.IDLE_STEPS)  # A file names a formula by its index.
 NO_LAG = [EMPTY] * len(lookups.LAG_PARTS)
 
 
@@ -75,7 +75,10 @@ class Lag:
         return not self._clock.memory[0, idle.NOT_FINITE]
 
     def tensors(self) -> dict[str, Array]:
-        """What a file needs beside the weights and the moments. `base` has a row for each row that lags."""
+        """Return what a file needs beside the weights and the moments.
+
+        `base` has a row for each row that lags.
+        """
         self.absorb()
         now = self._clock.memory[0, idle.NOW]
         steps = self._steps.memory[:, idle.UPDATED]
@@ -88,7 +91,7 @@ class Lag:
 
     @staticmethod
     def fit(tensors: Mapping[str, Array], shape: tuple[int, int], moments: int) -> bool:
-        """Whether those tensors are safe to restore for a matrix of that shape, with so many moments."""
+        """Return whether those tensors are safe to restore for that shape of matrix and number of moments."""
         base = tensors["base"]
         steps = tensors["steps"]
         table = tensors["table"]
@@ -105,7 +108,7 @@ class Lag:
 
     @staticmethod
     def restored(weights: Matrix, state: list[Matrix], tensors: Mapping[str, Array]) -> "Lag":
-        """From `tensors`, where the weights are as they were shown then."""
+        """Rebuild it from `tensors`, where the weights are as they were shown then."""
         lag = Lag(weights, _FORMULAS[int(tensors["rule"])], state)
         now = len(tensors["table"]) - 1
         base = lag._base.values.copy()

@@ -1,4 +1,4 @@
-"""Noise that is drawn in the graph, so that each replay of a pure layer draws afresh."""
+"""Noise that is drawn in the graph, so that each replay of a pure layer draws new values."""
 
 import operator
 from collections.abc import Sequence

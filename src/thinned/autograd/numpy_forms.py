@@ -37,7 +37,7 @@ def _tanh(x: Variable) -> Variable:
 
 
 def _blank(x: Variable) -> Array:
-    """An array of its shape that takes no memory, on which NumPy checks arguments and works out shapes."""
+    """Return an array of its shape that takes no memory, for NumPy to check arguments and infer shapes."""
     return np.broadcast_to(0, x.shape)
 
 

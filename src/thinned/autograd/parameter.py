@@ -112,11 +112,11 @@ class Parameter(InPlace, Variable):
         return Matrix.copy_of(array.reshape(1, -1))
 
     def as_array(self, matrix: Matrix) -> Array:
-        """A view, in this parameter's shape, of a matrix in its layout."""
+        """Return a view, in this parameter's shape, of a matrix in its layout."""
         return matrix.values.reshape(self.dims)
 
     def write(self, matrix: Matrix, values: Array) -> None:
-        """The reverse of `as_array`, which of a matrix in panels gives only a copy."""
+        """Reverse `as_array`, which gives only a copy of a matrix in panels."""
         matrix.write(values.reshape(matrix.shape))
 
     def use_panels(self) -> None:
@@ -146,11 +146,11 @@ class Parameter(InPlace, Variable):
         return self.as_array(self.matrix)
 
     def copy_of_matrix(self) -> Matrix:
-        """Its present values, for `as_array` to read later."""
+        """Return its present values, for `as_array` to read later."""
         return self.present_matrix().copy()
 
     def present_matrix(self) -> Matrix:
-        """Its matrix, up to date and only for reading."""
+        """Return its matrix, up to date and only for reading."""
         self.absorb()
         self.catch_up()
         return self.matrix
@@ -260,7 +260,7 @@ class Parameter(InPlace, Variable):
 
     def _operand(self, x: Operand) -> Array:
         if not self.tracked and _carries_gradient(x):
-            raise RuntimeError("Writing this into a leaf would cut its gradient. Write x.detach() instead.")
+            raise RuntimeError("Writing this into a leaf would lose its gradient. Write x.detach() instead.")
         return super()._operand(x)
 
     def _augmented(self, function: np.ufunc, other: Operand) -> Any:
@@ -360,7 +360,7 @@ class Parameter(InPlace, Variable):
         self.gradient = gradient
 
     def gradient_matrix(self) -> Matrix:
-        """The gradient so far, in memory that the user does not hold, for a rule to add to."""
+        """Return the gradient so far, in memory that the user does not hold, for a rule to add to."""
         if self.gradient is None:
             spare = self.spare_gradient()
             spare.memory[:] = 0
@@ -507,7 +507,7 @@ class EmbeddingWeight(Parameter):
 
 
 def is_finite(matrix: Matrix) -> bool:
-    """Its padding counts too. One pass reads it, where NumPy would take two or a large temporary."""
+    """Check the values and the padding in one pass, where NumPy would take two or a large temporary."""
     numbers = Matrix(matrix.memory.reshape(-1))
     found = longs(0)
     elementwise.find_not_finite.function(0, numbers.address, found.address)

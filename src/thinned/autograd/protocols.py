@@ -25,14 +25,14 @@ _WRITERS = np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_alo
 
 def _cut_error(name: str) -> TypeError:
     return TypeError(
-        f"{name} would cut this Variable's gradient. Use the Variable's own operators and methods; a NumPy "
+        f"{name} would lose this Variable's gradient. Use the Variable's own operators and methods; a NumPy "
         "function that the reference lists, with its usual arguments; a layer from nn; or "
         "autograd.operation. For the values alone, pass its .data or .item()."
     )
 
 
 def _unwrapped(value: Any) -> Any:
-    """The same structure, with arrays in place of Variables."""
+    """Return the same structure, with arrays in place of Variables."""
     if isinstance(value, Traced):
         return value.data
     if isinstance(value, dict):
@@ -70,7 +70,7 @@ def _on_values(
 
 
 def array_method(name: str) -> Callable[..., Any]:
-    """An array's method of that name, for the values alone."""
+    """Return an array's method of that name, for the values alone."""
 
     def method(self: Traced, *arguments: object, **options: object) -> object:
         """Apply the NumPy array method of the same name to the values.
@@ -90,7 +90,7 @@ def array_method(name: str) -> Callable[..., Any]:
         Raises
         ------
         TypeError
-            The result would cut a gradient.
+            The result would lose a gradient.
         """
         if options.keys() & spellings.KEYWORDS:
             spellings.refuse_keywords(options)
@@ -101,7 +101,7 @@ def array_method(name: str) -> Callable[..., Any]:
 
 @functools.cache
 def _binds(form: Callable[..., object], count: int, names: tuple[str, ...]) -> bool:
-    """Whether it takes so many positional arguments, and those keywords."""
+    """Return whether it takes that number of positional arguments, and those keywords."""
     try:
         inspect.signature(form).bind(*range(count), **dict.fromkeys(names))
     except TypeError:

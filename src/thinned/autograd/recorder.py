@@ -40,7 +40,7 @@ class Recorder(Protocol[_Result]):
 
 
 def recorder_of(kind: type[_Result]) -> Recorder[_Result]:
-    """The function that records operations whose results are of that class, which is `Variable`."""
+    """Return the function that records operations whose results are of that class, which is `Variable`."""
 
     def record(
         operation: Operation,

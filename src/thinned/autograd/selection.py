@@ -22,12 +22,12 @@ def _is_recording() -> bool:
 
 
 def is_at_hand(x: Traced) -> bool:
-    """Whether it has dense values that may be read now. A recording must read them in each replay."""
+    """Return whether it has dense values that may be read now. A recording must read them in each replay."""
     return isinstance(x._values, np.ndarray) and not _is_recording()
 
 
 def is_step_of_sequence(x: Traced, part: tuple[int, ...]) -> bool:
-    """Whether a part of those dims is like `x[:, t]`, which is worth computing `x` for.
+    """Return whether a part of those dims is like `x[:, t]`, which justifies computing `x`.
 
     The plan of the loop that follows then depends neither on t nor on the length of the sequence.
     """
@@ -36,7 +36,7 @@ def is_step_of_sequence(x: Traced, part: tuple[int, ...]) -> bool:
 
 
 def selected(kind: type[_Result], x: Traced, index: tuple[Any, ...], repeats: bool) -> _Result:
-    """`x[index]` as a Variable of that class. `repeats` says that the index holds arrays or lists."""
+    """Return `x[index]` as a Variable of that class. `repeats` says that the index holds arrays or lists."""
     result = kind.__new__(kind)
     result.receive(np.array(x.values()[index], order="C"))
     if x.tracked and context.wants_gradients:
@@ -46,7 +46,7 @@ def selected(kind: type[_Result], x: Traced, index: tuple[Any, ...], repeats: bo
 
 
 def are_steps_of_sequence(parts: Sequence[Traced]) -> bool:
-    """Whether they are like the states of a loop whose earlier segments have run.
+    """Return whether they are like the states of a loop whose earlier segments have run.
 
     A graph that joined them would need a plan and a frame for each length of the sequence.
     """
@@ -54,7 +54,7 @@ def are_steps_of_sequence(parts: Sequence[Traced]) -> bool:
 
 
 def joined(kind: type[_Result], parts: Sequence[Traced], axis: int, stacks: bool) -> _Result:
-    """The parts as one Variable of that class, concatenated or, if it `stacks`, along a new axis."""
+    """Return the parts as one Variable of that class, concatenated or, if it `stacks`, along a new axis."""
     arrays = [np.expand_dims(x.values(), axis) if stacks else x.values() for x in parts]
     result = kind.__new__(kind)
     result.receive(np.concatenate(arrays, axis, dtype=np.float32))

@@ -25,7 +25,7 @@ class SparseRows(NamedTuple):
 
     @staticmethod
     def of(X: Any) -> SparseRows:
-        """From any SciPy sparse matrix, in place where it has this form."""
+        """Convert any SciPy sparse matrix, without a copy if it already has this form."""
         if X.ndim != 2 or X.shape[1] >= 2**31:
             raise ValueError(
                 f"A sparse X must have rows and fewer than 2**31 columns, but its shape is {X.shape}."
@@ -53,7 +53,7 @@ class SparseRows(NamedTuple):
 
     @staticmethod
     def read(workspace: Workspace[Plan], batch: SparseBatch, rows: int) -> SparseRows:
-        """A copy of a batch in a frame."""
+        """Return a copy of a batch in a frame."""
         starts = workspace.matrix(batch.starts).memory[0, : rows + 1].copy()
         columns, values = (
             workspace.matrix(x).memory[0, : starts[-1]].copy() for x in (batch.columns, batch.values)
@@ -99,5 +99,5 @@ class SparseRows(NamedTuple):
 
 
 def room_for(entries: int) -> int:
-    """A power of two, so that batches share a few plans."""
+    """Round the capacity up to a power of two, so that batches share a few plans."""
     return 1 << max(entries - 1, 1).bit_length()

@@ -20,12 +20,12 @@ class Curve(NamedTuple):
     """The inputs that encode a number piecewise linearly, as `kernels.tables` describes them."""
 
     ranks: Array  # (inputs,), at the knot for which each input is looked up
-    heights: Array  # (inputs,), of its step or hat there
-    below: int  # So many of its steps or hats lie below the middle.
+    heights: Array  # (inputs,), of its cumulative or triangular basis function there
+    below: int  # This many of its basis functions lie below the middle.
     is_cumulative: bool
 
 
-Stretch = int | Curve  # A number stands for so many inputs that are not part of a curve.
+Stretch = int | Curve  # A number stands for that many inputs that are not part of a curve.
 
 
 class Tiling:
@@ -73,7 +73,7 @@ class Part(NamedTuple):
 
     @staticmethod
     def stored(values: Array, indices: Array | None, inputs: int) -> Part:
-        """From entries of shape (rows, slots). Without indices, each slot is an input."""
+        """Build it from entries of shape (rows, slots). Without indices, each slot is an input."""
         arrays: list[Array] = [np.ascontiguousarray(values, np.float32)]
         if indices is not None:
             arrays.append(np.ascontiguousarray(indices, np.int32))

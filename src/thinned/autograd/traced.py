@@ -36,7 +36,7 @@ def float_array(values: Traced | ArrayLike | None) -> Array:
 
 
 def add_array(graph: Graph, array: Array, tracked: bool = False, padded: bool = True) -> int:
-    """A node for an array that nobody will change."""
+    """Add a node for an array that nobody will change."""
     dtype = _DTYPE_NAMES[array.dtype]
     options = dtype, padded and dtype == "float32"
     graph.arrays[len(graph.entries)] = array
@@ -82,10 +82,12 @@ class Traced:
         if self._values is None and isinstance(self.origin, Graph):
             self.origin.run()
         if self._values is None:
-            raise RuntimeError("This variable has no values: computing them failed or was interrupted.")
+            raise RuntimeError(
+                "This variable has no values: computing them failed or was interrupted. Compute it again."
+            )
 
     def values(self) -> Array:
-        """Its array, only to be read at once."""
+        """Return its array, only to be read at once."""
         self.compute()
         if isinstance(self._values, SparseRows):
             self._values = self._values.dense()
@@ -93,11 +95,11 @@ class Traced:
         return self._values
 
     def source(self) -> Source:
-        """Where its gradient goes."""
+        """Return where its gradient goes."""
         return self if self.origin is None else Earlier(self.origin, self.node)
 
     def node_in(self, graph: Graph) -> int:
-        """A node for its values as they are now, in a graph that it is not from."""
+        """Return a node for its values as they are now, in a graph that it is not from."""
         values = self._values
         if isinstance(values, SparseRows):
             return _add_sparse(graph, values)
@@ -237,7 +239,7 @@ class Traced:
         self.descend(None if gradient is None else self._checked(gradient, "gradient"))
 
     def descend(self, seed: Array | None, learner: Learner | None = None) -> None:
-        """`backward` without its checks, or a learner's step on that gradient."""
+        """Run `backward` without its checks, or take a learner's step on that gradient."""
         self.compute()
         is_plain = seed is None and learner is None
         if is_plain and isinstance(self.origin, Graph) and store_afresh(self.origin, self.node):

@@ -106,7 +106,7 @@ class Variable(ArrayMethods):
 
     @staticmethod
     def owning(values: Array | SparseRows) -> Variable:
-        """A variable for values, of any type, that nobody else holds."""
+        """Return a variable for values, of any type, that nobody else holds."""
         variable = Variable.__new__(Variable)
         variable.receive(values)
         return variable
@@ -461,7 +461,7 @@ def _as_condition(result: Variable) -> Variable:
 
 
 def typed_like(result: Variable, *sources: Operand) -> Variable:
-    """The new result of an operation, as a condition if all that its elements come from are boolean."""
+    """Return the new result of an operation, as a condition if all its sources are boolean."""
     for x in sources:
         if not _is_boolean(x):
             return result
@@ -481,7 +481,7 @@ _broadcast = functools.lru_cache(1024)(np.broadcast_shapes)
 
 
 def index_array(variable: Variable) -> Array:
-    """Its values as booleans, if it is a comparison, or else as integers."""
+    """Return its values as booleans, if it is a comparison, or else as integers."""
     values = variable.values()
     if variable.is_condition:
         return values.astype(bool)
@@ -499,7 +499,7 @@ def as_variable(x: Operand) -> Variable:
 
 
 def computed(formula: pointwise.Formula, *given: Operand, differentiable: bool = True) -> Variable:
-    """A formula of each element, with broadcasting."""
+    """Return a formula of each element, with broadcasting."""
     operands: list[Variable | float] = []
     dims: Dims = ()
     for x in given:
@@ -514,12 +514,12 @@ def computed(formula: pointwise.Formula, *given: Operand, differentiable: bool =
 
 
 def compared(formula: pointwise.Formula, a: Operand, b: Operand) -> Variable:
-    """The condition that a formula gives as 1 and 0."""
+    """Return the condition that a formula gives as 1 and 0."""
     return _as_condition(computed(formula, a, b, differentiable=False))
 
 
 def product(x: Variable, w: Variable, bias: Variable | None = None, flipped: bool = False) -> Variable:
-    """x @ w + bias along the last axis of x. With `flipped`, w is a linear layer's weight."""
+    """Return x @ w + bias along the last axis of x. With `flipped`, w is a linear layer's weight."""
     width = w.dims[0 if flipped else 1]
     dims = x.dims
     dims = (dims[0], width) if len(dims) == 2 else (*dims[:-1], width)

@@ -60,7 +60,7 @@ def _fits_float32(numbers: Array) -> bool:
 
 
 def _is_sharp(fitted: Fitted) -> bool:
-    """Whether float32 keeps the steps that the encoders tell apart, at the sizes of the training numbers."""
+    """Return whether float32 keeps the differences that the encoders resolve, at the training values."""
     pairs = []
     for fold_ensemble in fitted.ensemble.fold_ensembles:
         if isinstance(fold_ensemble.encoder, SparseEncoder):

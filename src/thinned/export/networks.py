@@ -47,7 +47,9 @@ def model_graph(model: Model, samples: int) -> Graph:
         else layers.input_width(model.network)
     )
     if samples and not drops(model.network):
-        raise ValueError("This model has no dropout, so its spread would be 0. Add some, or use samples=0.")
+        raise ValueError(
+            "This model has no dropout, so its spread would be 0. Add dropout, or use samples=0."
+        )
     if not width and (samples or any(map(_may_scale_by_width, model.network.modules()))):
         raise ValueError("No layer of this model fixes its width, which its dropout needs. Add a Linear.")
     x = graph.input("X", np.int64 if takes_indices else np.float32, [ROWS, width or "columns"])

@@ -23,7 +23,7 @@ class _Form(NamedTuple):
 
 
 def is_described(layer: nn.Module) -> bool:
-    """Whether its `noise` is all that it does. `ConcreteDropout.forward` adds only a gradient."""
+    """Return whether its `noise` is all that it does. `ConcreteDropout.forward` adds only a gradient."""
     kind = type(layer)
     if not issubclass(kind, UnitNoise) or kind.__call__ is not nn.Module.__call__:
         return False

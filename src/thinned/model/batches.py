@@ -34,7 +34,7 @@ class Batches:
         self.words[END] = position
 
     def arrangement(self) -> tuple[Matrix, int]:
-        """All that a recorded batch depends on."""
+        """Return all that a recorded batch depends on."""
         return self._order, self.size
 
     @property
@@ -68,7 +68,7 @@ class Batches:
         return min(self.size, self.rows - self.position) or self.size
 
     def advance(self, for_replay: bool, factors: Matrix = EMPTY, controls: Matrix = EMPTY) -> Variable:
-        """The next batch, as a Variable with its rows and no columns.
+        """Return the next batch, as a Variable with its rows and no columns.
 
         One for replay has room for a full batch, unless `exact_rows` is set. A batch of all rows is rounded
         up, so few plans serve.
@@ -89,11 +89,11 @@ class Batches:
         return batch
 
     def as_array(self, array: Array) -> Array:
-        """A copy of the next batch's rows."""
+        """Return a copy of the next batch's rows."""
         return array[self._next].copy() if self._order is EMPTY else array[self._order.memory[0, self._next]]
 
     def as_variable(self, source: Input, batch: Variable) -> Variable:
-        """Those rows in the graph. The source must live as long as this object."""
+        """Return those rows in the graph. The source must live as long as this object."""
         dims = batch.dims[0], *source.shape[1:]
         if isinstance(source, SparseRows):
             entries = room_for(min(dims[0] * self._longest_row(source), source.entries))

@@ -43,7 +43,7 @@ def loss_for(network: nn.Sequential, loss: str | nn.Loss | Callable[[Any, Any], 
 
 
 def consistency_for(loss: nn.Loss, consistency: float) -> float:
-    """The weight of the disagreement, which only a built-in loss knows how to measure."""
+    """Return the weight of the disagreement, which only a built-in loss knows how to measure."""
     weight = number("consistency", consistency, 0)
     if weight and isinstance(loss, FunctionLoss):
         raise ValueError(
@@ -63,7 +63,7 @@ def check_has_noise(network: nn.Module) -> None:
 
 
 def _optimizer_class(name: str) -> type[Optimizer]:
-    """A built-in one keeps its name, whatever else is defined."""
+    """Return the optimiser class of that name. A built-in class wins over the user's."""
     kinds = list(Optimizer.KINDS.values())
     by_name = {kind.__name__.lower(): kind for kind in [*kinds, *filter(is_built_in, kinds)]}
     chosen = _named("optimizer", name, by_name)

@@ -117,14 +117,14 @@ def labelled(X: object, y: Any, sample_weight: ArrayLike | None, loss: Loss) -> 
 
 
 def arrays_of(x: Input) -> tuple[Array, ...]:
-    """Those that say what its rows are. For a table, which belongs to an estimator, they are its indices."""
+    """Return the arrays that identify the rows. For an estimator's table, they are its indices."""
     if isinstance(x, TableRows):
         return (x.rows,)
     return x[:3] if isinstance(x, SparseRows) else (x,)
 
 
 def checksum(data: Data) -> int:
-    """Of the values as training reads them, whatever their type and their order in memory."""
+    """Return a checksum of the values as training reads them, whatever their dtype and memory order."""
     arrays = [array for x in data.inputs for array in arrays_of(x)]
     crc = 0
     for array in (*arrays, *data.targets, *([] if data.weights is None else [data.weights])):

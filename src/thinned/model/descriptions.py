@@ -96,7 +96,7 @@ def _attributes(value: Configured) -> Description:
 
 
 def _comes_back(value: Configured, description: Description, family: Family) -> bool:
-    """Whether an object of the user's class is all in its settings. One that is not must not seem so."""
+    """Return whether an object of the user's class can be rebuilt from its settings alone."""
     first = [[Parameter([0.0])]] if family is OPTIMIZERS else []
     arguments = list(arguments_of(type(value)))[len(first) :]
     if not set(arguments) <= {*description, "parameters"}:
@@ -110,7 +110,7 @@ def _comes_back(value: Configured, description: Description, family: Family) -> 
 
 
 def is_kind_of(value: object, description: Description) -> bool:
-    """Whether the object is of the described class, as far as the description tells."""
+    """Return whether the object is of the described class, as far as the description tells."""
     if description == CUSTOM:
         return not is_built_in(type(value))
     is_own = _MODULE in description
@@ -135,7 +135,7 @@ def _zeros(n_in: int, n_out: int) -> Array:
 
 
 def build(description: Description, family: Family, *first: object) -> Any:
-    """An object of one of the family's classes. Any object among its settings is of one of them too."""
+    """Build an object of one of the family's classes, as well as any such object among its settings."""
 
     def setting(value: object) -> object:
         if isinstance(value, list):

@@ -15,7 +15,7 @@ QUIET_SECONDS = 2.0  # A fit or a study that ends sooner draws no bar.
 
 
 def can_draw() -> bool:
-    """Whether to draw a bar here. Workers draw none, because their bars would overwrite each other."""
+    """Return whether to draw a bar here. Workers draw none, as their bars would overwrite each other."""
     is_main = threading.current_thread() is threading.main_thread() and not multiprocessing.parent_process()
     # Rich's own is_terminal will not do, because FORCE_COLOR makes it true of a log.
     return is_main and sys.stderr is not None and sys.stderr.isatty()

@@ -29,7 +29,7 @@ _sigaction = ctypes.CDLL(None).sigaction if os.name == "posix" else None
 
 
 def _c_handler_restorer(number: int) -> Callable[[], object]:
-    """A function that puts back the system's present handler of the signal.
+    """Return a function that puts back the system's present handler of the signal.
 
     `signal.signal` overwrites a handler that a library such as polars or faulthandler has installed in C,
     and `signal.getsignal` cannot see one.

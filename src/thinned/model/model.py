@@ -58,7 +58,7 @@ class Callback:
         """
 
     def on_pause(self, model: "Model") -> None:
-        """Run between steps, about 20 times a second. It costs nothing, but which steps is not fixed.
+        """Run between steps, about 20 times a second. It costs nothing, but the steps are not fixed.
 
         Parameters
         ----------
@@ -118,7 +118,7 @@ class Model(ModelState):
     Raises
     ------
     TypeError
-        A layer is no instance of `nn.Module`.
+        A layer is not an instance of `nn.Module`.
 
     Examples
     --------
@@ -224,9 +224,7 @@ class Model(ModelState):
 
     def _compiled(self) -> tuple[nn.Loss, Optimizer]:
         if self.loss is None or self.optimizer is None:
-            raise ValueError(
-                "This model has no loss and optimiser yet. Call compile() after its last add_layer()."
-            )
+            raise ValueError("This model is not compiled. Call compile() after its last add_layer().")
         self.adopt_new_layers()
         if not any(leaf.requires_grad for leaf in self.optimizer.leaves):
             raise ValueError(
@@ -298,7 +296,7 @@ class Model(ModelState):
         check_all(training)
         validation = None if validation_data is None else data.validation(validation_data, training, loss)
         if patience is not None and validation is None and monitor is None:
-            raise ValueError("Early stopping needs rows to watch. Pass validation_data=(X, y) with patience.")
+            raise ValueError("patience needs a validation loss. Pass validation_data=(X, y), or monitor.")
         callbacks = list(callbacks)
         if not all(isinstance(callback, Callback) for callback in callbacks):
             raise TypeError("Each callback must be an instance of a subclass of thinned.Callback.")
@@ -517,7 +515,7 @@ class Model(ModelState):
             self.note_file(path, description)
 
     def note_file(self, path: str | os.PathLike[str], description: Description) -> None:
-        """The file holds a state of this very model, so a checkpoint may replace it."""
+        """Note that the file holds a state of this model, so that a checkpoint may replace it."""
         self._known_files[os.path.realpath(path)] = saving.place_in_run(description)
 
     def summary(self) -> str:

@@ -42,7 +42,7 @@ _LARGEST_BATCH = 512
 
 
 def reading_size(data: Data) -> int:
-    """A batch size for a pass whose results do not depend on it."""
+    """Return a batch size for a pass whose results do not depend on it."""
     sparse = [x for x in data.inputs if isinstance(x, SparseRows) and x.stays_sparse]
     columns = 0 if sparse else max(int(np.prod(x.shape[1:])) for x in data.inputs)
     return min(_LARGEST_BATCH, 1 << max(_BATCH_ELEMENTS // (columns or 1), 1).bit_length() - 1)
@@ -90,7 +90,7 @@ class DataPass:
         return self.batches.as_variable(source, batch)
 
     def forward(self, for_replay: bool) -> tuple[Variables, Variable]:
-        """The network's output for the next batch, and that batch."""
+        """Return the network's output for the next batch, and that batch."""
         batch = self._advance(for_replay)
         return self._output(self._inputs(batch), batch), batch
 
@@ -114,27 +114,27 @@ class DataPass:
         return None
 
     def _step(self) -> None:
-        """One batch, with its graph built anew."""
+        """Run one batch, and build its graph again."""
         self._build(False)
 
     def _setting(self) -> list[object]:
-        """What a recording depends on, beside the layers."""
+        """Return what a recording depends on, beside the layers."""
         return [get_num_threads(), context.ablations, context.mask_controls]
 
     def _is_pure(self) -> bool:
         return self.network.is_pure()
 
     def is_as_recorded(self) -> bool:
-        """Whether the layers are still those of its recording."""
+        """Return whether the layers are still those of its recording."""
         return self._snapshot is not None and self._snapshot.holds()
 
     def contents(self) -> Contents:
-        """What the network holds now."""
+        """Return what the network holds now."""
         snapshot = self._snapshot
         return snapshot.contents if snapshot and snapshot.holds() else Contents(self.network)
 
     def is_recorded(self) -> bool:
-        """Whether it has a recording that still holds, which is then ready to run."""
+        """Return whether it has a recording that still holds, which is then ready to run."""
         if not (self._recording and self.is_as_recorded()):
             return False
         setting = self._setting()
@@ -143,7 +143,10 @@ class DataPass:
         return is_same and setting == self._recorded_for and self._recording.begin_again()
 
     def record(self, keeps: bool = True) -> Recording[Variable | None] | None:
-        """A recording for the layers as they are now, if they can have one. `keeps` it for the next call."""
+        """Record the current layers, if they can be recorded.
+
+        `keeps` saves the recording for the next call.
+        """
         if self.is_recorded():
             return self._recording
         self._recording = self._snapshot = None
@@ -163,7 +166,7 @@ class DataPass:
     def run(
         self, steps: int, recording: Recording[Variable | None] | None, must_pause: Callable[[], bool] = bool
     ) -> int:
-        """Take so many batches, and tell how many it took: fewer if it must pause or change recordings."""
+        """Run that many batches, or fewer if it must pause or change recordings. Return how many ran."""
         self.batches.words[STEP] = 0
         started = time.perf_counter()
         if recording:
@@ -198,7 +201,7 @@ class DataPass:
                     check_finite("X", source)
 
     def run_all(self, again: bool = False) -> None:
-        """With `again`, it expects to be called once more."""
+        """Run all the batches. `again` says that another call is expected."""
         recording = self.record(keeps=again)
         left = max(self.batches.left, 1)
         while left:
@@ -224,7 +227,7 @@ def as_tuple(outputs: _Item | tuple[_Item, ...]) -> tuple[_Item, ...]:
 def map_outputs(
     function: Callable[[_Item], _Mapped], outputs: _Item | tuple[_Item, ...]
 ) -> _Mapped | tuple[_Mapped, ...]:
-    """The function of an output, or a tuple of it for several."""
+    """Apply the function to an output, or to each of a tuple of outputs."""
     return tuple(map(function, outputs)) if isinstance(outputs, tuple) else function(outputs)
 
 
@@ -316,7 +319,7 @@ class Scoring(DataPass):
         return [np.require(y.reshape(len(y), -1), np.float32, "A") for y in self.data.targets]
 
     def _own_targets(self, batch: Variable, for_replay: bool) -> list[Variable] | list[Array]:
-        """The batch of each y in its own shape: a Variable for a pure loss, and else an array of its type."""
+        """Return the batch of each y in its own shape: a Variable for a pure loss, or else an array."""
         if not self.loss.is_pure():
             return [self.batches.as_array(y) for y in self.data.targets]
         targets = []
@@ -328,7 +331,10 @@ class Scoring(DataPass):
         return targets
 
     def _targets(self, output: Variables, batch: Variable, for_replay: bool) -> object:
-        """The batch of y as the loss takes it. A built-in loss first checks that y suits the output."""
+        """Return the batch of y as the loss takes it.
+
+        A built-in loss first checks that y suits the output.
+        """
         if isinstance(self.loss, FunctionLoss):
             own = self._own_targets(batch, for_replay)
             return tuple(own) if len(own) > 1 else own[0]

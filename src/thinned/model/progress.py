@@ -60,7 +60,7 @@ class RunArguments:
     validation_checksum: int | None = None
 
     def same_epochs(self, given: "RunArguments") -> bool:
-        """Whether both are known to visit the same rows in the same way."""
+        """Return whether both are known to visit the same rows in the same way."""
         return (
             self.training_checksum is not None
             and self.training_checksum == given.training_checksum

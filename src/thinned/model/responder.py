@@ -36,7 +36,7 @@ def shape_of(X: Input) -> Shape | None:
 
 
 def block_shape_of(X: Array | SparseRows) -> Shape | None:
-    """The same for the blocks of a longer X. Sparse rows must be of one length, so that any block fits."""
+    """Return the shape of a longer X's blocks. Sparse rows must be of one length, so that any block fits."""
     rows, columns = X.shape
     if not isinstance(X, SparseRows):
         return (BLOCK_ROWS, columns, X.dtype) if BLOCK_ROWS * columns <= _MAX_BLOCK_CELLS else None
@@ -118,7 +118,7 @@ class Responders:
         return outputs
 
     def predict_any(self, network: Module, X: Array | SparseRows) -> Array:
-        """Any number of rows, for a network of one output, whose buffers for a block are worth keeping."""
+        """Predict any number of rows with a network of one output, and keep the buffers of a block."""
         if (outputs := self.predict(network, X, shape_of(X))) is not None:
             return np.asarray(outputs)
         shape = block_shape_of(X)

@@ -57,7 +57,7 @@ class Sampling(DataPass):
         return outputs
 
     def _outputs(self, n_samples: int, seed: int | None) -> Iterator[tuple[int, slice, Variables]]:
-        """Each sample's number, a batch's rows, and its Variables, which are valid until the next."""
+        """Yield each sample's number, a batch's rows, and its Variables, which are valid until the next."""
         n_samples = count("n_samples", n_samples)
         generator = prng.PCG32(seed)
         start = generator.get_state()
@@ -82,7 +82,7 @@ class Sampling(DataPass):
                 yield sample, self.batches.current, outputs
 
     def stacked(self, n_samples: int, seed: int | None) -> Outputs:
-        """(n_samples, rows, ...) for each output."""
+        """Return an array of shape (n_samples, rows, ...) for each output."""
         results: Outputs | None = None
         for sample, rows, outputs in self._outputs(n_samples, seed):
             if results is None:
@@ -95,7 +95,7 @@ class Sampling(DataPass):
         return results
 
     def moments(self, n_samples: int, seed: int | None) -> tuple[Outputs, Outputs]:
-        """The mean and the standard deviation over the samples, each (rows, ...) for each output."""
+        """Return the mean and the standard deviation over the samples, each (rows, ...) for each output."""
         moments: Outputs | None = None  # for each output, its mean and its sum of squared deviations
         for sample, rows, outputs in self._outputs(n_samples, seed):
             if moments is None:

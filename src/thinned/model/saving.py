@@ -45,7 +45,7 @@ _SECTIONS = ("optimizer/", "lag/", "average/", "losses/", "best/")  # all other 
 
 
 def generator_at(state: prng.State) -> prng.PCG32:
-    """A generator in a saved state, which it checks."""
+    """Return a generator in a saved state, which it checks."""
     generator = prng.PCG32(0)
     generator.set_state(state)
     return generator
@@ -75,7 +75,7 @@ _PROGRESS = Record(
 
 
 def _declared_size(description: object) -> int:
-    """How many weights building it would allocate, leaving out the biases."""
+    """Return the number of weights that building it would allocate, without the biases."""
     if isinstance(description, list):
         return sum(map(_declared_size, description))
     if not isinstance(description, dict):
@@ -102,7 +102,7 @@ def _first_names(network: nn.Module) -> dict[Parameter, str]:
 
 
 def pack(model: ModelState, weights_only: bool = False) -> tuple[Tensors, Description]:
-    """The model's tensors and description. They have passed through the code that `load` runs."""
+    """Return the model's tensors and description. They have passed through the code that `load` runs."""
     tensors, description = _state(model, weights_only)
     try:
         _check(tensors, description)
@@ -223,7 +223,7 @@ def _groups(network: nn.Module, description: Description) -> list[Description]:
 
 
 def _choices(description: Description, groups: list[Description]) -> Description:
-    """The attributes of a model that `compile` sets. Code that this program lacks becomes None."""
+    """Return the attributes of a model that `compile` sets. Code that this program lacks becomes None."""
 
     def built(name: str, *first: object) -> object:
         is_there = description[name] is not None and not missing(description[name], _CHOICES[name])
@@ -242,7 +242,7 @@ def _choices(description: Description, groups: list[Description]) -> Description
 
 
 def rebuild(model_class: type[_Model], tensors: Tensors, description: Description) -> _Model:
-    """The model with its settings, and without its weights."""
+    """Return the model with its settings, and without its weights."""
     network = _network(tensors, description)
     model = model_class(network)
     vars(model).update(_choices(description, _groups(network, description)))
@@ -271,7 +271,7 @@ def _progress(saved: Description, tensors: Tensors, weights: Tensors) -> Progres
 
 
 def _optimizer_states(tensors: Tensors, weights: Tensors) -> dict[str, Tensors]:
-    """By parameter: its "powers", and its moments "0" and "1" as far as the rule has them."""
+    """Return each parameter's "powers", and its moments "0" and "1" if the rule has them."""
     states: dict[str, Tensors] = {}
     for key, x in section("optimizer", tensors).items():
         name, _, part = key.rpartition("/")
@@ -300,7 +300,7 @@ def _training_state(tensors: Tensors, description: Description) -> tuple[Progres
 
 
 def place_in_run(description: Description) -> str:
-    """What tells one moment of a run from any other."""
+    """Return a key that distinguishes this moment of a run from any other."""
     return json.dumps(description.get("progress"), sort_keys=True)
 
 
@@ -328,7 +328,7 @@ def check_replaceable(path: str | os.PathLike[str], own_places: Collection[str])
 
 
 def can_resume(model: ModelState, description: Description) -> bool:
-    """Whether the model has the kind of optimiser whose state the file holds."""
+    """Return whether the model has the kind of optimiser whose state the file holds."""
     saved = description["optimizer"]
     return bool(saved and model.optimizer and descriptions.is_kind_of(model.optimizer, saved))
 

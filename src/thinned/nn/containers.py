@@ -30,7 +30,7 @@ class ModuleList(Container):
     Raises
     ------
     TypeError
-        A layer is no instance of `Module`.
+        A layer is not an instance of `Module`.
 
     Examples
     --------
@@ -113,7 +113,7 @@ class ModuleDict(Container):
     Raises
     ------
     TypeError
-        A layer is no instance of `Module`.
+        A layer is not an instance of `Module`.
 
     Examples
     --------

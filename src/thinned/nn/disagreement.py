@@ -36,5 +36,5 @@ def softmax_divergence(a: Variable, b: Variable) -> Variable:
 
 
 def sigmoid_divergence(a: Variable, b: Variable) -> Variable:
-    """The same for each column by itself, as a choice between two classes."""
+    """Return the symmetric KL divergence of each column, as a choice between two classes."""
     return (sigmoid(a) - sigmoid(b)) * (a - b) * 0.5

@@ -84,7 +84,7 @@ class DropConnect(Linear, Stochastic):
         Linear.__init__(self, n_in, n_out, bias, init)
 
     def _under(self, x: Variable, given: Array, factor: float) -> Variable:
-        """The output under a user's masks: one for all rows, or one for each."""
+        """Return the output under a user's masks: one for all rows, or one for each."""
         if len(given) and (given == given[0]).all():
             return self._masked(x, Variable(given[0].T), factor)
         z = (x.reshape(-1, 1, self.n_in) * (self.weight * given)).sum(-1) * factor
@@ -122,7 +122,7 @@ class DropConnect(Linear, Stochastic):
 
 
 def _drawn_again(start: Variable, rate: float, anchors: Variable, n_in: int, each: bool) -> Array:
-    """(n_out, n_in), for each row or for all."""
+    """Draw the mask again, as (n_out, n_in) for each row or for all rows."""
     rows, n_out = anchors.shape
     drawn = replayed(start)[0].randf_array(rows, n_in, n_out) < 1 - rate
     kept: Array = drawn.transpose(0, 2, 1) | (anchors.values()[..., None] == np.arange(n_in))

@@ -127,7 +127,7 @@ class Dropout(UnitNoise):
         return keep_probability(self.p if p is None else p, self.min_keep, width)
 
     def _thins(self, x: Variable) -> int:
-        """Whether a mask that all rows share is to leave its units out of the products around it."""
+        """Return whether a mask that all rows share is to leave its units out of the products around it."""
         samples_many = self.mode is Mode.SAMPLING and x.dims[0] >= _MIN_ROWS_TO_THIN
         return activations.AFTER_PRODUCT if samples_many else activations.NEVER
 
@@ -320,7 +320,7 @@ class GaussianDropout(UnitNoise):
 
     @staticmethod
     def formula(draw: Draw) -> Value:
-        """1 + the setting times the normal quantile, by formula 26.2.23 of Abramowitz and Stegun."""
+        """Return 1 + setting * the normal quantile, by formula 26.2.23 of Abramowitz and Stegun."""
         u = draw.uniform
         t = sqrt(maths.log(minimum(u, 1.0 - u)) * -2.0)
         above = fma(fma(t, 0.010328, 0.802853), t, 2.515517)
@@ -455,7 +455,7 @@ class ConcreteDropout(UnitNoise):
 
     @staticmethod
     def formula(draw: Draw) -> Value:
-        """A smooth Bernoulli mask at the temperature, over the keep probability."""
+        """Return a smooth Bernoulli mask at the temperature, over the keep probability."""
         u = draw.uniform
         logit = draw.logit
         kept = maths.sigmoid((maths.log((1.0 - u) / u) - logit) / draw.setting)

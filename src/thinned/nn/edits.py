@@ -26,7 +26,7 @@ def _is_library_code(value: object) -> bool:
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
-    """The globals and attributes that the code names, also in its inner functions."""
+    """Yield the globals and attributes that the code names, also in its inner functions."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

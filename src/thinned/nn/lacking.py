@@ -6,6 +6,7 @@ _CPU = "Leave the call out: thinned computes in float32 on the CPU."
 _ATTRIBUTE = "Assign it to an attribute, with setattr if the name varies."
 _HOOK = "Wrap the layer in a Module of your own, whose forward sees its input and output."
 _BUFFER = "A buffer is an attribute that holds autograd.create_leaf(array), and leaves() lists those too."
+_NOT_BUILT_IN = "Convolution, recurrent and attention layers are not built in. Write one as an nn.Module."
 
 MODULE_MEMBERS = {
     **dict.fromkeys(["to", "cuda", "cpu", "float", "double", "half"], _CPU),
@@ -22,6 +23,7 @@ NN_NAMES = {
     "ParameterList": "Use a plain list: parameters inside it are found.",
     "ParameterDict": "Use a plain dict: parameters inside it are found.",
     "Dropout1d": "Use nn.Dropout(p, shared_axes=-1).",
+    **dict.fromkeys(["Conv1d", "Conv2d", "RNN", "LSTM", "GRU", "MultiheadAttention"], _NOT_BUILT_IN),
     "utils": "To clip gradients, give the optimiser clip_norm=.",
 }
 FUNCTIONAL_NAMES = {

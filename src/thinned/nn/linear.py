@@ -14,7 +14,7 @@ from thinned.nn.module import MAX_WEIGHTS, Module, check_width, one_each, unit_c
 from thinned.nn.noise import Noise
 
 Initialiser = Callable[[int, int], ArrayLike]
-_MIN_STORED = 64  # outputs: rows of weights are padded, on some CPUs to so many
+_MIN_STORED = 64  # On some CPUs, a row of weights is padded to this many outputs.
 
 
 class Linear(Module):
@@ -94,7 +94,7 @@ class Linear(Module):
         return None if bias is None else one_each(self, bias, self.weight.dims[0])
 
     def _weights_on(self) -> Variable | None:
-        """A mask on the transposed weights, if `ablate` has switched some off."""
+        """Return a mask on the transposed weights, if `ablate` has switched some off."""
         ablation = context.ablations.get(self)
         if ablation is None or ablation.weights is None:
             return None
@@ -103,7 +103,7 @@ class Linear(Module):
         return Variable(ablation.weights.T)
 
     def _masked(self, x: Variable, mask: Variable | None = None, factor: float = 1.0) -> Variable:
-        """With a mask of (n_in, n_out) on the weights."""
+        """Apply the layer with a mask of shape (n_in, n_out) on the weights."""
         weight = self.weight.T
         for noise in (Noise(factor, mask=mask), Noise(mask=self._weights_on())):
             weight = weight if noise.mask is None else noise.on(weight)

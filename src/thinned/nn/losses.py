@@ -60,20 +60,20 @@ class Loss(Configured):
         return 0.0
 
     def is_pure(self) -> bool:
-        """Whether a `Model` may replay it without calling it at every step."""
+        """Return whether a `Model` may replay it without calling it at every step."""
         return type(self).measure is Loss.measure or _declares_pure(self)
 
     def targets(self, y: Operand) -> Array:
-        """y as float32 rows and columns."""
+        """Return y as a two-dimensional float32 array."""
         array = numeric("y", y)
         if array.ndim not in (1, 2):
-            raise ValueError(f"y must have one or two dimensions, not shape {array.shape}.")
+            raise ValueError(f"y must have one or two dimensions, but its shape is {array.shape}.")
         check_finite("y", array)
         columns = (array[:, None] if array.ndim == 1 else array).astype(np.float32, copy=False)
         return columns if columns.flags.aligned else columns.copy()
 
     def check(self, targets: Array, outputs: int) -> None:
-        """Refuse targets that do not suit so many outputs."""
+        """Refuse targets that do not suit that number of outputs."""
         wanted = targets.shape[1] * self.outputs_per_target
         low, high = self.target_range
         if outputs != wanted:
@@ -88,15 +88,15 @@ class Loss(Configured):
             )
 
     def measure(self, output: Variable, targets: Any, weights: Variable | None) -> Variable:
-        """The weighted mean loss of rows and columns that have been checked."""
+        """Return the weighted mean loss of rows and columns that have been checked."""
         return record(batches.loss, (output, targets, weights), (), (self.kernel,), (self.setting,))
 
     def unreduced(self, z: Variable, y: Variable) -> Variable:
-        """The losses, as (rows, k), of rows and columns that have been checked."""
+        """Return the losses, as (rows, k), of rows and columns that have been checked."""
         return computed(type(self).formula, z, y, self.setting)
 
     def disagreement(self, a: Variable, b: Variable) -> Variable:
-        """How far two outputs lie apart, as (rows, k) terms whose mean in each row counts."""
+        """Return the distance between two outputs, as (rows, k) terms that are averaged in each row."""
         return squared_difference(a, b, self.outputs_per_target)
 
     def _unreduced_shape(self, output: Variable, target_shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -138,7 +138,7 @@ class Loss(Configured):
         rows, outputs = z.shape
         if not rows or len(y) != rows:
             raise ValueError(
-                f"The output has {rows} rows and the target {len(y)}. Both need the same, above 0."
+                f"The output has {rows} rows and the target {len(y)}. They need the same, at least 1."
             )
         self.check(targets, outputs)
         weights = None if sample_weight is None else _weight_column(sample_weight, rows)
@@ -153,12 +153,12 @@ class Loss(Configured):
 
 
 def weighted_mean(terms: Variable, weights: Variable | None = None) -> Variable:
-    """The weighted mean over rows of each row's mean, as a loss that a `Model` can add to its total."""
+    """Return the weighted mean of the rows' means, as a loss that a `Model` can add to its total."""
     return record(batches.loss, (terms, None, weights), (), (losses.elementwise(losses.given),), (0.0,))
 
 
 def _weight_column(sample_weight: Operand, rows: int) -> Variable:
-    """The weights relative to their mean, as (rows, 1), with any gradient that they need."""
+    """Return the weights relative to their mean, as (rows, 1), with any gradient that they need."""
     checked = relative_weights(sample_weight, rows)
     if not (isinstance(sample_weight, Variable) and sample_weight.tracked):
         return Variable.owning(checked)
@@ -193,9 +193,7 @@ def as_columns(output: Variable | tuple[Variable, ...]) -> Variable:
             "A built-in loss takes one output, not a tuple. Pass a function of your own as the loss."
         )
     if output.ndim not in (1, 2):
-        raise ValueError(
-            f"A loss takes an output with rows and columns, not shape {output.shape}. Reshape it."
-        )
+        raise ValueError(f"A loss takes a 2-D output, but its shape is {output.shape}. Reshape it.")
     return output if output.ndim == 2 else output.reshape(-1, 1)
 
 

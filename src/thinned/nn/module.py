@@ -145,8 +145,8 @@ class Module(Configured):
     def __setattr__(self, name: str, value: object) -> None:
         if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
             raise TypeError(
-                f"{type(self).__name__}.{name} is a leaf, and a {type(value).__name__} in its place would be "
-                f"neither trained nor saved. To set its values, assign to {name}.data."
+                f"{type(self).__name__}.{name} is a parameter or buffer, and a {type(value).__name__} in its "
+                f"place would be neither trained nor saved. To set its values, assign to {name}.data."
             )
         super().__setattr__(name, value)
         EDITS.count += 1
@@ -403,7 +403,7 @@ class Module(Configured):
         return self._set_mode(Mode.SAMPLING)
 
     def _follows_model(self) -> bool:
-        """Whether a `Model` call is running in this thread, and decides this module's mode.
+        """Return whether a `Model` call is running in this thread, and decides this module's mode.
 
         It does for its own modules, and for those that nobody has put in a mode, such as a layer that
         `forward` builds. So a teacher in evaluation mode stays in it.
@@ -441,7 +441,7 @@ class Module(Configured):
         return {name: x for name, x in self._members() if isinstance(x, Parameter)}
 
     def live_state(self) -> dict[str, Parameter | Array]:
-        """The leaf or the array that holds each entry of `state_dict`."""
+        """Return the leaf or the array that holds each entry of `state_dict`."""
         return {
             prefix + name: x
             for prefix, module in self.prefixed_modules()
@@ -449,7 +449,7 @@ class Module(Configured):
         }
 
     def tensors(self) -> dict[str, Array]:
-        """`state_dict` as views, not copies."""
+        """Return `state_dict` as views, not copies."""
         state = self.live_state()
         return {name: np.asarray(x.data) if isinstance(x, Parameter) else x for name, x in state.items()}
 
@@ -500,7 +500,7 @@ class Module(Configured):
             leaf.clear_padding()
 
     def is_pure(self) -> bool:
-        """Whether it and all inside it are `pure`, and run their class's own `forward`."""
+        """Return whether it and all its submodules are `pure`, and run their class's own `forward`."""
         return self.pure and "forward" not in vars(self) and all(child.is_pure() for child in self.children())
 
     def __repr__(self) -> str:
@@ -516,7 +516,7 @@ for _name in MODULE_MEMBERS:
 
 
 def checked_depth(layer: Module, parent: Module) -> Module:
-    """The layer, unless it would lie too deep inside the parent."""
+    """Return the layer, or raise if it would be nested too deep inside the parent."""
     list(layer.prefixed_modules(above=(parent,)))
     return layer
 
@@ -537,7 +537,9 @@ def check_width(layer: Module, x: Variable, width: int) -> None:
 
 
 def one_each(layer: Module, leaf: object, width: int) -> Parameter:
-    """A layer's leaf with a number for each unit. Users can replace it, and kernels trust its size."""
+    """Check that a leaf has a number for each unit. Users can replace it, and kernels trust its size."""
     if type(leaf) is not Parameter or leaf.dims != (width,):
-        raise ValueError(f"{layer!r} needs leaves of shape ({width},). To set their values, assign to .data.")
+        raise ValueError(
+            f"{layer!r} needs parameters of shape ({width},). To set their values, assign to .data."
+        )
     return leaf

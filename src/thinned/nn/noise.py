@@ -45,19 +45,19 @@ def fill(
 
 
 def keep_limit(rate: float) -> int:
-    """The largest draw for which draw / 2**32 < 1 - rate, or -1."""
+    """Return the largest draw for which draw / 2**32 < 1 - rate, or -1."""
     return math.ceil((1 - rate) * 2**32) - 1
 
 
 def bernoulli(draws: Draws, rate: float, min_keep: int = 0) -> Variable:
-    """1 for kept and 0 for dropped, with at least `min_keep` ones in each row."""
+    """Return 1 for kept and 0 for dropped, with at least `min_keep` ones in each row."""
     return fill(
         draws, formulas.ranked if min_keep else formulas.bernoulli, keep_limit(rate), min_keep=min_keep
     )
 
 
 def replayed(start: Variable) -> tuple[prng.PCG32, int, int]:
-    """A generator at the start of some draws, and the size of their mask."""
+    """Return a generator at the start of some draws, and the size of their mask."""
     words = start.values()
     generator = prng.PCG32(0)
     generator.words.memory[0] = words[:2]
@@ -65,16 +65,16 @@ def replayed(start: Variable) -> tuple[prng.PCG32, int, int]:
 
 
 def keep_probability(rate: float, min_keep: int, width: int) -> float:
-    """That a unit survives `bernoulli`: the mean of max(survivors, min_keep), over the width."""
+    """Return the probability that `bernoulli` keeps a unit: the mean of max(kept, min_keep) / width."""
     guaranteed = min(min_keep, width)
     if not guaranteed or not rate:
         return 1 - rate
     if rate == 1:
         return guaranteed / width
 
-    def binomial(survivors: int) -> float:
-        ways = math.lgamma(width + 1) - math.lgamma(survivors + 1) - math.lgamma(width - survivors + 1)
-        return math.exp(ways + survivors * math.log1p(-rate) + (width - survivors) * math.log(rate))
+    def binomial(kept: int) -> float:
+        ways = math.lgamma(width + 1) - math.lgamma(kept + 1) - math.lgamma(width - kept + 1)
+        return math.exp(ways + kept * math.log1p(-rate) + (width - kept) * math.log(rate))
 
     return 1 - rate + sum((guaranteed - k) * binomial(k) for k in range(guaranteed)) / width
 

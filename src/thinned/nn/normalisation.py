@@ -121,7 +121,7 @@ class BatchNorm1d(_Normalisation):
 
     def forward(self, x: Variable) -> Variable:
         if x.ndim != 2:
-            raise ValueError(f"BatchNorm1d takes rows and columns, not shape {x.shape}. Reshape its input.")
+            raise ValueError(f"BatchNorm1d takes a 2-D input, but its shape is {x.shape}. Reshape it.")
         operands = (x, *self._gain_and_shift(x))
         running = [one_each(self, leaf, self.n) for leaf in (self.running_mean, self.running_var)]
         numbers = self.eps, self.momentum

@@ -22,7 +22,7 @@ class Sequential(ModuleList):
     Raises
     ------
     TypeError
-        A layer is no instance of `Module`.
+        A layer is not an instance of `Module`.
     ValueError
         Modules are nested too deeply.
 
@@ -47,7 +47,7 @@ class Sequential(ModuleList):
         return self.layers if type(self) is Sequential else super().children()
 
     def flat(self) -> list[Module]:
-        """The layers, with those of nested Sequentials in their places."""
+        """Return the layers, with those of nested Sequentials in their places."""
         found: list[Module] = []
         for layer in self.layers:
             is_plain = (

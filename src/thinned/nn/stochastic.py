@@ -66,7 +66,7 @@ class Memo:
 
 
 def control_rewinder() -> Callable[[], None]:
-    """A function that puts this thread's patterns and held masks back to where they are now."""
+    """Return a function that puts this thread's patterns and held masks back to where they are now."""
     states = [(control, control.calls, control.held) for control in context.mask_controls.values()]
 
     def rewind() -> None:
@@ -78,7 +78,7 @@ def control_rewinder() -> Callable[[], None]:
 
 
 def drops(network: Module) -> bool:
-    """Whether its samples would differ."""
+    """Return whether its samples would differ."""
     off = [m for bypassed, how in context.ablations.items() if how.bypassed for m in bypassed.modules()]
     return any(isinstance(m, Stochastic) and m.p > 0 and m not in off for m in network.modules())
 
@@ -203,7 +203,7 @@ class Stochastic(Module):
         return self in context.mask_controls and context.mask_controls[self].pattern is not None
 
     def _supplied(self, shape: tuple[int, ...]) -> Array:
-        """The user's mask for this call."""
+        """Return the user's mask for this call."""
         control = context.mask_controls[self]
         given = float_array(control.pattern(control.calls, shape))
         control.calls += 1
@@ -275,7 +275,7 @@ class UnitNoise(Stochastic):
         return fill(draws, self.formula, self.setting)
 
     def _shared(self, ndim: int) -> set[int]:
-        """The axes along which the mask is the same. A sample is one sub-network for all rows."""
+        """Return the axes along which the mask is the same. A sample is one sub-network for all rows."""
         return {0} if self.mode is SAMPLING and ndim > 1 else set()
 
     def _mask_for(self, x: Variable) -> Variable:
@@ -284,7 +284,7 @@ class UnitNoise(Stochastic):
         return self._mask(x, dims, size_of(dims, follows_rows=x.ndim == 2 and 0 not in shared))
 
     def noise(self, x: Variable) -> Noise:
-        """What this call does to x: its mask from `_mask_for`, a factor and shifts, or `NO_NOISE`."""
+        """Return what this call does to x: its mask from `_mask_for`, a factor and shifts, or `NO_NOISE`."""
         return Noise(mask=self._mask_for(x)) if self.rate else NO_NOISE
 
     def dropped(self, mask: Array) -> Array:

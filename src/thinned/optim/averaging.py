@@ -7,7 +7,10 @@ from thinned.kernels.matrix import Array, Matrix
 
 
 def _memory_like(matrix: Matrix, model: Matrix) -> Array:
-    """The memory of `matrix`, laid out as that of `model`. A weight may move to panels after it is loaded."""
+    """Return the memory of `matrix`, laid out as that of `model`.
+
+    A weight may move to panels after it is loaded.
+    """
     return matrix.memory if matrix.is_in_panels == model.is_in_panels else matrix.in_panels().memory
 
 

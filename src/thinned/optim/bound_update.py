@@ -42,7 +42,7 @@ class BoundUpdate:
 
 
 def dense_gradients(leaves: Iterable[Parameter]) -> list[object] | None:
-    """The matrix of each leaf's gradient, or None if some leaf needs more than a plain update."""
+    """Return the matrix of each leaf's gradient, or None if some leaf needs more than a plain update."""
     matrices: list[object] = []
     for leaf in leaves:
         if leaf.row_gradients or leaf.lag:

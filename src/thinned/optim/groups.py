@@ -32,12 +32,12 @@ class Group(dict[str, Any]):
 def checked_leaves(given: Variable | Iterable[object]) -> list[Parameter]:
     leaves = [given] if isinstance(given, Variable) else list(given)
     if not all(isinstance(leaf, Parameter) for leaf in leaves):
-        raise TypeError("An optimiser takes leaves: module.parameters(), or results of create_leaf.")
+        raise TypeError("An optimiser takes only leaves. Pass module.parameters(), or nn.Parameter objects.")
     return list(dict.fromkeys(cast(list[Parameter], leaves)))
 
 
 def can_lag(formula: updates.Formula, settings: Mapping[int, float]) -> bool:
-    """Whether steps without a gradient have a closed form. Decay that enters an adaptive rule has none."""
+    """Return whether steps without a gradient have a closed form. Decay in an adaptive rule has none."""
     if formula not in idle.IDLE_STEPS:
         return False
     if formula in (updates.sgd, updates.sgd_momentum):
@@ -47,7 +47,7 @@ def can_lag(formula: updates.Formula, settings: Mapping[int, float]) -> bool:
 
 
 def may_change_in_place(setting: object) -> bool:
-    """Whether the same object can hold other values later. Lists of parameters are compared item by item."""
+    """Return whether the object can hold other values later. Parameter lists are compared item by item."""
     if isinstance(setting, list):
         return bool(setting) and not isinstance(setting[0], Parameter)
     return isinstance(setting, np.ndarray)

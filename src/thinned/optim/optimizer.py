@@ -78,7 +78,7 @@ class Optimizer(Configured):
     ValueError
         A setting is out of range, or there are no parameters.
     TypeError
-        A parameter is no leaf.
+        A parameter is not a leaf.
 
     Examples
     --------
@@ -254,7 +254,7 @@ class Optimizer(Configured):
     def keep_signs(self, weight: Weight, signs: Signs) -> None:
         """Project a linear layer's weights onto those signs after each step. No file holds the signs."""
         if weight.shape != (len(signs.outputs), len(signs.inputs)):
-            raise ValueError(f"These signs do not fit weights of shape {weight.shape}.")
+            raise ValueError(f"The sign constraints do not fit weights of shape {weight.shape}.")
         self._signs[weight] = signs.matrices()
         self._refreshed_for = []
 
@@ -338,7 +338,7 @@ class Optimizer(Configured):
         return entry[0] if entry else None
 
     def state(self, parameter: Parameter, moments: int) -> list[Matrix]:
-        """A parameter's settings, which count its steps, and then at least so many moments."""
+        """Return a parameter's settings, which count its steps, and then at least that many moments."""
         state = self.states.get(parameter)
         if state is None:
             state = [doubles(*[0] * updates.SETTINGS)]
@@ -401,7 +401,7 @@ class Optimizer(Configured):
                 del self.averages[leaf]
 
     def arrangement(self) -> list[object]:
-        """All that a recorded step depends on, beside the settings that kernels read as they run."""
+        """Return all that a recorded step depends on, except the settings that kernels read as they run."""
         return [
             self._rules,
             self.clips,
@@ -411,12 +411,12 @@ class Optimizer(Configured):
         ]
 
     def is_finite(self) -> bool:
-        """Whether the parameters and their state are."""
+        """Return whether the parameters and their state are finite."""
         moments = (moment for leaf, state in self.states.items() if not leaf.lag for moment in state[1:])
         return all(leaf.is_finite() for leaf in self.leaves) and all(map(is_finite, moments))
 
     def update(self) -> None:
-        """`step` with the settings that the kernels already have."""
+        """Do what `step` does, with the settings that the kernels already have."""
         dense = dense_gradients(self._rules)
         last = self._last_update
         if last and last.setting == (dense, get_num_threads(), self.arrangement()):
@@ -452,7 +452,7 @@ class Optimizer(Configured):
         """Update each parameter that has a gradient."""
         if self.averages and any(average.latest for average in self.averages.values()):
             raise RuntimeError(
-                "The parameters show their averages, so this gradient is not that of the weights. Call "
+                "The parameters hold their moving averages, so this is not the weights' gradient. Call "
                 "show_averages(False) before the forward pass."
             )
         self.refresh()

@@ -52,7 +52,7 @@ class SGD(Optimizer):
     ValueError
         A setting is out of range, or there are no parameters.
     TypeError
-        A parameter is no leaf.
+        A parameter is not a leaf.
 
     Examples
     --------
@@ -131,7 +131,7 @@ class Adam(Optimizer):
     ValueError
         A setting is out of range, or there are no parameters.
     TypeError
-        A parameter is no leaf.
+        A parameter is not a leaf.
 
     Examples
     --------
@@ -204,7 +204,7 @@ class AdamW(Adam):
     ValueError
         A setting is out of range, or there are no parameters.
     TypeError
-        A parameter is no leaf.
+        A parameter is not a leaf.
 
     Examples
     --------
@@ -284,7 +284,7 @@ class RMSprop(Optimizer):
     ValueError
         A setting is out of range, or there are no parameters.
     TypeError
-        A parameter is no leaf.
+        A parameter is not a leaf.
 
     Examples
     --------
@@ -361,7 +361,7 @@ class Adagrad(Optimizer):
     ValueError
         A setting is out of range, or there are no parameters.
     TypeError
-        A parameter is no leaf.
+        A parameter is not a leaf.
 
     Examples
     --------

@@ -9,7 +9,7 @@ Schedule = Callable[[float], float]
 
 
 class Cosine(Configured):
-    """Falls from 1 to `final` along half a cosine over so many epochs, and stays there.
+    """Cosine annealing: the factor falls from 1 to `final` over `epochs` epochs, and stays there.
 
     Parameters
     ----------
@@ -42,7 +42,7 @@ class Cosine(Configured):
 
 
 class Step(Configured):
-    """Multiplies by `factor` after every `every` epochs.
+    """Step decay: the factor is multiplied by `factor` after every `every` epochs.
 
     Parameters
     ----------
@@ -75,7 +75,7 @@ class Step(Configured):
 
 
 class Warmup(Configured):
-    """Rises from 0 to 1 over so many epochs. The schedule `then` starts where that ends.
+    """Linear warm-up: the factor rises from 0 to 1 over `epochs` epochs, and then `then` starts.
 
     Parameters
     ----------

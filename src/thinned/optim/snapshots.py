@@ -34,7 +34,7 @@ def saved_state(leaf: Parameter, state: list[Matrix], average: Average | None) -
 
 
 def fits(leaf: Parameter, saved: Saved) -> bool:
-    """Whether that state is safe to restore for the leaf."""
+    """Return whether that state is safe to restore for the leaf."""
     arrays = [*saved["moments"], saved.get("weights", leaf)]
     return (
         tuple(saved["shape"]) == leaf.shape

@@ -26,13 +26,13 @@ class Codec:
         return value
 
     def decode(self, state: Any, path: str, sizes: Sizes) -> Any:
-        """The reverse of `encode`. Any other state raises ValueError, which names it by its `path`."""
+        """Reverse `encode`. Any other state raises ValueError, which names it by its `path`."""
         return state
 
 
-def _require_sound(holds: object, state: object, path: str) -> None:
+def _require_valid(holds: object, state: object, path: str) -> None:
     if not holds:
-        raise ValueError(f"{path} is not sound: {state!r:.80}")
+        raise ValueError(f"{path} has an invalid value: {state!r:.80}")
 
 
 @dataclasses.dataclass
@@ -43,7 +43,7 @@ class Scalar(Codec):
     accepts: Callable[[Any], bool]
 
     def decode(self, state: Any, path: str, sizes: Sizes) -> Any:
-        _require_sound(self.accepts(state), state, path)
+        _require_valid(self.accepts(state), state, path)
         return self.kind(state)
 
 
@@ -104,7 +104,7 @@ class ListOf(Codec):
         return [self.item.encode(item) for item in value]
 
     def decode(self, state: Any, path: str, sizes: Sizes) -> Any:
-        _require_sound(isinstance(state, list), state, path)
+        _require_valid(isinstance(state, list), state, path)
         return [self.item.decode(item, f"{path}[{k}]", sizes) for k, item in enumerate(state)]
 
 
@@ -142,7 +142,7 @@ class Shared(Codec):
 
     def decode(self, state: Any, path: str, sizes: Sizes) -> Any:
         if isinstance(state, int):
-            _require_sound(0 <= state < len(self.distinct), state, path)
+            _require_valid(0 <= state < len(self.distinct), state, path)
             return self.distinct[state]
         self.distinct.append(self.inner.decode(state, path, sizes))
         return self.distinct[-1]
@@ -180,7 +180,7 @@ class Record(Codec):
         return state
 
     def decode(self, state: Any, path: str, sizes: Sizes) -> Any:
-        _require_sound(isinstance(state, dict), state, path)
+        _require_valid(isinstance(state, dict), state, path)
         own_sizes = dict(sizes)
         attributes = {}
         for field in self.fields:
@@ -204,7 +204,7 @@ class OneOf(Codec):
         return {record.kind: (tag, record) for tag, record in self.records.items()}[type(value)]
 
     def _record(self, tag: str, path: str) -> Record:
-        _require_sound(tag in self.records, tag, f"{path}.{self.key}")
+        _require_valid(tag in self.records, tag, f"{path}.{self.key}")
         return self.records[tag]
 
     def encode(self, value: Any) -> dict[str, Any]:
@@ -212,7 +212,7 @@ class OneOf(Codec):
         return {self.key: tag, **record.encode(value)}
 
     def decode(self, state: Any, path: str, sizes: Sizes) -> Any:
-        _require_sound(isinstance(state, dict), state, path)
+        _require_valid(isinstance(state, dict), state, path)
         tag = TEXT.decode(state.get(self.key), f"{path}.{self.key}", sizes)
         return self._record(tag, path).decode(state, path, sizes)
 
@@ -265,5 +265,5 @@ class Extensible(OneOf):
 
 
 def _declared(kind: type) -> dict[str, Any]:
-    """The fields that a dataclass's constructor takes. An inherited one is the very object of its base."""
+    """Return the fields that a dataclass's constructor takes. An inherited one is its base's own object."""
     return {field.name: field for field in dataclasses.fields(kind) if field.init}

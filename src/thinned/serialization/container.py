@@ -27,21 +27,21 @@ FAULTS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, R
 
 _LENGTH_BYTES = 8  # a safetensors file opens with the length of its JSON header
 _MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
-_MAX_ENTRY_BYTES = 160  # in it, of a tensor's type, shape and place
+_MAX_ENTRY_BYTES = 160  # in it, of a tensor's type, shape and offsets
 _METADATA = "__metadata__"
 _MAX_DEPTH = 128  # of the description, so that nothing built from it can exhaust the stack
 
 
 class UnsuitedError(ValueError):
-    """The file may be sound, but it does not suit the call."""
+    """The file may be valid, but it does not suit the call."""
 
 
 class NewerFileError(ValueError):
-    """The file may be sound, but a later release wrote it."""
+    """The file may be valid, but a later release wrote it."""
 
 
 def require(holds: object, fault: str) -> None:
-    """`thinned.load` puts the file's name before the fault."""
+    """Raise ValueError unless the condition holds. `thinned.load` puts the file's name before the fault."""
     if not holds:
         raise ValueError(fault)
 
@@ -51,7 +51,7 @@ def prefixed(prefix: str, tensors: Tensors) -> Tensors:
 
 
 def section(prefix: str, tensors: Tensors) -> Tensors:
-    """The reverse of `prefixed`."""
+    """Reverse `prefixed`."""
     return {name[len(prefix) + 1 :]: x for name, x in tensors.items() if name.startswith(f"{prefix}/")}
 
 
@@ -67,7 +67,7 @@ def write(
 
 
 def _content(tensors: Mapping[str, NDArray[Any]], description: str) -> memoryview:
-    """The file's bytes, and the only copy of the tensors. safetensors' own writer would make three."""
+    """Return the file's bytes, and the only copy of the tensors. safetensors' own writer would make three."""
     # The widest types come first, so that every tensor is aligned.
     names = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name))
     entries = {}
@@ -103,19 +103,19 @@ def _content(tensors: Mapping[str, NDArray[Any]], description: str) -> memoryvie
 
 
 def _type_name(dtype: np.dtype[Any]) -> str:
-    """As safetensors spells it: BOOL, U8, I64, F32 and so on."""
+    """Return the dtype's name in safetensors: BOOL, U8, I64, F32 and so on."""
     return "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
 
 
 def _header(metadata: Mapping[str, str], entries: Mapping[str, object]) -> bytes:
-    """With its length before it, and spaces after it that align the tensors."""
+    """Return the header, with its length before it, and spaces after it that align the tensors."""
     text = json.dumps({_METADATA: metadata, **entries}, separators=(",", ":"), ensure_ascii=False).encode()
     spaces = b" " * (-len(text) % _LENGTH_BYTES)
     return b"".join([(len(text) + len(spaces)).to_bytes(_LENGTH_BYTES, "little"), text, spaces])
 
 
 def description_text(tensors: Mapping[str, NDArray[Any]], description: Mapping[str, Any]) -> str:
-    """The description as a file holds it. ValueError if it and the tensors do not fit in a header."""
+    """Return the description as text. Raise ValueError if it and the tensors do not fit in a header."""
     if _METADATA in tensors:
         raise ValueError(f"A tensor cannot be named {_METADATA!r}: safetensors reserves that name.")
     for name, tensor in tensors.items():
@@ -143,7 +143,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Tensors, dict[str, Any]]:
 
 
 def read_with_version(path: str | os.PathLike[str]) -> tuple[Tensors, dict[str, Any], int]:
-    """As `read`, and then the version of the file's format."""
+    """Return what `read` does, and then the version of the file's format."""
     # One handle for all of it, so that a save by another process cannot mix two files. It is copied and
     # closed, never mapped: Windows cannot replace a file that is open or mapped.
     with open(path, "rb") as file:
@@ -198,7 +198,7 @@ def _checksum(description: str, tensors: Tensors) -> str:
 
 
 def _header_end(path: object, start: bytes, size: int) -> int:
-    """Where the header ends, judged from the file's first bytes and its size."""
+    """Return where the header ends, judged from the file's first bytes and its size."""
     length = int.from_bytes(start[:_LENGTH_BYTES], "little")
     if length > _MAX_HEADER_BYTES or start[_LENGTH_BYTES:] not in (b"{", b""):
         raise ValueError(f"{path} is not a thinned file: it is foreign, and not in safetensors format.")
@@ -208,7 +208,7 @@ def _header_end(path: object, start: bytes, size: int) -> int:
 
 
 def _metadata(path: object, header: bytes, data_bytes: int) -> dict[str, Any]:
-    """The header's metadata, once it is known to be ours, of a known version, with all its data present."""
+    """Return the header's metadata, after checking its format, its version and that no data is missing."""
     try:
         entries = json.loads(header)
         metadata = dict(entries.pop(_METADATA, None) or {})

@@ -50,7 +50,7 @@ def _plain_array(array: Any, tensors: Tensors, path: str) -> dict[str, Any]:
 
 
 def restored(value: Any, tensors: Tensors) -> Any:
-    """The reverse of `plain`, for JSON that `check_arrays` has passed."""
+    """Reverse `plain`, for JSON that `check_arrays` has passed."""
     if isinstance(value, list):
         return [restored(item, tensors) for item in value]
     if not isinstance(value, dict):

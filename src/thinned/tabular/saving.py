@@ -39,7 +39,7 @@ class _Column(Extensible):
 
     def decode(self, state: Any, path: str, sizes: Sizes) -> Any:
         spec = super().decode(state, path, sizes)
-        require(spec.is_sound(), f"{path} is not sound")
+        require(spec.is_sound(), f"{path} has an invalid value")
         return spec
 
 

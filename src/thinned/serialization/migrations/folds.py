@@ -14,20 +14,23 @@ from thinned.kernels.matrix import Array
 
 # The checksum of format 1 is of inputs in a form that no longer exists.
 UNKNOWN = "unknown"
-_PICKLE_BATCH = 1000  # Pickle appends so many items to a list at a time.
+_PICKLE_BATCH = 1000  # Pickle appends this many items to a list at a time.
 
 
 def matches(
     saved: str, arrays: Sequence[Array], texts: Sequence[Sequence[str]], losses_recur: Callable[[], bool]
 ) -> bool:
-    """Whether it is that of these rows and folds. Without a usable one, the recorded losses must recur."""
+    """Return whether it is that of these rows and folds.
+
+    Without a usable one, the recorded losses must recur.
+    """
     if saved == UNKNOWN:
         return losses_recur()
     return saved in _joblib_hashes(arrays, texts)
 
 
 def _joblib_hashes(arrays: Sequence[Array], texts: Sequence[Sequence[str]]) -> list[str]:
-    """Each `folds_checksum` that format 2 may hold for these contiguous arrays and columns of text.
+    """Return each `folds_checksum` that format 2 may hold for these contiguous arrays and columns of text.
 
     It was `joblib.hash`, the MD5 of a pickle, whose protocol was 4 before Python 3.14 and 5 from then on.
     The pickles are spelled out here, so that no later Python, NumPy or joblib can change them.
@@ -59,7 +62,7 @@ def _array_digest(array: Array, protocol: int) -> str:
 
 
 def _sizes(sizes: Sequence[int]) -> bytes:
-    """A pickled tuple of one to three sizes."""
+    """Return a pickled tuple of one to three sizes."""
     return b"".join(map(_size, sizes)) + bytes([0x84 + len(sizes)])
 
 

@@ -83,7 +83,7 @@ def schema_of(
     used: Collection[int],
     source: Mapping[str, Any] | None,
 ) -> Schema:
-    """From format 1's column records, its levels by place, the places it used, and its `source_`."""
+    """Build a schema from format 1's column records, levels by index, used indices and `source_`."""
     source = source or {}
     if len(source.get("missing", ())) * len(columns) > _MAX_MISSING_WORDS:
         raise ValueError("it lists too many words for a missing value")
@@ -101,7 +101,7 @@ def schema_of(
 
 
 def _table(encoder: dict[str, Any], source: dict[str, Any] | None) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Its schema and its encoder."""
+    """Return its schema and its encoder."""
     names = {levels["column"]: levels["names"] for levels in encoder["levels"] if levels["part"] is None}
     used = {*encoder["numbers"], *(levels["column"] for levels in encoder["levels"])}
     blocks = [_number_block(encoder)] if encoder["numbers"] else []
@@ -113,7 +113,7 @@ def _task(parameters: dict[str, Any], state: dict[str, Any]) -> dict[str, Any]:
     if "classes_" in state:
         name = "labels" if state["multilabel_"] else "classes"
         return {"task": name, "classes": state["classes_"], "smoothing": parameters["label_smoothing"]}
-    # The parameter may have been set anew since the fit, but the link cannot change.
+    # The parameter may have been set again since the fit, but the link cannot change.
     loss = "squared_error" if parameters["loss"] == "poisson" else parameters["loss"]
     return {
         "task": "numbers",
@@ -127,7 +127,7 @@ def _task(parameters: dict[str, Any], state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _recipe(parameters: dict[str, Any]) -> dict[str, Any]:
-    """The parameters that the user has set, and the defaults of format 2 for the others."""
+    """Return the parameters that the user has set, and the defaults of format 2 for the others."""
     recipe = dict(format_2.DEFAULT_RECIPE)
     for name, value in parameters.items():
         is_unset = value is None or (isinstance(value, str) and value == "auto")

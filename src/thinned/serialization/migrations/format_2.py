@@ -112,7 +112,7 @@ def _member(member: State, index: int, tensors: Tensors) -> State:
 
 
 def _fold_ensembles(teams: list[State], encoders: list[State], members: list[State]) -> list[State]:
-    """Each team names one of the encoders, and takes its count of networks from the one list of members."""
+    """Convert each saved "team", which names an encoder and takes its networks from one list of members."""
     fold_ensembles = []
     used: list[int] = []
     start = 0
