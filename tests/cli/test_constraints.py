@@ -37,7 +37,7 @@ def test_a_direction_is_that_of_the_positive_class(fit, options, tmp_path):
         ("--increasing town", "'town' is a category"),
         ("--increasing risk", "'risk' is the target"),
         ("--increasing income --decreasing 1", "both"),
-        ("--increasing income --drop income", "'income' is no feature"),
+        ("--increasing income --drop income", "'income' is not a feature"),
     ],
 )
 def test_refusals(fit, options, message):

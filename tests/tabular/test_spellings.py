@@ -56,7 +56,7 @@ def test_periods_and_month_names(cells, dates):
 
 
 def test_a_month_that_languages_dispute_is_refused_and_labels_are_no_dates():
-    with pytest.raises(ValueError, match=r"'3 listopada 2020'.*two readings.*hr, pl"):
+    with pytest.raises(ValueError, match=r"'3 listopada 2020'.*ambiguous.*hr, pl"):
         fitted(["3 listopada 2020", "4 listopada 2021"])
     for labels in (["Spring 2020", "Fall 2020"], ["Set 2001", "Set 2002"], ["1234M05", "1235M06"]):
         assert fitted(labels * 2)[0].columns[0].kind == "category"
@@ -129,9 +129,9 @@ def test_a_contradiction_stops_in_any_order_and_across_chunks(training, cells, a
 
 
 def test_other_rows_never_settle_what_training_left_open():
-    with pytest.raises(ValueError, match="'03/10/2023', which has two readings"):
+    with pytest.raises(ValueError, match="'03/10/2023', which is ambiguous"):
         read(fitted(["2023-01-01", "2023-01-02"])[0], ["03/10/2023", *DAY_FIRST])
-    with pytest.raises(ValueError, match=r"'1\.234', which has two readings.*--decimal point"):
+    with pytest.raises(ValueError, match=r"'1\.234', which is ambiguous.*--decimal point"):
         cells = pd.array(["2.5"] * 1000 + ["1.234"], "string[pyarrow]")
         read(fitted([1, 2])[0], cells, Choices(is_command=True, separator=";"))
 

@@ -142,7 +142,7 @@ def test_a_variant_gives_the_clean_table_in_training_and_prediction(name, train,
     assert sorted(dtype.kind for dtype in X.dtypes) == ["M", "O", "f"]
     options = OTHER_SPELLINGS.get(name, Options())
     if name in OTHER_SPELLINGS:
-        with pytest.raises(ValueError, match=r"two readings.*--(decimal comma|dates \w+-first)"):
+        with pytest.raises(ValueError, match=r"ambiguous.*--(decimal comma|dates \w+-first)"):
             list(read_like(source, write(VARIANTS[name]), Options()))
     (again,) = read_like(source, write(VARIANTS[name]), options)
     assert cells_of(again) == cells_of(CLEAN[features])

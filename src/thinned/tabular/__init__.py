@@ -1,1 +1,1 @@
-"""From files and columns to the numbers that a network takes."""
+"""Turn files and frames into the numeric inputs of a network."""

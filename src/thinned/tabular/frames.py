@@ -1,4 +1,4 @@
-"""The columns of an array, a list of rows, or any kind of frame."""
+"""Get the columns of an array, a list of rows, or any kind of data frame."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -11,18 +11,18 @@ from scipy import sparse
 
 from thinned.tabular.parsed import Array
 
-Vector = Any  # one column: a NumPy array or one of pandas' extension arrays
+Vector = Any  # It is one column, as a NumPy array or a pandas extension array.
 
 
 class Frame(NamedTuple):
-    names: list[str]  # an array's are "0", "1" and so on
+    names: list[str]  # An array's columns are named "0", "1" and so on.
     columns: Sequence[Vector] | Array
     rows: int
-    row_numbers: Sequence[int] | None = None  # for messages about a file
+    row_numbers: Sequence[int] | None = None  # Messages about a file cite these.
 
 
 def listed(vector: Vector) -> list[Any]:
-    """The cells as Python objects. pandas' own `tolist` is slow on what Arrow holds."""
+    """Return the cells as Python objects. pandas' own `tolist` is slow on what Arrow holds."""
     if isinstance(vector, pd.arrays.ArrowExtensionArray):
         return list(vector.__arrow_array__().to_pylist())
     if isinstance(vector, pd.Categorical):
@@ -36,7 +36,7 @@ def numbered(count: int) -> list[str]:
 
 
 def vector_of(column: pa.Array) -> Vector:
-    """An Arrow column as pandas would hold it, with every digit of its integers."""
+    """Return an Arrow column as pandas would hold it, with every digit of its integers."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         values = vector_of(column.dictionary)
@@ -80,7 +80,7 @@ def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
 
 
 def _named_cells(row: Any) -> dict[Any, Any] | None:
-    """The cells of a dict, a Series, a named tuple or a NumPy record. Other rows have no names."""
+    """Return the cells of a dict, a Series, a named tuple or a NumPy record. Other rows have no names."""
     if isinstance(row, Mapping | pd.Series):
         return dict(row.items())
     names = row.dtype.names if isinstance(row, np.void) else getattr(row, "_fields", None)
@@ -88,7 +88,7 @@ def _named_cells(row: Any) -> dict[Any, Any] | None:
 
 
 def as_pandas(X: Any) -> Any:
-    """A pandas frame if X has names for its columns, and else X itself. A stream is read to its end."""
+    """Return a pandas frame if X has column names, and otherwise X itself. A stream is read to its end."""
     if isinstance(X, pd.DataFrame) or sparse.issparse(X):  # SciPy's dok_array is a dict.
         return X
     if isinstance(X, np.ndarray):
@@ -126,7 +126,7 @@ def as_pandas(X: Any) -> Any:
 def _matrix(X: Any) -> Array:
     matrix = np.asarray(X)
     if isinstance(X, list | tuple) and matrix.dtype.kind == "U":
-        matrix = np.array(X, object)  # or NumPy would make text of the numbers too
+        matrix = np.array(X, object)  # Otherwise NumPy would turn the numbers into strings too.
     if matrix.ndim != 2:
         raise ValueError(
             f"X needs rows and columns, but its shape is {matrix.shape}. Reshape your data with "
@@ -140,7 +140,7 @@ def _matrix(X: Any) -> Array:
 
 
 def frame_of(X: Any) -> Frame:
-    """No cells are copied where the library allows it. What is not a table raises ValueError."""
+    """Return X's columns, without a copy where possible. Raise ValueError if X is not a table."""
     if isinstance(X, Frame):
         return X
     X = as_pandas(X)
@@ -152,6 +152,6 @@ def frame_of(X: Any) -> Frame:
 
 
 def frame_of_chunk(chunk: pd.DataFrame, names: Sequence[str], indices: Sequence[int]) -> Frame:
-    """Those columns of a file's chunk, under those names."""
+    """Return the chunk's columns at `indices`, under `names`."""
     columns = frame_of(chunk).columns
     return Frame(list(names[: len(indices)]), [columns[k] for k in indices], len(chunk), chunk.index)

@@ -1,4 +1,4 @@
-"""A file's columns, matched to those that an estimator was fitted on and read in the same way."""
+"""Match a file's columns to an estimator's features, and parse them as in training."""
 
 import warnings
 from collections import Counter
@@ -18,10 +18,10 @@ from thinned.tabular.schema import Schema
 
 
 class Chunk(NamedTuple):
-    """Some rows of a file."""
+    """A chunk holds consecutive rows of a file."""
 
     values: Values
-    copied: pd.DataFrame  # the cells that were asked for, as they were written, under their columns' names
+    copied: pd.DataFrame  # It has the columns to copy, as they were written.
 
 
 class Matched(NamedTuple):
@@ -32,11 +32,11 @@ class Matched(NamedTuple):
 def _by_position(table: TableFile, schema: Schema, source: Mapping[str, Any], used: list[str]) -> list[int]:
     if table.header_is_like_data:
         raise ValueError(
-            "The first row looks like data. If it is, pass --no-header, or else its --header-row."
+            "The first row looks like data. Pass --no-header if it is data, or --header-row if not."
         )
     every = source.get("names", schema.names)
     layouts = [every, [name for name in every if name != source.get("target")], schema.names, used]
-    padded = every + [""] * (source.get("width", 0) - len(every))  # a separator ended each row
+    padded = every + [""] * (source.get("width", 0) - len(every))  # A separator ended each row.
     for layout in [*layouts, padded]:
         if len(layout) == len(table.names):
             indices = {name: k for k, name in enumerate(layout)}
@@ -62,7 +62,7 @@ def _by_name(table: TableFile, source: Mapping[str, Any], used: list[str]) -> li
 
 
 def _check(schema: Schema, frame: Frame, values: Values, warned: set[int]) -> None:
-    """Refuse shares in place of percentages, and warn once for each column with an unknown category."""
+    """Refuse fractions in place of percentages, and warn once for each column with an unseen category."""
     for k, vector in zip(schema.used, frame.columns, strict=True):
         spec = schema.columns[k]
         numbers = values.numbers[:, k]
@@ -71,7 +71,7 @@ def _check(schema: Schema, frame: Frame, values: Values, warned: set[int]) -> No
         if may_be_shares and "%" not in "".join(Cells(spec.name, vector).words):
             raise ValueError(
                 f"Column {spec.name!r} held percentages in training, and now has only numbers up to 1, which "
-                "may be shares. Write them with a % sign, in a CSV file."
+                "may be fractions. Write them with a % sign, in a CSV file."
             )
         if spec.is_categorical and k not in warned and (numbers == UNSEEN).any():
             cells = Cells(spec.name, vector, row_numbers=frame.row_numbers)
@@ -82,7 +82,7 @@ def _check(schema: Schema, frame: Frame, values: Values, warned: set[int]) -> No
                 row, text = cells.where(unseen[cells.given])
                 warnings.warn(
                     f"Row {row} of column {spec.name!r} has {text!r}, which was rare or absent in training. "
-                    "Such values tell the model little.",
+                    "It is treated as an unseen category. Check its spelling.",
                     stacklevel=1,
                 )
 
@@ -95,7 +95,7 @@ def read_like(
     remark: Callable[[str], object] = lambda _: None,
     copy: Sequence[str] = (),
 ) -> Matched:
-    """The file's rows in chunks. A lacking column is refused at once.
+    """Return the file's rows in chunks. An absent column raises ValueError at once.
 
     `source` is the estimator's `source_`, or None if it was fitted in Python. After the last chunk,
     `remark` is told of the rows that were skipped. The columns to `copy` are given by name, by position

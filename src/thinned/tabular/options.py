@@ -1,4 +1,4 @@
-"""Parsing options: an estimator's `reading`, or the options of a command."""
+"""The parsing options come from an estimator's `reading`, or from the flags of a command."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ _LISTS = ("missing", "keep", "category", "drop")
 
 
 class Choices(NamedTuple):
-    """The first six are the keys of `reading`. The others say where the table comes from."""
+    """The first six fields are the keys of `reading`. The others say where the table comes from."""
 
     decimal: str | None = None
     dates: str | None = None
@@ -22,7 +22,7 @@ class Choices(NamedTuple):
     drop: tuple[str, ...] = ()
     is_command: bool = False
     separator: str | None = None
-    shown: str | None = None  # the decimal mark of the target
+    shown: str | None = None  # It is the decimal mark of the target.
 
     @staticmethod
     def of_file(options: Options, table: TableFile) -> "Choices":
@@ -30,20 +30,20 @@ class Choices(NamedTuple):
         return Choices(decimal, dates, tuple(options.missing), is_command=True, separator=table.separator)
 
     def among(self, names: Sequence[str]) -> "Choices":
-        """Without what it says of any other columns."""
+        """Return the options restricted to the named columns."""
         keep, category, drop = (
             tuple(set(said) & set(names)) for said in (self.keep, self.category, self.drop)
         )
         return self._replace(keep=keep, category=category, drop=drop)
 
     def option(self, key: str, value: str) -> str:
-        """What this user would type to make that choice."""
+        """Return the option as the user would type it, on the command line or in Python."""
         if self.is_command:
             return f"--{key} {value if key in _STYLES else repr(value)}"
         return f"reading={ {key: value if key in _STYLES else [value]}!r}"
 
     def advice(self, options: Sequence[str]) -> str:
-        """How to use one of those options."""
+        """Return the part of a message that tells the user to pass one of the options."""
         either = " or ".join(options)
         return f"pass {either}" if self.is_command else f"pass {either} (set_params takes it after fit too)"
 

@@ -1,4 +1,4 @@
-"""A table after reading: every column as numbers or as text, whatever file or frame it came from."""
+"""A parsed table holds every column as numbers or as text, whatever file or frame it came from."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Tensor = Any  # an `export.graph.Value`. That package lies above this one, and needs the onnx extra.
-UNSEEN = -1  # the code of a category that is not among its column's levels
+Tensor = Any  # It is an `export.graph.Value`, whose package lies above this one and needs onnx.
+UNSEEN = -1  # This is the code of a category that is not among its column's levels
 
 
 class Values(NamedTuple):

@@ -1,4 +1,4 @@
-"""The keys under which a schema and an encoder are saved."""
+"""List the keys under which a schema and an encoder are saved."""
 
 from typing import Any
 

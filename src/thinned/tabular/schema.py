@@ -1,4 +1,4 @@
-"""The columns of a table: learned once, saved with the model, and applied to every later table."""
+"""A schema is inferred from the training table, saved with the model, and applied at prediction."""
 
 import difflib
 import functools
@@ -32,7 +32,7 @@ class Schema:
 
     @staticmethod
     def learn(X: Any, options: Reading = None) -> tuple["Schema", Values]:
-        """The schema of a training table, and its values. A doubt raises ValueError and names the option.
+        """Return a training table's schema and values. An ambiguity raises ValueError and names the option.
 
         The values share the memory of a C-ordered float64 array, if reading changes none of its cells.
         """
@@ -64,12 +64,12 @@ class Schema:
 
     @functools.cached_property
     def used(self) -> list[int]:
-        """The indices of the columns that a later table must have."""
+        """Return the indices of the columns that prediction needs."""
         return [k for k, spec in enumerate(self.columns) if spec.is_used]
 
     @functools.cached_property
     def _is_plain(self) -> Array:
-        """For each column, whether typed numbers pass as they are."""
+        """Return, for each column, whether typed numbers pass as they are."""
         return np.array([spec.is_number and not spec.missing_numbers for spec in self.columns], bool)
 
     @functools.cached_property
@@ -81,7 +81,7 @@ class Schema:
         return [k for k in self.used if not self._is_plain[k]]
 
     def _indices(self, frame: Frame, wanted: Sequence[int]) -> Sequence[int]:
-        """Where those of the schema's columns stand in the frame."""
+        """Return the frame's index for each of the `wanted` columns of the schema."""
         names = frame.names
         if names == self.names:
             return wanted
@@ -111,10 +111,10 @@ class Schema:
         return indices
 
     def read(self, X: Any, options: Reading = None, styles: dict[Any, Any] | None = None) -> Values:
-        """A later table's values. Columns are matched by name, or by position where there are no names.
+        """Parse new data. Columns are matched by name, or by position where there are no names.
 
-        A cell with two readings gets that of `options`, or else of training. If another cell contradicts it,
-        that raises ValueError, as a lacking column or an unparsable value does. `styles` starts as an empty
+        An ambiguous cell gets the style of `options`, or else of training. If another cell contradicts it,
+        that raises ValueError, as an absent column or an unparsable value does. `styles` starts as an empty
         dict, and carries such cells from one chunk of a file to the next.
         """
         choices = choices_of(options)
@@ -129,7 +129,7 @@ class Schema:
             numbers = np.zeros((frame.rows, len(self.columns)))
             vectors = self._read_quickly(frame, numbers, choices)
             row_numbers = frame.row_numbers
-        if np.isinf(numbers).any():  # the full rules name the place
+        if np.isinf(numbers).any():  # The full parser names the row and the column.
             vectors |= {int(k): numbers[:, k] for k in np.flatnonzero(np.isinf(numbers).any(axis=0))}
         witnesses = {} if styles is None else styles
         texts = {}
@@ -175,19 +175,19 @@ class Schema:
         frame = frame_of(X)
         choices = choices_of(options)
         columns = list(self.columns)
-        asleep = (CONSTANT, EMPTY)
+        uninformative = (CONSTANT, EMPTY)
         has_all = len(frame.names) == len(columns) or set(self.names) <= set(frame.names)
-        wanted = [k for k, s in enumerate(columns) if s.is_used or (has_all and s.note in asleep)]
-        woken = {}
+        wanted = [k for k, s in enumerate(columns) if s.is_used or (has_all and s.note in uninformative)]
+        relearned = {}
         for k, index in zip(wanted, self._indices(frame, wanted), strict=True):
             if columns[k].is_used:
                 columns[k] = columns[k].extended(frame.columns[index])
             else:
-                woken[k] = frame.columns[index]
-        if woken:
-            names = [self.names[k] for k in woken]
-            schema, _ = Schema.learn(Frame(names, list(woken.values()), frame.rows), choices.among(names))
-            for k, spec in zip(woken, schema.columns, strict=True):
+                relearned[k] = frame.columns[index]
+        if relearned:
+            names = [self.names[k] for k in relearned]
+            schema, _ = Schema.learn(Frame(names, list(relearned.values()), frame.rows), choices.among(names))
+            for k, spec in zip(relearned, schema.columns, strict=True):
                 if spec.is_used:
                     columns[k] = spec
         return Schema(columns)
@@ -207,19 +207,19 @@ class Schema:
         return Values(np.zeros((1, len(self.columns))), texts)
 
     def summary(self) -> pd.DataFrame:
-        """A row for each column: its name, its kind, and how it was read or why it is left out."""
+        """Return a row for each column: its name, its kind, and how it was read or why it is left out."""
         rows = [(spec.name, spec.kind, spec.note) for spec in self.columns]
         return pd.DataFrame(rows, columns=["column", "kind", "note"], dtype=object)
 
 
 class ReadTable(NamedTuple):
-    """A table that is already read. An estimator's `fit` takes it in place of X."""
+    """An estimator's `fit` takes a table that is already parsed in place of X."""
 
     schema: Schema
     values: Values
 
     def used(self) -> "ReadTable":
-        """Without the columns that are left out."""
+        """Return the table without the columns that are left out."""
         used = self.schema.used
         if len(used) == len(self.schema.columns):
             return self
@@ -233,13 +233,15 @@ def _check_training(frame: Frame, choices: Choices) -> None:
     if not all(shape):
         raise ValueError(f"X is empty: its shape is {shape}. At least 1 sample and 1 feature are required.")
     if shape[1] > MAX_COLUMNS:
-        raise ValueError(f"X has {shape[1]:,} columns, over the limit of {MAX_COLUMNS:,}. Pass it sparse.")
+        raise ValueError(
+            f"X has {shape[1]:,} columns, over the limit of {MAX_COLUMNS:,}. Pass a sparse matrix."
+        )
     if unknown := {*choices.keep, *choices.category, *choices.drop} - set(frame.names):
-        raise ValueError(f"reading names the column {min(unknown)!r}, which X does not have.")
+        raise ValueError(f"reading names the column {min(unknown)!r}, which X does not have. Check the name.")
 
 
 def _without_words(spec: ColumnSpec, cells: Cells, words: list[str]) -> Cells:
-    """The cells with those words as missing values."""
+    """Return the cells with those words as missing values."""
     if not words:
         return cells
     message = (
@@ -272,7 +274,7 @@ def _with_styles(frame: Frame, choices: Choices) -> Iterator[tuple[int, ColumnSp
 
 
 def _started(frame: Frame, index: int, choices: Choices) -> tuple[ColumnSpec, Cells]:
-    """A column's kind, before its style and its use are known."""
+    """Infer a column's kind. Its style, and whether it is used, are decided later."""
     name = frame.names[index]
     cells = Cells(name, frame.columns[index], choices.missing, frame.row_numbers)
     spec = Category(name, exact=True) if name in choices.category else ColumnSpec.of(cells, choices)

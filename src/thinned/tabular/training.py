@@ -1,4 +1,4 @@
-"""A file as training data: its schema and values, its target, and a record of where it came from."""
+"""Read a training file: its schema and values, its target, and a record of its source."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,13 +22,13 @@ MAX_CELLS = 500_000_000
 
 class Training(NamedTuple):
     table: ReadTable
-    y: Array  # floats, or labels as they were spelled
-    task: str  # "classification" or "regression"
-    source: dict[str, Any]  # plain data, for an estimator's `source_`
-    remarks: list[str]  # they may quote the file, so they are shown and not saved
-    row_numbers: Array  # of each row in the file
-    groups: Array | None = None  # a code for each row
-    times: Array | None = None  # a number for each row, or days since 1970
+    y: Array  # It holds floats, or labels as they were spelled.
+    task: str  # It is "classification" or "regression".
+    source: dict[str, Any]  # This plain data becomes an estimator's `source_`.
+    remarks: list[str]  # They may quote the file, so they are shown and not saved.
+    row_numbers: Array  # These are the rows' numbers in the file.
+    groups: Array | None = None  # It has a code for each row.
+    times: Array | None = None  # It has a number for each row, or days since 1970.
     weights: Array | None = None
 
 
@@ -53,7 +53,7 @@ def _whole(table: TableFile) -> pd.DataFrame:
         if (size := size + chunk.size) > MAX_CELLS:
             raise ValueError(f"The file is over the limit of {MAX_CELLS:,} cells for training. Use a sample.")
     if not chunks:
-        raise ValueError("The file has a header and no rows. Give one with a row for each case.")
+        raise ValueError("The file has a header and no rows. Give one with a row for each sample.")
     frame = pd.concat(chunks)
     # Chunks with different categories lose their type when they are joined.
     categories = dict.fromkeys(chunks[0].select_dtypes("category"), "category")
@@ -75,7 +75,7 @@ def _groups(column: Frame, choices: Choices) -> Array:
 def _times(column: Frame, choices: Choices) -> Array:
     name = column.names[0]
     schema, values = Schema.learn(column, choices.among(()))
-    if not schema.used:  # as row numbers. Keeping it at once would keep a sentinel too.
+    if not schema.used:  # It looks like row numbers. Keeping it at once would keep a sentinel too.
         schema, values = Schema.learn(column, choices.among(())._replace(keep=(name,)))
     if not schema.columns[0].is_ordered:
         raise ValueError(f"--time needs dates or numbers that differ, and {name!r} has none. Choose another.")
@@ -99,7 +99,7 @@ def _constraints(schema: Schema, directions: Sequence[tuple[str, int]]) -> dict[
             raise ValueError(f"{name!r} is the target, so it cannot be --{word}. Name another column.")
         spec = schema.columns[schema.names.index(name)]
         if not spec.is_used:
-            raise ValueError(f"{name!r} is no feature ({spec.note}), so leave out its --{word}.")
+            raise ValueError(f"{name!r} is not a feature ({spec.note}), so leave out its --{word}.")
         spec.note += f"; its effect is constrained to be {word}"
     return constraints
 
@@ -117,9 +117,11 @@ def read_training(
     weight: str | None = None,
     directions: Sequence[tuple[str, int]] = (),
 ) -> Training:
-    """Columns are given by name, by position from 1, or as "last". A doubt raises ValueError.
+    """Read a training file. An ambiguity raises ValueError.
 
-    The `group` and `weight` columns are no features. The `time` column is one, unless it is dropped.
+    Columns are given by name, by position from 1, or as "last".
+
+    The `group` and `weight` columns are not features. The `time` column is one, unless it is dropped.
     `directions` pairs columns with 1 for increasing, or -1 for decreasing.
     """
     if group and time:
@@ -130,7 +132,7 @@ def read_training(
     whole = _whole(table)
     last = len(names) - 1
     while last and not table.has_header and not any(Cells("", whole[last].array).texts):
-        last -= 1  # a separator ends each row
+        last -= 1  # A separator ends each row.
     goal = _index(table, target, last)
     drop, category, keep = (
         tuple(names[_index(table, name, last)] for name in given) for given in (drop, category, keep)
@@ -146,7 +148,7 @@ def read_training(
             "Choose another."
         )
     drop += tuple(name for name in (group, weight) if name)
-    keep += (time,) if time else ()  # though it may count the rows
+    keep += (time,) if time else ()  # The time column is kept even if it counts the rows.
     whole, totals = without_totals(whole, amounts, options.data_rows())
     choices = Choices.of_file(options, table)._replace(drop=drop, category=category, keep=keep)
     aim = read_target(frame_of_chunk(whole, names, range(last + 1)), goal, task and str(task), choices)
@@ -204,7 +206,7 @@ def read_training(
 
 
 def notes_of(schema: Schema, source: Mapping[str, Any] | None) -> list[list[str]]:
-    """Each column's name and note, the target's included. A fitted `source` has them for the whole file."""
+    """Return each column's name and note, including the target's. A `source` covers the whole file."""
     if source and "notes" in source:
         return list(source["notes"])
     notes = [[spec.name, spec.note] for spec in schema.columns]
@@ -214,7 +216,7 @@ def notes_of(schema: Schema, source: Mapping[str, Any] | None) -> list[list[str]
 
 
 def describe(schema: Schema, source: Mapping[str, Any] | None) -> Iterator[str]:
-    """Lines that say how a table was read. `source` is None for a model that was fitted in Python."""
+    """Yield lines that say how a table was read. `source` is None for a model fitted in Python."""
     if source:
         yield f"{source['file']} ({source['form']}): {source['rows']:,} rows"
     notes = notes_of(schema, source)

@@ -61,7 +61,7 @@ def _spec(
     spec: ColumnSpec = COLUMN.decode({"name": column["name"], "kind": column["kind"]}, "column", {})
     spec.missing_words = list(dict.fromkeys([*column.get("blanks", ()), *missing]))
     if isinstance(spec, Number):
-        spec.missing_numbers = spec.markers(Choices(missing=tuple(spec.missing_words)))
+        spec.missing_numbers = spec.sentinels(Choices(missing=tuple(spec.missing_words)))
         spec.style = "point"
     if field:
         spec.style = field["style"]

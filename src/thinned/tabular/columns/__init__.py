@@ -1,1 +1,1 @@
-"""What a column holds, and how its cells are parsed: one subclass of `ColumnSpec` for each kind."""
+"""Each kind of column is a subclass of `ColumnSpec`, which recognises and parses its cells."""

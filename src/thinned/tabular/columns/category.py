@@ -1,4 +1,4 @@
-"""Categories: each cell is an index among the levels that repeated in training."""
+"""In a categorical column, each cell is an index among the levels that repeated in training."""
 
 import dataclasses
 import functools
@@ -23,7 +23,7 @@ _FLOAT_DIGITS = 15
 
 
 def repeated(counts: Counter[str]) -> list[str]:
-    """Commonest first. One row teaches a network nothing about a category but that row."""
+    """Return the levels that repeat, most frequent first. A level of one row cannot generalise."""
     return sorted((text for text in counts if counts[text] > 1), key=lambda text: (-counts[text], text))
 
 
@@ -34,8 +34,9 @@ class Category(ColumnSpec):
     blocks = (CategoryBlock,)
     is_categorical = True
 
-    exact: bool = False  # letter case and inner spaces tell categories apart
-    synonyms: list[list[str]] = field(default_factory=list)  # pairs of a text and the level that it counts as
+    exact: bool = False  # If it is true, letter case and inner spaces tell categories apart.
+    # Each pairs a text with the level that it counts as.
+    synonyms: list[list[str]] = field(default_factory=list)
 
     @classmethod
     def recognised(cls, cells: Cells, choices: Choices) -> Self | None:
@@ -61,7 +62,7 @@ class Category(ColumnSpec):
             return Unused.unless_kept(name, "an identifier", choices)
         note = f"{distinct:,} categories"
         if len(levels) == MAX_LEVELS:
-            note += f", of which the commonest {MAX_LEVELS:,} are learned"
+            note += f", of which the most frequent {MAX_LEVELS:,} are learned"
         written = set(cells.words)
         if not self.exact and len(set(map(str.casefold, written))) < len(written) and written - set(counts):
             note += ", in any letter case"
@@ -70,14 +71,14 @@ class Category(ColumnSpec):
         return dataclasses.replace(self, levels=levels, note=note)
 
     def extended(self, vector: Vector) -> Self:
-        """The new categories that repeat come after the old ones."""
+        """Return the spec with the new categories that repeat, after the old ones."""
         found = repeated(Cells(self.name, vector, self.missing_words).category_counts(self.exact))
         new = [text for text in found if self.code_of(text) == UNSEEN]
         return dataclasses.replace(self, levels=(self.levels + new)[:MAX_LEVELS])
 
     @functools.cached_property
     def known(self) -> dict[str | None, int]:
-        """The codes of the levels as they are written, with None for a missing cell."""
+        """Return the codes of the levels as they are written, with None for a missing value."""
         codes = {level: code for code, level in enumerate(self.levels)}
         # pandas reads a category such as None as missing, so missing stands for it if nothing else does.
         blank = next(
@@ -90,11 +91,12 @@ class Category(ColumnSpec):
     def _alike(self) -> dict[object, int]:
         blanks = spellings.MISSING_TO_PANDAS if self.exact else (*spellings.MISSING_TO_PANDAS, "?")
         codes = [(word, self.known[MISSING]) for word in blanks]
-        codes += reversed([(level, code) for code, level in enumerate(self.levels)])  # the commonest wins
+        # The most frequent level wins.
+        codes += reversed([(level, code) for code, level in enumerate(self.levels)])
         return {spellings.loose(text, self.exact): code for text, code in codes}
 
     def code_of(self, text: str) -> int:
-        """The index among the levels, or UNSEEN. 1, 1.0 and TRUE stand in for each other."""
+        """Return the index among the levels, or UNSEEN. 1, 1.0 and TRUE stand in for each other."""
         if text in self.known:
             return self.known[text]
         if self.missing_words and word_key(text) in map(word_key, self.missing_words):
@@ -113,18 +115,19 @@ class Category(ColumnSpec):
 
     @functools.cached_property
     def _rounded_levels(self) -> set[str]:
-        """What a float64 makes of the levels that have more digits than it keeps."""
+        """Return the float64 roundings of the levels that have more digits than a float64 keeps."""
         codes = [level for level in self.levels if level.isdecimal() and len(level) > _FLOAT_DIGITS]
         return {name_of(float(code)) for code in codes if float(code) != Decimal(code)}
 
     def shown(self, values: Array) -> Array:
-        return np.array([*self.levels, None], object).take(values.astype(int))  # UNSEEN finds the last
+        # UNSEEN indexes the last entry.
+        return np.array([*self.levels, None], object).take(values.astype(int))
 
     def is_sound(self) -> bool:
         return super().is_sound() and all(len(pair) == 2 for pair in self.synonyms)
 
     def spellings(self) -> dict[str, int]:
-        """The likely texts for each level, with its code, for a graph that can only look texts up."""
+        """Return the likely texts for each level with its code, since a graph can only look texts up."""
         texts = [
             *self.levels,
             *(text for text, _ in self.synonyms),
@@ -155,7 +158,7 @@ class Category(ColumnSpec):
 
 
 def _parts(texts: Tensor, count: int) -> Tensor:
-    """Each text split at spaces into so many parts, some perhaps empty, and joined by single spaces."""
+    """Split each text at spaces into so many parts, some perhaps empty, and join them by single spaces."""
     # A last text keeps the parts' axis at its full length, whatever the rows are.
     parts = texts.op("Concat", [" ".join("-" * count)], axis=0).op(
         "StringSplit", outputs=2, maxsplit=count - 1

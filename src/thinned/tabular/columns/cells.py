@@ -1,4 +1,4 @@
-"""One column as it was given: typed numbers or dates, or distinct texts that are each parsed once."""
+"""A raw column holds typed numbers or dates, or distinct texts that are each parsed once."""
 
 import functools
 import re
@@ -15,15 +15,15 @@ from thinned.tabular.frames import Vector, listed
 from thinned.tabular.parsed import Array
 
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
-_IDLE_ZEROS = re.compile(r"(?<=\d)[.,](00?|0{4,})$")  # three may be thousands
+_IDLE_ZEROS = re.compile(r"(?<=\d)[.,](00?|0{4,})$")  # Three zeros may be a group of thousands.
 _SURELY_POINT = re.compile(r"-?(0\.\d+|\d{4,}\.\d+|\d+\.(\d\d?|\d{4,}))")
 _MICROSECONDS_A_DAY = 86_400e6
-MISSING = ""  # the text of a missing cell, and the level of a missing category
-FEW_ROWS = 32  # up to which a loop over cells beats finding the distinct ones
+MISSING = ""  # This is the text of a missing value, and the level of a missing category.
+FEW_ROWS = 32  # Up to this many rows, a loop over cells is faster than finding the distinct ones.
 
 
 def name_of(value: object) -> str:
-    """A cell as text. One blank turns whole numbers into floats, which must not rename them."""
+    """Return a cell as text. One blank turns integers into floats, which must not rename them."""
     if isinstance(value, str):
         return value.strip()
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -32,12 +32,12 @@ def name_of(value: object) -> str:
 
 
 def word_key(text: str) -> str:
-    """What a word for a missing value is known by: -999.0 is -999."""
+    """Return the key by which a word for a missing value is compared, so that -999.0 equals -999."""
     return _IDLE_ZEROS.sub("", spellings.tidy(text)).casefold()
 
 
 def days_of(times: Array) -> Array:
-    """Of datetime64 or timedelta64. Microseconds give the same bits whatever the unit was."""
+    """Convert datetime64 or timedelta64 to days. Microseconds give the same bits whatever the unit was."""
     counts = times.astype(f"{times.dtype.kind}8[us]").view(np.int64)
     return np.where(np.isnat(times), np.nan, counts / _MICROSECONDS_A_DAY)
 
@@ -71,7 +71,7 @@ def _typed_numbers(name: str, vector: Vector) -> Array | None:
     try:
         return np.asarray(pd.Series(vector, dtype=vector.dtype).to_numpy(np.float64, na_value=np.nan))
     except ArithmeticError:
-        raise ValueError(f"Column {name!r} has a number that no float holds. Correct it.") from None
+        raise ValueError(f"Column {name!r} has a number too large for float64. Correct it.") from None
 
 
 class Plain(NamedTuple):
@@ -89,30 +89,31 @@ class Cells:
             series = vector.__arrow_array__().to_pandas(date_as_object=False, integer_object_nulls=True)
             vector = series.to_numpy() if series.dtype == object else series.array
         self.name = name
-        self.heading = name  # by which training judges whether it names or counts the rows
+        self.heading = name  # Training judges by this whether the column names or counts the rows.
         self.vector = vector
         self.missing = set(map(word_key, missing))
         self.row_numbers = range(len(vector)) if row_numbers is None else row_numbers
         self.days = _typed_days(vector)
         self.numbers = _typed_numbers(name, vector) if self.days is None else None
         self.is_typed = self.days is not None or self.numbers is not None
-        self.readings: dict[tuple[str, ...], dict[str, Array]] = {}  # kept for `Ordered.readings`
+        # This is the cache of `Ordered.readings`.
+        self.readings: dict[tuple[str, ...], dict[str, Array]] = {}
 
     @property
     def is_written(self) -> bool:
-        """Whether only its `words` can tell what it holds."""
+        """Return whether the column has no dtype, so that only its `words` can tell what it holds."""
         is_declared = self.is_typed or self.plain or isinstance(self.vector.dtype, pd.CategoricalDtype)
         return not is_declared and bool(self.words)
 
     @property
     def is_timedelta(self) -> bool:
-        """Whether its `numbers` are durations in days."""
+        """Return whether its `numbers` are durations in days."""
         is_objects = self.vector.dtype == object and self.numbers is not None
         return self.vector.dtype.kind == "m" or (is_objects and "timedelta" in types.infer_dtype(self.vector))
 
     @functools.cached_property
     def plain(self) -> Plain | None:
-        """The numbers of a long column of text that Arrow can parse.
+        """Return the numbers of a long column of text, if Arrow can parse it.
 
         It saves a Python step for each cell, and gives up wherever the full rules might differ.
         """
@@ -146,7 +147,7 @@ class Cells:
     def _distinct(self) -> tuple[Array, list[Any]]:
         try:
             codes, found = pd.factorize(self.vector)
-        except (TypeError, NotImplementedError):  # cells that hold lists or dicts
+        except (TypeError, NotImplementedError):  # Some cells hold lists or dicts.
             texts = np.array([str(cell) for cell in self.vector], object)
             codes, found = pd.factorize(np.where(pd.isna(self.vector), np.array(None), texts))
         values = list(found) if found.dtype.kind in "mM" else listed(found)
@@ -156,56 +157,56 @@ class Cells:
 
     @property
     def codes(self) -> Array:
-        """Each row's index among the `texts`."""
+        """Return each row's index among the `texts`."""
         return self._distinct[0]
 
     @functools.cached_property
     def texts(self) -> list[str]:
-        """The distinct cells without spaces at their ends, and "" for a missing one."""
+        """Return the distinct cells without surrounding spaces, and "" for a missing value."""
         texts = list(map(name_of, self._distinct[1]))
         return ["" if word_key(text) in self.missing else text for text in texts] if self.missing else texts
 
     @functools.cached_property
     def given(self) -> Array:
-        """Which of the `texts` do not stand for a missing number or date."""
+        """Return a mask of the `texts` that do not stand for a missing number or date."""
         return np.array([text.casefold() not in spellings.NOT_AVAILABLE for text in self.texts], bool)
 
     @functools.cached_property
     def words(self) -> list[str]:
-        """The texts that are `given`, tidied."""
+        """Return the texts that are `given`, normalised."""
         return [spellings.tidy(text) for text, given in zip(self.texts, self.given, strict=True) if given]
 
     @functools.cached_property
     def counts(self) -> Array:
-        """The rows that have each of the `words`."""
+        """Return the number of rows that have each of the `words`."""
         return np.bincount(self.codes, minlength=len(self.texts))[self.given]
 
     @property
     def were_floats(self) -> Array:
-        """Which of the `words` were floats among other objects."""
+        """Return a mask of the `words` that were floats among other objects."""
         return np.array([isinstance(value, float) for value in self._distinct[1]], bool)[self.given]
 
     def words_among(self, chosen: Array) -> list[str]:
         return [word for word, is_chosen in zip(self.words, chosen, strict=True) if is_chosen]
 
     def by_row(self, numbers: Array) -> Array:
-        """From a number for each of the `words`, with NaN for a missing cell."""
+        """Expand a number for each of the `words` to one for each row, with NaN for a missing value."""
         distinct = np.full(len(self.texts), np.nan)
         distinct[self.given] = numbers
         return distinct[self.codes]
 
     def where(self, among_words: Array) -> tuple[int, str]:
-        """The first row that has one of those words, and the word."""
+        """Return the first row that has one of those words, and the word."""
         code = np.flatnonzero(self.given)[among_words.argmax()]
         return self.row_numbers[int((self.codes == code).argmax())], self.texts[code][:60]
 
     def cited(self, among_words: Array) -> str:
-        """The first of those words and its row, for a message."""
+        """Return the first of those words and its row, as text for a message."""
         row, text = self.where(among_words)
         return f"{text!r} (row {row} of column {self.name!r})"
 
     def categories(self, exact: bool) -> list[str]:
-        """For each of the `texts`, the commonest spelling of its category."""
+        """Return, for each of the `texts`, the most frequent spelling of its category."""
         return self.texts if exact else self._usual_spellings
 
     def category_counts(self, exact: bool) -> Counter[str]:
@@ -220,7 +221,7 @@ class Cells:
     @functools.cached_property
     def _usual_spellings(self) -> list[str]:
         texts = [re.sub(r"^(-?\d+)\.0$", r"\1", spellings.tidy(text)) for text in self.texts]
-        if MISSING not in texts:  # beside blanks, NA may be a value
+        if MISSING not in texts:  # In a column with blanks, NA may be a real value.
             texts = [MISSING if text in spellings.WRITTEN_FOR_MISSING else text for text in texts]
         counts = self._counted(texts)
         forms: dict[str, list[str]] = {}

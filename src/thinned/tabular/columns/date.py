@@ -1,4 +1,4 @@
-"""Dates, as days since 1970 in UTC."""
+"""A date column is parsed to days since 1970 in UTC."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ _SECONDS_A_DAY = 86_400.0
 
 
 def _is_season(word: str) -> bool:
-    """Such as 2010-11, which passes for a month."""
+    """Return whether this is a season such as 2010-11, which looks like a month."""
     return bool(re.fullmatch(r"\d{4}-\d\d", word)) and (int(word[:4]) + 1) % 100 == int(word[5:])
 
 
@@ -35,7 +35,7 @@ class Date(Ordered):
     styles = times.ORDERS
     style_option = "dates"
 
-    locales: list[str] = field(default_factory=list)  # those that know its month names, unless English does
+    locales: list[str] = field(default_factory=list)  # These know its month names, unless English does.
 
     @classmethod
     def recognised(cls, cells: Cells, choices: Choices) -> Self | None:
@@ -55,7 +55,7 @@ class Date(Ordered):
             return None
         if max(meanings) > 1:
             raise ValueError(
-                f"The month in {cells.cited(np.array(meanings) > 1)} has two readings among the languages "
+                f"The month in {cells.cited(np.array(meanings) > 1)} is ambiguous among the languages "
                 f"{', '.join(locales[:5])}. Write the months as numbers."
             )
         return cls(cells.name, locales=list(locales))
@@ -67,7 +67,7 @@ class Date(Ordered):
         return [days_of(moments) for moments in times.dates(cells.words, tuple(self.locales))]
 
     def candidates(self, cells: Cells, style: str | None) -> dict[str, Array]:
-        """Nearly any three pairs of digits pass for year first, so unasked that is at most a doubt."""
+        """Nearly any three pairs of digits parse as year first, so by default that only causes ambiguity."""
         readings = self.readings(cells)
         if style == "year-first":
             return readings

@@ -1,4 +1,4 @@
-"""One class for each kind of column. A new one is a module here, and a line below."""
+"""Each kind of column is one class. A new kind needs a module here, and a line below."""
 
 from thinned.tabular.columns.category import Category
 from thinned.tabular.columns.date import Date

@@ -1,4 +1,4 @@
-"""Numbers: which columns hold them, and which hold only codes or row numbers."""
+"""Parse numeric columns, and tell them from codes and row numbers."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from thinned.tabular.columns.unused import Unused
 from thinned.tabular.options import Choices
 from thinned.tabular.parsed import Array, Tensor
 
-_MANY = 20  # distinct values; fewer do as well as categories
+_MANY = 20  # A column with fewer distinct values does as well as categories.
 _COUNTER_NAME = re.compile(
     r"unnamed: 0(\.\d+)?|\.+1|#|index|idx|level_0|obs|case|serial|record|subject"
     r"|(.*[\W_])?id([\W_]*(no\.?|num(ber)?|code))?|.*(?-i:[a-z]I[dD])"
@@ -93,8 +93,8 @@ class Number(Ordered):
         has_commas = not (cells.is_typed or cells.plain) and "," in "".join(cells.words)
         return None if choices.separator in (";", "\t") or has_commas else "point"
 
-    def markers(self, choices: Choices) -> list[float]:
-        """With those of the user's words for missing that a typed column may hold."""
+    def sentinels(self, choices: Choices) -> list[float]:
+        """Return the sentinels, with the user's words for missing that a typed column may hold."""
         if not choices.missing:
             return self.missing_numbers
         told = spellings.numbers(choices.missing, self.style or "point")
@@ -104,13 +104,13 @@ class Number(Ordered):
         spec, numbers = super().learned(cells, choices, is_alone)
         if not spec.is_used:
             return spec, numbers
-        spec.missing_numbers = self.markers(choices)
+        spec.missing_numbers = self.sentinels(choices)
         if not is_alone and self.name not in choices.keep and _counts_rows(cells.heading, numbers):
             return Unused.unless_kept(self.name, "a row number", choices), numbers
         return spec, numbers
 
     def spelled(self, values: Array) -> list[str]:
-        """With the fewest digits."""
+        """Return the values as text, with the fewest digits."""
         for digits in range(3, 18):
             texts = [f"{x:,.0f}" if 10**digits <= abs(x) < 1e15 else f"{x:z,.{digits}g}" for x in values]
             if len(set(texts)) == len(texts):
@@ -125,19 +125,19 @@ class Number(Ordered):
 
 
 def _are_numbers(words: list[str]) -> Array:
-    """(marks, words): which are numbers without a unit, under each decimal mark."""
+    """Return a (marks, words) mask of the numbers without a unit, under each decimal mark."""
     return np.asarray(~np.isnan([spellings.numbers(words, mark) for mark in spellings.MARKS]))
 
 
 def _are_postcodes(words: list[str]) -> bool:
-    """Or other digits of one length, with leading zeros."""
+    """Return whether the words are digits of one length with leading zeros, as postcodes are."""
     return (
         len(set(map(len, words))) == 1 and "".join(words).isdigit() and len(words[0]) > 3 and min(words) < "1"
     )
 
 
 def _are_long_codes(cells: Cells) -> bool:
-    """Whole numbers with more digits than a float keeps, unless they serve better as numbers."""
+    """Return whether these integers have more digits than a float keeps, and serve better as categories."""
     numbers = cells.plain.numbers if cells.plain else cells.numbers
     if cells.vector.dtype.kind == "f" or (numbers is not None and not (abs(numbers) >= 1e15).any()):
         return False
@@ -151,7 +151,7 @@ def _are_long_codes(cells: Cells) -> bool:
 
 
 def _are_codes(cells: Cells, fitting: Array, choices: Choices) -> bool:
-    """Whether the words among numbers, such as 1B or 3+, make names of them all."""
+    """Return whether the words among the numbers, such as 1B or 3+, make the column categorical."""
     if fitting.all():
         return False
     unparsable = cells.words_among(~fitting)
@@ -164,13 +164,13 @@ def _are_codes(cells: Cells, fitting: Array, choices: Choices) -> bool:
             return True
         if distinct <= 5 * _MANY and word_rows.min() > 1 and all(map(_BOUND.fullmatch, unparsable)):
             return True
-    is_amount = len("".join(spellings.units_of(codes))) > 1  # 3 lb among kilograms is no code
+    is_amount = len("".join(spellings.units_of(codes))) > 1  # 3 lb among kilograms is not a code.
     are_common = word_rows.min() > 2 or 5 * word_rows.sum() >= cells.counts.sum()
     return bool(codes) and not is_amount and (len(codes) > MAX_WORDS or bool(are_common))
 
 
 def _counts_rows(name: str, numbers: Array) -> bool:
-    """Whether both its name and its values say so, since a day or a dose may also run from 1 to n.
+    """Return whether both name and values show a row number, since a day or dose may also run from 1 to n.
 
     It may be shuffled or thinned out. It would still leak the order of a table that was sorted by its target.
     """
@@ -190,7 +190,7 @@ def _counts_rows(name: str, numbers: Array) -> bool:
 
 
 def amounts(column: "pd.Series[Any]") -> Array:
-    """A column's numbers in whichever style reads most of them, and NaN for its words."""
+    """Return a column's numbers in the style that parses most of them, with NaN for its words."""
     cells = Cells("", column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array)
     if cells.plain:
         return cells.plain.numbers

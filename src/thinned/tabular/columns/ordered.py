@@ -1,4 +1,4 @@
-"""The base of the kinds whose cells each stand for one float64, of which more or less has a meaning."""
+"""In an ordered kind of column, each cell stands for one float64 on a scale."""
 
 import dataclasses
 import re
@@ -17,19 +17,19 @@ from thinned.tabular.encoding import NumberBlock
 from thinned.tabular.options import Choices
 from thinned.tabular.parsed import Array
 
-MAX_WORDS = 3  # distinct unparsable values that a column may have and keep its kind
+MAX_WORDS = 3  # A column may have this many distinct unparsable values and keep its kind.
 _SAMPLE_ROWS = 200
 _WORD = re.compile(r"\D*|#DIV/0!|0+([-/.: ]0+){2,}")  # The last is how databases write no date: 0000-00-00.
 
 
 def mostly(cells: Cells, fitting: Array) -> bool:
-    """Most rows fit, or many values do beside a few words, however common those are."""
+    """Return whether most rows parse, or many values do beside a few words, however common those are."""
     is_majority = 2 * cells.counts[fitting].sum() > cells.counts.sum()
     return bool(is_majority or (fitting.sum() >= 10 and (~fitting).sum() <= MAX_WORDS))
 
 
 def surely_not_mostly(cells: Cells, fit: Callable[[list[str]], ArrayLike]) -> bool:
-    """Whether a sample of the rows rules out `mostly`, which saves parsing thousands of names.
+    """Return whether a sample of the rows rules out `mostly`, which saves parsing thousands of names.
 
     If most rows did fit, chance would never leave them all out of the sample.
     """
@@ -50,14 +50,14 @@ class Ordered(ColumnSpec, is_base=True):
 
     @abstractmethod
     def parsed(self, cells: Cells) -> ArrayLike:
-        """A value for each of `cells.words`, or NaN if it is not of this kind. With `styles`, a row each."""
+        """Return a value for each of `cells.words`, or NaN. With `styles`, return a row for each style."""
 
     @abstractmethod
     def spelled(self, values: Array) -> list[str]:
-        """The reverse of `parsed`, for distinct values of which none is NaN."""
+        """Invert `parsed`, for distinct values of which none is NaN."""
 
     def typed(self, cells: Cells, style: str | None) -> Array | None:
-        """The rows' values, if they need no parsing."""
+        """Return the rows' values, if they need no parsing."""
         return None
 
     @classmethod
@@ -67,7 +67,7 @@ class Ordered(ColumnSpec, is_base=True):
         return spec if cells.is_written and mostly(cells, spec.fits(cells)) else None
 
     def readings(self, cells: Cells) -> dict[str, Array]:
-        """What `parsed` gives, by style. It is called once for a column."""
+        """Return the result of `parsed` by style. It is computed once for a column."""
         key = (self.kind, *self.units)
         if key not in cells.readings:
             styles = self.styles or ("",)
@@ -76,15 +76,15 @@ class Ordered(ColumnSpec, is_base=True):
         return cells.readings[key]
 
     def candidates(self, cells: Cells, style: str | None) -> dict[str, Array]:
-        """The `readings` that count where that style is expected."""
+        """Return the `readings` that count where that style is expected."""
         return self.readings(cells)
 
     def fits(self, cells: Cells) -> Array:
-        """Which of `cells.words` can be read in some style."""
+        """Return a mask of the `cells.words` that can be parsed in some style."""
         return np.asarray(~np.isnan(list(self.readings(cells).values())).all(axis=0))
 
     def rows_read(self, cells: Cells) -> dict[str, int]:
-        """How many rows each style can read. Empty if the style makes no difference."""
+        """Return how many rows each style can parse, or nothing if the style makes no difference."""
         readings = self.readings(cells)
         first, *others = readings.values()
         if all(np.array_equal(first, values, equal_nan=True) for values in others):
@@ -109,7 +109,7 @@ class Ordered(ColumnSpec, is_base=True):
         return dataclasses.replace(self, note=self.described(values)), values
 
     def described(self, values: Array) -> str:
-        """The note for a column with these training values."""
+        """Return the note for a column with these training values."""
         parts = [self.plural]
         if self.units:
             parts.append(f"in {' '.join(self.units)}")
@@ -119,8 +119,8 @@ class Ordered(ColumnSpec, is_base=True):
             parts.append(f"{missing:,} missing")
         return ", ".join(parts)
 
-    def markers(self, choices: Choices) -> list[float]:
-        """The sentinels: values that stand for missing."""
+    def sentinels(self, choices: Choices) -> list[float]:
+        """Return the values that stand for a missing value."""
         return self.missing_numbers
 
     def training_values(self, cells: Cells, choices: Choices, cure: Sequence[str]) -> Array:
@@ -132,14 +132,14 @@ class Ordered(ColumnSpec, is_base=True):
         return self.values(cells, self.style, choices, cure)
 
     def values(self, cells: Cells, style: str | None, choices: Choices, cure: Sequence[str] = ()) -> Array:
-        """A cell with one reading gets it, and a cell with two gets that of `style`, or raises ValueError.
+        """Parse the cells. An ambiguous cell is read in `style`, and without one raises ValueError.
 
         `cure` names further options that get past an unparsable value.
         """
         values = self.typed(cells, style)
         if values is None:
             values = cells.by_row(self._reading(cells, style, choices, cure))
-        if sentinels := self.markers(choices):
+        if sentinels := self.sentinels(choices):
             # A float32 holds -99.9 as another number, even once widened. 99999999 becomes a plausible 1e8.
             is_narrow = str(cells.vector.dtype).lower() == "float32"
             with np.errstate(over="ignore"):
@@ -161,11 +161,11 @@ class Ordered(ColumnSpec, is_base=True):
             options = self._style_options(cells, choices)
             advice = choices.advice(options) if options else "write the whole column in one way"
             where = f"Row {row} of column {self.name!r}"
-            raise ValueError(f"{where} has {text!r}, which has two readings. To choose one, {advice}.")
+            raise ValueError(f"{where} has {text!r}, which is ambiguous. To choose its format, {advice}.")
         return np.where(np.isnan(expected), least, expected)
 
     def _style_options(self, cells: Cells, choices: Choices) -> list[str]:
-        """The options, other than the one given, under which the whole column can be parsed."""
+        """Return the options, other than the one given, under which the whole column can be parsed."""
         whole = [style for style, values in self.readings(cells).items() if not np.isnan(values).any()]
         return [choices.option(self.style_option, x) for x in whole if x != self.told_style(choices)]
 
@@ -194,11 +194,11 @@ class Ordered(ColumnSpec, is_base=True):
         return {key: cells.cited(chosen) for key, chosen in roles.items() if chosen.any()}
 
     def shown(self, values: Array) -> Array:
-        distinct, indices = np.unique(values, return_inverse=True)  # one NaN, at the end
+        distinct, indices = np.unique(values, return_inverse=True)  # There is at most one NaN, at the end.
         return np.array([*self.spelled(distinct[~np.isnan(distinct)]), None], object)[indices]
 
 
 def _extremes(readings: dict[str, Array]) -> tuple[Array, Array]:
-    """Each word's least and greatest reading. They differ if it has two, and are NaN if it has none."""
+    """Return each word's least and greatest value. They differ if it is ambiguous; NaN is unparsable."""
     rows = np.array(list(readings.values()))
     return np.fmin.reduce(rows), np.fmax.reduce(rows)

@@ -1,4 +1,4 @@
-"""Numbers and categories as people write them."""
+"""Parse numbers and categories as people write them."""
 
 import math
 import re
@@ -14,21 +14,25 @@ from thinned.tabular.columns import times
 from thinned.tabular.io import tidy as tidy
 
 MARKS = ("point", "comma")
-STYLE_NOTES = {"point": "", "comma": "decimal comma"}  # where a note does not just name the style
+STYLE_NOTES = {"point": "", "comma": "decimal comma"}  # Other styles appear in a note under their own names.
 TRUTHS = {"true": "1", "false": "0"}
 WRITTEN_FOR_MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 MISSING_TO_PANDAS = (*WRITTEN_FOR_MISSING, "None")
-NOT_AVAILABLE = {"", "?", "nat", *map(str.casefold, WRITTEN_FOR_MISSING)}  # among numbers and dates
+# These are missing values among numbers and dates.
+NOT_AVAILABLE = {"", "?", "nat", *map(str.casefold, WRITTEN_FOR_MISSING)}
 
-_GROUPED = r"[1-9]\d{{0,2}}([{0} '\u2019]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}}"  # the second as in India
+# The second pattern is Indian digit grouping.
+_GROUPED = r"[1-9]\d{{0,2}}([{0} '\u2019]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}}"
 _NUMBER = r"[-+]?(?=.?\d)(\d*|" + _GROUPED + r")({1}\d*)?([eE][-+]?\d+)?"
 _NUMBERS = {"point": re.compile(_NUMBER.format(",", r"\.")), "comma": re.compile(_NUMBER.format(".", ","))}
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces
+# These scripts have no spaces.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _PLAIN = {
     "point": str.maketrans("", "", ", '\u2019"),
     "comma": str.maketrans(",", ".", ". '\u2019"),
 }
-_NARROW = {0x2212: "-"} | {0xFEE0 + ord(sign): sign for sign in "+,-."}  # and full-width signs
+# This maps the minus sign and the full-width signs to ASCII.
+_NARROW = {0x2212: "-"} | {0xFEE0 + ord(sign): sign for sign in "+,-."}
 _AMOUNT = re.compile(
     r"[-+(\u2212]?(?P<before>[^\d\s()+\u2212-]{0,6}?) ?[-+(\u2212]?"
     r"(?P<number>\.?\d(?:[\d.,'\u2019 ]{0,30}\d)?) ?"
@@ -44,19 +48,19 @@ _DECIMAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d{1,3})?")
 
 
 def loose(text: str, exact: bool) -> str | Decimal:
-    """What of a category survives other programs (TRUE is 1, and so is 01.0) and, unless exact, retyping."""
+    """Return a category's canonical form: TRUE and 01.0 are 1. Unless exact, retyping is ignored too."""
     text = text if exact else tidy(text).casefold()
     text = TRUTHS.get(text.casefold(), text)
     if len(text) > times.LONGEST or not _DECIMAL.fullmatch(text):
         return text
     number = float(text)
-    if abs(number) < 1e6 and float(np.float32(number)) == number:  # a float32 that was widened
+    if abs(number) < 1e6 and float(np.float32(number)) == number:  # This is a float32 that was widened.
         return Decimal(str(np.float32(number)))
     return Decimal(text)
 
 
 def variants(text: str) -> list[str]:
-    """Other ways in which programs and people write that category."""
+    """Return other ways in which programs and people write that category."""
     texts = [text.lower(), text.upper(), text.title(), text.capitalize(), f" {text}", f"{text} "]
     if isinstance(number := loose(text, True), Decimal) and math.isfinite(number):
         texts += [str(float(number))] + [str(int(number))] * (number == int(number))
@@ -77,7 +81,8 @@ def _number(text: str, mark: str, units: Sequence[str]) -> float:
         if not (re.search(r"\d", before) and re.search(r"\d", after)):
             text = before.strip() + after.strip()
     text = TRUTHS.get(text.casefold(), text).translate(_NARROW)
-    if text.endswith("-") or (text.startswith("(") and text.endswith(")")):  # as in accounts
+    # Accounts write negative numbers so.
+    if text.endswith("-") or (text.startswith("(") and text.endswith(")")):
         text = "-" + (text[:-1] if text.endswith("-") else text[1:-1])
     if not _NUMBERS[mark].fullmatch(text):
         is_compound = len(units) == 1 and re.search("[:a-zA-Z]", text)  # A column of minutes may get 1h 5m.
@@ -89,10 +94,10 @@ def _number(text: str, mark: str, units: Sequence[str]) -> float:
 
 
 def numbers(texts: Sequence[str], mark: str, units: Sequence[str] = ()) -> NDArray[np.float64]:
-    """NaN for whatever is not a finite number with that decimal mark."""
+    """Parse the texts, with NaN for whatever is not a finite number with that decimal mark."""
     joined = "".join(texts)
     try:
-        if "_" in joined or (mark == "comma" and "." in joined):  # where Python would read it wrongly
+        if "_" in joined or (mark == "comma" and "." in joined):  # Python would misread these.
             raise ValueError
         values = np.array(texts, np.float64)
     except ValueError:
@@ -101,7 +106,7 @@ def numbers(texts: Sequence[str], mark: str, units: Sequence[str] = ()) -> NDArr
 
 
 def is_like_code(text: str) -> bool:
-    """It has both letters and digits, as 1B has."""
+    """Return whether it has both letters and digits, as 1B has."""
     has_both = re.search(r"\d", text) and re.search(r"[^\W\d_]", text)
     return bool(has_both and text[0].isalnum() and not _DECIMAL.fullmatch(text))
 
@@ -122,7 +127,7 @@ def _is_currency(sign: str, amounts: list[str]) -> bool:
 
 
 def units_of(texts: Sequence[str]) -> list[str]:
-    """What stands before and after the number in most of these distinct texts, if anything."""
+    """Return the unit that stands before and after the number in most of these distinct texts, if any."""
     sample = [text[: times.LONGEST] for text in texts[:2000]]
     if all(map(_DECIMAL.fullmatch, sample)):
         return []

@@ -1,4 +1,4 @@
-"""Prose: several words to a cell, and too many different cells for categories to cover the rows."""
+"""A text column has several words in a cell, and too many distinct cells to be categorical."""
 
 import dataclasses
 import re
@@ -14,10 +14,10 @@ from thinned.tabular.encoding import TextBlock
 from thinned.tabular.options import Choices
 from thinned.tabular.parsed import Array
 
-_MANY = 20  # distinct cells, from which two words to a cell are enough
+_MANY = 20  # From this many distinct cells, two words in a cell are enough.
 _COMMONEST = 1000  # If so many different cells cover most rows, they are categories however long they are.
 _LABEL_ROWS = 3  # Short cells that come so often are labels, such as towns, however many they are.
-# Thai, Lao, Myanmar, Khmer, kana and Han, in which about two characters make a word.
+# In Thai, Lao, Myanmar, Khmer, kana and Han, about two characters make a word.
 _UNSPACED = re.compile(f"[{spellings.UNSPACED}]")
 _WORD = re.compile(r"(?<!\S)[^\w\s]?[^\W\d_][^\s\d]+(?!\S)")
 

@@ -1,4 +1,4 @@
-"""Dates, times of day and durations as people write them."""
+"""Parse dates, times of day and durations as people write them."""
 
 import contextlib
 import functools
@@ -52,9 +52,9 @@ _TIME = re.compile(
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?", re.ASCII)
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
-_NO_DATE = np.iinfo(np.int64).min  # NaT
+_NO_DATE = np.iinfo(np.int64).min  # This is NaT.
 
-# pandas' name for each unit of time, and how people write it.
+# This maps pandas' name for each unit of time to how people write it.
 _UNITS = {"W": "w|wks?|weeks?", "D": "d|days?", "h": "h|hrs?|hours?", "min": "m|mins?|minutes?"}
 _UNITS |= {"s": "s|secs?|seconds?", "ms": "ms"}
 _COUNT = r"\d{1,9}(\.\d+)?"
@@ -68,14 +68,14 @@ _TWO_FIELDS = re.compile(r"(-?)(\d+):([0-5]\d(\.\d+)?)")
 
 
 def _folded(name: str) -> str:
-    """Without letter case, accents and full stops. The dotless i of Turkish becomes an i."""
+    """Remove letter case, accents and full stops. The dotless i of Turkish becomes an i."""
     letters = unicodedata.normalize("NFKD", name.casefold().replace("\u0131", "i"))
     return re.sub(r"^(de |d\u2019)|[.\u0300-\u036f]", "", letters)
 
 
 @functools.cache
 def _month_names(locale: str) -> dict[str, set[int]]:
-    """The months that each of a locale's names, or its first three or more letters, can mean."""
+    """Return the months that each of a locale's names, or its first three or more letters, can mean."""
     import babel  # Only a column with month names that are not English pays for this.
 
     names: dict[str, set[int]] = {}
@@ -91,7 +91,7 @@ def _month_names(locale: str) -> dict[str, set[int]]:
 
 @functools.lru_cache(1024)
 def months_named(name: str, locales: tuple[str, ...]) -> set[int]:
-    """The months that a name means in any of those locales, or in English if there are none."""
+    """Return the months that a name means in any of those locales, or in English if there are none."""
     if locales:
         return {month for locale in locales for month in _month_names(locale).get(_folded(name), ())}
     found = re.fullmatch(r"([a-z]{3})[a-z]{0,6}\.?", name.casefold())
@@ -99,7 +99,7 @@ def months_named(name: str, locales: tuple[str, ...]) -> set[int]:
 
 
 def locales_of(dates: Iterable[dict[str, str]]) -> tuple[str, ...]:
-    """The locales that know the most of these dates' month names. English needs none."""
+    """Return the locales that know the most of these dates' month names. English needs none."""
     named = [parts for parts in dates if "name" in parts and parts["year"][:-2] < "22"]
     names = {_folded(parts["name"]) for parts in named}
     is_english = all(any(english.startswith(name) for english in _ENGLISH) for name in names)
@@ -118,7 +118,7 @@ def locales_of(dates: Iterable[dict[str, str]]) -> tuple[str, ...]:
 
 
 def date_parts(text: str) -> dict[str, str]:
-    """The fields of a text that has the form of a date, whether or not that date exists."""
+    """Return the fields of a text that has the form of a date, whether or not that date exists."""
     if len(text) > LONGEST:
         return {}
     text = _FILLER.sub("", text)
@@ -126,7 +126,7 @@ def date_parts(text: str) -> dict[str, str]:
 
 
 def _microseconds(parts: dict[str, str], day: str, month: str | int) -> int:
-    """Since 1970. pandas is not asked: it guesses at odd dates, and differently in each version."""
+    """Return microseconds since 1970. pandas is avoided: it guesses at odd dates, differently by version."""
     if not (time := _TIME.fullmatch(parts["time"] or "0:00")):
         return _NO_DATE
     year = int(parts["year"])
@@ -176,9 +176,9 @@ def _in_each_order(text: str, locales: tuple[str, ...]) -> tuple[int, int, int]:
 
 
 def dates(texts: Sequence[str], locales: tuple[str, ...]) -> Array:
-    """A row for each of the `ORDERS`: in UTC, and NaT for whatever is not a date in that order."""
+    """Return a row of UTC dates for each of the `ORDERS`, with NaT for whatever is no date in that order."""
     if all(map(_ISO.fullmatch, texts)) and min(texts, default="") >= "0001":
-        with contextlib.suppress(ValueError):  # a day that does not exist
+        with contextlib.suppress(ValueError):  # The day may not exist.
             return np.tile(np.array(texts, "M8[us]"), (len(ORDERS), 1))
     readings = [_in_each_order(text, locales) for text in texts]
     return np.array(readings, np.int64).reshape(-1, 3).view("M8[us]").T
@@ -186,13 +186,13 @@ def dates(texts: Sequence[str], locales: tuple[str, ...]) -> Array:
 
 @functools.lru_cache(1024)
 def length_of(unit: str) -> timedelta | None:
-    """How long a column's unit is, if it is a unit of time."""
+    """Return the length of a column's unit, if it is a unit of time."""
     word = "hours" if unit == CLOCK else unit.removeprefix("elapsed ")
     return next((pd.Timedelta(f"1{x}") for x, words in _UNITS.items() if re.fullmatch(words, word)), None)
 
 
 def duration(text: str, unit: str) -> float:
-    """A duration, or a time of day as the time since midnight, in that unit of time. Otherwise NaN."""
+    """Return a duration, or a time of day as the time since midnight, in that unit. Otherwise return NaN."""
     length = length_of(unit)
     if not length or len(text) > LONGEST:
         return np.nan
@@ -217,7 +217,7 @@ def duration(text: str, unit: str) -> float:
 
 
 def duration_unit(texts: Sequence[str]) -> str | None:
-    """The unit for these distinct texts, if most are times or durations that no one suffix describes."""
+    """Return the unit of these distinct texts, if most are times or durations without a common suffix."""
     found = [text for text in texts if not np.isnan(duration(text, ELAPSED_HOURS))]
     if 2 * len(found) <= len(texts):
         return None

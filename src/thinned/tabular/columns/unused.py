@@ -1,4 +1,4 @@
-"""Columns that are left out, and why."""
+"""A column that is left out records the reason."""
 
 from typing import Self
 

@@ -1,4 +1,4 @@
-"""Columns as the inputs of a network: a list of blocks, which the columns' kinds name."""
+"""An encoder turns columns into a network's inputs. It is a list of blocks, which the columns' kinds name."""
 
 from thinned.tabular.encoding.block import Block, Style
 from thinned.tabular.encoding.categories import CategoryBlock

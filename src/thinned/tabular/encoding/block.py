@@ -1,4 +1,4 @@
-"""What every way of encoding columns must tell an encoder."""
+"""Define the interface between an encoder and each way of encoding columns."""
 
 from __future__ import annotations
 
@@ -15,33 +15,35 @@ from thinned.autograd.table import Stretch
 from thinned.tabular.columns.spec import ColumnSpec
 from thinned.tabular.parsed import Array, Tensor, Values
 
-_CELLS_AT_A_TIME = 1 << 17  # of the table
-_CELLS_IN_A_TEXT = 100  # that take about as much memory
+_CELLS_AT_A_TIME = 1 << 17  # This many cells of the table are encoded at once.
+_CELLS_IN_A_TEXT = 100  # A text takes about as much memory as this many numeric cells.
 
 
 class Style(NamedTuple):
-    """What a recipe may choose about its encoding."""
+    """These are the settings of the encoding that a recipe may choose."""
 
-    numbers: str = "hats"  # beside each scaled number: "plain" for nothing, "hats" or "steps"
-    knots: int = 64  # at most
-    terms: str = "characters"  # of a text: "words", their "pairs" too, or runs of "characters" beside both
-    vocabulary: int = 10_000  # terms at most, of all text columns together
-    text_scale: float = 1.0  # the norm of a text's inputs
+    # The piecewise-linear encoding of numbers is triangular ("hats"), cumulative ("steps") or none ("plain").
+    numbers: str = "hats"
+    knots: int = 64  # This is the maximum for one column.
+    # A text's terms are "words", their "pairs" too, or also n-grams of "characters".
+    terms: str = "characters"
+    vocabulary: int = 10_000  # This is the maximum number of terms in all text columns together.
+    text_scale: float = 1.0  # This is the norm of a text's inputs.
     monotonic: tuple[int, ...] = ()  # The inputs of these columns must never fall as their values rise.
 
 
 class Entries(NamedTuple):
-    """Each row's inputs: `values` (rows, slots) at `indices`, which rise along a row. Zeros may pad it.
+    """A row's inputs are `values` (rows, slots) at `indices`, which rise along a row. Zeros may pad it.
 
     Where rows differ in length, both are flat, and `starts` has each row's first entry and then their number.
     """
 
-    indices: Array | None  # None if the slots are all the block's inputs, in order
+    indices: Array | None  # It is None if the slots are all the block's inputs, in order.
     values: Array
     starts: Array | None = None
 
     def ragged(self) -> tuple[Array, Array, Array]:
-        """The flat indices and values, and the starts."""
+        """Return the flat indices and values, and the starts."""
         indices = np.arange(self.values.shape[-1]) if self.indices is None else self.indices
         if self.starts is not None:
             return indices, self.values, self.starts
@@ -69,7 +71,7 @@ class Entries(NamedTuple):
 
 
 def _stacked(parts: Sequence[Entries]) -> Entries:
-    """The rows of one block's parts, one part after the other."""
+    """Concatenate the rows of one block's parts."""
     if all(part.starts is None for part in parts):
         values = np.concatenate([part.values for part in parts], dtype=np.float32)
         listed = [
@@ -82,13 +84,13 @@ def _stacked(parts: Sequence[Entries]) -> Entries:
 
 
 def fingerprint_of(encoding: Any) -> bytes:
-    """A digest of a dataclass's fields, by which equal encodings share their inputs, in any process."""
+    """Return a digest of a dataclass's fields, by which equal encodings share their inputs in any process."""
     fields = [getattr(encoding, field.name) for field in dataclasses.fields(encoding)]
     return hashlib.sha256(pickle.dumps([type(encoding).__qualname__, fields])).digest()
 
 
 def side_by_side(parts: Sequence[Entries], offsets: Sequence[int]) -> Entries:
-    """Ragged rows with each part's entries in turn, whose indices are moved up by its offset."""
+    """Return ragged rows with each part's entries in turn, whose indices are moved up by its offset."""
     flat = [part.ragged() for part in parts]
     starts = np.sum([own for _, _, own in flat], axis=0)
     indices = np.empty(starts[-1], np.int32)
@@ -105,42 +107,44 @@ def side_by_side(parts: Sequence[Entries], offsets: Sequence[int]) -> Entries:
 
 @dataclasses.dataclass(eq=False)
 class Block:
-    """The inputs that come from all the columns whose kinds name it in their `blocks`.
+    """A block makes the inputs for all the columns whose kinds name it in their `blocks`.
 
     A subclass is a dataclass. A file holds its fields, which are numbers, text, arrays, or lists of those.
     `tabular/saving.py` has the keys and the shapes of the built-in ones.
     """
 
-    NAME: ClassVar[str]  # in files
+    NAME: ClassVar[str]  # Files refer to the block by this name.
     BY_NAME: ClassVar[dict[str, type[Block]]] = {}
 
     def __init_subclass__(cls) -> None:
         name = vars(cls).get("NAME")
         # Files find a block by its name. A notebook may define a class again, but none may replace another.
         if not name or Block.BY_NAME.get(name, cls).__qualname__ != cls.__qualname__:
-            raise TypeError(f"{cls.__name__} needs a NAME of its own. Taken are {sorted(Block.BY_NAME)}.")
+            raise TypeError(
+                f"{cls.__name__} needs a NAME of its own. These are taken: {sorted(Block.BY_NAME)}."
+            )
         Block.BY_NAME[name] = cls
 
     @classmethod
     def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:
-        """From the training rows. `specs` are those of its columns, by their place in the table."""
+        """Fit the block on the training rows. `specs` are those of its columns, by index in the table."""
         raise NotImplementedError
 
     @property
     def sources(self) -> Array:
-        """The table's column for each of its inputs."""
+        """Return the table's column for each of its inputs."""
         raise NotImplementedError
 
     @property
     def width(self) -> int:
-        """The number of its inputs. `load` checks it first, so it must not allocate what a file claims."""
+        """Return the number of inputs. `load` checks it first, so it must not allocate what a file claims."""
         return len(self.sources)
 
     def entries(self, values: Values) -> Entries:
         raise NotImplementedError
 
     def entries_in_chunks(self, values: Values) -> Entries:
-        """`entries` for many rows, in little more memory than twice the result."""
+        """Return `entries` for many rows, in little more memory than twice the result."""
         size = max(1, _CELLS_AT_A_TIME // (values.numbers.shape[1] + _CELLS_IN_A_TEXT * len(values.texts)))
         chunks = (values.take(slice(start, start + size)) for start in range(0, values.rows, size))
         entries = _stacked([self.entries(chunk) for chunk in chunks])
@@ -157,18 +161,18 @@ class Block:
         return fingerprint_of(self)
 
     def exported(self, columns: Callable[[Sequence[int]], Tensor]) -> Tensor:
-        """Its inputs in an ONNX graph, as float32. `columns` gives some columns of `Values.numbers` there."""
+        """Return its float32 inputs in an ONNX graph. `columns` gives columns of `Values.numbers` there."""
         raise NotImplementedError
 
     def lookups(self, values: Values) -> Entries:
-        """`entries`, in which two look-ups stand for each curve among its `stretches`."""
+        """Return `entries` in which two look-ups stand for each curve among its `stretches`."""
         return self.entries(values)
 
     @property
     def stretches(self) -> list[Stretch]:
-        """Its inputs as curves, and as numbers of other inputs."""
+        """Return its inputs as curves, and as counts of other inputs."""
         return [self.width]
 
     def grown(self, specs: Mapping[int, ColumnSpec], values: Values) -> tuple[Self, Array] | None:
-        """A block for specs that a later batch has extended, and each input's old place or -1; or None."""
+        """Return a block for specs that a later batch extended, and each input's old index or -1; or None."""
         return None

@@ -1,4 +1,4 @@
-"""Categories: one flag for each frequent value."""
+"""Categories are one-hot encoded, with one flag for each frequent level."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _flagged_levels(spec: ColumnSpec, codes: Array) -> int:
 
 @dataclass(eq=False)
 class CategoryBlock(Block):
-    """A flag for each common level. Other values share one more if training had any, and else set none."""
+    """Each common level has a flag. Other values share one more if training had any, and else set none."""
 
     NAME = "categories"
 
@@ -77,7 +77,8 @@ class CategoryBlock(Block):
         for start, before, now, has_rare in zip(
             self._starts, self.levels, levels, self.has_rare, strict=True
         ):
-            rare = start + before if has_rare else -1  # a new level starts as the rare ones that it was among
+            # A new level starts with the weights of the rare levels that it was among.
+            rare = start + before if has_rare else -1
             old_indices += [*range(start, start + before), *[rare] * (now - before + has_rare)]
         return type(self)(self.columns, levels, self.has_rare), np.array(old_indices, np.int64)
 

@@ -1,4 +1,4 @@
-"""The rule that keeps a cell that occurs once out of a model file.
+"""Coarsening keeps a cell that occurs once out of a model file.
 
 Every order statistic that a model stores, such as a median or a knot, is taken from the
 coarsened column. So it is a value that repeats, or the mean of two cells, which tells neither. A bound
@@ -18,7 +18,7 @@ _END_VALUES = 64  # So many distinct values at each end are always in that sampl
 
 
 def value_counts(column: Array) -> tuple[Array, Array]:
-    """A column's distinct values in ascending order, without NaN, and their counts.
+    """Return a column's distinct values in ascending order, without NaN, and their counts.
 
     Beyond `MAX_DISTINCT` values, they are those of a sample at even steps through the sorted column. It has
     the outermost values too, and shows whether they repeat, since bounds and sentinels rest on those.
@@ -37,12 +37,12 @@ def value_counts(column: Array) -> tuple[Array, Array]:
 
 
 def at_ranks(values: Array, counts: Array, ranks: ArrayLike) -> Array:
-    """The cells at those indices of a sorted column, which has each of `values` so many times."""
+    """Return the cells at those indices of a sorted column, which has each of `values` so many times."""
     return np.asarray(values[np.searchsorted(np.cumsum(counts), ranks, side="right")])
 
 
 def replacements(values: Array, counts: Array) -> Array:
-    """What stands for each of a column's distinct, ascending `values`, which occur `counts` times.
+    """Return what stands for each of a column's distinct, ascending `values`, which occur `counts` times.
 
     A value that repeats stays. Neighbours that occur once are averaged in pairs, and one that has no partner
     takes the nearest of the other results.
@@ -68,14 +68,14 @@ def replacements(values: Array, counts: Array) -> Array:
 
 
 def rounded_up(sizes: Array) -> Array:
-    """Positive sizes, raised by up to 9% to irrational powers of 2, which no cell is likely to equal."""
+    """Raise positive sizes by up to 9% to irrational powers of 2, which no cell is likely to equal."""
     steps = np.ceil(np.log2(sizes) * _STEPS_IN_OCTAVE - 0.5) + 0.5
     with np.errstate(over="ignore"):
         return np.asarray(np.minimum(np.exp2(steps / _STEPS_IN_OCTAVE), np.finfo(float).max))
 
 
 def bounds(values: Array, counts: Array) -> Array:
-    """A range around two or more distinct, ascending values. An end that occurs once is moved outwards."""
+    """Return a range around two or more distinct, sorted values. An end that occurs once moves outwards."""
     ends = values[[0, -1]]
     middle = at_ranks(replacements(values, counts), counts, [(counts.sum() - 1) // 2, counts.sum() // 2])
     centre = (middle / 2).sum()
@@ -86,7 +86,7 @@ def bounds(values: Array, counts: Array) -> Array:
 
 
 def coarsened(column: Array, rows: Array | slice = slice(None)) -> Array:
-    """Those rows of a column, with each cell that occurs once in the column replaced. NaN stays."""
+    """Return those rows of a column, with each cell that occurs once in the column replaced. NaN stays."""
     cells = column[rows]
     values = np.unique(cells[~np.isnan(cells)])
     ordered = np.sort(column)

@@ -1,4 +1,4 @@
-"""The parts of a date that repeat, such as its weekday: one flag for each frequent value."""
+"""The periodic parts of a date, such as its weekday, are one-hot encoded."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from thinned.tabular.encoding.block import Block, Entries, Style
 from thinned.tabular.parsed import Array, Tensor, Values
 
 PARTS = ("month", "weekday", "hour", "day_in_year")
-NO_DATE = -1  # any part of a missing date
-_HOUR = 3_600_000  # milliseconds
+NO_DATE = -1  # This stands for any part of a missing date.
+_HOUR = 3_600_000  # This is in milliseconds.
 _DAY = 24 * _HOUR
 _LAST_DAY = 1231  # No part is greater than 31 December.
 # Flags for hundreds of days learn noise. So a day must have come in so many years, or have so many rows.
@@ -24,7 +24,7 @@ _MIN_ROWS_IN_DAY = 30
 
 
 def calendar(days: Array, part: str) -> Array:
-    """The month from 1, the weekday from 0 for Monday, the hour, or the day in the year, of days since 1970.
+    """Return the month from 1, weekday from 0 for Monday, hour, or day in the year, of days since 1970.
 
     The day in the year is 100 times the month plus the day, so that a leap year does not shift a holiday.
     """
@@ -44,7 +44,7 @@ def calendar(days: Array, part: str) -> Array:
 
 
 def _levels(days: Array, part: str) -> tuple[list[int], bool]:
-    """The values of a part that get a flag each, and whether the others share one."""
+    """Return the values of a part that get a flag each, and whether the others share one."""
     found, counts = np.unique(calendar(days, part), return_counts=True)
     if part != "day_in_year":
         levels = found[counts > 1].tolist()  # One row teaches nothing about a level but that row.
@@ -59,11 +59,11 @@ def _levels(days: Array, part: str) -> tuple[list[int], bool]:
 
 @dataclass(eq=False)
 class DateBlock(Block):
-    """A date's month, weekday, hour and day in the year in UTC, as categories. It is also a number."""
+    """A date's month, weekday, hour and day in the year in UTC are categories. It is also a number."""
 
     NAME = "dates"
 
-    columns: list[int]  # one for each part, as in the other lists
+    columns: list[int]  # It has an entry for each part, as the other lists do.
     parts: list[str]
     levels: list[list[int]]
     has_rare: list[bool]
@@ -88,7 +88,7 @@ class DateBlock(Block):
 
     @functools.cached_property
     def _inputs(self) -> list[Array]:
-        """For each part, the input that each of its values sets, or -1. NO_DATE finds the last."""
+        """Return, for each part, the input that each of its values sets, or -1. NO_DATE finds the last."""
         tables = []
         start = 0
         for levels, has_rare in zip(self.levels, self.has_rare, strict=True):
@@ -118,10 +118,10 @@ class DateBlock(Block):
 
 
 def _exported_part(moments: Tensor, part: str) -> Tensor:
-    """`calendar` of whole milliseconds in float64. Months follow Howard Hinnant's civil_from_days."""
+    """Compute `calendar` of whole milliseconds in float64. Months use Howard Hinnant's civil_from_days."""
 
     def quotient(x: Tensor, divisor: int) -> Tensor:
-        return ((x + 0.5) / float(divisor)).op("Floor")  # the half keeps rounding away from whole numbers
+        return ((x + 0.5) / float(divisor)).op("Floor")  # The half keeps rounding away from whole numbers.
 
     def remainder(x: Tensor, divisor: int) -> Tensor:
         return x - quotient(x, divisor) * float(divisor)
@@ -131,7 +131,7 @@ def _exported_part(moments: Tensor, part: str) -> Tensor:
     days = quotient(moments, _DAY)
     if part == "weekday":
         return remainder(days + 3.0, 7)
-    in_era = remainder(days + 719_468.0, 146_097)  # eras of 400 years start on 1 March
+    in_era = remainder(days + 719_468.0, 146_097)  # Eras of 400 years start on 1 March.
     year = quotient(
         in_era - quotient(in_era, 1460) + quotient(in_era, 36_524) - quotient(in_era, 146_096), 365
     )

@@ -1,4 +1,4 @@
-"""The blocks of a table, side by side. All that an encoder knows, it learns from the training rows."""
+"""An encoder concatenates the blocks of a table. It learns only from the training rows."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ def _learned(columns: Mapping[int, ColumnSpec], values: Values, style: Style) ->
     free = {index: spec for index, spec in columns.items() if index not in monotonic}
     wanted = sorted({block for spec in free.values() for block in spec.blocks}, key=lambda each: each.NAME)
     blocks = [block.learn(_taken_by(block, free), values, style) for block in wanted]
-    # A monotonic column is only a number. It has no hats, which fall again, and a date has no calendar parts.
+    # A monotonic column is only a number. It has no triangular encoding, which falls again, and a date has no
+    # calendar parts.
     if numbers := _taken_by(NumberBlock, monotonic):
         rising = style._replace(numbers="steps") if style.numbers == "hats" else style
         blocks.append(NumberBlock.learn(numbers, values, rising))
@@ -41,13 +42,13 @@ class Encoder:
     def learn(
         columns: Sequence[ColumnSpec], values: Values, style: Style, only: Sequence[int] | None = None
     ) -> Encoder:
-        """Of all the columns, or `only` of those at these indices."""
+        """Fit an encoder for all the columns, or `only` for those at these indices."""
         indices = range(len(columns)) if only is None else sorted(set(only))
         return Encoder(_learned({index: columns[index] for index in indices}, values, style))
 
     @functools.cached_property
     def sources(self) -> Array:
-        """The table's column for each input. With no blocks there is one input, which is always 0."""
+        """Return the table's column for each input. With no blocks there is one input, which is always 0."""
         return np.concatenate([block.sources for block in self.blocks] or [np.zeros(1, np.int64)])
 
     @functools.cached_property
@@ -63,15 +64,15 @@ class Encoder:
         return {"blocks": self.blocks}
 
     def encode(self, values: Values) -> Features:
-        """A float32 array if every input has a slot, and else sparse rows, which may list zeros."""
+        """Return a float32 array if every input has a slot, and else sparse rows, which may list zeros."""
         return self.joined([block.entries(values) for block in self.blocks], values.rows)
 
     def lookups(self, values: Values) -> Features:
-        """The same with two look-ups for each curve, which only a product under its `tiling` can take."""
+        """Encode with two look-ups for each curve, which only a product under its `tiling` can take."""
         return self.joined([block.lookups(values) for block in self.blocks], values.rows)
 
     def joined(self, parts: Sequence[Entries], rows: int) -> Features:
-        """The inputs of so many rows, from each block's entries."""
+        """Return the inputs of so many rows, from each block's entries."""
         if not self.blocks:
             return np.zeros((rows, 1), np.float32)
         for part in parts:
@@ -98,12 +99,12 @@ class Encoder:
         return self._checked(indices.reshape(-1), numbers.reshape(-1), np.arange(rows + 1) * slot)
 
     def _checked(self, indices: Array, numbers: Array, starts: Array) -> SparseRows:
-        if indices.size and indices.view(np.uint32).max() >= self.width:  # kernels trust them
-            raise ValueError("A block gave the place of an input that it does not have.")
+        if indices.size and indices.view(np.uint32).max() >= self.width:  # The kernels trust the indices.
+            raise ValueError("A block gave the index of an input that it does not have.")
         return SparseRows(starts, indices, numbers, (len(starts) - 1, self.width))
 
     def grown(self, columns: Sequence[ColumnSpec], values: Values, style: Style) -> tuple[Encoder, Array]:
-        """With inputs for what is new in a later batch, and each input's old place or -1."""
+        """Return an encoder with inputs for what a later batch adds, and each input's old index or -1."""
         blocks = []
         old_indices = []
         start = 0

@@ -1,8 +1,8 @@
-"""Numbers: each one scaled, flagged where it is missing, and placed among its column's quantiles.
+"""Each number is scaled, gets a missing indicator, and is located among its column's quantiles.
 
-The scaled value lets a network extrapolate. The quantiles let it follow a sharp change: either by "hats", the
-weights on the two nearest knots, or by "steps", a thermometer code that counts from the median. Both leave
-most inputs at zero, which the products skip.
+The scaled value lets a network extrapolate. A piecewise-linear encoding lets it follow a sharp change. The
+triangular one ("hats") weights the two nearest knots, and the cumulative one ("steps") is a thermometer code
+that counts from the median. Both leave most inputs at zero, which the products skip.
 
 A repeated, distant value is encoded as a missing one is, but with an indicator of its own for the flag.
 """
@@ -27,16 +27,18 @@ from thinned.tabular.encoding.block import Block, Entries, Style
 from thinned.tabular.encoding.coarsening import at_ranks, replacements, rounded_up, value_counts
 from thinned.tabular.parsed import Array, Tensor, Values
 
-BEND = 4.0  # scales from the centre, beyond which a number grows only as its logarithm
+BEND = 4.0  # Beyond this many scales from the centre, a number grows only as its logarithm.
 _MIN_KNOTS = 8
-_MAX_KNOTS_IN_ALL = 4000  # a wide table gets fewer for each column, and one as wide as an image none
-_FENCE = 12  # typical distances from the centre, beyond which a value does not widen the scale further
-_RARE_SHARE = 0.1  # of the rows, up to which a column's values beside its commonest are rare
-_FEW_ROWS = 100  # with such values, up to which they are scaled as a category's flag is, and get no knots
+# A wide table gets fewer knots for each column, and one as wide as an image gets none.
+_MAX_KNOTS_IN_ALL = 4000
+_FENCE = 12  # Beyond this many typical distances from the centre, a value does not widen the scale further.
+_RARE_SHARE = 0.1  # Up to this share of the rows, a column's values beside its most frequent one are rare.
+# Up to this many rows with rare values, they are scaled as a category's flag is, and get no knots.
+_FEW_ROWS = 100
 
 
 def _rarity(counts: Array) -> float:
-    """From 0 to 1, for a column that is constant in all but a few rows. `counts` are those of its values."""
+    """Return from 0 to 1 how nearly constant a column is. `counts` are those of its values."""
     rows = int(counts.sum())
     others = max(rows - int(counts.max()), 1)
     if others > _RARE_SHARE * rows:
@@ -45,13 +47,13 @@ def _rarity(counts: Array) -> float:
 
 
 def centre_and_scale(values: Array, counts: Array) -> tuple[float, float]:
-    """The median, which keeps a mostly zero column sparse, and a spread that no outlier can stretch.
+    """Return the median, which keeps a mostly zero column sparse, and a spread that no outlier can stretch.
 
     The column has each of the distinct, ascending `values` so many times.
     """
     rows = int(counts.sum())
     centre = float(at_ranks(values, counts, round((rows - 1) / 2)))
-    distances = values / 2 - centre / 2  # halved, since the differences themselves could overflow
+    distances = values / 2 - centre / 2  # They are halved, since the differences could overflow.
     others = np.flatnonzero(distances)
     if not len(others):
         return centre, 1.0
@@ -67,14 +69,14 @@ def centre_and_scale(values: Array, counts: Array) -> tuple[float, float]:
 
 
 def _coarse_counts(distinct: Array, counts: Array) -> tuple[Array, Array]:
-    """The distinct values of the coarsened column, and their counts."""
+    """Return the distinct values of the coarsened column, and their counts."""
     coarse = replacements(distinct, counts)
     firsts = np.flatnonzero(np.append(True, coarse[1:] != coarse[:-1]))
     return coarse[firsts], np.add.reduceat(counts, firsts)
 
 
 def _scaling(coarse: Array, counts: Array, distinct: Array) -> tuple[float, float]:
-    """The centre and scale of a coarsened column. `distinct` are its ascending values before coarsening."""
+    """Return a coarsened column's centre and scale. `distinct` are its ascending values before coarsening."""
     centre, scale = centre_and_scale(coarse, counts)
     if len(coarse) == 1 and len(distinct) > 1:
         # Only cells that occur once show the column's unit, so their scale is rounded.
@@ -84,10 +86,11 @@ def _scaling(coarse: Array, counts: Array, distinct: Array) -> tuple[float, floa
 
 
 def _knots(values: Array, counts: Array, wanted: int) -> tuple[Array, Array]:
-    """Values at even steps through the rows, and their ranks at mean 0 and variance 1."""
+    """Return values at even steps through the rows, and their ranks at mean 0 and variance 1."""
     rows = counts.sum()
     ranks = ((np.cumsum(counts) - counts / 2) / rows - 0.5) * 12**0.5
-    if len(values) <= 2 * wanted:  # few and much repeated, so each value may mean something of its own
+    # The values are few and much repeated, so each may mean something of its own.
+    if len(values) <= 2 * wanted:
         return values, ranks
     # Counts are capped, or one common value, such as zero, would take most of the knots.
     mass = np.cumsum(np.minimum(counts, max(1, rows // wanted)))
@@ -96,10 +99,10 @@ def _knots(values: Array, counts: Array, wanted: int) -> tuple[Array, Array]:
 
 
 class _Tables(NamedTuple):
-    """The constant arguments of `kernels.curves.encode`, for one of its codes."""
+    """These are the constant arguments of `kernels.curves.encode`, for one of its codes."""
 
     code: int
-    slots: int  # in a row
+    slots: int  # A row has this many slots.
     layout: Matrix
     matrices: tuple[Matrix, ...]  # They are those of `planner.tables.NUMBER_TABLES`.
 
@@ -114,14 +117,14 @@ class NumberBlock(Block):
     centres: Array
     scales: Array
     bend: float
-    flagged: Array  # columns that had missing values
-    curved: Array  # columns that have knots
+    flagged: Array  # These columns had missing values.
+    curved: Array  # These columns have knots.
     knot_counts: Array
-    knots: Array  # of one curve after the other
-    ranks: Array  # at the knots
+    knots: Array  # They are listed one curve after the other.
+    ranks: Array  # There is one for each knot.
     steps: bool
-    sentinel_columns: Array  # the column of each sentinel, in ascending order
-    sentinels: Array  # (sentinels, 3): each value between its two neighbours
+    sentinel_columns: Array  # It has the column of each sentinel, in ascending order.
+    sentinels: Array  # It is (sentinels, 3), with each value between its two neighbours.
 
     def __post_init__(self) -> None:
         # The kernel trusts the counts. Python's sum cannot overflow.
@@ -130,7 +133,8 @@ class NumberBlock(Block):
 
     @classmethod
     def learn(cls, specs: Mapping[int, ColumnSpec], values: Values, style: Style) -> Self:
-        afforded = np.sqrt(values.rows) * max(1 / 2, style.knots / 128)  # so that each has rows to learn from
+        # This leaves each knot enough rows to learn from.
+        afforded = np.sqrt(values.rows) * max(1 / 2, style.knots / 128)
         wanted = min(style.knots, max(_MIN_KNOTS, int(afforded)))
         share = _MAX_KNOTS_IN_ALL // max(len(specs), 1)
         is_wide = share < _MIN_KNOTS
@@ -183,12 +187,12 @@ class NumberBlock(Block):
 
     @property
     def flag_inputs(self) -> slice:
-        """The inputs that flag missing values."""
+        """Return the inputs that are missing indicators."""
         return slice(len(self.columns), len(self.columns) + len(self.flagged))
 
     @functools.cached_property
     def _curves(self) -> list[tuple[int, int, int, int]]:
-        """Each curve's column, its stretch of the knots, and the knot from which its steps count."""
+        """Return each curve's column, its range of the knots, and the knot from which its steps count."""
         ends = np.cumsum(self.knot_counts).tolist()
         bounds = zip(self.curved.tolist(), [0, *ends], ends, strict=False)
         return [(k, start, end, int(np.abs(self.ranks[start:end]).argmin())) for k, start, end in bounds]
@@ -266,7 +270,7 @@ class NumberBlock(Block):
         return self._encoded(values, self._lookup_tables)
 
     def part(self, values: Values) -> Part:
-        """Its `lookups` for the engine, which makes those of each batch from the table as it is."""
+        """Return its `lookups` for the engine, which makes those of each batch from the table as it is."""
         tables = self._lookup_tables
         numbers = Matrix.of_any_length(self._numbers(values))
         return Part(PartShape(NUMBERS, tables.slots, self.width, tables.code), (numbers, *tables.matrices))
@@ -277,7 +281,7 @@ class NumberBlock(Block):
         return [*[1] * plain, *(self._curve(*each[1:]) for each in self._curves), *[1] * len(self.sentinels)]
 
     def _curve(self, start: int, end: int, middle: int) -> Curve:
-        """A knot is looked up at its hat, or at the step that leads to it. No step leads to the middle."""
+        """A knot is looked up at its triangle, or at the step that leads to it. None leads to the middle."""
         ranks = self.ranks[start:end]
         if not self.steps:
             return Curve(np.append(0, ranks), np.full(len(ranks) + 1, curves.HAT_HEIGHT), middle, False)
@@ -291,7 +295,8 @@ class NumberBlock(Block):
 
     def exported(self, columns: Callable[[Sequence[int]], Tensor]) -> Tensor:
         x = columns(self.columns.tolist())
-        z = (x - self.centres) / self.scales  # in float64, or a large offset would take the digits that count
+        # This is in float64, or a large offset would take the significant digits.
+        z = (x - self.centres) / self.scales
         size = z.op("Abs")
         beyond = ((size - self.bend).op("Max", 0.0) + 1.0).op("Log")
         bent = (size.op("Min", self.bend) + beyond).op("Min", curves.LIMIT) * z.op("Sign")
@@ -304,7 +309,7 @@ class NumberBlock(Block):
         return self._exported_with_indicators(inputs, columns) if len(self.sentinels) else inputs
 
     def _exported_with_indicators(self, inputs: Tensor, columns: Callable[[Sequence[int]], Tensor]) -> Tensor:
-        """The indicators of sentinels in an ONNX graph. A column's other inputs fade as they rise."""
+        """Compute the indicators of sentinels in an ONNX graph. A column's other inputs fade as they rise."""
         indicators = sentinels.exported_indicators(columns(self.sentinel_columns.tolist()), self.sentinels)
         # The column -1 has no sentinel, and stands for the inputs that never fade.
         owners = np.append(-1, np.unique(self.sentinel_columns))
@@ -318,7 +323,7 @@ class NumberBlock(Block):
     def _exported_curve(self, x: Tensor, start: int, end: int, middle: int) -> list[Tensor]:
         knots = self.knots[start:end]
         passed = ((x - knots[:-1]) / np.diff(knots)).op("Clip", 0, 1).cast(np.float32)
-        # A hat is the share of the gap before its knot that x has passed, less that of the gap after.
+        # A triangle is the share of the gap before its knot that x has passed, less that of the gap after.
         hats = passed.op("Pad", x.graph.constant([0, 1, 0, 0], np.int64), 1) - passed.indexed(
             "Pad", [0, 0, 0, 1]
         )

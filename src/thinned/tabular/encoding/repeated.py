@@ -1,4 +1,4 @@
-"""Numbers that are really codes or places: their values repeat, and each has an effect of its own."""
+"""Some numbers are really codes or locations: their values repeat, and each has an effect of its own."""
 
 import numpy as np
 import pandas as pd

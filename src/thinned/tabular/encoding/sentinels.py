@@ -1,4 +1,4 @@
-"""Repeated, distant values. Each gets an indicator input, so it may be a sentinel or a real price.
+"""Each repeated, distant value gets an indicator input, so it may be a sentinel or a real price.
 
 An indicator is triangular: it is 1 at its value, and falls to 0 at the neighbouring values of training. So a
 float32 copy of -99.9 counts as -99.9, and a price of 98 is encoded almost as 99 is.
@@ -20,7 +20,7 @@ _FEW_VALUES = 8  # A spread that is measured on few values is uncertain, so the 
 
 
 def _distant(values: Array) -> Array:
-    """Whether each of three or more distinct, ascending values lies in a small cluster beyond a wide gap.
+    """Return which of three or more distinct, ascending values lie in a small cluster beyond a wide gap.
 
     The spread is that of the shortest half of the distinct values, so it does not matter how many rows have a
     sentinel. The gap must also grow with the distance, as the gaps of a heavy tail do.
@@ -39,7 +39,7 @@ def _distant(values: Array) -> Array:
 
 
 def separated(column: Array, is_wide: bool = False) -> tuple[Array, Array, Array]:
-    """A column's table of sentinels (sentinels, 3), and the `value_counts` of its other values.
+    """Return a column's table of sentinels (sentinels, 3), and the `value_counts` of its other values.
 
     A table that `is_wide`, such as one of pixels, affords indicators only for frequent values. Its zeros stay
     zeros, which the products skip.
@@ -64,19 +64,19 @@ def separated(column: Array, is_wide: bool = False) -> tuple[Array, Array, Array
 
 
 def of_columns(numbers: Array, columns: Iterable[int]) -> tuple[Array, Array]:
-    """The column and the value of each sentinel in those columns of a table."""
+    """Return the column and the value of each sentinel in those columns of a table."""
     found = [(k, value) for k in columns for value in separated(numbers[:, k])[0][:, VALUE]]
     return np.array([k for k, _ in found], np.int64), np.array([value for _, value in found], np.float64)
 
 
 def distances(x: Array, values: Array) -> Array:
-    """How far `x` (rows, sentinels) is from the sentinels' values. It is 0 for a float32 copy of one."""
+    """Return how far `x` (rows, sentinels) is from the sentinels' values. A float32 copy of one gives 0."""
     with np.errstate(over="ignore"):
         return np.asarray(np.maximum(np.abs(x - values) - FLOAT32_ERROR * np.abs(values), 0))
 
 
 def exported_indicators(x: Tensor, table: Array) -> Tensor:
-    """The indicators of `x` (rows, sentinels) in an ONNX graph, from 0 to 1. A missing value gives 0."""
+    """Return the indicators of `x` (rows, sentinels) in an ONNX graph, from 0 to 1. NaN gives 0."""
     below, value, above = table.T / 2
     offsets = x * 0.5 - value
     fallen = (offsets / (below - value)).op("Max", offsets / (above - value))

@@ -1,4 +1,4 @@
-"""The encoder of a SciPy sparse matrix, whose `Values.numbers` stay sparse."""
+"""Encode a SciPy sparse matrix, whose `Values.numbers` stay sparse."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from thinned.tabular.encoding.block import fingerprint_of
 from thinned.tabular.encoding.coarsening import rounded_up
 from thinned.tabular.parsed import Array, Values
 
-MAX_SPARSE_COLUMNS = 1_000_000  # that are ever non-zero
+MAX_SPARSE_COLUMNS = 1_000_000  # Only the columns that are ever non-zero count.
 
 
 def _coarsened(scales: Array, sizes: Array) -> Array:
-    """The scales, with each that occurs once among the matrix's `sizes` rounded up."""
+    """Return the scales, with each that occurs once among the matrix's `sizes` rounded up."""
     ordered = np.sort(sizes)
     counts = np.searchsorted(ordered, scales, "right") - np.searchsorted(ordered, scales, "left")
     return np.where(counts > 1, scales, rounded_up(scales))
@@ -26,7 +26,7 @@ def _coarsened(scales: Array, sizes: Array) -> Array:
 
 @dataclass(eq=False)
 class SparseEncoder:
-    """Keeps the columns that are ever non-zero, in order, and divides each by about its largest size."""
+    """It keeps the columns that are ever non-zero, in order, and divides each by about its largest size."""
 
     kept: Array
     scales: Array
@@ -37,7 +37,8 @@ class SparseEncoder:
         kept, indices = np.unique(X.indices, return_inverse=True)
         if len(kept) > MAX_SPARSE_COLUMNS:
             raise ValueError(
-                f"X uses {len(kept):,} columns, over the limit of {MAX_SPARSE_COLUMNS:,}. Hash them."
+                f"X uses {len(kept):,} columns, over the limit of {MAX_SPARSE_COLUMNS:,}. "
+                "Reduce them, as with FeatureHasher."
             )
         scales = np.zeros(len(kept))
         sizes = np.abs(X.data, dtype=np.float64)
@@ -60,7 +61,7 @@ class SparseEncoder:
         """A missing value counts as zero."""
         X = sparse.csr_array(values.numbers, dtype=np.float64)
         if np.isinf(X.data).any():
-            raise ValueError("X has infinity in it. Make it NaN or a number.")
+            raise ValueError("X contains infinity. Replace it with NaN or a finite number.")
         indices = np.searchsorted(self.sources, X.indices).clip(max=self.width - 1)
         scales = (
             np.where(self.kept[indices] == X.indices, self.scales[indices], np.inf)
@@ -73,7 +74,7 @@ class SparseEncoder:
         )
 
     def grown(self, values: Values) -> tuple[SparseEncoder, Array]:
-        """With inputs for the columns that a later batch first uses, and each input's old place or -1."""
+        """Return an encoder with the columns that a later batch first uses, and each old index or -1."""
         later = SparseEncoder.learn(values)
         kept = np.union1d(self.kept, later.kept)
         old_indices = np.full(max(len(kept), 1), -1)

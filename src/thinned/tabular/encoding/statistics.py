@@ -1,4 +1,4 @@
-"""Target statistics: what the targets of a category's rows say of it, for columns with many categories.
+"""Target encoding describes a category by the targets of its rows, in high-cardinality columns.
 
 A level's effect is the mean of its rows' targets, shrunk towards the mean of all by empirical Bayes. The
 effects of several columns are fitted together by backfitting, as crossed random effects are. The levels of a
@@ -32,7 +32,7 @@ _TINY = 1e-30
 
 
 class Moments(NamedTuple):
-    """The sufficient statistics of one column."""
+    """These are the sufficient statistics of one column."""
 
     counts: Array  # (levels,): the rows that have weight
     weights: Array  # (levels,): their total weight
@@ -118,7 +118,7 @@ def _degrees_of_freedom(counts: Array) -> int:
 
 @dataclass(eq=False)
 class StatisticsBlock(Block):
-    """For each column, a level's effect on each target and then the logarithm of its count.
+    """Its inputs are, for each column, a level's effect on each target and the logarithm of its count.
 
     An unseen category has 0 for all of them. The block learns from targets, so no kind of column names it.
     `estimators/fitting/cross_fitting.py` adds it to an encoder, and keeps a row's own target from that row.

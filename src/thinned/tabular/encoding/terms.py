@@ -1,4 +1,4 @@
-"""Texts as counts of hashed terms. Saved models depend on these hashes, so they must never change.
+"""Texts become counts of hashed terms. Saved models depend on these hashes, so they must never change.
 
 A text is rewritten as its words between single spaces. Every term is then a stretch of that line, and the
 polynomial hash of any stretch is a difference of two running sums.
@@ -17,20 +17,20 @@ import numpy as np
 from thinned.tabular.columns.spellings import UNSPACED
 from thinned.tabular.parsed import Array
 
-LONGEST = 20_000  # characters of a cell that count
+LONGEST = 20_000  # Only this many characters of a cell count.
 HASH_BITS = 32
 _CHARACTERS_AT_A_TIME = 1 << 15
 _CHARACTERS_TO_LEARN_FROM = 1 << 22
-_MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0971-\u0dff"  # vowel signs are not in \w
+_MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0971-\u0dff"  # Vowel signs are not in \w.
 # Any other character stands alone: punctuation, an emoji, or one of a script without spaces.
 _WORD = re.compile(rf"[^\W{UNSPACED}]+(?:[{_MARKS}]+[^\W{UNSPACED}]*)*|\S")
-_BASE = 0x9E3779B97F4A7C15  # odd, so it has an inverse modulo 2**64
+_BASE = 0x9E3779B97F4A7C15  # It is odd, so it has an inverse modulo 2**64.
 _MIXER = np.uint64(0xBF58476D1CE4E5B9)
-_WORD_SALT = np.uint64(0x94D049BB133111EB)  # tells a word from the same characters in a run
+_WORD_SALT = np.uint64(0x94D049BB133111EB)  # It tells a word from an n-gram of the same characters.
 
 
 class Lengths(NamedTuple):
-    """The terms are so many words in a row, and so many characters in a row."""
+    """These are the lengths of the word n-grams and of the character n-grams."""
 
     words: tuple[int, ...]
     characters: tuple[int, ...] = ()
@@ -40,16 +40,16 @@ TERMS = {"words": Lengths((1,)), "pairs": Lengths((1, 2)), "characters": Lengths
 
 
 class Counts(NamedTuple):
-    """One entry for each different term of each row, by row and then by hash."""
+    """There is one entry for each distinct term of each row, sorted by row and then by hash."""
 
     rows: Array
-    hashes: Array  # int64, of HASH_BITS
+    hashes: Array  # They are int64, with HASH_BITS bits.
     counts: Array
 
 
 @functools.cache
 def _powers(bits: int) -> tuple[Array, Array]:
-    """2**bits powers of the base, and of its inverse."""
+    """Return 2**bits powers of the base, and of its inverse."""
     return (
         np.cumprod(np.full(1 << bits, _BASE, np.uint64)),
         np.cumprod(np.full(1 << bits, pow(_BASE, -1, 1 << 64), np.uint64)),
@@ -57,7 +57,7 @@ def _powers(bits: int) -> tuple[Array, Array]:
 
 
 def _hashes(codes: Array, starts: Array, ends: Array) -> Array:
-    """Of each `codes[start:end]`, in 64 bits."""
+    """Return the 64-bit hash of each `codes[start:end]`."""
     powers, inverses = _powers(len(codes).bit_length())
     sums = np.zeros(len(codes) + 1, np.uint64)
     np.cumsum(codes * powers[: len(codes)], out=sums[1:])
@@ -65,7 +65,7 @@ def _hashes(codes: Array, starts: Array, ends: Array) -> Array:
 
 
 def _stretches(edges: Array, owners: Array, lengths: tuple[int, ...]) -> tuple[Array, Array]:
-    """The first and the last of each run of so many rising `edges` that lies in one row."""
+    """Return the first and the last of each run of so many ascending `edges` that lies in one row."""
     rows = owners[edges]
     firsts = [np.flatnonzero(rows[n - 1 :] == rows[: max(len(rows) - n + 1, 0)]) for n in lengths]
     lasts = [first + n - 1 for first, n in zip(firsts, lengths, strict=True)]
@@ -100,20 +100,20 @@ def _sizes(cells: Array) -> Array:
 
 
 def counted(cells: Array, terms: str) -> Iterator[tuple[int, Counts]]:
-    """For one group of rows after another: how many they are, and their terms with rows counted from 0."""
+    """Yield, for each group of rows, their number and their terms with rows counted from 0."""
     groups = np.cumsum(_sizes(cells)) // _CHARACTERS_AT_A_TIME
     for some in np.split(cells, np.flatnonzero(groups[1:] != groups[:-1]) + 1):
         yield len(some), _counted(some, TERMS[terms])
 
 
 def sample(cells: Array) -> Array:
-    """The different texts, or an even share of them if they are very many."""
+    """Return the distinct texts, or an even sample of them if they are very many."""
     different = np.array(sorted(set(cells) - {""}), object)
     return different[:: _sizes(different).sum() // _CHARACTERS_TO_LEARN_FROM + 1]
 
 
 def commonest(texts: Array, terms: str, max_terms: int) -> tuple[Array, Array]:
-    """The rising hashes of the commonest terms, and how many of the different `texts` have each.
+    """Return the sorted hashes of the most frequent terms, and how many distinct `texts` have each.
 
     A term of a single text is left out: it teaches nothing but that row, and may be private.
     """
@@ -124,6 +124,6 @@ def commonest(texts: Array, terms: str, max_terms: int) -> tuple[Array, Array]:
 
 
 def looked_up(known: Array, keys: Array) -> tuple[Array, Array]:
-    """Each key's place among the rising `known` ones, which must not be empty, and whether it is there."""
+    """Return each key's index in the sorted, non-empty `known`, and whether it is there."""
     indices = np.minimum(np.searchsorted(known, keys), len(known) - 1)
     return indices, known[indices] == keys

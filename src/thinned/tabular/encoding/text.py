@@ -1,4 +1,4 @@
-"""Text columns as sublinear TF-IDF. The vocabulary is a list of hashes, so it holds no readable word."""
+"""Text columns are encoded by sublinear TF-IDF. The vocabulary is hashed, so it holds no readable word."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from thinned.tabular.parsed import Array, Values
 
 
 def _idf(counts: Array, texts: int) -> Array:
-    """The smoothed inverse document frequency."""
+    """Return the smoothed inverse document frequency."""
     return np.asarray(1 + np.log((1 + texts) / (1 + counts)), np.float32)
 
 
 def _vocabulary(columns: list[int], values: Values, kind: str, max_terms: int) -> tuple[Array, Array]:
-    """The keys and IDF of up to `max_terms` terms for each column."""
+    """Return the keys and IDF of up to `max_terms` terms for each column."""
     keys = []
     idf = []
     for column in columns:
@@ -35,14 +35,14 @@ def _vocabulary(columns: list[int], values: Values, kind: str, max_terms: int) -
 
 @dataclass(eq=False)
 class TextBlock(Block):
-    """An input for each common term of each column. A cell's inputs have the norm `scale`."""
+    """Each common term of each column has an input. A cell's inputs have the norm `scale`."""
 
     NAME = "texts"
 
-    kind: str  # of terms
-    room: int  # for the terms of each column
+    kind: str  # This is the kind of terms.
+    room: int  # This is the maximum number of terms for each column.
     scale: float
-    keys: Array  # rising: each term's column, above the bits of its hash
+    keys: Array  # They are sorted. Each has its term's column above the bits of its hash.
     idf: Array
 
     @classmethod
@@ -78,7 +78,7 @@ class TextBlock(Block):
         return side_by_side(parts, [0] * len(parts))
 
     def grown(self, specs: Mapping[int, ColumnSpec], values: Values) -> tuple[Self, Array] | None:
-        """With the batch's commonest new terms, while there is room. The old keep their IDF."""
+        """Add the batch's most frequent new terms to a copy, up to the limit. Old terms keep their IDF."""
         keys, idf = _vocabulary(self._columns, values, self.kind, self.room)
         order = np.argsort(idf, kind="stable")
         order = order[~np.isin(keys[order], self.keys)]

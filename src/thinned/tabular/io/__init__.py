@@ -1,4 +1,4 @@
-"""From a file to its grid of cells. Nothing here knows what a column means."""
+"""Read a file into a grid of cells. Nothing here knows what a column means."""
 
 from thinned.tabular.io.files import Options, TableFile, heading, open_table
 from thinned.tabular.io.records import text_of, tidy

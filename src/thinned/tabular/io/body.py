@@ -1,4 +1,4 @@
-"""The rows under a table's header, in frames, without the notes beside them and below them."""
+"""Yield the rows under a table's header as frames, without side notes and footnotes."""
 
 import re
 import warnings
@@ -10,10 +10,11 @@ import pandas as pd
 from thinned.tabular.io.layout import VALUE, Hints, Layout
 from thinned.tabular.io.records import HEAD, TEXT, Record, extent, filled
 
-_MARKED = re.compile(r"^([\W_]|\w\))|:(\s|$)|\uff1a")  # a leading mark or a colon
-_PROSE = re.compile(_MARKED.pattern + r"|\w\w\w\.$|\S\s+\S+\s+\S+\s+\S")  # or a full stop, or four words
-_WIDE = 1000  # columns
-_MAX_CHARACTERS = 30_000_000  # in a frame
+_MARKED = re.compile(r"^([\W_]|\w\))|:(\s|$)|\uff1a")  # This matches a leading mark or a colon.
+# This also matches a full stop, or four words.
+_PROSE = re.compile(_MARKED.pattern + r"|\w\w\w\.$|\S\s+\S+\s+\S+\s+\S")
+_WIDE = 1000  # A table with more columns is wide.
+_MAX_CHARACTERS = 30_000_000  # This limits the size of one frame.
 
 Piece: TypeAlias = Record | pd.DataFrame
 
@@ -73,7 +74,7 @@ def _without_footnotes(pieces: Iterable[Piece], layout: Layout, hints: Hints) ->
         return is_prose or is_apart
 
     def is_header(cells: list[str], is_apart: bool) -> bool:
-        """Whether it has a name over each column of numbers, or starts as the header does after a gap."""
+        """Return whether it has a name over each numeric column, or starts like the header after a gap."""
         if is_apart and cells[:1] == layout.header[:1] and any(map(str.isalpha, cells[0])):
             return True
         numbers = (VALUE.fullmatch(cells[k].strip()) for k in block.numeric if k < len(cells))
@@ -84,7 +85,7 @@ def _without_footnotes(pieces: Iterable[Piece], layout: Layout, hints: Hints) ->
         return sum(not words.isdisjoint(row) for _, row in data) < 2
 
     held: list[Record] = []
-    last = 0  # the number of the last row that holds anything
+    last = 0  # This is the number of the last row that is not empty.
     for piece in pieces:
         if not isinstance(piece, tuple):
             last = piece.index[-1]
@@ -122,7 +123,7 @@ def _ragged(number: int, cells: list[str], width: int) -> ValueError:
 
 
 def frames_of(pieces: Iterable[Piece], layout: Layout, hints: Hints, max_rows: int) -> Iterator[pd.DataFrame]:
-    """The rows of data in frames. `pieces` start at `layout.start`, and frames among them are all data."""
+    """Yield the rows of data in frames. `pieces` start at `layout.start`, and their frames are all data."""
     width = len(layout.names)
     rows: dict[int, list[str]] = {}
     # Each column of Arrow's strings is an array of its own, which is slow for a few wide rows.

@@ -1,4 +1,4 @@
-"""A table in a file: what its columns are called, and its rows in chunks."""
+"""Open a table file, and give its column names and its rows in chunks."""
 
 import difflib
 import functools
@@ -17,30 +17,31 @@ from thinned.tabular.io.records import RowNumbers, extent, head_of, refuse_too_w
 CHUNK_ROWS = 20_000
 _CHUNK_CELLS = 1_000_000
 _SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
-_COMPRESSED = b"\x1f\x8b", b"BZh9", b"\xfd7zX", b"\x28\xb5\x2f\xfd"  # gzip, bzip2, xz and Zstandard
+# These start gzip, bzip2, xz and Zstandard files.
+_COMPRESSED = b"\x1f\x8b", b"BZh9", b"\xfd7zX", b"\x28\xb5\x2f\xfd"
 _WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
 class Options(NamedTuple):
-    """What the user says of a file. None leaves it to be worked out."""
+    """These are the parsing options for a file. None means that the setting is detected."""
 
     no_header: bool = False
     encoding: str | None = None
     separator: str | None = None
     sheet: str | None = None
-    decimal: str | None = None  # "point" or "comma"
-    dates: str | None = None  # "day-first" or "month-first"
+    decimal: str | None = None  # It is "point" or "comma".
+    dates: str | None = None  # It is "day-first", "month-first" or "year-first".
     missing: tuple[str, ...] = ()
     header_row: int | None = None
-    skip_rows: str | None = None  # a count of leading rows, or a list such as "2,10-12"
+    skip_rows: str | None = None  # It is a count of leading rows, or a list such as "2,10-12".
     skip_footer: int = 0
-    keep_rows: str | None = None  # a list of rows that are data, whatever they look like
+    keep_rows: str | None = None  # It lists rows that are data, whatever they look like.
 
     def data_rows(self) -> RowNumbers:
         return RowNumbers.parse(self.keep_rows, "--keep-rows")
 
     def skipped(self, last_rows: Sequence[int]) -> RowNumbers:
-        """The rows to pass over. `last_rows` are the numbers of the last that hold anything."""
+        """Return the rows to skip. `last_rows` are the numbers of the last rows that are not empty."""
         listed = (self.skip_rows or "").strip()
         if listed.isdecimal():  # A bare number is a count, as in pandas and polars.
             listed = f"1-{int(listed)}" if int(listed) else ""
@@ -54,18 +55,18 @@ class Options(NamedTuple):
 
 @dataclass
 class TableFile:
-    """An open file. A cell is text as written, unless the file gives it a type."""
+    """In an open table file, a cell is text as written, unless the file gives it a type."""
 
     names: list[str]
-    chunks: Iterator[pd.DataFrame]  # indexed by row number, with the columns' indices as labels
-    form: str  # for people
+    chunks: Iterator[pd.DataFrame]  # The index has row numbers, and the labels are column indices.
+    form: str  # It describes the format to the user.
     separator: str | None = None
     has_header: bool = True
     header_is_like_data: bool = False
     has_descriptions: bool = False
     sheet: str | None = None
     encoding: str | None = None
-    remarks: list[str] = field(default_factory=list)  # what was skipped; complete once the chunks are read
+    remarks: list[str] = field(default_factory=list)  # They say what was skipped, once the chunks are read.
 
     @functools.cached_property
     def _indices(self) -> dict[str, list[int]]:
@@ -75,13 +76,13 @@ class TableFile:
         return indices
 
     def indices(self, name: str) -> list[int]:
-        """The columns of that name, or failing that, of that name in another letter case."""
+        """Return the indices of the columns of that name, or else of that name in any letter case."""
         alike = self._indices.get(tidy(name).casefold(), [])
         exact = [k for k in alike if self.names[k] == tidy(name)]
         return exact or list(alike)
 
     def index(self, name: str, last: int) -> int:
-        """Of the column that a user gives by name, by position from 1, or as "last", which is at `last`."""
+        """Return the index of a column given by name, by position from 1, or as "last", which is `last`."""
         if len(indices := self.indices(name)) > 1:
             names = " or ".join(f"{self.names[k]!r} at {k + 1}" for k in indices)
             raise ValueError(f"{name!r} may be {names}. Give the position of one.")
@@ -94,7 +95,7 @@ class TableFile:
         raise self.lacks(name)
 
     def lacks(self, name: str) -> ValueError:
-        """The error for a column that is not there."""
+        """Return the error for an absent column."""
         shown = ", ".join(own[:30] for own in self.names[:12])
         if len(self.names) > 12:
             shown += ", ..."
@@ -111,7 +112,7 @@ class TableFile:
 
 
 def heading(name: str, index: int) -> str:
-    """A column's name as it is read from a file. One that has none gets pandas' name for it."""
+    """Return a column's name as it is read from a file. An unnamed column gets pandas' name for it."""
     return tidy(name) or f"Unnamed: {index}"
 
 

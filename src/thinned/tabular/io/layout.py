@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from thinned.tabular.io.records import Record, RowNumbers, extent, filled, is_comment, largest, tidy
 
-VALUE = re.compile(r"\W{0,3}\d[\d\W]*+([eET][-+]?\d[\d\W]*+Z?)?")  # a number, an amount, a date or a time
+# This matches a number, an amount, a date or a time.
+VALUE = re.compile(r"\W{0,3}\d[\d\W]*+([eET][-+]?\d[\d\W]*+Z?)?")
 NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 _MISSING = re.compile(r"[-.?\u2013\u2014]*|#.*[!?]|#?n[./]?a[.n]?|null|none", re.IGNORECASE)
 _SAMPLE_CELLS = 20_000
@@ -16,22 +17,22 @@ _MAX_DESCRIPTIONS = 3
 
 
 class Hints(NamedTuple):
-    """What is known of a table before its cells are seen. Names and words are tidied and casefolded."""
+    """Hints are what is known of a table before its cells are seen. Their names and words are casefolded."""
 
-    has_header: bool | None  # with None, only a row that has all the `names` is a header
+    has_header: bool | None  # With None, only a row that has all the `names` is a header.
     header_row: int | None
     names: set[str]
     missing: set[str]
     data_rows: RowNumbers
-    keep_doubtful: bool  # whether a row that could be data is data, however odd it is
+    keep_doubtful: bool  # If it is true, a row that could be data is data, however odd it is.
 
     def found(self, row: list[str]) -> int:
-        """How many of the expected names the row holds."""
+        """Return how many of the expected names the row holds."""
         return len(self.names & {tidy(cell).casefold() for cell in row}) if self.names else 0
 
 
 class Block:
-    """What the rows of a table have in common: their length, and each column's type or vocabulary."""
+    """A block records what a table's rows share: their length, and each column's type or vocabulary."""
 
     def __init__(self, rows: list[list[str]], is_text: bool, missing: set[str]) -> None:
         self.is_text = is_text
@@ -43,9 +44,9 @@ class Block:
         step = 1 + len(rows) * self.extent // _SAMPLE_CELLS
         rows = rows[:: min(step, 1 + len(rows) // 12)]
         self.numeric: set[int] = set()
-        self.vocabularies: dict[int, set[str]] = {}  # the words that recur in each of the other columns
-        self.closed: set[int] = set()  # the columns in which a new word would be a surprise
-        self.dense = 0  # the number of columns that most rows fill
+        self.vocabularies: dict[int, set[str]] = {}  # These words recur in each of the other columns.
+        self.closed: set[int] = set()  # In these columns, a new word would be a surprise.
+        self.dense = 0  # This is the number of columns that most rows fill.
         for k in range(self.extent):
             cells = [row[k].strip() for row in rows if k < len(row)]
             self.dense += 2 * len(filled(cells)) > len(rows)
@@ -61,16 +62,16 @@ class Block:
         return not _MISSING.fullmatch(cell) and cell.casefold() not in self.missing
 
     def given(self, row: list[str]) -> dict[int, str]:
-        """The cells that are not missing values, by their columns."""
+        """Return the cells that are not missing values, by their columns."""
         return {k: cell for k, cell in enumerate(map(str.strip, row)) if self.is_given(cell)}
 
     def words(self, row: list[str]) -> list[str]:
-        """The words that the row has in columns of numbers."""
+        """Return the words that the row has in numeric columns."""
         cells = (cell.strip() for k, cell in enumerate(row) if k in self.numeric)
         return [cell for cell in cells if not VALUE.fullmatch(cell) and self.is_given(cell)]
 
     def agrees(self, row: list[str]) -> bool:
-        """Whether any cell is of its column's type or in its vocabulary."""
+        """Return whether any cell is of its column's type or in its vocabulary."""
         return any(
             VALUE.fullmatch(cell) if k in self.numeric else cell in self.vocabularies.get(k, ())
             for k, cell in enumerate(map(str.strip, row))
@@ -78,7 +79,7 @@ class Block:
         )
 
     def spans(self, row: list[str]) -> bool:
-        """Whether the row is as wide as the block, and mostly filled."""
+        """Return whether the row is as wide as the block, and mostly filled."""
         if self.is_text and extent(row) > self.length:
             return False
         return extent(row) >= self.extent and 2 * len(filled(row)) > self.dense
@@ -95,11 +96,11 @@ class Block:
 
 class Layout(NamedTuple):
     names: list[str]
-    header: list[str]  # as written, if a repeat of it can be told from data
-    start: int  # the number of the first row that may be data
-    min_cells: int  # in a whole row of a text file
+    header: list[str]  # It is as written, if a repeat of it can be told from data.
+    start: int  # This is the number of the first row that may be data.
+    min_cells: int  # A complete row of a text file has at least this many cells.
     block: Block
-    sample: list[Record]  # the first rows of data
+    sample: list[Record]  # These are the first rows of data.
     remarks: list[str]
     has_header: bool = False
     header_is_like_data: bool = False
@@ -113,12 +114,12 @@ def _block_of(head: list[Record], is_text: bool, hints: Hints) -> Block:
 
 
 def _touches(upper: Record, lower: Record) -> bool:
-    """Whether no empty row stands between them. A cell of a text file may take several lines."""
+    """Return whether no empty row stands between them. A cell of a text file may take several lines."""
     return lower[0] <= upper[0] + 1 + "".join(upper[1]).count("\n")
 
 
 def _header_index(head: list[Record], block: Block, hints: Hints) -> int:
-    """The row with the most expected names, or else the first heading that stands directly above data."""
+    """Return the row with the most expected names, or else the first heading directly above data."""
     rows = [row for _, row in head]
     first = next((k for k, row in enumerate(rows) if block.spans(row) and not is_comment(row)), 0)
     rows = rows[: first + 200]
@@ -162,7 +163,7 @@ def _has_row_names(rows: list[list[str]], separator: str | None, hints: Hints) -
 
 
 def _is_like_data(top: list[str], below: list[Record]) -> bool:
-    """Whether it holds numbers, or most of its cells come again in their own columns."""
+    """Return whether it holds numbers, or most of its cells recur in their own columns."""
     if numbers := [cell for cell in filled(top) if NUMBER.fullmatch(cell)]:
         return numbers != [str(k) for k in range(len(top))]  # pandas names an array's columns so.
     again = {k for _, row in below for k, (a, b) in enumerate(zip(top, row, strict=False)) if a == b != ""}
@@ -170,7 +171,7 @@ def _is_like_data(top: list[str], below: list[Record]) -> bool:
 
 
 def _describes(record: Record, block: Block, hints: Hints) -> bool:
-    """Whether a row under the header fits no column, as units and a survey's second header do."""
+    """Return whether a row under the header fits no column, as units and a survey's second header do."""
     number, row = record
     given = block.given(row)
     if number in hints.data_rows or block.agrees(row) or any(map(VALUE.fullmatch, given.values())):
@@ -180,7 +181,7 @@ def _describes(record: Record, block: Block, hints: Hints) -> bool:
     if is_comment(row) and len(given) == 1:
         return True
     words = block.words(row)
-    # One word among numbers may be a slip in a row of data, and so may the same word in several columns.
+    # One word among numbers may be a typo in a row of data, and so may the same word in several columns.
     if len(set(words)) > 1 or any(word[0] in "([" for word in words):
         return True
     if len(row) > 1 and len(words) == len(given) > 0:
@@ -197,7 +198,7 @@ def _describes(record: Record, block: Block, hints: Hints) -> bool:
 
 
 def _spread(names: list[str]) -> list[str]:
-    """Each name also stands over the blanks to its right."""
+    """Copy each name into the blanks to its right."""
     spread = names[:1]
     for name in names[1:]:
         spread.append(name or spread[-1])
@@ -205,7 +206,7 @@ def _spread(names: list[str]) -> list[str]:
 
 
 def _grouped(upper: list[str], lower: list[str]) -> set[int]:
-    """The columns under a name that stands over several."""
+    """Return the columns under a name that spans several."""
     spread = _spread(upper)
     pairs = [
         k for k in range(1, len(upper)) if spread[k] == spread[k - 1] != "" and lower[k] and lower[k - 1]
@@ -214,7 +215,7 @@ def _grouped(upper: list[str], lower: list[str]) -> set[int]:
 
 
 def _joined(upper: list[str], lower: list[str]) -> list[str]:
-    """The lower names, with those of their groups in front where that is needed to tell them apart."""
+    """Return the lower names, prefixed with their groups' names where that is needed to tell them apart."""
     names = [own or above for above, own in zip(upper, lower, strict=True)]
     if len(set(filled(names))) == len(filled(names)):
         return names
@@ -307,7 +308,9 @@ def layout_of(records: Iterable[Record], separator: str | None, hints: Hints) ->
     """Find the table among the first rows that hold anything. A sheet has no `separator`."""
     head = list(records)
     if not head:
-        raise ValueError("The file is empty, or all its rows are skipped. Give one with a row for each case.")
+        raise ValueError(
+            "The file is empty, or all its rows are skipped. Give one with a row for each sample."
+        )
     is_text = separator is not None
     if hints.header_row and head[0][0] != hints.header_row:
         raise ValueError(f"Row {hints.header_row} is empty or skipped. Try --header-row {head[0][0]}.")

@@ -1,4 +1,4 @@
-"""The columns of a Parquet file, with their types."""
+"""Read the columns of a Parquet file, with their types."""
 
 import base64
 import contextlib
@@ -15,7 +15,7 @@ from thinned.tabular.frames import Vector, vector_of
 from thinned.tabular.io.records import text_of, tidy
 
 _UNNAMED_INDEX = "__index_level_"
-_BUFFER_BYTES = 1 << 16  # For each column. Without it, a whole row group is read at once.
+_BUFFER_BYTES = 1 << 16  # Each column has such a buffer. Without it, a whole row group is read at once.
 
 
 @contextlib.contextmanager
@@ -72,7 +72,7 @@ def names_of(path: Path) -> list[str]:
 
 
 def frames_of(path: Path, rows: int) -> Iterator[pd.DataFrame]:
-    """Chunks of at most that many rows, which are numbered from 1. The columns' labels are their indices."""
+    """Yield chunks of at most that many rows, numbered from 1. The columns' labels are their indices."""
     with _opened(path) as file:
         categorical = _categorical_names(file)
         indexes = _range_indexes(file).values()

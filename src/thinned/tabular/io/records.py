@@ -1,4 +1,4 @@
-"""What all the readers share: rows of text, and their limits."""
+"""All the readers share these rows of text, and their limits."""
 
 import re
 import sys
@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-Record = tuple[int, list[str]]  # a row's number as an editor shows it, and its cells
+Record = tuple[int, list[str]]  # It is a row's number as an editor shows it, and its cells.
 MAX_COLUMNS = 25_000
-MAX_CELL = 131_072  # characters; the csv module's own limit
-HEAD = 2000  # the rows from which the layout is judged, besides comments
+MAX_CELL = 131_072  # This is the csv module's own limit, in characters.
+HEAD = 2000  # The layout is inferred from this many rows, besides comments.
 TEXT = pd.StringDtype("pyarrow")
 _HEAD_CHARACTERS = 1_000_000
 _MAX_COMMENTS = 100_000
@@ -20,16 +20,16 @@ _COMMENT = re.compile(r"\s*(#|%|//|!)(?![\d.]|N/A|[A-Z/0]+[!?]|[\da-fA-F]{6}\b)"
 
 
 class RefusalError(ValueError):
-    """Ours, as against those that a library raises."""
+    """An error that thinned itself raises is not wrapped as a library's errors are."""
 
 
 def tidy(text: str) -> str:
-    """Without the differences that nobody can see."""
+    """Normalise the invisible differences between texts."""
     return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
 
 
 def text_of(value: object) -> str:
-    """A typed cell as the text that means the same."""
+    """Return a typed cell as the text that means the same."""
     if not isinstance(value, float):
         return "" if value is None else str(value)
     # A further zero keeps 1.234 from being taken for thousands.
@@ -38,13 +38,13 @@ def text_of(value: object) -> str:
 
 @dataclass(frozen=True)
 class RowNumbers:
-    """Some of a file's rows, by the numbers that messages give them."""
+    """A file's rows are selected by the numbers that messages give them."""
 
     ranges: tuple[range, ...] = ()
 
     @staticmethod
     def parse(text: str | None, option: str) -> "RowNumbers":
-        """From a list such as 2,10-12,50- or the word "all". A mistake raises ValueError."""
+        """Parse a list such as 2,10-12,50- or the word "all". A mistake raises ValueError."""
         ranges = []
         for part in filter(None, (text or "").replace("all", "1-").replace(" ", "").split(",")):
             match = re.fullmatch(r"([1-9]\d*)(?:-(\d*))?", part)
@@ -61,22 +61,22 @@ class RowNumbers:
 
 
 def filled(cells: list[str]) -> list[str]:
-    """The cells that hold anything, without spaces at their ends."""
+    """Return the cells that are not empty, without surrounding spaces."""
     return list(filter(None, map(str.strip, cells)))
 
 
 def extent(cells: list[str]) -> int:
-    """The number of cells up to the last that holds anything."""
+    """Return the number of cells up to the last that is not empty."""
     return next((k for k in range(len(cells), 0, -1) if cells[k - 1].strip()), 0)
 
 
 def is_comment(cells: list[str]) -> bool:
-    """Whether the row starts with a comment's mark, and not with a value such as #12 or #N/A."""
+    """Return whether the row starts with a comment's mark, and not with a value such as #12 or #N/A."""
     return bool(cells and _COMMENT.match(cells[0]))
 
 
 def largest(rows: Iterable[list[str]], width: Callable[[list[str]], int]) -> int:
-    """The width of the rows that together hold the most cells."""
+    """Return the width of the rows that together hold the most cells."""
     cells: Counter[int] = Counter()
     for row in rows:
         cells[width(row)] += len(row) - row.count("")
@@ -84,7 +84,7 @@ def largest(rows: Iterable[list[str]], width: Callable[[list[str]], int]) -> int
 
 
 def head_of(records: Iterable[Record]) -> Iterator[Record]:
-    """The first rows that hold anything."""
+    """Return the first rows that are not empty."""
     rows = characters = 0
     for count, record in enumerate(record for record in records if extent(record[1])):
         refuse_too_wide(len(record[1]))

@@ -1,4 +1,4 @@
-"""Which sheet of a workbook is read, and its rows, within the limits on size."""
+"""Choose a workbook's sheet and read its rows, within the limits on size."""
 
 import io
 import itertools
@@ -12,7 +12,7 @@ from thinned.tabular.io.records import MAX_CELL, Record, RefusalError, too_long
 if TYPE_CHECKING:
     from thinned.tabular.io.workbooks import Merge, Sheet
 
-MAX_UNPACKED = 500_000_000  # bytes
+MAX_UNPACKED = 500_000_000  # This is in bytes.
 MAX_EXPANSION = 200  # Real workbooks unpack to about 10 times their size.
 MAX_CELLS = 200_000_000
 _MAX_ROWS = 1 << 20
@@ -33,7 +33,7 @@ def _form_of(path: Path) -> str:
 
 
 def _records(sheet: "Sheet") -> list[Record]:
-    """The rows that hold anything, with a merged range's value in each of its cells."""
+    """Return the rows that are not empty, with a merged range's value in each of its cells."""
     merges: list[Merge] = []
     rows: dict[int, list[str]] = {}
     size = 0
@@ -60,7 +60,7 @@ def _records(sheet: "Sheet") -> list[Record]:
 
 
 def read_sheet(path: Path, name: str | None, preferred: str | None) -> tuple[str, str, list[Record]]:
-    """The workbook's form, and the name and the rows of the sheet that was read."""
+    """Return the workbook's format, and the name and the rows of the sheet that was read."""
     from thinned.tabular.io import workbooks  # Its libraries are slow to import, and few runs need them.
 
     try:

@@ -1,4 +1,4 @@
-"""A workbook's cell as a spreadsheet shows it, but with all its digits."""
+"""A workbook's cell is read as a spreadsheet displays it, but with all its digits."""
 
 import datetime
 import re
@@ -10,7 +10,7 @@ _LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[[^]]*\]')  # These parts of a number 
 
 
 def _duration(span: datetime.timedelta) -> str:
-    """Hours, minutes and seconds, like a time of day, so that a column has one scale at any length."""
+    """Return hours, minutes and seconds, like a time of day, so that a column has one scale at any length."""
     sign = "-" if span.days < 0 else ""
     hours, rest = divmod(abs(span), datetime.timedelta(hours=1))
     clock = (datetime.datetime.min + rest).time()
@@ -18,7 +18,7 @@ def _duration(span: datetime.timedelta) -> str:
 
 
 def shown(value: object, pattern: str = "") -> str:
-    """`pattern` is the cell's number format."""
+    """Return the cell as it is displayed. `pattern` is its number format."""
     if value is None or isinstance(value, str):
         return value or ""
     if isinstance(value, bool):
@@ -30,7 +30,8 @@ def shown(value: object, pattern: str = "") -> str:
     if "%" in pattern and "%" in _LITERALS.sub("", pattern):
         return text_of(float(f"{100 * value:.15g}")) + "%"
     mask = re.sub(r'[\\"]', "", pattern.partition(";")[0]) if pattern.startswith("00") else ""
-    if re.fullmatch(r"0[-0 ]*0", mask) and value >= 0 and value % 1 == 0:  # A code, such as 00000-0000.
+    # This is a code, such as 00000-0000.
+    if re.fullmatch(r"0[-0 ]*0", mask) and value >= 0 and value % 1 == 0:
         digits = f"{int(value):0{mask.count('0')}}"
         spare = len(digits) - mask.count("0")
         return digits[:spare] + mask.replace("0", "{}").format(*digits[spare:])

@@ -1,4 +1,4 @@
-"""The rows of a text file."""
+"""Read the rows of a delimited text file."""
 
 import codecs
 import contextlib
@@ -29,10 +29,10 @@ from thinned.tabular.io.records import (
 )
 
 MAX_LINE = 4_000_000
-BLOCK = 4_000_000  # characters
-FOOT = 20_000  # characters
-_SAMPLE = 1 << 17  # bytes
-_SEPARATORS = "\t;|,"  # the comma loses a tie, since it is also a decimal mark
+BLOCK = 4_000_000  # This is in characters.
+FOOT = 20_000  # This is in characters.
+_SAMPLE = 1 << 17  # This is in bytes.
+_SEPARATORS = "\t;|,"  # The comma loses a tie, since it is also a decimal mark.
 # Spreadsheets save tables in Unicode or a code page of Windows. Rarer encodings would only mislead.
 _ENCODINGS = ("utf-8", "gb18030", "cp950", *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))))
 _NON_ASCII_WORD = re.compile(rb"[A-Za-z]{0,20}+[\x80-\xff][@-\xff]*")
@@ -67,7 +67,7 @@ def encoding_of(path: Path, earlier: str | None = None) -> str:
 
 
 def _last_row_start(block: str) -> int:
-    """The start of a line before the foot, and outside quotes if such a line is near."""
+    """Return the start of a line before the footer, outside quotes if such a line is near."""
     cut = block.rfind("\n", 0, -FOOT) + 1
     has_open_lines = any(line.count('"') % 2 for line in block[cut:].split("\n"))
     quotes = block.count('"', 0, cut) if has_open_lines else 0
@@ -80,7 +80,7 @@ def _last_row_start(block: str) -> int:
 
 
 def _blocks(path: Path, encoding: str, first_line: int, size: int) -> Iterator[str]:
-    """The text in blocks of whole lines. The foot, where notes may stand, is a block of its own."""
+    """Yield the text in blocks of whole lines. The footer, where notes may stand, is a block of its own."""
     try:
         file = path.open(encoding=encoding, newline="")
     except LookupError:
@@ -113,7 +113,7 @@ def _blocks(path: Path, encoding: str, first_line: int, size: int) -> Iterator[s
 def blocks_of(
     path: Path, encoding: str, skipped: RowNumbers, number: int = 1, size: int = 1 << 16
 ) -> Iterator[str]:
-    """The text from line `number` on. A skipped line is emptied before any fault in it can be met."""
+    """Yield the text from line `number` on. A skipped line is emptied before any fault in it is met."""
     for block in _blocks(path, encoding, number, size):
         if not skipped.ranges:
             yield block
@@ -124,7 +124,7 @@ def blocks_of(
 
 
 def last_lines(path: Path, encoding: str, count: int) -> list[int]:
-    """The numbers of the last lines that hold more than separators."""
+    """Return the numbers of the last lines that hold more than separators."""
     blocks = blocks_of(path, encoding, RowNumbers())
     lines = enumerate((line for block in blocks for line in io.StringIO(block, newline="")), 1)
     return list(deque((number for number, line in lines if line.strip(_SEPARATORS + ' "\r\n')), count))
@@ -132,7 +132,7 @@ def last_lines(path: Path, encoding: str, count: int) -> list[int]:
 
 def _split(block: str, later: Iterator[str], separator: str, number: int) -> Generator[Record, None, int]:
     """Yield a block's rows, and return the next row's number. It reads `later` only to close a quote."""
-    held: list[str] = []  # the lines of the row being read
+    held: list[str] = []  # These are the lines of the row being read.
 
     def lines(block: str) -> Iterator[str]:
         while block:
@@ -148,7 +148,7 @@ def _split(block: str, later: Iterator[str], separator: str, number: int) -> Gen
                 held.append(line.replace("\t", " ").strip() + "\n" if separator == " " else line)
                 yield held[-1]
             block = next(later, "") if held else ""
-        held.append("")  # within a row, the reader asks for more only from inside quotes
+        held.append("")  # Within a row, the reader asks for more only from inside quotes.
 
     try:
         for cells in csv.reader(lines(block), delimiter=separator, skipinitialspace=True):
@@ -166,7 +166,7 @@ def _split(block: str, later: Iterator[str], separator: str, number: int) -> Gen
 
 
 def _is_well_quoted(lines: list[str], separator: str) -> bool:
-    """A stray quote swallows the rows up to the next one. A strict reader notices, but minds spaces too."""
+    """An unclosed quote swallows the rows up to the next. A strict reader notices, but minds spaces too."""
     bare = lines if separator == " " else [line.replace(" ", "") for line in lines]
     try:
         next(csv.reader(bare, delimiter=separator, skipinitialspace=True, strict=True))
@@ -182,7 +182,7 @@ def records_of(blocks: Iterator[str], separator: str) -> Iterator[Record]:
 
 
 def _regular_frame(block: str, separator: str, layout: Layout) -> pd.DataFrame | None:
-    """Arrow's reading of a long block, or None unless each of its lines is plainly one row of data."""
+    """Parse a long block with Arrow. Return None unless each of its lines is plainly one row of data."""
     width = len(layout.names)
     if len(block) <= 2 * FOOT or block[-1] != "\n" or "\ufeff" in block:
         return None
@@ -219,7 +219,7 @@ def _regular_frame(block: str, separator: str, layout: Layout) -> pd.DataFrame |
 
 
 def pieces_of(blocks: Iterator[str], separator: str, layout: Layout) -> Iterator[Record | pd.DataFrame]:
-    """A frame for each regular block, and rows for the other blocks and for the foot."""
+    """Yield a frame for each regular block, and rows for the other blocks and for the footer."""
     number = layout.start
     for block in blocks:
         if (frame := _regular_frame(block, separator, layout)) is not None:
@@ -231,7 +231,7 @@ def pieces_of(blocks: Iterator[str], separator: str, layout: Layout) -> Iterator
 
 
 def _fit_of(lines: list[str], separator: str, names: set[str]) -> tuple[int, list[list[str]]]:
-    """How many of the names it finds in one row, and the largest set of rows that it splits alike."""
+    """Return how many of the names it finds in one row, and the largest set of rows that it splits alike."""
     rows = []
     with contextlib.suppress(ValueError):  # The sample may end inside quotes, and real faults are met again.
         for _, cells in records_of(iter(lines), separator):
@@ -242,7 +242,7 @@ def _fit_of(lines: list[str], separator: str, names: set[str]) -> tuple[int, lis
 
 
 def separator_of(blocks: Iterable[str], names: set[str]) -> str:
-    """The separator that gives the expected names, or else splits the most lines alike."""
+    """Return the separator that gives the expected names, or else splits the most lines alike."""
     every = (line.removeprefix("\ufeff") for block in blocks for line in io.StringIO(block, newline=""))
     lines = [line for _, (line,) in head_of((0, [line]) for line in every)]
     if lines and (declared := re.fullmatch(r'"?sep=([^"\r\n])"?[\r\n]*', lines[0])):

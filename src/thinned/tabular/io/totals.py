@@ -1,4 +1,4 @@
-"""Totals and subtotals: rows that are the sums of their neighbours, more exactly than chance explains."""
+"""Totals and subtotals are rows that equal the sums of their neighbours more exactly than chance explains."""
 
 import math
 import re
@@ -14,9 +14,9 @@ Floats = NDArray[np.float64]
 # Evidence is counted in bits: a coincidence of 20 bits happens once in a million tries.
 _LEAVE_OUT = 22
 _ASK = 18
-_LABEL = 14  # what a label adds, if it is unlike those of the rows that are summed
+_LABEL = 14  # A label adds this many bits, if it is unlike those of the rows that are summed.
 _NAMES = re.compile(r"(?i)total|\bsum(me|a|ma)?\b|gesamt|totaal|итог|всего|[合小总總][计計]|[합소]계")
-_END = 1000  # the rows at each end by which a long table is cleared
+_END = 1000  # A long table is first screened by this many rows at each end.
 
 
 class _Total(NamedTuple):
@@ -26,7 +26,7 @@ class _Total(NamedTuple):
 
 
 def _step(values: Floats) -> Floats:
-    """(columns,): the power of ten to which most of each column's numbers are rounded."""
+    """Return the power of ten to which most of each column's numbers are rounded, as (columns,)."""
     step = np.full(values.shape[1], 1e-7)
     for digits in range(6, -7, -1):
         # A number that was once computed in single precision is a little off.
@@ -37,7 +37,7 @@ def _step(values: Floats) -> Floats:
 
 
 def _is_summary(row: Floats, terms: Floats) -> bool:
-    """Whether each of its numbers is the same statistic of its column. NaN is no number."""
+    """Return whether each of its numbers is the same statistic of its column. NaN is ignored."""
     has = ~np.isnan(row)
     if not has.any():
         return False
@@ -56,7 +56,7 @@ class _Search:
         self.step = _step(self.known[:_END])
 
     def stands_out(self, row: int, terms: slice) -> bool:
-        """Whether it is named as a total, or has a blank or a word where the terms have none."""
+        """Return whether it is named as a total, or has a blank or a word where the terms have none."""
         terms = slice(max(terms.start, terms.stop - 50), terms.stop)
         texts = (
             self.frame.iloc[[*range(terms.start, terms.stop), row]].to_numpy(object, na_value="").astype(str)
@@ -70,7 +70,7 @@ class _Search:
         return len(texts) > 3 and bool(is_odd.any())
 
     def matches(self, start: int, stop: int, earlier: Floats, lag: int) -> Iterator[_Total]:
-        """The rows that equal `earlier` plus the rows from `start`, but for the `lag` just above them."""
+        """Return the rows that equal `earlier` plus the rows from `start`, except the `lag` just above."""
         rows = self.known[start:stop]
         above = np.concatenate([np.zeros((1 + lag, rows.shape[1])), rows])[: len(rows)]
         sums = above.cumsum(0) + earlier[0]
@@ -103,7 +103,7 @@ class _Search:
         start = 0
         size = 64
         nothing = np.zeros((2, self.known.shape[1]))
-        earlier = nothing  # the sums and counts of the rows of data before `start`
+        earlier = nothing  # These are the sums and counts of the rows of data before `start`.
         while start < len(self.known):
             ways = [(earlier, 0), (nothing, 0)] if start else [(nothing, 0), (nothing, 1)]
             found = (total for way in ways for total in self.matches(start, start + size, *way))
@@ -121,13 +121,13 @@ class _Search:
                 size *= 8
 
     def series(self) -> list[_Total]:
-        """Subtotals that prove little one by one, if they cut the whole table into groups."""
+        """Return subtotals that prove little one by one, if they cut the whole table into groups."""
         totals = list(self.totals(_ASK / 2))
         return totals if len(totals) > 2 and totals[-1].row >= len(self.known) - 2 else []
 
 
 def _may_have_totals(end: pd.DataFrame, values: Floats) -> bool:
-    """Whether this end of a long table has subtotals, or starts with a row that dwarfs the others."""
+    """Return whether this end of a long table has subtotals, or starts with a row that dwarfs the others."""
     sizes = np.abs(np.nan_to_num(values))
     return bool((sizes[:12].max(0) > 3 * sizes[12:].max(0)).any()) or any(_Search(end, values).totals())
 
@@ -135,7 +135,7 @@ def _may_have_totals(end: pd.DataFrame, values: Floats) -> bool:
 def without_totals(
     frame: pd.DataFrame, as_numbers: Callable[[pd.Series], ArrayLike], data_rows: Container[int] = ()
 ) -> tuple[pd.DataFrame, list[str]]:
-    """A whole table without its totals and the averages beside them, and a remark on them.
+    """Return a whole table without its totals and the averages beside them, and a remark on them.
 
     `as_numbers` gives the floats of a column or a part of one, with NaN where a cell is no number.
     The `data_rows` stay. Any other row that may as well be data raises ValueError.

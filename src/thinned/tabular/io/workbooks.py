@@ -1,4 +1,4 @@
-"""The sheets of xlsx, xls and ods workbooks, through openpyxl, xlrd and odfdo.
+"""Read the sheets of xlsx, xls and ods workbooks, through openpyxl, xlrd and odfdo.
 
 python-calamine reads all three, but it drops number formats, and reads an ods file's error values as 0.
 """
@@ -64,7 +64,7 @@ class _XlsxParser(WorkSheetParser):  # type: ignore[misc]
 
     def __init__(self, source: Any, strings: list[str]) -> None:
         super().__init__(source, strings, data_only=True)
-        self.formulas: dict[str, object] = {}  # These are their stored values, by place.
+        self.formulas: dict[str, object] = {}  # These are their stored values, by cell address.
 
     def parse_cell(self, element: Any) -> Any:
         cell = super().parse_cell(element)
