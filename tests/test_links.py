@@ -9,6 +9,8 @@ import pytest
 from markdown_it import MarkdownIt
 from mdit_py_plugins.anchors import anchors_plugin
 
+from docs.site.sidebar import SIDEBAR
+
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 # The plugin gives headings the anchors that GitHub and the site give them.
@@ -42,6 +44,11 @@ def test_a_page_has_no_broken_link(page):
 def test_the_readme_links_to_every_page():
     linked = {ROOT / urlsplit(link).path for link in attributes(ROOT / "README.md", "href|src")}
     assert set(ROOT.glob("docs/*.md")) <= linked
+
+
+def test_the_sidebar_lists_every_page():
+    listed = {(ROOT / "docs" / f"{page}.md").resolve() for pages in SIDEBAR.values() for page in pages}
+    assert listed == {page.resolve() for page in [ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]}
 
 
 def test_missing_files_images_and_anchors_are_found(tmp_path):

@@ -12,6 +12,7 @@ import thinned
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from docs.site import reference
+from docs.site.sidebar import SIDEBAR
 
 project = "thinned"
 release = thinned.__version__
@@ -24,6 +25,8 @@ exclude_patterns = [".*", "build"]
 
 myst_enable_extensions = ["html_image"]
 myst_heading_anchors = 6
+# Readers copy "relu" and --target, so quotes and dashes stay as they were typed.
+smartquotes = False
 
 # Docstrings mark code with single backticks, and give the types in their Parameters sections.
 default_role = "literal"
@@ -35,15 +38,6 @@ html_theme = "furo"
 html_title = f"thinned {release}"
 html_extra_path = ["root"]
 html_copy_source = False
-
-SIDEBAR = {
-    "Tutorials": ["tutorial-table", "tutorial-mnist"],
-    "Tables": ["estimators", "command-line", "tables", "table-files", "uncertainty", "pricing", "study"],
-    "Networks": ["training", "porting", "dropout"],
-    "Saving and running": ["files", "reproducibility", "parallel", "limits"],
-    "Measurements": ["accuracy", "performance"],
-    "Reference": ["reference", "architecture", "../CHANGELOG"],
-}
 
 
 def toctree(caption, pages):
