@@ -3,6 +3,8 @@
 The axes `outputs` and `targets` have the lengths that the task gives them.
 """
 
+import math
+
 import numpy as np
 
 from thinned import prng
@@ -40,11 +42,12 @@ from thinned.tabular.saving import SCHEMA, encoder_codec
 _OF_CLASSES = (
     Field("classes", "classes", Tensor("any", "_")),
     Field("label_smoothing", "smoothing", NUMBER),
+    Field("first_is_rarer", "first_is_rarer", FLAG, False),
 )
 TASK = OneOf(
     "kind",
     {
-        "classes": Record(Classes, *_OF_CLASSES, Field("first_is_rarer", "first_is_rarer", FLAG, False)),
+        "classes": Record(Classes, *_OF_CLASSES),
         "labels": Record(Labels, *_OF_CLASSES),
         "numbers": Record(
             Numbers,
@@ -204,6 +207,7 @@ def fitted_record(network: Codec, *further_fields: Field) -> Record:
         Field("members", "members", ListOf(member)),
         Field("weight", "weight", NUMBER),
         Field("out_of_fold_loss", "out_of_fold_loss", NUMBER),
+        Field("dropout_gain", "dropout_gain", NUMBER, math.nan),
     )
     ensemble = Record(
         Ensemble,
