@@ -12,12 +12,12 @@ Estimator = DropoutClassifier | DropoutRegressor
 
 
 def estimator_for(task: str, **settings: Any) -> Estimator:
-    """`task` is "classification" or "regression"."""
+    """Return the estimator class for a `task` of "classification" or "regression"."""
     return (DropoutClassifier if task == "classification" else DropoutRegressor)(**settings)
 
 
 def unpack(tensors: Tensors, description: dict[str, Any], version: int) -> Estimator:
-    """The estimator that a file holds."""
+    """Return the estimator that a file holds."""
     kinds = {"DropoutClassifier": DropoutClassifier, "DropoutRegressor": DropoutRegressor}
     if description["kind"] not in kinds:
         raise ValueError(f"it holds a {description['kind']!r}, which this release does not know")

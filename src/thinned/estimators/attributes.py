@@ -15,14 +15,14 @@ from thinned.tabular.schema import Schema
 
 
 def _mean_curve(curves: list[list[float]]) -> list[float]:
-    """The members' mean at each epoch. One that has stopped stays at its last value."""
+    """Return the members' mean at each epoch. One that has stopped keeps its last value."""
     length = max(map(len, curves))
     padded = [curve + curve[-1:] * (length - len(curve)) for curve in curves if curve]
     return np.mean(padded, axis=0).tolist() if padded else []
 
 
 class FittedAttributes(BaseEstimator):  # type: ignore[misc]
-    """All it has learned is `fitted_`. A fit replaces that in one step, so another thread sees either."""
+    """All learned state is in `fitted_`, which a fit replaces in one step, so threads never see a mix."""
 
     fitted_: Fitted
 
@@ -37,7 +37,7 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.") from None
 
     def _shown(self, task: Task, predictions: Array) -> Array:
-        """As `predict` or `predict_proba` gives them."""
+        """Convert predictions to the form that `predict` or `predict_proba` returns."""
         raise NotImplementedError
 
     @property
@@ -49,7 +49,9 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
     def columns_(self) -> pd.DataFrame:
         """The kind of each column, and how it was read or why it is left out."""
         if (schema := self._fitted.schema) is None:
-            raise AttributeError("An estimator that was fitted on a sparse matrix has no columns_.")
+            raise AttributeError(
+                "columns_ describes a table, and this estimator was fitted on a sparse matrix."
+            )
         return schema.summary()
 
     @property
@@ -85,7 +87,10 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
         """The out-of-fold prediction of each training row, or NaN. No file holds them."""
         fitted = self._fitted
         if fitted.out_of_fold is None:
-            raise AttributeError("held_out_predictions_ is kept only after fit, and not in a file.")
+            raise AttributeError(
+                "held_out_predictions_ exists only after a fit with held-out rows, and is not saved in a "
+                "model file. Fit a new estimator to get it."
+            )
         return self._shown(fitted.ensemble.task, fitted.out_of_fold)
 
     @property

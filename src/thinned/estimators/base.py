@@ -1,4 +1,4 @@
-"""What the classifier and the regressor share: scikit-learn's face on an ensemble."""
+"""The scikit-learn interface that the classifier and the regressor share."""
 
 import contextlib
 import copy
@@ -33,18 +33,18 @@ from thinned.kernels.matrix import Array
 from thinned.serialization import container
 from thinned.tabular.parsed import Values
 
-_READ_CELLS = 1 << 18  # of a table, at a time
+_READ_CELLS = 1 << 18  # So many cells of a table are parsed at a time.
 
 
 def seed_of(random_state: Any) -> int:
-    """The seed of a fit."""
+    """Return the seed of a fit."""
     if random_state is None:  # NumPy's global generator is the same in forked workers
         return secrets.randbits(31)
     return int(check_random_state(random_state).randint(2**31))
 
 
 class DropoutEstimator(FittedAttributes):
-    """It reads the user's arguments, and leaves the fit itself to `fitting/pipeline.py`."""
+    """The base class reads the user's arguments, and leaves the fit itself to `fitting/pipeline.py`."""
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments as they are, which is all that scikit-learn lets it do."""
@@ -56,14 +56,14 @@ class DropoutEstimator(FittedAttributes):
         raise NotImplementedError
 
     def _updated_task(self, task: Task) -> Task:
-        """With the parameters as they are now, for further training."""
+        """Return the task under the current parameters, for further training."""
         raise NotImplementedError
 
     def _training_weights(self, task: Task, data: Labelled, table: Values) -> Array | None:
         return data.weights
 
     def _outliers(self, y: Array, table: Values) -> Array:
-        """Booleans for the rows that `fit` leaves out of training."""
+        """Return a mask of the rows that `fit` leaves out of training."""
         return np.zeros(len(y), bool)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -86,8 +86,8 @@ class DropoutEstimator(FittedAttributes):
         return tags
 
     def _start(self, data: Labelled, classes: Array | None) -> tuple[Fitted, Values]:
-        """What is known before any network is."""
-        self.__dict__.pop("source_", None)  # how a file was read for an earlier fit
+        """Learn the schema and the task. Return a result without networks, and the parsed table."""
+        self.__dict__.pop("source_", None)  # It tells how an earlier fit read its file.
         schema, table = inputs.learned(data.X, self.reading)
         task = self._new_task(data, table, classes)
         saving.check_storable(schema, task)
@@ -135,7 +135,7 @@ class DropoutEstimator(FittedAttributes):
     ) -> Self:
         """Learn how to read X, train the networks and calibrate them.
 
-        Copies of a row are held out together. A fit that fails leaves the estimator as it was.
+        Duplicate rows are held out together. A fit that fails leaves the estimator as it was.
 
         Parameters
         ----------
@@ -170,11 +170,13 @@ class DropoutEstimator(FittedAttributes):
             raise ValueError("X_val and y_val go together. Pass both or neither.")
         if X_val is not None and not (groups is None and times is None and self.cv is None):
             raise ValueError(
-                "X_val is the held-out rows, so groups, times and cv would do nothing. Leave them out."
+                "X_val is the validation set, so groups, times and cv would do nothing. "
+                "Leave out either those or X_val."
             )
         if times is not None and not (groups is None and self.cv is None):
             raise ValueError(
-                "times chooses the held-out rows, so groups and cv would do nothing. Leave them out."
+                "times decides which rows are held out, so groups and cv would do nothing. "
+                "Leave out either those or times."
             )
         work = copy.copy(self)  # The estimator itself changes only once the fit has succeeded.
         given = inputs.labelled(work, X, y, sample_weight, reset=not self._is_warm)
@@ -237,7 +239,9 @@ class DropoutEstimator(FittedAttributes):
         is_first = not self.__sklearn_is_fitted__()
         data = inputs.labelled(work, X, y, sample_weight, reset=is_first).without_weightless()
         if is_first and is_auto(self.dropout):
-            raise ValueError('dropout="auto" needs held-out rows, which partial_fit has not. Give a rate.')
+            raise ValueError(
+                'dropout="auto" needs held-out rows, and partial_fit holds none out. Give a rate, or use fit.'
+            )
         before = None if is_first else self.fitted_.recent
         few_rows = 0 if is_first else self.fitted_.few_rows
         # A file holds no rows, so one that was saved before it had scales takes them from the next rows.
@@ -260,7 +264,7 @@ class DropoutEstimator(FittedAttributes):
         return self
 
     def _after_batches(self, start: Fitted, table: Values, data: Labelled, batches: list[Array]) -> Fitted:
-        """An epoch on each of those sets of rows. The encoders learn from all the rows."""
+        """Train for an epoch on each batch of indices. The encoders learn from all the rows."""
         task = self._updated_task(start.ensemble.task)
         rows = self._rows(task, data, table)
         task = task.having_seen(data.y)
@@ -292,7 +296,7 @@ class DropoutEstimator(FittedAttributes):
         return self
 
     def _answer(self, fitted: Fitted, answer: Callable[[Values], Array], X: Any) -> Array:
-        """A function of the values of X, which is read and answered a block of rows at a time."""
+        """Apply a function to the parsed values of X, one block of rows at a time."""
         X = inputs.checked(self, X)
         rows = inputs.length(X)
         size = max(fitted.block_rows, _READ_CELLS // fitted.columns)
@@ -309,7 +313,7 @@ class DropoutEstimator(FittedAttributes):
             return fitted.in_blocks(answer, self._read(fitted, X))
 
     def predict_familiarity(self, X: Any) -> Array:
-        """Tell how much each row resembles the rows of training.
+        """Score how much each row resembles the training set, to detect out-of-distribution rows.
 
         About 1% of ordinary rows fall below 0.01. Do not trust the predictions of rows near 0.
 
@@ -325,11 +329,16 @@ class DropoutEstimator(FittedAttributes):
         """
         fitted = self._fitted
         if fitted.familiarity is None:
-            raise ValueError("This estimator has no held-out rows to compare with. Train it with fit.")
+            raise ValueError(
+                "Familiarity needs held-out rows to compare with, and this estimator has none. "
+                "Train a new one with fit."
+            )
         return self._answer(fitted, fitted.familiarity.of, X)
 
     def explain(self, X: Any, background: Any = None) -> attribution.Explanation:
         """Attribute each row's `predict_proba`, or a regressor's `predict`, to the columns.
+
+        The contributions are approximate Shapley (SHAP) values.
 
         Parameters
         ----------
@@ -354,15 +363,15 @@ class DropoutEstimator(FittedAttributes):
         table = self._read(fitted, inputs.checked(self, X))
         with using_threads(self.n_jobs):
             if background is not None:
-                usual = self._read(fitted, inputs.checked(self, background))
-                fitted = references.with_background(fitted, usual)
+                rows = self._read(fitted, inputs.checked(self, background))
+                fitted = references.with_background(fitted, rows)
             elif fitted.schema is None:
                 fitted = references.with_background(fitted, references.empty_row(fitted))
             elif not fitted.references:
                 raise ValueError(
-                    "This estimator has no usual rows to compare with: it is from partial_fit, a file "
-                    f"of format 1, or under {references.SMALLEST_GROUP} rows. Fit it again, or in Python "
-                    "give it some with explain(X, background=rows)."
+                    "This estimator has no background rows to compare with, because it comes from "
+                    f"partial_fit, a file of format 1, or a fit on under {references.SMALLEST_GROUP} rows. "
+                    "Fit it again, or in Python call explain(X, background=rows)."
                 )
             return attribution.explain(fitted, table, getattr(self, "feature_names_in_", None))
 

@@ -24,13 +24,15 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
 
     It takes arrays, sparse matrices and raw data frames, and gives calibrated sets of classes.
 
+    `fit` tries several recipes, which are presets of hyperparameters, and blends the best of them.
+
     A parameter that is None or "auto" is left to each recipe, and one that you set holds for all of them. Bad
     data or parameters raise ValueError in `fit`, and a prediction before it raises NotFittedError.
 
     Parameters
     ----------
     hidden_layer_sizes : int or sequence of int, default=None
-        The width of each hidden layer. With it, there is just one recipe.
+        The width of each hidden layer. Setting it turns model selection off, so only one recipe trains.
     activation : str, default=None
         One of "relu", "tanh", "logistic", "identity", "gelu", "silu", "elu" and "selu". Every recipe has
         "relu" by default.
@@ -52,8 +54,9 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
         Parsing options for a table, under the keys "decimal", "dates", "missing", "keep", "category" and
         "drop".
     monotonic_cst : dict or array-like of shape (n_features,), default=None
-        1, 0 or -1 for each column, or for some by name. The probability of `classes_[1]` never falls as a
-        column with 1 rises, and never rises with one of -1. There must be two classes.
+        The monotonic constraints: 1, 0 or -1 for each column, or for some columns by name. The probability of
+        `classes_[1]` never falls as a column with 1 rises, and never rises with one of -1. There must be two
+        classes.
     loss : {"log_loss"}, default="log_loss"
         The loss that training minimises.
     label_smoothing : float, default=0.0
@@ -76,15 +79,15 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
     learning_rate_init : float, default=None
         The learning rate at the start of the schedule.
     max_iter : int or "auto", default="auto"
-        The most epochs. "auto" gives a small table more.
+        The maximum number of epochs. "auto" gives a small table more epochs.
     shuffle : bool, default=True
         Whether to shuffle the rows in each epoch.
     early_stopping : bool, default=True
-        Whether each network ends on the weights of its best epoch, as its held-out rows tell.
+        Whether each network stops early, and keeps the weights of its best epoch on its held-out rows.
     n_iter_no_change : int or "auto", default="auto"
         The number of epochs without improvement after which training stops.
     scoring : str or callable, default="loss"
-        The metric that early stopping watches: "loss", or a scikit-learn scorer.
+        The metric that early stopping monitors: "loss", or a scikit-learn scorer.
     validation_fraction : float, default=0.2
         The share of the rows that is held out when `n_networks` is 1.
     momentum : float, default=0.9
@@ -100,7 +103,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
     random_state : int, RandomState instance or None, default=None
         The seed of the folds, the first weights, the order of the rows and the dropout masks.
     warm_start : bool, default=False
-        Whether `fit` goes on from the weights and the encoding of the previous fit.
+        Whether `fit` continues from the weights and the encoding of the previous fit.
     n_jobs : int, default=None
         The number of threads, or of workers under a joblib backend. None takes `thinned.get_num_threads()`.
         Results do not depend on it.
@@ -121,7 +124,8 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
     recipes_ : DataFrame
         Each recipe that was tried, with its dropout and what that gained, its held-out loss and its weight.
     feature_importances_ : ndarray of shape (n_features,)
-        The estimated rise in the held-out loss when a column is shuffled. It is never below 0.
+        The permutation importances: the estimated rise in the held-out loss when a column is shuffled.
+        They are never negative.
     feature_importances_std_ : ndarray of shape (n_features,)
         The standard error of each importance.
     held_out_predictions_ : ndarray
@@ -262,7 +266,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
         if not self.__sklearn_is_fitted__():
             shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
             if classes is None and shape[1:] in ((), (1,)):
-                raise ValueError("classes must be passed on the first call to partial_fit.")
+                raise ValueError("classes must be passed on the first call to partial_fit. List every label.")
         elif classes is None:
             classes = self.classes_  # it may yet start again
         elif not np.array_equal(np.unique(classes), self.classes_):
@@ -345,7 +349,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
         return self._answer(fitted, functools.partial(fitted.sets, checked_coverage(coverage), by_class), X)
 
     def predict_uncertainty(self, X: Any) -> Uncertainty:
-        """Split the entropy of each prediction into noise and the model's own doubt.
+        """Split the entropy of each prediction into aleatoric and epistemic parts.
 
         Parameters
         ----------

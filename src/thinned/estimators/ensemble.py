@@ -25,7 +25,7 @@ SAMPLES = 16  # Each member runs so many sub-networks, where their spread is ask
 
 
 def first_weights_of(model: Model) -> Array:
-    """The first `Linear` layer's weights, as a view of shape (units, inputs) that can be written to."""
+    """Return the first `Linear` layer's weights, as a writable view of shape (units, inputs)."""
     return next(layer for layer in model.layers if isinstance(layer, nn.Linear)).weight.data
 
 

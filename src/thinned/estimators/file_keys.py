@@ -191,7 +191,7 @@ ROW_FIELDS = (
 
 
 def fitted_record(network: Codec, *further_fields: Field) -> Record:
-    """The codec of a `Fitted`, for one encoding or decoding. `network` is that of a member's `Model`."""
+    """Return the codec of a `Fitted`, for one use. `network` is the codec of a member's `Model`."""
     member = Record(
         Member,
         Field("network", "model", network),

@@ -30,7 +30,7 @@ def length(X: Any) -> int:
 
 
 def take(X: Any, rows: Array | slice) -> Any:
-    """Some rows of a checked table, in its own form."""
+    """Return some rows of a checked table, in its own form."""
     if isinstance(X, ReadTable):
         return ReadTable(X.schema, X.values.take(rows))
     if isinstance(X, Values):
@@ -39,7 +39,7 @@ def take(X: Any, rows: Array | slice) -> Any:
 
 
 def checked(estimator: Any, X: Any, reset: bool = False) -> Any:
-    """A pandas frame, an array or sparse rows. `reset` notes its columns, and else an array's must match."""
+    """Return a pandas frame, an array or sparse rows. `reset` records the columns for later checks."""
     if isinstance(X, Values):
         return X
     if isinstance(X, ReadTable):
@@ -71,7 +71,7 @@ def checked(estimator: Any, X: Any, reset: bool = False) -> Any:
 
 
 def learned(X: Any, reading: Reading) -> tuple[Schema | None, Values]:
-    """The schema of a checked training table, or None for a sparse matrix, and its values."""
+    """Return the schema of a checked training table, or None for a sparse matrix, and its values."""
     if isinstance(X, ReadTable):
         return X
     return (None, Values(X)) if sparse.issparse(X) else Schema.learn(X, reading)
@@ -80,7 +80,7 @@ def learned(X: Any, reading: Reading) -> tuple[Schema | None, Values]:
 def read(
     schema: Schema | None, columns: int, X: Any, reading: Reading = None, styles: dict[Any, Any] | None = None
 ) -> Values:
-    """A checked later table's values. `styles` is as in `Schema.read`."""
+    """Parse a checked table by the schema of training. `styles` is as in `Schema.read`."""
     if isinstance(X, ReadTable | Values):
         return X if isinstance(X, Values) else X.values
     if schema is not None:
@@ -91,7 +91,7 @@ def read(
 
 
 def plain(y: Array) -> Array:
-    """Numbers and booleans in a dtype that scikit-learn's splitters and scorers, and pandas, all take."""
+    """Convert numbers and booleans to a dtype that scikit-learn and pandas both take."""
     if y.dtype == object and pd.api.types.infer_dtype(y.ravel()) in _NUMBERS:
         return np.array(y.tolist())  # as pandas' nullable columns may give them
     if not y.dtype.isnative:
@@ -110,7 +110,7 @@ class Labelled(NamedTuple):
         )
 
     def counted(self) -> Array:
-        """The indices of the rows that have weight. The others take no part in a fit."""
+        """Return the indices of the rows that have weight. The others take no part in a fit."""
         return np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
 
     def without_weightless(self) -> "Labelled":

@@ -25,13 +25,15 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
 
     It takes arrays, sparse matrices and raw data frames, and gives calibrated intervals.
 
+    `fit` tries several recipes, which are presets of hyperparameters, and blends the best of them.
+
     A parameter that is None or "auto" is left to each recipe, and one that you set holds for all of them. Bad
     data or parameters raise ValueError in `fit`, and a prediction before it raises NotFittedError.
 
     Parameters
     ----------
     hidden_layer_sizes : int or sequence of int, default=None
-        The width of each hidden layer. With it, there is just one recipe.
+        The width of each hidden layer. Setting it turns model selection off, so only one recipe trains.
     activation : str, default=None
         One of "relu", "tanh", "logistic", "identity", "gelu", "silu", "elu" and "selu". Every recipe has
         "relu" by default.
@@ -53,8 +55,9 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         Parsing options for a table, under the keys "decimal", "dates", "missing", "keep", "category" and
         "drop".
     monotonic_cst : dict or array-like of shape (n_features,), default=None
-        1, 0 or -1 for each column, or for some by name. The prediction of each target never falls as a column
-        with 1 rises, and never rises with one of -1. Intervals and quantiles are not constrained.
+        The monotonic constraints: 1, 0 or -1 for each column, or for some columns by name. The prediction of
+        each target never falls as a column with 1 rises, and never rises with one of -1. Intervals and
+        quantiles are not constrained.
     loss : str, default="squared_error"
         One of "squared_error", "absolute_error", "huber", "poisson", "gamma" and "tweedie". The last three
         are for counts, for amounts above 0, and for amounts that are often 0.
@@ -78,15 +81,15 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
     learning_rate_init : float, default=None
         The learning rate at the start of the schedule.
     max_iter : int or "auto", default="auto"
-        The most epochs. "auto" gives a small table more.
+        The maximum number of epochs. "auto" gives a small table more epochs.
     shuffle : bool, default=True
         Whether to shuffle the rows in each epoch.
     early_stopping : bool, default=True
-        Whether each network ends on the weights of its best epoch, as its held-out rows tell.
+        Whether each network stops early, and keeps the weights of its best epoch on its held-out rows.
     n_iter_no_change : int or "auto", default="auto"
         The number of epochs without improvement after which training stops.
     scoring : str or callable, default="loss"
-        The metric that early stopping watches: "loss", or a scikit-learn scorer.
+        The metric that early stopping monitors: "loss", or a scikit-learn scorer.
     validation_fraction : float, default=0.2
         The share of the rows that is held out when `n_networks` is 1.
     momentum : float, default=0.9
@@ -102,7 +105,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
     random_state : int, RandomState instance or None, default=None
         The seed of the folds, the first weights, the order of the rows and the dropout masks.
     warm_start : bool, default=False
-        Whether `fit` goes on from the weights and the encoding of the previous fit.
+        Whether `fit` continues from the weights and the encoding of the previous fit.
     n_jobs : int, default=None
         The number of threads, or of workers under a joblib backend. None takes `thinned.get_num_threads()`.
         Results do not depend on it.
@@ -121,7 +124,8 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
     recipes_ : DataFrame
         Each recipe that was tried, with its dropout and what that gained, its held-out loss and its weight.
     feature_importances_ : ndarray of shape (n_features,)
-        The estimated rise in the held-out loss when a column is shuffled. It is never below 0.
+        The permutation importances: the estimated rise in the held-out loss when a column is shuffled.
+        They are never negative.
     feature_importances_std_ : ndarray of shape (n_features,)
         The standard error of each importance.
     held_out_predictions_ : ndarray
@@ -215,7 +219,8 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         updated = dataclasses.replace(task, loss_name=self.loss, power=power)
         if updated.log_link != task.log_link:
             raise ValueError(
-                'The loss cannot change to or from "poisson", "gamma" or "tweedie" while training goes on.'
+                'The loss cannot change to or from "poisson", "gamma" or "tweedie" under warm_start or '
+                "partial_fit. Fit a new estimator."
             )
         return updated
 
@@ -329,7 +334,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):  # type: ignore[misc]
         return self.predict_quantiles(X, [(1 - coverage) / 2, (1 + coverage) / 2])
 
     def predict_uncertainty(self, X: Any) -> Uncertainty:
-        """Split the standard deviation of each prediction into noise and the model's own doubt.
+        """Split the standard deviation of each prediction into aleatoric and epistemic parts.
 
         Parameters
         ----------

@@ -73,12 +73,12 @@ def _decoded(state: dict[str, Any], codec: Codec) -> Fitted:
 
 
 def _built_in_class(kind: type) -> type:
-    """The classifier or the regressor, from which that class may derive."""
+    """Return the classifier or regressor class from which that class derives."""
     return next(base for base in reversed(kind.__mro__) if base.__name__ in _KINDS)
 
 
 def pickled(attributes: dict[str, Any]) -> dict[str, Any]:
-    """An estimator's attributes with `fitted_` as its state, so that a pickle names none of its classes.
+    """Return the attributes with `fitted_` encoded, so that a pickle names no internal class.
 
     Parameters and other attributes stay as they are, since a pickle may hold code.
     """
@@ -94,7 +94,7 @@ def pickled(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _user_classes(fitted: Fitted) -> list[type]:
-    """The user's own kinds of column and of block that it has."""
+    """Return the user's own classes of column and of block that the result holds."""
     parts: list[object] = list(fitted.schema.columns) if fitted.schema else []
     for fold_ensemble in fitted.ensemble.fold_ensembles:
         if isinstance(fold_ensemble.encoder, Encoder):
@@ -103,7 +103,7 @@ def _user_classes(fitted: Fitted) -> list[type]:
 
 
 def unpickled(attributes: dict[str, Any], kind: type) -> dict[str, Any]:
-    """The reverse of `pickled`. A parameter that was added since then gets its default."""
+    """Reverse `pickled`. A parameter that the pickle lacks gets its default."""
     parameters = inspect.signature(_built_in_class(kind)).parameters
     attributes = {name: parameter.default for name, parameter in parameters.items()} | attributes
     saved = attributes.get("fitted_")
@@ -121,13 +121,13 @@ def check_storable(schema: Schema | None, task: Task) -> None:
 
 
 def built_in_parameters(estimator: Any) -> dict[str, Any]:
-    """The parameters of its class among ours. `get_params` omits those that a subclass does not take."""
+    """Return the built-in class's parameters. `get_params` omits those that a subclass does not take."""
     names = inspect.signature(_built_in_class(type(estimator))).parameters
     return {name: getattr(estimator, name) for name in names}
 
 
 def _parameters(estimator: Any, tensors: Tensors) -> tuple[str, dict[str, Any]]:
-    """The name of its class among ours, and the parameters of that class."""
+    """Return the name of the estimator's built-in class, and the parameters of that class."""
     ours = _built_in_class(type(estimator))
     if type(estimator) is not ours:
         warnings.warn(
@@ -147,7 +147,7 @@ def _parameters(estimator: Any, tensors: Tensors) -> tuple[str, dict[str, Any]]:
 
 
 def pack(estimator: Any, fitted: Fitted, weights_only: bool) -> tuple[Tensors, dict[str, Any]]:
-    """The tensors and the description of a file. They have passed the checks of `unpack`."""
+    """Return the tensors and the description of a file. They have passed the checks of `unpack`."""
     tensors: Tensors = {}
     kind, parameters = _parameters(estimator, tensors)
     if fitted.few_rows and not weights_only:
@@ -177,7 +177,7 @@ def pack(estimator: Any, fitted: Fitted, weights_only: bool) -> tuple[Tensors, d
 def unpack(
     tensors: Tensors, description: dict[str, Any], version: int
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """An estimator's parameters, and its other attributes."""
+    """Return an estimator's parameters, and its other attributes."""
     values.check_arrays(description, tensors)
     saved = dict(description)
     for part in ("parameters", "state"):
@@ -239,7 +239,7 @@ def _check_widths(fitted: Fitted) -> None:
 
 
 def _try_out(fitted: Fitted) -> None:
-    """Answer for one blank row, which tries every size and index that it holds."""
+    """Predict one blank row, which exercises every size and index that the state holds."""
     row = fitted.schema.blank_row() if fitted.schema else Values(sparse.csr_array((1, fitted.columns)))
     with np.errstate(all="ignore"):
         if isinstance(fitted.calibration, Quantiles):

@@ -138,7 +138,9 @@ class Classes(Task):
     def _checked(self, y: Array, columns: tuple[int, ...]) -> Array:
         y = _checked_labels(y)
         if y.shape[1:] != columns:
-            raise ValueError(f"y has shape {y.shape}, which does not suit the targets that it first saw.")
+            raise ValueError(
+                f"y has shape {y.shape}, which does not suit the first targets. Give y in the same form."
+            )
         return y
 
     def targets(self, y: Array) -> Array:
@@ -161,7 +163,9 @@ class Classes(Task):
         labels = self.classes.tolist()
         # A rare class may be absent from one fold of a search, so a spare name alone is no mistake.
         if (unknown := set(class_weight) - set(labels)) and set(labels) - set(class_weight):
-            raise ValueError(f"class_weight names {unknown}, and the classes are {labels}.")
+            raise ValueError(
+                f"class_weight names {unknown}, but the classes are {labels}. Use those as keys."
+            )
         return np.array([number("A class weight", class_weight.get(c, 1), 0) for c in labels])[targets]
 
     def loss(self) -> nn.Loss:
@@ -299,7 +303,9 @@ class Numbers(Task):
     def targets(self, y: Array) -> Array:
         columns = target_columns(y)
         if columns.shape[1] != len(self.scale):
-            raise ValueError(f"y has {columns.shape[1]} columns, and it first had {len(self.scale)}.")
+            raise ValueError(
+                f"y has {columns.shape[1]} columns, but it first had {len(self.scale)}. Give the same ones."
+            )
         if self.loss_name == "gamma" and (columns <= 0).any():
             raise ValueError(
                 'loss="gamma" needs targets above 0. For amounts that may be 0, choose "tweedie".'

@@ -12,7 +12,7 @@ CONFIDENCE = 0.95
 
 
 def _variance(values: Array, clusters: Array) -> tuple[float, int]:
-    """Of the mean, if only the clusters are independent of each other; and its degrees of freedom."""
+    """Return the cluster-robust variance of the mean, and its degrees of freedom."""
     totals = np.bincount(pd.factorize(clusters)[0], values - values.mean())
     freedom = len(totals) - 1
     return float(totals @ totals / len(values) ** 2 * len(totals) / freedom), freedom
@@ -24,14 +24,14 @@ def _around(values: Array, variance: float, freedom: float) -> tuple[float, floa
 
 
 def sampling_interval(gains: Array, units: Array) -> tuple[float, float]:
-    """For the models as they were trained: it allows only for the luck of the test rows."""
+    """Return an interval for the models as trained. It allows only for the sampling of test rows."""
     return _around(gains, *_variance(gains, units))
 
 
 def interval(gains: Sequence[Array], units: Sequence[Array]) -> tuple[float, float]:
-    """For the mean gain. Both arguments have an array for each fold, with an entry for each test row.
+    """Return an interval for the mean gain. Both arguments hold an array of test rows for each fold.
 
-    Rows of one unit are not independent. The variance between k folds holds the luck of the test rows, of
+    Rows of one unit are not independent. The variance between k folds holds the noise of the test rows, of
     tuning and of training. But each fold's test rows train the other folds' models. At worst that doubles
     the variance v that the rows cause, and hides 1 / (k - 1) of v from the folds, which then agree more.
     So k / (k - 1) times the variance between units is added.

@@ -59,7 +59,7 @@ def study(
     task : {"auto", "classification", "regression"}, default="auto"
         The kind of task. "auto" infers it from `y`.
     groups : array-like of shape (n_samples,), default=None
-        The group of each row. Rows of one group are held out together, and so are copies of a row.
+        The group of each row. Rows of one group are held out together, and so are duplicate rows.
     times : array-like of shape (n_samples,), default=None
         A number or a date for each row. Every fold is then tested on later rows than it trains on.
     reading : dict, default=None
@@ -176,7 +176,9 @@ def _table(
     X: Any, y: Any, groups: ArrayLike | None, times: ArrayLike | None, reading: Mapping[str, Any] | None
 ) -> splits.Dataset:
     if groups is not None and times is not None:
-        raise ValueError("times chooses the held-out rows, so groups would do nothing. Leave them out.")
+        raise ValueError(
+            "times decides which rows are held out, so groups would do nothing. Give only one of them."
+        )
     data = inputs.labelled(DropoutClassifier(), X, y, reset=True)
     return splits.Dataset(
         *inputs.learned(data.X, reading),
@@ -216,7 +218,7 @@ def _arm(plan: list[Search], typical: Search, tested: list[Tested]) -> Arm:
 def _sweep(
     plan: list[Search], parts: list[splits.Split], typical: Search, run: Dispatch
 ) -> tuple[dict[float, float], dict[float, tuple[float, float]]]:
-    """The loss at each rate, and a band for its distance from the loss at rate 0.
+    """Return the loss at each rate, and a band for its distance from the loss at rate 0.
 
     Halving stops poor rates early, so this curve needs trials of its own.
     """

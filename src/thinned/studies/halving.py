@@ -18,7 +18,7 @@ Entry = tuple[int, int]  # a candidate's number, and its epochs
 
 @dataclass
 class Search:
-    """One arm in one fold."""
+    """The hyperparameter search of one arm in one fold."""
 
     task: str
     fold: Encoded
@@ -40,7 +40,7 @@ class Search:
         return self.results[entry].loss
 
     def entrants(self, round_: int) -> list[Entry]:
-        """All candidates in the first round, and then the best third of the round before, best first."""
+        """Return all candidates in the first round, and later the best third of the last one, best first."""
         if round_ >= len(self.lengths) or len(self.candidates) == len(self.lengths) == 1:
             return []
         if not round_:
@@ -49,7 +49,7 @@ class Search:
         earlier.sort(key=self.loss)
         kept = [k for k, _ in earlier[: math.ceil(len(earlier) / 3)]]
         if round_ == len(self.lengths) - 1 and len(earlier) > 1 and 0 not in kept:
-            # Strong regularisation loses short rounds and can win the long one, so it has a place there.
+            # Strong regularisation loses short rounds and can win the long one, so it always enters that.
             kept.append(0)
         return [(k, self.lengths[round_]) for k in kept]
 
@@ -57,7 +57,7 @@ class Search:
     def winner(self) -> Entry:
         """The candidate with the best trial, at the shortest length that holds its best epoch.
 
-        The losses of one candidate at two lengths differ less than two networks do by luck, so they cannot
+        The losses of one candidate at two lengths differ less than two networks do by chance, so they cannot
         choose the length. The curve of its longest trial shows whether it went on improving.
         """
         if not self.results:
@@ -69,7 +69,7 @@ class Search:
 
 
 def plan(task: str, folds: list[Encoded], arm: str, budget: int, fixed: Settings, seed: int) -> list[Search]:
-    """An arm's search in each fold. Every one has a seed of its own."""
+    """Return an arm's search in each fold. Each has its own seed."""
     candidates = space.candidates(arm, budget, fixed, seed)
     rows = len(folds[0].seen.folds[-1].train)
     lengths = [fixed["max_iter"]] if "max_iter" in fixed else space.lengths(rows)
@@ -109,7 +109,7 @@ def halve(searches: list[Search], run: Dispatch, start: float, seconds: float | 
 
 
 def typical(searches: list[Search]) -> Search:
-    """The fold that speaks for an arm: its winner won most often, and has the median length among those."""
+    """Return the fold that represents an arm: its winner won most often, and has the median length."""
     wins = Counter(search.winner[0] for search in searches)
 
     def rank(k: int) -> tuple[int, float]:  # only the first round has every candidate in every fold

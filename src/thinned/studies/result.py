@@ -284,7 +284,7 @@ class Study:
         return text
 
     def _rows_to_decide(self) -> int:
-        """With which the interval would leave out 0 or fit in the margin, if it narrowed as 1 / √rows."""
+        """Estimate the rows at which the interval would exclude 0 or fit in the margin, by 1 / √rows."""
         reach = self.interval[1] - self.effect
         enough = max(abs(self.effect), self.margin_of_loss - abs(self.effect))
         # At the bare minimum, another study would decide only half of the time.

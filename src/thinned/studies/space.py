@@ -21,7 +21,7 @@ _SET_BY_THE_STUDY = {
 
 
 class _Point(NamedTuple):
-    """Both arms share the first three."""
+    """A point of the search space. Both arms share its first three fields."""
 
     width: int
     weight_decay: float
@@ -35,7 +35,7 @@ class _Point(NamedTuple):
 # decay, and any first few of them are varied too. Noise slows learning, so most have a higher learning
 # rate than the estimators' own: with that alone, the study would find only which arm learns sooner.
 _FIRST = [
-    _Point(192, 1.0, 0.006, "standard", 0.2, 0.4),  # the slowest learner, to which halving gives a wild card
+    _Point(192, 1.0, 0.006, "standard", 0.2, 0.4),  # It learns slowest, so it always enters the last round.
     _Point(96, 0.3, 0.006, "standard", 0.1, 0.0),
     _Point(32, 0.02, 0.006, "dropconnect", 0.1, 0.0),
     _Point(192, 0.3, 0.002, "standard", 0.4, 0.0),
@@ -49,7 +49,7 @@ _KINDS = ("standard", "standard", "standard", "node", "gaussian", "dropconnect",
 
 
 def checked(arm: str, fixed: Mapping[str, Any] | None) -> Settings:
-    """The settings that a user has fixed for an arm. One that is None is left to the search."""
+    """Check the settings that a user has fixed for an arm. One that is None is left to the search."""
     allowed = set(DropoutClassifier().get_params()) - _SET_BY_THE_STUDY
     if wrong := sorted(set(fixed or {}) - allowed):
         raise ValueError(f"{arm} cannot fix {', '.join(wrong)}. Choose from {', '.join(sorted(allowed))}.")
@@ -74,7 +74,7 @@ def _drawn(random: np.random.Generator) -> _Point:
 
 
 def candidates(arm: str, trials: int, fixed: Settings, seed: int) -> list[Settings]:
-    """At most `trials` different settings, of which only the dropout depends on the arm."""
+    """Return at most `trials` different settings, of which only the dropout depends on the arm."""
     random = np.random.default_rng(seed)
     found = {}
     for k in range(trials):
@@ -94,7 +94,7 @@ def candidates(arm: str, trials: int, fixed: Settings, seed: int) -> list[Settin
 
 
 def lengths(rows: int) -> list[int]:
-    """The epochs of each round of halving. They are set in steps, which is what learning and time follow."""
+    """Return the epochs of each round of halving. They are set in steps, which learning and time follow."""
     steps_in_epoch = ceil_div(rows, presets.PLAIN.batch_for(rows))
     shortest = int(np.clip(round(_STEPS / steps_in_epoch), 3, 15))
     return [shortest, 3 * shortest, 9 * shortest]

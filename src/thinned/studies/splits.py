@@ -62,7 +62,7 @@ class Split(NamedTuple):
 
 
 def row_limit(values: Values) -> int:
-    """The rows that a default study takes: fewer of a wide table, so that its cost is bounded."""
+    """Return the rows that a default study takes: fewer of a wide table, so that its cost is bounded."""
     numbers = values.numbers
     columns = sparse.csr_array(numbers).nnz / values.rows if sparse.issparse(numbers) else numbers.shape[1]
     return int(np.clip(_MAX_CELLS / max(columns, 1), 2_000, _MAX_ROWS))
@@ -103,7 +103,7 @@ def _at_random(table: Dataset, task: Task, count: int, seed: int, is_rare: Array
 
 
 def outer_indices(table: Dataset, kind: str, count: int, seed: int) -> list[OuterIndices]:
-    """For each fold. `kind` is "classification" or "regression". Few groups or times give fewer folds."""
+    """Split the rows for the task `kind`. Few groups or times give fewer folds."""
     is_rare = np.zeros(len(table.y), bool)
     if kind == "classification" and table.y.ndim == 1:
         codes = pd.factorize(table.y)[0]

@@ -62,7 +62,7 @@ class Trial(NamedTuple):
     seed: int
 
     def untrained(self, ready: Encoded, folds: list[Fold]) -> tuple[Trainer, FoldEnsemble]:
-        """With a network for each of those folds."""
+        """Return an untrained fold ensemble, with a network for each of those folds."""
         recipe = ready.recipe.under(estimator_for(self.task, **self.settings).get_params())
         seen = ready.seen
         trainer = _EncodedTrainer(
@@ -101,7 +101,7 @@ def encoded(seen: Seen) -> Encoded:
 
 
 def baseline_losses(split: Split) -> tuple[Array, Array]:
-    """Of a constant and of a linear model, on each test row."""
+    """Return the losses of a constant and of a linear model on each test row."""
     seen, test, _ = split
     known = len(seen.rows.targets)
     rows = seen.rows.followed_by(test)
@@ -134,7 +134,7 @@ def _row_losses(fitted: Fitted, test: Rows) -> Array:
 
 
 def validate(trial: Trial, ready: Encoded) -> Validated:
-    """All that the search learns of a trial. It is never given the test rows."""
+    """Train and score a trial for the search. It is never given the test rows."""
     with using_threads(1):
         fold_ensemble = _single(trial, ready)
     curve = fold_ensemble.members[0].validation_loss_curve
@@ -142,7 +142,7 @@ def validate(trial: Trial, ready: Encoded) -> Validated:
 
 
 def single_losses(trial: Trial, ready: Encoded, test: Rows) -> Array:
-    """Of one network, on each test row."""
+    """Return one network's loss on each test row."""
     with using_threads(1):
         return _row_losses(_around(ready.seen, [_single(trial, ready)], trial.seed), test)
 

@@ -65,11 +65,11 @@ def _layer(name: str, values: Array, noise: nn.Stochastic | None) -> Layer:
 
 
 def layers_of(model: Model, X: Any, seed: int = 0) -> list[Layer]:
-    """Each hidden layer, and the input if it has dropout, on up to 1,000 rows from all over X."""
+    """Measure each hidden layer, and the input if it has dropout, on up to 1,000 rows from all over X."""
     X = X.tocsr() if hasattr(X, "tocsr") else np.asarray(X)
     if X.ndim != 2 or X.shape[0] < 2:
         raise ValueError(
-            f"Telling dead units from living ones takes 2 or more rows, and X has shape {X.shape}."
+            f"Finding dead units takes 2 or more rows, but X has shape {X.shape}. Give more rows."
         )
     X = X[:: ceil_div(X.shape[0], _MAX_ROWS)]
     network = copy.deepcopy(model.network)

@@ -30,7 +30,7 @@ def _may_use_processes() -> bool:
 
 @contextlib.contextmanager
 def workers(n_jobs: int | None, scheduler: str | None, progress: Progress | None) -> Iterator[Dispatch]:
-    """A function that makes calls side by side, and gives their results in order."""
+    """Yield a function that runs calls in parallel, and returns their results in order."""
     with using_scheduler(scheduler), display.ProgressBar(display.QUIET_SECONDS) as bar:
         if progress is None and display.can_draw():
             progress = bar.update

@@ -15,7 +15,7 @@ LossOn = Callable[[Array], Callable[[Array], float]]  # For some rows, it gives 
 
 
 def greedy(predictions: Sequence[Array], loss: Callable[[Array], float], rounds: int = _ROUNDS) -> Array:
-    """Shares that sum to 1. Each round adds the recipe that helps the mean most (Caruana et al. 2004)."""
+    """Return weights that sum to 1, by greedy ensemble selection (Caruana et al. 2004)."""
     if len(predictions) == 1:
         return np.ones(1)
     counts = np.zeros(len(predictions))
@@ -30,20 +30,20 @@ def greedy(predictions: Sequence[Array], loss: Callable[[Array], float], rounds:
 def _weights_on(
     predictions: Sequence[Array], rows: Array, loss_on: LossOn, among: Array, rounds: int
 ) -> Array:
-    """The greedy shares, from the predictions at the indices `among`, or at a sample of those."""
+    """Return the greedy weights for the predictions at the indices `among`, or a sample of those."""
     among = among[splits.sample(len(among))]
     return greedy([each.take(among, axis=0) for each in predictions], loss_on(rows[among]), rounds)
 
 
 def final(predictions: Sequence[Array], rows: Array, loss_on: LossOn) -> Array:
-    """Without the shares that are too small to be worth their networks' time in every prediction."""
+    """Return the blending weights, without those too small to justify their networks' prediction time."""
     shares = _weights_on(predictions, rows, loss_on, np.arange(len(rows)), _ROUNDS)
     shares[shares < min(_SMALLEST_SHARE, shares.max())] = 0
     return np.asarray(shares / shares.sum())
 
 
 def blend_unseen(predictions: Sequence[Array], rows: Array, loss_on: LossOn) -> Array:
-    """Each row's predictions under weights that other rows chose, so that blending flatters no score."""
+    """Blend each row's predictions by weights that other rows chose, so that no score is optimistic."""
     blend = predictions[0].copy()
     for part in range(_PARTS if len(predictions) > 1 else 0):
         is_own = rows % _PARTS == part

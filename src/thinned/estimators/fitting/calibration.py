@@ -17,7 +17,7 @@ _CHANCE_SHARE = 0.1  # The networks have followed all but this share of the nois
 
 
 def bias(trainer: Trainer, out_of_fold: OutOfFold) -> Array:
-    """What to add to the predictions, so that their mean is that of the targets, less what may be chance."""
+    """Return the offset that gives the predictions the targets' mean, shrunk by what may be chance."""
     task = trainer.task
     assert isinstance(task, Numbers)
     rows = trainer.rows

@@ -30,7 +30,7 @@ def _contents(rows: Rows) -> tuple[list[Array], list[list[str]]]:
 
 
 def checksum_of(rows: Rows, splits: Sequence[Fold]) -> str:
-    """It depends on their values alone, and not on their types, the platform or any library's version."""
+    """Hash the values of the rows and folds, whatever their types, the platform or library versions."""
     arrays, texts = _contents(rows)
     arrays += [fold.train for fold in splits]
     digest = hashlib.sha256(json.dumps([[array.shape for array in arrays], texts]).encode())

@@ -16,7 +16,7 @@ class ClusterBackend(DaskDistributedBackend):  # type: ignore[misc]
 
     @classmethod
     def like(cls, backend: Any) -> "ClusterBackend":
-        """One with the client and the options of the user's backend."""
+        """Return a backend with the client and the options of the user's backend."""
         timeout = backend.wait_for_workers_timeout
         return cls(client=backend.client, wait_for_workers_timeout=timeout, **backend.submit_kwargs)
 
@@ -66,7 +66,7 @@ def broadcast(client: Client, data: Any) -> Iterator[str]:
 
 
 def received(name: str) -> Broadcast:
-    """The copy that this worker has of a broadcast."""
+    """Return this worker's copy of a broadcast."""
     plugin = get_worker().plugins[name]
     assert isinstance(plugin, Broadcast)
     return plugin

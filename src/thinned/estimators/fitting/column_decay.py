@@ -20,7 +20,7 @@ _MAX_POWER = 0.3  # in one epoch, from which the next must be able to recover
 
 
 class ColumnSizes:
-    """How much of each column a network's first layer takes in."""
+    """Measures how much each column contributes to a network's first layer."""
 
     def __init__(self, store: FeatureStore, encoder: Encoder | SparseEncoder, fold: Fold) -> None:
         sources = encoder.sources
@@ -34,7 +34,7 @@ class ColumnSizes:
         self.shares = (squares + 1e-12) / np.bincount(self.groups, squares + 1e-12)[self.groups]
 
     def relative(self, model: Model) -> Array:
-        """For each column in rising order, from 0 to 1 for the strongest few."""
+        """Return each column's size, in column order, from 0 to 1 for the strongest few."""
         weights = first_weights_of(model)
         sizes = np.sqrt(np.bincount(self.groups, np.einsum("ij,ij->j", weights, weights) * self.shares))
         strongest = np.sort(sizes)[-_STRONGEST:].mean()

@@ -1,7 +1,7 @@
 """How fast a regression's errors grow with the time since its last training row.
 
 The out-of-fold errors do not tell. They lie just after each fold's training rows, and they also chose the
-epoch and the blend, which flatters them much since neighbouring errors are alike. So each fold's networks
+epoch and the blend, which biases them much since neighbouring errors are alike. So each fold's networks
 also forecast the rows of all later folds, which took no part in their training.
 """
 
@@ -24,13 +24,13 @@ _MAX_ROWS = 1000  # Each fold's networks forecast at most so many.
 
 
 def _distances(trainer: Trainer, column: int, k: int, rows: Array) -> Array:
-    """How far those rows lie above all the training rows of fold `k`, in that column."""
+    """Return how far those rows lie above all the training rows of fold `k`, in that column."""
     numbers = trainer.rows.values.numbers[:, column]
     return np.asarray(numbers[rows] - np.fmax.reduce(numbers[trainer.folds[k].train]))
 
 
 def _clock(trainer: Trainer, novelty: Novelty) -> int | None:
-    """The index among `novelty.columns` of the one that best tells the time, if any rises with it."""
+    """Return the index among `novelty.columns` of the one that best tracks time, if any rises with it."""
     shares = np.zeros(len(novelty.columns))
     for index in np.flatnonzero(np.isfinite(novelty.spread)):
         for k, fold in enumerate(trainer.folds):
@@ -40,7 +40,7 @@ def _clock(trainer: Trainer, novelty: Novelty) -> int | None:
 
 
 def _networks_of_fold(trainer: Trainer, ensemble: Ensemble, k: int) -> Ensemble:
-    """Their target statistics are those of the fold's training rows alone."""
+    """Return one fold's networks, with the target statistics of its training rows alone."""
     fold_ensembles = []
     for each in ensemble.fold_ensembles:
         encoder = trainer.cross_fitter.after(each.encoder, trainer.folds[k].train)
@@ -49,7 +49,7 @@ def _networks_of_fold(trainer: Trainer, ensemble: Ensemble, k: int) -> Ensemble:
 
 
 def _needed_reach(trainer: Trainer, ensemble: Ensemble, calibration: Quantiles, rows: Array) -> Array:
-    """For those rows and each target, the least reach at which the interval covers the truth."""
+    """Return, for each row and target, the least reach at which the interval covers the truth."""
     spread = spread_of(ensemble, trainer.rows.values.take(rows), calibration.samples)
     noise, model = spread.variances(calibration.weights)
     deviations = np.sqrt(noise + model)
@@ -61,7 +61,7 @@ def _needed_reach(trainer: Trainer, ensemble: Ensemble, calibration: Quantiles, 
 
 
 def measured(trainer: Trainer, ensemble: Ensemble, fitted: Fitted) -> Novelty | None:
-    """The `novelty` of `fitted`, with a measured widening beyond the last time. `ensemble` is the folds'."""
+    """Return `fitted.novelty` with a widening beyond the last time, measured on the folds' `ensemble`."""
     novelty = fitted.novelty
     calibration = fitted.calibration
     if novelty is None or not isinstance(calibration, Quantiles) or len(calibration.scores) < _MIN_ROWS:

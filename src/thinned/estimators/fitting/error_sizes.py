@@ -54,5 +54,5 @@ class KeepErrorSizes(nn.Loss):
 
 
 def with_own_sizes(task: Numbers, model: Model, features: Any, targets: Array) -> Array:
-    """The targets of `KeepErrorSizes`: those given, and then the log sizes that the model now predicts."""
+    """Return targets for `KeepErrorSizes`: those given, then the log sizes that the model predicts."""
     return np.hstack([targets, task.log_sizes(np.asarray(model.predict(features)))])

@@ -1,7 +1,7 @@
 """A fold ensemble that sees only the useful columns, for tables in which most are noise.
 
 A small network under strong decay finds them. Each fold has its own, which never sees the held-out rows, so
-choosing the columns does not flatter the held-out loss.
+choosing the columns does not bias the held-out loss.
 """
 
 import dataclasses
@@ -39,12 +39,12 @@ _MAX_USEFUL = 0.6  # of the columns; with more, feature selection would change t
 
 
 def _useful_columns(trainer: Trainer, index: int) -> list[Array]:
-    """For each fold."""
+    """Select the useful columns for each fold."""
     sieves = trainer.new_fold_ensemble(_SIEVE, index)
     sizes = relevance.ColumnSizes(trainer.features, sieves.encoder, trainer.folds[0])
     columns = np.unique(sieves.encoder.sources)
     useful: list[Array] = []
-    for folds in (slice(1), slice(1, None)):  # the first tells whether the others are worth their time
+    for folds in (slice(1), slice(1, None)):  # The first fold tells whether to go on to the others.
         pairs = list(zip(sieves.members[folds], trainer.folds[folds], strict=True))
         jobs = [trainer.job(sieves, member, Fold(fold.train, fold.train[:0])) for member, fold in pairs]
         useful += [columns[sizes.relative(each.member.model) >= _MIN_SIZE] for each in trainer.run(jobs)]
@@ -54,7 +54,7 @@ def _useful_columns(trainer: Trainer, index: int) -> list[Array]:
 
 
 def candidate(trainer: Trainer, recipe: Recipe, index: int) -> FoldEnsemble | None:
-    """An untrained fold ensemble with no weights from useless columns, or None if those are few."""
+    """Return an untrained fold ensemble without the irrelevant columns, or None if those are few."""
     if not (useful := _useful_columns(trainer, index)):
         return None
     columns = np.unique(np.concatenate(useful)).tolist()

@@ -31,7 +31,7 @@ _MIN_DENSITY = 1 / 16  # From here on, a batch is quicker to gather from a dense
 
 @dataclass(eq=False)
 class FeatureStore:
-    """A pickle leaves out what is encoded, so a worker encodes that again."""
+    """Caches the encoded rows of a fit. A pickle omits the cache, so a worker encodes them again."""
 
     rows: Rows
     cross_fitter: CrossFitter
@@ -52,7 +52,7 @@ class FeatureStore:
     def part(
         self, encoder: Encoder | SparseEncoder, fold: Fold, rows: Array, is_open: Array | None = None
     ) -> tuple[Any, Array, Array | None]:
-        """The inputs, targets and weights of those rows, as a `Model` on that fold takes them.
+        """Return the inputs, targets and weights of those rows, as a `Model` on that fold takes them.
 
         The inputs at which `is_open` is False are 0.
         """
@@ -62,7 +62,7 @@ class FeatureStore:
     def inputs(
         self, encoder: Encoder | SparseEncoder, fold: Fold, rows: Array, is_open: Array | None = None
     ) -> Any:
-        """The first item of `part`. The engine encodes a table batch by batch, unless it has text."""
+        """Return the first item of `part`. The engine encodes a table batch by batch, unless it has text."""
         if isinstance(encoder, Encoder) and encoder.blocks and encoder.width <= WIDEST_DENSE:
             parts = [self._part(block, fold) for block in encoder.blocks]
             if None not in parts:
@@ -76,7 +76,7 @@ class FeatureStore:
         return sparse.csr_array(matrix * is_open) if sparse.issparse(matrix) else matrix * is_open
 
     def matrix(self, encoder: Encoder | SparseEncoder, fold: Fold, rows: Array) -> Any:
-        """The inputs of those rows as an array or a SciPy matrix, which may be many times their size."""
+        """Return the inputs of those rows as an array or a SciPy matrix, which may be far larger."""
         if isinstance(encoder, SparseEncoder):
             return _densified_if_quicker(self._sparse_matrix(encoder)[rows])
         parts = [
@@ -97,14 +97,14 @@ class FeatureStore:
         return bool(len(block.curved)) or self.rows.values.rows > _MAX_STORED_ROWS
 
     def _part(self, block: Block, fold: Fold) -> Part | None:
-        """The block's inputs for the engine, or None if its rows differ in length."""
+        """Return the block's inputs for the engine, or None if its rows differ in length."""
         if self._is_in_engine(block):
             return block.part(self.rows.values)
         indices, values, starts = self._entries(block, fold)
         return Part.stored(values, indices, block.width) if starts is None else None
 
     def _entries(self, block: Block, fold: Fold) -> Entries:
-        """The block's inputs for all the rows, as the networks on that fold are to see them."""
+        """Return the block's inputs for all the rows, as the networks on that fold are to see them."""
         if isinstance(block, StatisticsBlock):
             key = block.fingerprint, hashlib.sha256(fold.train.tobytes()).digest()
             if key not in self._encoded:

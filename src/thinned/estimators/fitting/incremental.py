@@ -63,7 +63,7 @@ def carried_on(
 def after_batches(
     start: Fitted, trainer: Trainer, parameters: Mapping[str, Any], batches: list[Array]
 ) -> Fitted:
-    """The work of `partial_fit`: an epoch on each batch of indices. The encoders learn from all the rows."""
+    """Train for an epoch on each batch of indices, for `partial_fit`. The encoders learn from all rows."""
     if start.ensemble.fold_ensembles:
         trainer = with_categories_reopened(trainer)
         fold_ensembles = carried_on(start.ensemble.fold_ensembles, trainer, parameters)
@@ -102,7 +102,7 @@ def _with_rate_for(fold_ensemble: FoldEnsemble, rows: int) -> FoldEnsemble:
 def _copy(
     fold_ensemble: FoldEnsemble, recipe: Recipe, encoder: Encoder | SparseEncoder, old_indices: Array
 ) -> FoldEnsemble:
-    """A copy to train on, with the recipe's rates. `old_indices` are those of a grown encoder's inputs."""
+    """Return a copy to train, with the recipe's rates. `old_indices` map a grown encoder's inputs."""
     members = copy.deepcopy(fold_ensemble.members)
     outputs = members[0].model.layers[-1].settings()["n_out"]
     with prng.using(prng.PCG32(0)):
@@ -111,7 +111,7 @@ def _copy(
         )
     keeps_learned = np.array_equal(recipe.dropout, fold_ensemble.recipe.dropout)
     for member in members:
-        if isinstance(member.model.layers[0], nn.ColumnDropout):  # its columns may have grown
+        if isinstance(member.model.layers[0], nn.ColumnDropout):  # Its columns may have grown.
             del member.model.layers[0]
         _set_rates(member.model.layers, wanted, keeps_learned)
         if not np.array_equal(old_indices, np.arange(fold_ensemble.encoder.width)):
@@ -131,7 +131,7 @@ def _epochs_trained(fold_ensemble: FoldEnsemble, rows: int) -> int:
 
 
 def stand_ins(trainer: Trainer, fold_ensembles: list[FoldEnsemble]) -> list[FoldEnsemble]:
-    """New fold ensembles, to take the folds for those that have seen every row."""
+    """Return new fold ensembles, to train on the folds in place of those that have seen every row."""
     rows = len(trainer.folds[0].train)
     new = []
     for index, fold_ensemble in enumerate(fold_ensembles):
@@ -151,7 +151,9 @@ def _shapes(layers: list[nn.Module]) -> list[object]:
 
 def _set_rates(layers: list[nn.Module], wanted: list[nn.Module], keeps_learned: bool) -> None:
     if _shapes(wanted) != _shapes(layers):
-        raise ValueError("The networks' layers cannot change while training goes on. Fit a new estimator.")
+        raise ValueError(
+            "The networks' layers cannot change under warm_start or partial_fit. Fit a new estimator."
+        )
     for layer, example in zip(layers, wanted, strict=True):
         is_learned = keeps_learned and isinstance(layer, nn.ConcreteDropout)
         if isinstance(layer, nn.Stochastic) and isinstance(example, nn.Stochastic) and not is_learned:
@@ -161,7 +163,7 @@ def _set_rates(layers: list[nn.Module], wanted: list[nn.Module], keeps_learned: 
 
 
 def _widen(member: Member, old_indices: Array) -> None:
-    """A new input starts from the weights at its old place, or from zero."""
+    """Widen the first layer. Each input starts from the weights at its old index, or from zero."""
     narrow = member.model.layers[member.first_layer]
     old = narrow.state_dict()
     weights = np.where(old_indices >= 0, old["weight"][:, old_indices], 0)

@@ -32,7 +32,7 @@ def resolved(parameters: Mapping[str, Any], start: Fitted, names: Sequence[str] 
     """Check `monotonic_cst` against the columns, the task and any earlier training, and return its pairs."""
     directions = _parsed(parameters["monotonic_cst"], start.columns, names)
     if any(each.recipe.directions != directions for each in start.ensemble.fold_ensembles):
-        raise ValueError("monotonic_cst cannot change while training goes on. Fit a new estimator.")
+        raise ValueError("monotonic_cst cannot change under warm_start or partial_fit. Fit a new estimator.")
     if not directions:
         return ()
     _check_task(start.ensemble.task)
@@ -102,7 +102,7 @@ def _input_directions(directions: Directions, encoder: Encoder | SparseEncoder) 
     own = np.array([by_column.get(column, 0) for column in encoder.sources.tolist()])
     start = 0
     for block in encoder.blocks if isinstance(encoder, Encoder) else ():
-        if isinstance(block, NumberBlock):  # A missing value has no place in the order.
+        if isinstance(block, NumberBlock):  # A missing value is outside the order.
             own[start:][block.flag_inputs] = 0
         start += block.width
     return own

@@ -42,7 +42,7 @@ def fit(problem: Problem, pool: WorkerPool) -> Fitted:
 
 
 def run(plan: FitPlan) -> Fitted:
-    """The stages, in their order. A study brings its own folds and plan, and starts here."""
+    """Run the stages in order. A study brings its own folds and plan, and starts here."""
     fold_ensembles = select(plan)
     blended = blend(plan, train(plan, fold_ensembles))
     ensemble = refit(plan, blended)

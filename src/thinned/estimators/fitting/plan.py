@@ -98,7 +98,7 @@ def _fresh_plan(problem: Problem, scheme: Scheme, trainer: Trainer) -> FitPlan:
 
 
 def _warm_plan(problem: Problem, scheme: Scheme, trainer: Trainer) -> FitPlan:
-    """Held-out rows are unseen only if all earlier training had the same rows in the same folds."""
+    """Plan a warm start. Held-out rows are unseen only if all earlier training had the same folds."""
     fold_ensembles = problem.start.ensemble.fold_ensembles
     losses_recur = functools.partial(trainer.held_out_before, fold_ensembles)
     has_same_folds = checksums.matches(
@@ -118,7 +118,10 @@ def _warm_plan(problem: Problem, scheme: Scheme, trainer: Trainer) -> FitPlan:
             earlier=fold_ensembles,
         )
     if (size := len(fold_ensembles[0].members)) != len(trainer.folds):
-        raise ValueError(f"warm_start has {size} networks, and {len(trainer.folds)} splits for them.")
+        raise ValueError(
+            f"warm_start has {size} networks for each recipe, but there are now {len(trainer.folds)} splits. "
+            "Keep n_networks and cv as they were, or fit a new estimator."
+        )
     return FitPlan(
         start=_start(problem, trainer, keeps_folds=has_same_folds),
         trainer=trainer,
@@ -130,7 +133,7 @@ def _warm_plan(problem: Problem, scheme: Scheme, trainer: Trainer) -> FitPlan:
 
 
 def _may_fine_tune(parameters: Mapping[str, Any], trainer: Trainer) -> bool:
-    """It may not if the user has said how long to train, or has kept some rows from all the networks."""
+    """Return False if the user has set the length of training, or kept rows from all the networks."""
     has_own_length = not (is_auto(parameters["max_iter"]) and is_auto(parameters["n_iter_no_change"]))
     if has_own_length or parameters["warm_start"] or not parameters["early_stopping"]:
         return False
@@ -141,7 +144,7 @@ def _may_fine_tune(parameters: Mapping[str, Any], trainer: Trainer) -> bool:
 
 
 def _start(problem: Problem, trainer: Trainer, keeps_folds: bool) -> Fitted:
-    """A result without any measurement. Its checksum lets a later warm start recognise these folds."""
+    """Return a result with no measurements. Its checksum lets a warm start recognise these folds."""
     earlier = problem.start
     checksum = checksums.checksum_of(problem.training, trainer.folds) if keeps_folds else ""
     return Fitted(earlier.schema, earlier.columns, earlier.ensemble, earlier.seed, folds_checksum=checksum)

@@ -26,10 +26,10 @@ class Effort:
         return replace(self, recipes=change(self.recipes))
 
 
-PLAIN = Recipe("hats")  # the one recipe of a user who gives a shape
+PLAIN = Recipe("hats")  # This is the only recipe if `hidden_layer_sizes` is set.
 
 # Widths are multiples of 64, which is a panel. The first layer has most of the weights, and of the time.
-# Thresholds and noisy tables: a thermometer code, of which the soft threshold keeps the steps that matter.
+# For thresholds and noisy tables, a soft threshold keeps the parts of a cumulative encoding that matter.
 _STEPS = Recipe(
     "steps",
     numbers="steps",
@@ -46,7 +46,7 @@ _STEPS = Recipe(
     beta_2=0.95,
     column_decay=0,
 )
-# Smooth functions of several numbers, which knots would only disturb.
+# This suits smooth functions of several numbers, which knots would only disturb.
 _SMOOTH = replace(
     _STEPS,
     name="smooth",
@@ -60,7 +60,7 @@ _SMOOTH = replace(
     dropout=0.05,
     learning_rate_init=5e-3,
 )
-# Local effects, as of a place on a map.
+# A triangular encoding suits local effects, as of latitude and longitude.
 _HATS = replace(
     _STEPS,
     name="hats",
@@ -75,11 +75,11 @@ _HATS = replace(
     learning_rate_init=3.5e-3,
 )
 # These two share the encoding of `_STEPS`, so model selection chooses among no, light and heavy dropout.
-# Little noise, so no dropout.
+# A target with little noise needs no dropout.
 _FINE = replace(
     _STEPS, name="fine", steps=3200, epochs=(20, 600), l1=0.06, damping=0.02, largest_batch=128, dropout=0.0
 )
-# Many columns that each say a little. Whole columns are dropped, and two masks must agree.
+# This suits many weak features. Whole columns are dropped, and two masks must agree.
 _GUARDED = replace(
     _STEPS,
     name="guarded",
@@ -113,7 +113,7 @@ EFFORTS = {
 
 
 def lone_recipe(columns: Sequence[ColumnSpec], task: Task | None) -> Recipe:
-    """For `partial_fit`, for a sparse matrix, and for a user who gives a shape."""
+    """Return the single recipe for `partial_fit`, a sparse matrix, or a given `hidden_layer_sizes`."""
     if task and text_recipes.has_text(columns):
         return text_recipes.suited([text_recipes.TEXT_PLAIN], columns, task)[0]
     return PLAIN

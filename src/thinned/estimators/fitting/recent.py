@@ -18,7 +18,7 @@ _MAX_ROWS = 128
 
 
 def _copy(X: Any) -> Any:
-    """The caller may fill the same memory with the next batch. Any frame becomes one of pandas."""
+    """Copy a batch, since the caller may reuse its memory. Any frame becomes a pandas frame."""
     if not inputs.is_frame(X):
         return X.copy()
     frame = frame_of(X)
@@ -26,7 +26,7 @@ def _copy(X: Any) -> Any:
 
 
 def _stacked(earlier: Any, later: Any) -> Any:
-    """None if they are tables of different forms."""
+    """Concatenate two tables, or return None if their forms differ."""
     if isinstance(earlier, pd.DataFrame) and isinstance(later, pd.DataFrame):
         are_alike = earlier.columns.equals(later.columns) or (
             earlier.columns.is_unique and sorted(earlier.columns) == sorted(later.columns)
@@ -41,12 +41,12 @@ def _stacked(earlier: Any, later: Any) -> Any:
 
 
 def if_few(rows: int) -> int:
-    """That count if it is too small to give scales, and else 0."""
+    """Return that count if it is too small to give scales, and otherwise 0."""
     return rows if rows < _SMALL_BATCH else 0
 
 
 class Recent(NamedTuple):
-    """`batches` are indices among the rows. They are listed only while those are all the rows it ever had."""
+    """A buffer of the latest rows. `batches` index them, and are kept only while no row has been dropped."""
 
     data: Labelled
     batches: list[Array]
@@ -74,11 +74,11 @@ class Recent(NamedTuple):
 
     @property
     def calls_for_new_start(self) -> bool:
-        """Each time the first rows have doubled, so that starting again at most doubles the work."""
+        """Whether the first rows have just doubled. Restarting only then at most doubles the work."""
         return len(self.batches) > 1 and len(self.data.y).bit_length() > int(self.batches[-1][0]).bit_length()
 
     def kept(self, batch: Labelled) -> Recent | None:
-        """What the call after that batch needs."""
+        """Return the buffer that the call after that batch needs."""
         rows = len(self.data.y)
         if len(batch.y) >= _SMALL_BATCH:
             return None

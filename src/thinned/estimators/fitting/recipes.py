@@ -1,4 +1,4 @@
-"""A recipe: an encoding, a shape, a dropout and a length of training, and the network that they make."""
+"""A recipe is a preset of an encoding, layer sizes, dropout rates and a length of training."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from thinned.model import Model
 from thinned.settings import choice, count, number
 from thinned.tabular.encoding import Style
 
-MAX_WEIGHTS = 250_000_000  # in one network; with their optimiser state they take 3 GB
+MAX_WEIGHTS = 250_000_000  # So many weights in one network take 3 GB with their optimiser state.
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
     "tanh": nn.Tanh,
@@ -33,15 +33,15 @@ _SMOOTH_KINDS = {"gaussian": nn.GaussianDropout, "alpha": nn.AlphaDropout, "conc
 MANY_ROWS = 40_000  # With more, fewer epochs and fewer recipes do.
 _MIN_EPOCHS = 3
 _L1_STEPS = 32  # The soft threshold is in full up to so many steps in an epoch.
-_MAX_PROTECTED = 4  # survivors
-_RISK_WORTH_PROTECTING = 1e-9  # below it, protection would only slow the masks down
+_MAX_PROTECTED = 4  # min_keep="auto" keeps at most so many units.
+_RISK_WORTH_PROTECTING = 1e-9  # Below it, protection would only slow the masks down.
 
 Directions = tuple[tuple[int, int], ...]  # Each constrained column's index has 1 or -1 beside it.
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The fields from `hidden_layer_sizes` on are the estimators' parameters of the same names."""
+    """A preset of hyperparameters. Fields from `hidden_layer_sizes` on are the estimators' parameters."""
 
     name: str
     numbers: str = "hats"  # with the next four, the encoder's `Style`
@@ -88,7 +88,7 @@ class Recipe:
     epsilon: float = 1e-8
 
     def under(self, parameters: Mapping[str, Any]) -> Recipe:
-        """With those of an estimator's parameters that the user has set."""
+        """Return the recipe with those of an estimator's parameters that the user has set."""
         own = {field.name for field in dataclasses.fields(self)}
         given = {name: value for name, value in parameters.items() if name in own and not is_unset(value)}
         if given.keys() & {"dropout", "input_dropout"}:  # a user's rates are all the dropout that there is
@@ -131,9 +131,9 @@ class Recipe:
     def _protected(self, width: int, p: float) -> int:
         if self.min_keep != "auto":
             return count("min_keep", self.min_keep, 0)
-        survivors = min(_MAX_PROTECTED, math.ceil(width / 2))
-        risk = nn.Dropout(p, min_keep=survivors).keep_probability(width) - (1 - p)
-        return survivors if risk > _RISK_WORTH_PROTECTING else 0
+        kept = min(_MAX_PROTECTED, math.ceil(width / 2))
+        risk = nn.Dropout(p, min_keep=kept).keep_probability(width) - (1 - p)
+        return kept if risk > _RISK_WORTH_PROTECTING else 0
 
     def _noise(self, kind: str, width: int, p: float) -> list[nn.Module]:
         if kind in ("standard", "node"):
@@ -143,12 +143,13 @@ class Recipe:
         return [_SMOOTH_KINDS[kind](p)]
 
     def layers(self, sources: Array, outputs: int) -> list[nn.Module]:
-        """New layers, with weights from this thread's generator. `sources` has each input's column."""
+        """Build layers, with weights from this thread's generator. `sources` has each input's column."""
         inputs = len(sources)
         sizes = [inputs, *self.hidden_sizes, outputs]
         if (weights := sum(n_in * n_out for n_in, n_out in itertools.pairwise(sizes))) > MAX_WEIGHTS:
             raise ValueError(
-                f"A network would have {weights:,} weights, over the limit of {MAX_WEIGHTS:,}. Narrow it."
+                f"A network would have {weights:,} weights, over the limit of {MAX_WEIGHTS:,}. "
+                "Choose smaller hidden_layer_sizes."
             )
         activation = ACTIVATIONS[choice("activation", self.activation, ACTIVATIONS)]
         kind = choice("dropout_kind", self.dropout_kind, KINDS)
@@ -167,7 +168,7 @@ class Recipe:
         return min(1 << max(round(math.log2(rows / 32)), 5), largest)
 
     def epochs_for(self, rows: int) -> int:
-        """By default, enough for a small table to converge and no more than a large one needs."""
+        """Return `max_iter`, or enough epochs for a small table and no more than a large one needs."""
         if self.max_iter != "auto":
             return count("max_iter", self.max_iter)
         min_epochs, max_epochs = self.epochs
@@ -221,7 +222,7 @@ class Recipe:
 
 
 def _terms_in_row(model: Model, loss: nn.Loss) -> int:
-    """The number of targets or labels over which the loss takes a mean, and so divides each gradient."""
+    """Count the targets or labels over which the loss takes a mean, and so divides each gradient."""
     if isinstance(loss, nn.CrossEntropyLoss):
         return 1
     return len(model.layers[-1].state_dict()["bias"]) // loss.outputs_per_target

@@ -57,7 +57,7 @@ def on_all_rows(
 
 
 def _successor(plan: FitPlan, fold_ensemble: FoldEnsemble, index: int) -> FoldEnsemble:
-    """The networks that the refit starts from, with the fold ensemble's weight and out-of-fold loss."""
+    """Return the networks that the refit starts from, with the same weight and out-of-fold loss."""
     if plan.refit is Refit.FOLD_NETWORKS:
         return dataclasses.replace(fold_ensemble, members=list(fold_ensemble.members))
     if plan.refit is Refit.EARLIER_NETWORKS:
@@ -119,7 +119,7 @@ def _fine_tuning(job: Job, fold_ensemble: FoldEnsemble, explained: float) -> Job
 
 
 def _explained_variance(trainer: Trainer, out_of_fold: OutOfFold) -> float:
-    """The out-of-fold R², or 0 if it is negative. For classes it is that of the probabilities."""
+    """Return the out-of-fold R², or 0 if it is negative. For classes it is that of the probabilities."""
     task = trainer.task
     truths = trainer.rows.targets[out_of_fold.rows]
     predictions = out_of_fold.predictions
@@ -135,7 +135,7 @@ def _explained_variance(trainer: Trainer, out_of_fold: OutOfFold) -> float:
 
 
 def _better_of(trainer: Trainer, job: Job, before: Member, tuned: Member) -> Member:
-    """The fine-tuned network with the curves of its fold, unless its training loss rose.
+    """Return the fine-tuned network with the curves of its fold, unless its training loss rose.
 
     That happens under alpha dropout, where only early stopping limits the overshoot of the outputs.
     """

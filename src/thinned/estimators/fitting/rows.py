@@ -20,11 +20,11 @@ class Rows(NamedTuple):
     )
 
     def weights_of(self, indices: Array) -> Array:
-        """Ones, if the rows have no weights."""
+        """Return the weights of those rows, or ones if the rows have no weights."""
         return np.ones(len(indices)) if self.weights is None else self.weights[indices]
 
     def without(self, is_left_out: Array) -> Rows:
-        """With no weight on those rows."""
+        """Return a copy in which those rows have no weight."""
         if not is_left_out.any():
             return self
         weights = self.weights_of(np.arange(len(is_left_out))) * ~is_left_out

@@ -11,9 +11,11 @@ from thinned.estimators.inputs import Labelled
 
 
 def scorer_of(estimator: Any) -> Callable[[Any, Labelled], float]:
-    """A function that gives a fitted estimator's score on some rows, by `estimator.scoring`."""
+    """Return a function that scores a fitted estimator on some rows, by `estimator.scoring`."""
     if isinstance(estimator.scoring, list | tuple | set | dict):
-        raise ValueError(f"Stopping watches one metric, and scoring is {estimator.scoring!r}. Choose one.")
+        raise ValueError(
+            f"Early stopping watches one metric, but scoring is {estimator.scoring!r}. Choose one."
+        )
     scorer = check_scoring(estimator, estimator.scoring)
     config = sklearn.get_config()  # which each thread has for itself
 

@@ -13,14 +13,14 @@ from thinned.estimators.fitting.recipes import MANY_ROWS, Recipe
 from thinned.estimators.fitting.trainer import Trainer
 from thinned.kernels.matrix import Array
 
-_RESAMPLES = 8  # The held-out rows are resampled, so that no recipe is given up for a few rows' luck.
+_RESAMPLES = 8  # The held-out rows are resampled, so that no recipe is dropped by chance.
 _MAX_ROWS = 2000  # A resample has at most so many rows.
 _ROUNDS = 6  # Each resample is blended in so many greedy rounds.
 _MIN_WEIGHT = 0.12  # A recipe of less weight is not worth training on the other folds.
 
 
 def finalists(trainer: Trainer, effort: Effort) -> list[FoldEnsemble]:
-    """The chosen candidates, whose first networks may be trained. The others go to `trainer.given_up`."""
+    """Return the chosen candidates, whose first networks may be trained. The rest go to `given_up`."""
     recipes = [_at_best_rate(trainer, r, effort.rates, index) for index, r in enumerate(effort.recipes)]
     # On many rows the first fold ranks the recipes surely, and a third gains nothing.
     most = math.ceil(effort.finalists * 2 / 3) if len(trainer.rows.targets) > MANY_ROWS else effort.finalists
@@ -31,9 +31,9 @@ def finalists(trainer: Trainer, effort: Effort) -> list[FoldEnsemble]:
         _note_dropout_gains(trainer, list(candidates.values()), predictions)
         weights = _expected_weights(trainer, predictions)
         leader, *runners_up = np.argsort(-weights, kind="stable")[:most]
-        chosen = {leader, *(place for place in runners_up if weights[place] >= _MIN_WEIGHT)}
-        for place, index in enumerate(list(candidates)):
-            if place not in chosen:
+        chosen = {leader, *(k for k in runners_up if weights[k] >= _MIN_WEIGHT)}
+        for k, index in enumerate(list(candidates)):
+            if k not in chosen:
                 trainer.give_up(candidates.pop(index))
     for index, candidate in candidates.items():
         trainer.fill(candidate, index)
@@ -41,14 +41,14 @@ def finalists(trainer: Trainer, effort: Effort) -> list[FoldEnsemble]:
 
 
 def _at_best_rate(trainer: Trainer, recipe: Recipe, rates: Sequence[float], index: int) -> Recipe:
-    """The recipe at the dropout rate that does best on the first fold, if there are rates to try."""
+    """Return the recipe at the dropout rate that does best on the first fold, if there are rates to try."""
     if not rates:
         return recipe
     return trainer.best_of([dataclasses.replace(recipe, dropout=rate) for rate in rates], index)
 
 
 def _candidates(trainer: Trainer, recipes: Sequence[Recipe]) -> dict[int, FoldEnsemble]:
-    """A candidate by each recipe's index. Feature selection gives none where most columns are useful."""
+    """Return the candidates by recipe index. Feature selection gives none if most columns are useful."""
     candidates = {
         index: feature_selection.candidate(trainer, recipe, index)
         if recipe.selects_features
@@ -74,7 +74,7 @@ def _note_dropout_gains(
 
 
 def _expected_weights(trainer: Trainer, predictions: Sequence[Array]) -> Array:
-    """What each candidate's weight will be, as far as the first fold can tell."""
+    """Estimate each candidate's blending weight from the first fold."""
     rows = trainer.folds[0].held_out
     random = np.random.default_rng(trainer.seed)
     weights = np.zeros(len(predictions))

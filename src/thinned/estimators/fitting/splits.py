@@ -26,7 +26,7 @@ class Fold(NamedTuple):
 
 
 def sample(rows: int) -> Array:
-    """Ascending indices of all of so many rows, or of a fixed random sample of `SAMPLE_ROWS`."""
+    """Return ascending indices of all of so many rows, or of a fixed random sample of `SAMPLE_ROWS`."""
     if rows <= SAMPLE_ROWS:
         return np.arange(rows)
     return np.sort(np.random.default_rng(0).choice(rows, SAMPLE_ROWS, replace=False))
@@ -74,13 +74,13 @@ def units_of(groups: Array | None, times: Array | None = None) -> Array | None:
 
 
 def of_originals(groups: Array, copied: Array) -> Array:
-    """For each row, the number of the group in which the first of its copies lies."""
+    """Return, for each row, the number of the group in which the first of its duplicates lies."""
     own, shared = (pd.factorize(labels, use_na_sentinel=False)[0] for labels in (groups, copied))
     return np.asarray(own[np.unique(shared, return_index=True)[1]][shared])
 
 
 def joined(groups: Array, copied: Array) -> Array:
-    """A number for each row, which is the same across all groups that copies link."""
+    """Return a label for each row, which is the same across all groups that duplicates link."""
     own = pd.factorize(groups, use_na_sentinel=False)[0]
     originals = of_originals(groups, copied)
     links = sparse.coo_array((np.ones(len(own)), (own, originals)), shape=(own.max() + 1,) * 2)
@@ -113,12 +113,12 @@ def _equal_pairs(hashes: Array) -> float:
 
 
 def _hashes(column: Array, index: int) -> Array:
-    """Of one column's cells. Those of a row add up to its hash, so a column can be taken out again."""
+    """Hash one column's cells. A row's hash is the sum of its cells', so a column can be subtracted."""
     return np.asarray(pd.util.hash_array(pd.util.hash_array(column, categorize=False) + np.uint64(index)))
 
 
 def _bands(values: Values) -> Array:
-    """(bands, rows): hashes of a sparse matrix's cells, in bands of neighbouring columns."""
+    """Hash a sparse matrix's cells in bands of neighbouring columns, as (bands, rows)."""
     cells = sparse.coo_array(values.numbers)
     is_set = np.abs(cells.data.astype(np.float64)) > 0  # NaN counts as 0, as in the encoding
     used, indices = np.unique(cells.col[is_set], return_inverse=True)
@@ -154,7 +154,7 @@ def _repeat_by_chance(columns: list[Array], may_be_one_hot: bool) -> bool:
 
 
 def copies(values: Values, targets: Array) -> Array | None:
-    """A number for each row that its copies share, or None if rows repeat only as they would by chance.
+    """Return a label for each row that its duplicates share, or None if rows repeat only by chance.
 
     A copy must be held out with its original, or a network is judged on rows that it knows by heart. But
     where a few small columns repeat by chance, so will those of new rows. Such a table also has many pairs

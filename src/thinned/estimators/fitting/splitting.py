@@ -49,7 +49,7 @@ def checked_times(times: ArrayLike, rows: int) -> Array:
 
 
 def with_copies(groups: Array, rows: Rows, wanted: int) -> Array:
-    """The groups, changed so that no two of them share copies of a row. `wanted` is the number of folds."""
+    """Change the groups so that no two share duplicates of a row. `wanted` is the number of folds."""
     copied = folds.copies(rows.values, rows.targets)
     if copied is None:
         return groups
@@ -91,7 +91,7 @@ def _from_splitter(problem: Problem) -> list[Fold]:
 
 
 def _units(problem: Problem, wanted: int) -> tuple[Array | None, bool]:
-    """Labels of the rows that are held out together, if any are, and whether copies of rows decided them."""
+    """Return labels of the rows that are held out together, if any, and whether duplicates decided them."""
     rows = problem.training
     if problem.groups is None:
         copies = folds.copies(rows.values, rows.targets)
@@ -102,7 +102,7 @@ def _units(problem: Problem, wanted: int) -> tuple[Array | None, bool]:
 
 
 def split(problem: Problem) -> Folds:
-    """The folds that the parameters and the arguments of `fit` ask for, as indices into `problem.rows`."""
+    """Return the folds that the parameters and `fit`'s arguments ask for, as indices into `problem.rows`."""
     given = problem.given
     cv = problem.parameters["cv"]
     networks = count("n_networks", problem.parameters["n_networks"])

@@ -9,7 +9,7 @@ from thinned.model.data import labelled
 from thinned.model.validation import Validation
 from thinned.tabular.encoding import Features
 
-FEW_ROWS = 400  # held out; the best epoch on more flatters their loss by well under 1%
+FEW_ROWS = 400  # With more held-out rows, choosing the best epoch biases their loss by well under 1%.
 _PARTS = 4
 _WAITING_OUTPUTS = 1 << 15
 
@@ -25,7 +25,7 @@ class PastItsBest(Callback):
 class CrossFittedStopping:
     """Out-of-fold predictions, each from the epoch that was best for other held-out rows.
 
-    Among hundreds of epochs, the best on a few rows is partly so by luck, which new rows will not share.
+    Among hundreds of epochs, the best on a few rows is partly so by chance, which new rows will not share.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class CrossFittedStopping:
         self._waiting: list[Array] = []  # the outputs of the epochs that are not yet compared
 
     def evaluate(self) -> float:
-        """The held-out rows' mean loss. Call it once after each epoch, whose outputs it notes."""
+        """Return the held-out rows' mean loss and record their outputs. Call it once after each epoch."""
         loss = self._validation.mean()
         self._waiting.append(self._validation.results.copy())
         if len(self._waiting) * self._predictions.size >= _WAITING_OUTPUTS:

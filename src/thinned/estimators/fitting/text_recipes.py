@@ -67,7 +67,7 @@ def has_text(columns: Sequence[ColumnSpec]) -> bool:
 
 
 def suited(recipes: Sequence[Recipe], columns: Sequence[ColumnSpec], task: Task) -> list[Recipe]:
-    """Those that the table has a use for, each with about a unit in its first layer for every output."""
+    """Return the recipes that suit the table, each with about one first-layer unit for every output."""
     if all(spec.is_text or not spec.is_used for spec in columns):
         recipes = [recipe for recipe in recipes if recipe.name != _COLUMNS.name]
         if isinstance(task, Classes):  # there pairs add little to characters, for twice the memory

@@ -106,7 +106,7 @@ class Trainer:
         size: int | None = None,
         encoder: Encoder | SparseEncoder | None = None,
     ) -> FoldEnsemble:
-        """It is untrained. Those of one index start from the same weights, as far as their shapes allow."""
+        """Return untrained networks. One index gives the same initial weights, as far as shapes allow."""
         encoder = encoder or self.encoder(recipe)
         if encoder.width > WIDEST_DENSE:
             recipe = dataclasses.replace(recipe, average=0.0, l1=0.0, column_dropout=0.0)
@@ -145,7 +145,7 @@ class Trainer:
         epochs: int | None = None,
         decaying: bool = True,
     ) -> Job:
-        """A job that trains the member on the fold, under the fold ensemble's recipe and encoder."""
+        """Return a job that trains the member on the fold, under the fold ensemble's recipe and encoder."""
         self.features.prepare(fold_ensemble.encoder, fold)
         return Job(
             reopened=self.reopened,
@@ -184,7 +184,7 @@ class Trainer:
         ]
 
     def train(self, fold_ensembles: Sequence[FoldEnsemble], folds: Sequence[int]) -> list[Array]:
-        """Each one's out-of-fold predictions on those folds. Trained members replace its untrained ones."""
+        """Return each one's out-of-fold predictions on those folds, after training its members in place."""
         self._train_missing(fold_ensembles, folds)
         return [self._predictions(fold_ensemble, folds) for fold_ensemble in fold_ensembles]
 
@@ -201,7 +201,7 @@ class Trainer:
         return np.concatenate([self.results[fold_ensemble.members[k].model].predictions for k in folds])
 
     def give_up(self, fold_ensemble: FoldEnsemble) -> None:
-        """On a fold ensemble that has trained only on the first fold."""
+        """Record a fold ensemble that lost in model selection, and so trained only on the first fold."""
         loss = self.loss_on(self.folds[0].held_out)(
             self.results.pop(fold_ensemble.members[0].model).predictions
         )
@@ -214,7 +214,7 @@ class Trainer:
         return self.loss_on(rows)(predictions)
 
     def loss_on(self, rows: Array) -> Callable[[Array], float]:
-        """The mean loss for those rows, as a function of their predictions."""
+        """Return the mean loss for those rows, as a function of their predictions."""
         targets = self.rows.targets[rows]
         weights = self.rows.weights_of(rows)
         shares = weights / (weights.sum() or 1.0)
@@ -236,7 +236,7 @@ class Trainer:
         )
 
     def best_of(self, candidates: Sequence[Recipe], index: int) -> Recipe:
-        """The one that does best on the first fold."""
+        """Return the recipe that does best on the first fold."""
         fold_ensembles = [self.new_fold_ensemble(recipe, index, size=1) for recipe in candidates]
         self.train(fold_ensembles, [0])
         scores = [
@@ -268,7 +268,7 @@ class Trainer:
         return trials
 
     def out_of_fold(self, trials: Sequence[Trial]) -> OutOfFold:
-        """The blended predictions. Where several networks held a row out, it has their mean."""
+        """Return the blended predictions. Where several networks held a row out, it has their mean."""
         blend = blending.blend_unseen(
             [trial.predictions for trial in trials], self.held_out_rows, self.loss_on
         )
@@ -281,7 +281,7 @@ class Trainer:
         return OutOfFold(np.flatnonzero(is_held_out), means)
 
     def by_known_row(self, out_of_fold: OutOfFold) -> Array:
-        """The predictions as (known rows, outputs), with NaN for a row that no fold held out."""
+        """Return the predictions as (known rows, outputs), with NaN for a row that no fold held out."""
         predictions = np.full((len(self.rows.targets), self.task.outputs), np.nan)
         predictions[out_of_fold.rows] = out_of_fold.predictions
         return predictions[self.known]

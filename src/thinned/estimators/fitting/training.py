@@ -60,7 +60,7 @@ def _monitor(
     cross_fitted: stopping.CrossFittedStopping | None,
     training_losses: list[float],
 ) -> Callable[[Model], float]:
-    """What early stopping watches. It also records the member's curves."""
+    """Return the function that early stopping monitors. It also records the member's curves."""
     member = job.member
     evaluate: Callable[[], float]
     if cross_fitted:

@@ -211,7 +211,7 @@ class WorkerPool:
         return list(parallel(joblib.delayed(task)(index) for index in jobs))
 
     def _broadcast(self, data: Any) -> str | None:
-        """The name under which Dask's workers have the data. Other backends send it with each task."""
+        """Return the name under which Dask's workers have the data. Other backends send it with each task."""
         if not _is_dask(self._backend):
             return None
         if data not in self._broadcasts:
@@ -249,7 +249,7 @@ def _is_dask(backend: Any) -> bool:
 
 
 def _remote_backend() -> tuple[Any, int | None]:
-    """The backend of processes that `joblib.parallel_config` has chosen and its n_jobs, or else two Nones."""
+    """Return the process backend that `joblib.parallel_config` chose and its n_jobs, or two Nones."""
     backend, n_jobs = joblib.parallel.get_active_backend(prefer="threads")
     # The "multiprocessing" backend can neither pickle a scorer nor give results as they come.
     if getattr(backend, "uses_threads", False) or not backend.supports_return_generator:
@@ -265,7 +265,7 @@ def _remote_backend() -> tuple[Any, int | None]:
 
 @contextlib.contextmanager
 def worker_pool(n_jobs: int | None, verbose: int | Progress | None) -> Iterator[WorkerPool]:
-    """The pool for one fit, under an estimator's parameters of those names and joblib's active backend."""
+    """Make the pool for one fit, from an estimator's parameters and joblib's active backend."""
     backend, backend_jobs = _remote_backend()
     workers = thread_count(backend_jobs if n_jobs is None else n_jobs)
     with display.ProgressBar(display.QUIET_SECONDS) as bar:

@@ -39,16 +39,30 @@ _TINY = np.float32(1e-30)  # It turns a slope of 0 / 0 into 0.
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """The fields of `shap.Explanation`. `base_values + values.sum(axis=1)` is the prediction."""
+    """The result of `explain`, with shap's fields. `base_values + values.sum(axis=1)` is the prediction.
 
-    values: Array  # (rows, columns), with a last axis for classes or for several targets
-    base_values: Array  # (rows,), with the same last axis
-    data: Array  # (rows, columns): the cells that were explained
+    Attributes
+    ----------
+    values : ndarray of shape (n_samples, n_features)
+        The contribution of each feature. Classes or several targets add a last axis.
+    base_values : ndarray of shape (n_samples,)
+        The mean prediction for the background, with the same last axis.
+    data : ndarray of shape (n_samples, n_features)
+        The feature values that were explained.
+    feature_names : list of str
+        The names of the features.
+    output_names : list of str or None
+        A classifier's classes, along the last axis.
+    """
+
+    values: Array
+    base_values: Array
+    data: Array
     feature_names: list[str]
-    output_names: list[str] | None  # along the last axis, for a classifier
+    output_names: list[str] | None
 
     def to_shap(self) -> Any:
-        """As a `shap.Explanation`, which shap's plots take. Only this needs shap to be installed."""
+        """Convert to a `shap.Explanation`, which shap's plots take. Only this needs shap to be installed."""
         return importlib.import_module("shap").Explanation(**vars(self))
 
 

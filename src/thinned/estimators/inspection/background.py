@@ -97,7 +97,7 @@ def empty_row(fitted: Fitted) -> Values:
 
 
 def suit(references: Sequence[Array], fold_ensembles: Sequence[FoldEnsemble]) -> bool:
-    """Whether those of a file are what a fit gives for such fold ensembles."""
+    """Return whether a file's references are what a fit gives for such fold ensembles."""
     if not references:
         return True
     groups = _floor_power_of_2(len(references[0]))

@@ -28,7 +28,7 @@ _BOUND_SHARE = 0.003
 
 
 class Uncertainty(NamedTuple):
-    """`noise` lies in the data, and more rows would not remove it. `model` is the networks' own doubt.
+    """The aleatoric (`noise`), epistemic (`model`) and `total` uncertainty of predictions.
 
     For a regressor they are standard deviations, and their squares add up to that of `total`. For a
     classifier they are entropies in nats, and add up to `total`.
@@ -40,7 +40,7 @@ class Uncertainty(NamedTuple):
 
 
 class Spread(NamedTuple):
-    """What the networks say of each row and target, on the standardised scale."""
+    """The networks' means and variances for each row and target, on the standardised scale."""
 
     mean: Array
     error_size: Array  # This is the square of the mean absolute error that they expect.
@@ -48,7 +48,7 @@ class Spread(NamedTuple):
     between: Array  # This is the variance among the networks.
 
     def variances(self, weights: Array) -> tuple[Array, Array]:
-        """Return the variances from the noise in y, and from the model's own doubt."""
+        """Return the variances from the noise in y, and from epistemic uncertainty."""
         on_size, on_within, floor = weights.T
         return self.error_size * on_size + floor, self.within * on_within + self.between
 
@@ -175,7 +175,7 @@ class Quantiles(NamedTuple):
 
     A score is a held-out error over its deviation. Scores keep their sign, so the distribution may be skewed.
     Their quantiles depend on the prediction and on its room, which is its height above the floor in
-    deviations. So a quiet row may be nearly symmetric, and a loud one with the same prediction skewed.
+    deviations. So a low-noise row may be nearly symmetric, and a noisy one with the same prediction skewed.
     Below the prediction a score shrinks the room by a factor, so that quantiles near the floor slowly. Where
     the room is large, this is the same as a step. At levels up to a row's probability of 0, none is left.
     """

@@ -94,6 +94,7 @@ def warn_of(targets: Array) -> None:
     if len(targets):
         warnings.warn(
             f"{len(targets)} target(s), such as {targets[0]}, lie far beyond all others, and no column "
-            'explains them. They are left out of training. If they are real, set outliers to "keep".',
+            "explains them. They are left out of training as outliers. If they are real, set outliers "
+            'to "keep".',
             stacklevel=4,
         )
