@@ -6,10 +6,9 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from docs.site.sidebar import SIDEBAR
 from markdown_it import MarkdownIt
 from mdit_py_plugins.anchors import anchors_plugin
-
-from docs.site.sidebar import SIDEBAR
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
