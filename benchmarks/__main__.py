@@ -11,40 +11,9 @@ from benchmarks.report import machine
 from benchmarks.sections import SECTIONS
 from benchmarks.workloads import WORKLOADS
 
-SPEED = [
-    "train",
-    "profile",
-    "crossings",
-    "graphs",
-    "sequences",
-    "dropout",
-    "nodes",
-    "sweep",
-    "predict",
-    "frames",
-    "scaling",
-    "startup",
-    "growth",
-]
-ACCURACY = [
-    "mnist",
-    "suite",
-    "large",
-    "ablation",
-    "monotonic",
-    "kinds",
-    "experiments",
-    "curves",
-    "tables",
-    "uci",
-    "spread",
-    "uncertainty",
-    "explaining",
-    "text",
-    "study",
-]
-RECORDED = [name for name in SECTIONS if "-" not in name]  # their `run` yields records, with their keys
-FOLDERS = "mnist/, suite/, tables/, text/ and uci/"
+# A command has regions in the docs, and its module's `run` yields the records that they show.
+COMMANDS = [name for name in SECTIONS if "-" not in name]
+FOLDERS = "mnist/, suite/, tables/ and text/"
 
 
 def positive(text: str) -> int:
@@ -79,16 +48,15 @@ def build_parser() -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(dest="command", required=True)
     subparsers.add_parser("publish", help="make the docs' tables and charts from results.json")
     commands = {}
-    for name in [*SPEED, *ACCURACY]:
+    for name in COMMANDS:
         summary = (import_module(f"benchmarks.{name}").__doc__ or "").partition("\n")[0]
         commands[name] = command = subparsers.add_parser(name, help=summary, description=summary)
         command.add_argument(
             "--data", type=Path, default=Path("data"), metavar="FOLDER", help=f"holds {FOLDERS}"
         )
         command.add_argument("--json", type=output_file, metavar="FILE", help="also write the figures here")
+        command.add_argument("--record", action="store_true", help="merge the figures into results.json")
 
-    for name in RECORDED:
-        commands[name].add_argument("--record", action="store_true", help="merge into results.json")
     suite = import_module("benchmarks.suite")
     add = commands["suite"].add_argument
     add("tables", nargs="*", help="names in the suite (default: all)")
@@ -123,12 +91,11 @@ def build_parser() -> argparse.ArgumentParser:
     choices = f"any of {', '.join(WORKLOADS)} (default: digits, paper)"
     commands["crossings"].add_argument("workloads", nargs="*", type=workload_name, help=choices)
     commands["train"].add_argument(
-        "--contenders", nargs="+", choices=contenders.ALL, default=contenders.BEST_FORMS
+        "--contenders", nargs="+", choices=contenders.BEST_FORMS, default=contenders.BEST_FORMS
     )
-    for name in ["dropout", "nodes", "sweep"]:
-        commands[name].add_argument(
-            "--contenders", nargs="+", choices=contenders.DEFAULT, default=contenders.DEFAULT
-        )
+    commands["sweep"].add_argument(
+        "--contenders", nargs="+", choices=contenders.DEFAULT, default=contenders.DEFAULT
+    )
     choices = f"any of {', '.join(GRAPHS)} (default: all)"
     commands["graphs"].add_argument("workloads", nargs="*", type=graph_name, help=choices)
     commands["graphs"].add_argument(
@@ -136,21 +103,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
     for size, meaning in SIZES.items():
         commands["graphs"].add_argument(f"--{size}", type=positive, metavar="N", help=meaning)
-    commands["scaling"].add_argument("workload", nargs="?", choices=list(WORKLOADS), default="digits")
-    for name, option, default, meaning in [
-        ("train", "--runs", 1, "races of each workload"),
-        ("graphs", "--runs", 1, "races of each workload"),
-        ("sweep", "--runs", 1, "races of each network"),
-        ("curves", "--rows", 60_000, "train on the first N rows"),
-        ("tables", "--threads", 1, "threads for every contender"),
-        ("uci", "--splits", 20, "use the first N splits"),
-    ]:
-        explanation = f"{meaning} (default: {default})"
-        commands[name].add_argument(option, type=positive, default=default, metavar="N", help=explanation)
+    for name in ["train", "graphs", "sweep"]:
+        meaning = "timings of each workload (default: %(default)s)"
+        commands[name].add_argument("--runs", type=positive, default=1, metavar="N", help=meaning)
     kinds = list(import_module("benchmarks.kinds").KINDS)
     commands["kinds"].add_argument("--kinds", nargs="+", choices=kinds, default=kinds)
     commands["experiments"].add_argument("--images", type=Path, metavar="FOLDER", help="draw figures here")
-    commands["tables"].add_argument("--others", action="store_true", help="use tables outside the five")
     uncertainty = commands["uncertainty"]
     uncertainty.add_argument("tables", nargs="*", help="names in the suite (default: all)")
     uncertainty.add_argument("--effort", choices=["quick", "standard", "thorough"], default="standard")
@@ -163,8 +121,6 @@ def build_parser() -> argparse.ArgumentParser:
     names = import_module("benchmarks.text").CONTENDERS
     text.add_argument("--contenders", nargs="+", choices=names, default=names)
     text.add_argument("--effort", choices=["quick", "standard", "thorough"], default="standard")
-    parts = list(import_module("benchmarks.growth").PARTS)
-    commands["growth"].add_argument("--parts", nargs="+", choices=parts, default=parts)
     cases = list(import_module("benchmarks.study").CASES)
     commands["study"].add_argument("--cases", nargs="+", choices=cases, default=cases)
     commands["study"].add_argument("--repeats", type=positive, metavar="N", help="of each repeated case")
@@ -172,13 +128,10 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def run(command: str, record: bool = False, **options: object) -> object:
+def run(command: str, record: bool = False, **options: object) -> results.Records:
     """A record is kept as soon as it is measured, so a run that is stopped loses only its last part."""
-    figures = import_module(f"benchmarks.{command}").run(**options)
-    if command not in RECORDED:
-        return figures
     records = {}
-    for key, measured in figures:
+    for key, measured in import_module(f"benchmarks.{command}").run(**options):
         records[key] = results.stamped(measured)
         if record:
             results.merge(command, key, records[key])

@@ -29,9 +29,6 @@ TABLES = [
     "credit_g",
     "eucalyptus",
     "healthcare_insurance",
-    "marketing_campaign",
-    "maternal_health_risk",
-    "qsar_biodeg",
     "qsar_fish_toxicity",
     *synthetic.PROBLEMS,
 ]

@@ -128,7 +128,7 @@ def draw_sweep(records: Records) -> Figure:
 
     peers = figures.in_order(who for key in leads for who in records[key]["runs"][0] if who != "thinned")
     rival = " and ".join(figures.NAMES[peer] for peer in peers)
-    title = f"thinned's lead over {'the faster of ' if len(peers) > 1 else ''}{rival}"
+    title = f"thinned's speed-up over {'the faster of ' if len(peers) > 1 else ''}{rival}"
     figure.text(0.03, 0.965, title, size=13, weight="bold")
     figure.text(0.03, 0.935, f"{len(cases)} ReLU networks with two hidden layers, on {_cpus(records)}")
     return figure

@@ -18,7 +18,6 @@ NAMES = {
     "torch": "PyTorch",
     "torch_bfloat16": "PyTorch, bfloat16",
     "onnxruntime": "onnxruntime",
-    "sklearn": "scikit-learn",
     "catboost": "CatBoost",
     "lightgbm": "bagged LightGBM",
     "linear": "TF-IDF, linear",

@@ -53,8 +53,8 @@ def tables(records: Records) -> list[str]:
             rows += [_table_row(*pair) for pair in members]
     if not rows:
         return []
-    summary_header = ["Tables", "Loss over LightGBM's", "Wins", "Worst table", "CPU time over LightGBM's"]
-    header = ["Table", "Task", "Rows", "thinned over LightGBM", "Loss: thinned", "LightGBM"]
+    summary_header = ["Tables", "Loss / LightGBM's", "Wins", "Worst table", "CPU time / LightGBM's"]
+    header = ["Table", "Task", "Rows", "thinned / LightGBM", "Loss: thinned", "LightGBM"]
     header += ["Seconds: thinned", "LightGBM", "thinned's file, MB"]
     seeds = sorted({seed for ours, _ in pairs.values() for seed in ours["seed_losses"]}, key=int)
     notes = [provenance(records, "numba", "lightgbm"), f"thinned's seeds are {', '.join(seeds)}."]
@@ -72,6 +72,6 @@ def memory(records: Records) -> list[str]:
         added = peak - record["before"]
         fit = [f"{record['rows']:,}", _SOURCES[record["source"]]]
         rows.append([*fit, size, peak, peak / size, added, added / size, record["seconds"]])
-    header = ["Rows", "From", "Table, MB", "Peak, MB", "Over the table"]
-    header += ["Added by the fit, MB", "Over the table", "CPU seconds"]
+    header = ["Rows", "From", "Table, MB", "Peak, MB", "Peak / table"]
+    header += ["Added by the fit, MB", "Added / table", "CPU seconds"]
     return [markdown_table(header, rows), provenance(records, "numba")]

@@ -1,7 +1,7 @@
 """Make the docs' tables and charts from results.json.
 
-A region of a page lies between `<!-- benchmarks: NAME -->` and `<!-- end -->`. One whose benchmark has no
-records stays as it is.
+A region of a page lies between `<!-- benchmarks: NAME -->` and `<!-- end -->`. One that has no records
+says so, and thus no figure outlives its record.
 """
 
 import hashlib
@@ -17,11 +17,12 @@ from benchmarks.sections import SECTIONS
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", "docs/performance.md", "docs/accuracy.md", "docs/dropout.md", "docs/study.md"]
 REGION = re.compile(r"(<!-- benchmarks: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+NO_RECORDS = "No figures are recorded for this version."
 CHARTS = {"train": chart.draw_train, "sweep": chart.draw_sweep, "suite": chart.draw_suite}
 _CAPTIONS = {  # of the chart in a region
     "train-headline": "The time of a training step in JAX and PyTorch, over thinned's",
     "suite-headline": "thinned's loss over CatBoost's on each table",
-    "sweep": "The lead over the fastest peer for each network of the sweep",
+    "sweep": "The speed-up over the fastest peer for each network of the sweep",
 }
 
 
@@ -52,8 +53,8 @@ def rewritten(root: Path, page: str, measured: dict[str, Records]) -> str:
         benchmark = name.partition("-")[0]
         paragraphs = SECTIONS[name](measured[benchmark]) if benchmark in measured else []
         if not paragraphs:
-            return match[0]
-        if name in _CAPTIONS:
+            paragraphs = [NO_RECORDS]
+        elif name in _CAPTIONS:
             source = Path(os.path.relpath(chart_file(root, benchmark), (root / page).parent)).as_posix()
             paragraphs.append(f'<img src="{source}" width="640" alt="{_CAPTIONS[name]}">')
         return "\n".join([opening, "\n\n".join(paragraphs), "", closing])
@@ -82,8 +83,4 @@ def publish(root: Path, measured: dict[str, Records]) -> None:
 
 
 def run() -> None:
-    measured = results.read()
-    publish(ROOT, measured)
-    missing = [name for name in SECTIONS if name.partition("-")[0] not in measured]
-    if missing:
-        print(f"No records, so left as they were: {', '.join(missing)}")
+    publish(ROOT, results.read())

@@ -22,10 +22,6 @@ LIBRARIES = [
 ]
 
 
-def ratio(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.2f}x"
-
-
 def cell(value: str | float) -> str:
     """Text as it is, and a number to at least three significant digits."""
     if isinstance(value, str):

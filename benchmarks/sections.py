@@ -3,10 +3,18 @@
 import statistics
 from collections.abc import Callable
 
-from benchmarks import dropout_sections, figures, large_sections, monotonic, study_sections
-from benchmarks.figures import BAGGED_CATBOOST, NAMES
-from benchmarks.graph_workloads import GRAPHS
-from benchmarks.report import loss_cell, markdown_table, provenance, task_cell, with_error
+from benchmarks import (
+    dropout_sections,
+    figures,
+    large_sections,
+    monotonic,
+    study_sections,
+    suite_sections,
+    uncertainty_sections,
+)
+from benchmarks.figures import NAMES
+from benchmarks.graph_workloads import GRAPHS, SCALES
+from benchmarks.report import loss_cell, markdown_table, provenance, with_error
 from benchmarks.results import Record, Records
 from benchmarks.workloads import WORKLOADS
 
@@ -49,11 +57,18 @@ def train(records: Records) -> list[str]:
         steps = figures.step_ms(record)
         times = [steps.get(contender, "") for contender in contenders]
         rows.append([name, _network(workload), rates, str(workload["batch"]), *times, _lead(record)])
-    header = ["Workload", "Network", "Dropout: input, hidden", "Batch", *map(NAMES.get, contenders), "Lead"]
+    header = [
+        "Workload",
+        "Network",
+        "Dropout: input, hidden",
+        "Batch",
+        *map(NAMES.get, contenders),
+        "Speed-up",
+    ]
     notes = [_runs(records), provenance(records, "numba", "jax", "torch")]
     if leads := figures.median_leads(records):
         mean = statistics.geometric_mean(leads.values())
-        notes.insert(0, f"The geometric mean of the leads is {_times(mean)}.")
+        notes.insert(0, f"The geometric mean of the speed-ups is {_times(mean)}.")
     return [markdown_table(header, rows), "\n".join(notes)]
 
 
@@ -95,15 +110,20 @@ def crossings(records: Records) -> list[str]:
 
 
 def graphs(records: Records) -> list[str]:
+    """The rows are grouped by their set of sizes, which a record's key spells out after the workload."""
+    scales = {", ".join(f"{size} {n}" for size, n in sizes.items()): name for name, sizes in SCALES.items()}
+    groups: dict[str, Records] = {}
+    for key, record in records.items():
+        name, _, sizes = key.partition(", ")
+        groups.setdefault(sizes, {})[name] = record
     rows = []
-    for key in sorted(
-        records, key=lambda key: (key.partition(",")[2], list(GRAPHS).index(key.split(",")[0]))
-    ):
-        steps = figures.step_ms(records[key])
-        ours = steps.pop("thinned")
-        peer = min(steps, key=steps.__getitem__)
-        rows.append([key, ours, NAMES[peer], steps[peer], _lead(records[key])])
-    header = ["Workload", "thinned", "Beside", "Its step", "Its step over thinned's"]
+    for sizes, group in sorted(groups.items()):
+        for name in sorted(group, key=list(GRAPHS).index):
+            steps = figures.step_ms(group[name])
+            ours = steps.pop("thinned")
+            peer = min(steps, key=steps.__getitem__)
+            rows.append([scales.get(sizes, sizes), name, ours, NAMES[peer], steps[peer], _lead(group[name])])
+    header = ["Sizes", "Workload", "thinned, ms", "Compared with", "Its ms", "Speed-up"]
     return [markdown_table(header, rows), f"{_runs(records)}\n{provenance(records, 'numba', 'jax', 'torch')}"]
 
 
@@ -123,8 +143,8 @@ def sweep(records: Records) -> list[str]:
     worst = min(leads, key=leads.__getitem__)
     mean = statistics.geometric_mean(leads.values())
     return [
-        f"The geometric mean of the lead over the fastest peer is {_times(mean)}.\n"
-        f"The smallest lead is {_lead(records[worst])}, at {worst}.\n"
+        f"The geometric mean of the speed-up over the fastest peer is {_times(mean)}.\n"
+        f"The smallest speed-up is {_lead(records[worst])}, at {worst}.\n"
         f"{_runs(records)}\n" + provenance(records, "numba", "jax", "torch")
     ]
 
@@ -155,98 +175,6 @@ def frames(records: Records) -> list[str]:
                 [name, size, ms["catboost"], *map(_times, [*ratios, ms["intervals"] / ms["standard"]])]
             )
     return [markdown_table(header, rows), provenance(records, "numba", "catboost")]
-
-
-def _suite_loss(records: Records, contender: str) -> str:
-    """The mean loss over CatBoost's, with its standard error if there are several seeds."""
-    mean = figures.mean_loss_ratio(figures.over_catboost(records, contender).values())
-    by_seed = figures.loss_ratios_by_seed(records, contender)
-    return with_error(mean, figures.standard_error(list(by_seed.values())))
-
-
-def _suite_summary(records: Records, contenders: list[str]) -> str:
-    tables = figures.by_table(records)
-    rows = []
-    for contender in contenders:
-        ratios = figures.over_catboost(records, contender)
-        if not ratios:
-            continue
-        worst = max(ratios, key=ratios.__getitem__)
-        wins = sum(ratio < 1 for ratio in ratios.values())
-        record = [f"{wins} of {len(ratios)}", f"{ratios[worst]:.2f} (`{worst}`)"]
-        seconds = sum(tables[name][contender]["seconds"] for name in ratios)
-        catboost_seconds = sum(tables[name]["catboost"]["seconds"] for name in ratios)
-        rows.append(
-            [
-                NAMES[contender],
-                _suite_loss(records, contender),
-                *(["", ""] if contender == "catboost" else record),
-                seconds,
-                seconds / catboost_seconds,
-                statistics.median(figures.over_catboost(records, contender, "seconds").values()),
-            ]
-        )
-    header = ["", "Loss over CatBoost's", "Wins", "Worst table", "CPU seconds, in all"]
-    return markdown_table([*header, "Over CatBoost's", "On the median table"], rows)
-
-
-def suite(records: Records) -> list[str]:
-    records = {key: record for key, record in records.items() if record["contender"] != BAGGED_CATBOOST}
-    if not records:
-        return []
-    contenders = figures.in_order(record["contender"] for record in records.values())
-    ratios = figures.over_catboost(records, "standard")
-    rows = []
-    for name, table in figures.by_table(records).items():
-        first = next(iter(table.values()))
-        task = task_cell(first["classes"])
-        losses = [loss_cell(table[who]["loss"]) if who in table else "" for who in contenders]
-        seconds = [table[who]["seconds"] if who in table else "" for who in contenders]
-        ratio = f"{ratios[name]:.3f}" if name in ratios else ""
-        rows.append([name, task, f"{first['rows']:,}", ratio, *losses, *seconds])
-    header = ["Table", "Task", "Rows", "thinned over CatBoost"]
-    for measure in ["Loss", "Seconds"]:
-        header += [f"{measure}: {NAMES[contenders[0]]}", *(NAMES[who] for who in contenders[1:])]
-    notes = [provenance(records, "numba", "catboost", "lightgbm")]
-    if seeds := figures.loss_ratios_by_seed(records, "standard"):
-        notes.append(f"thinned's seeds are {', '.join(seeds)}.")
-    with_dropout, without = (figures.loss_ratios_by_seed(records, who) for who in ("standard", "no_dropout"))
-    if gains := [with_dropout[seed] / without[seed] for seed in with_dropout if seed in without]:
-        gain = with_error(sum(gains) / len(gains), figures.standard_error(gains))
-        notes.append(f"The default's loss is {gain} of that with `dropout=0`.")
-    taken = figures.in_order(record["contender"] for record in records.values() if record["loss_from_index"])
-    if taken:
-        notes.append(
-            f"For {' and '.join(NAMES[who] for who in taken)}, this run fitted only the first split, for "
-            "its time.\nThe losses come from the data folder's `index.csv`, an earlier run on these splits."
-        )
-    return [_suite_summary(records, contenders), "\n".join(notes), markdown_table(header, rows)]
-
-
-def suite_bagged(records: Records) -> list[str]:
-    """Bagged CatBoost runs on the first split only, so thinned's loss is that of the same split."""
-    rows = []
-    ratios = {}
-    seconds = {"standard": 0.0, BAGGED_CATBOOST: 0.0}
-    for name, table in figures.by_table(records).items():
-        if set(seconds) <= set(table):
-            ours, theirs = (table[who]["split_losses"][0] for who in seconds)
-            ratios[name] = ours / theirs
-            for who in seconds:
-                seconds[who] += table[who]["seconds"]
-            losses = [f"{ratios[name]:.3f}", loss_cell(ours), loss_cell(theirs)]
-            rows.append([name, *losses, table[BAGGED_CATBOOST]["seconds"]])
-    if not rows:
-        return []
-    worst = max(ratios, key=ratios.__getitem__)
-    summary = (
-        f"On {len(ratios)} tables, thinned's loss is {figures.mean_loss_ratio(ratios.values()):.3f} of "
-        f"bagged CatBoost's, in {seconds['standard'] / seconds[BAGGED_CATBOOST]:.3f} of its CPU time.\n"
-        f"thinned wins on {sum(ratio < 1 for ratio in ratios.values())}, and its worst ratio is "
-        f"{ratios[worst]:.2f} (`{worst}`).\n"
-    )
-    header = ["Table", "thinned over bagged CatBoost", "Loss: thinned", "Bagged CatBoost", "Its seconds"]
-    return [summary + provenance(records, "numba", "catboost"), markdown_table(header, rows)]
 
 
 def _ablation_cells(records: list[Record], stage: str) -> list[str]:
@@ -285,48 +213,6 @@ def text(records: Records) -> list[str]:
     return [markdown_table(header, rows), provenance(records, "numba", "scikit-learn", "catboost")]
 
 
-def _ordinary_rows(cases: Records) -> list[list[str]]:
-    tables = dict(cases)
-    mean = tables.pop("mean")
-    covered = [table["covered"] for table in tables.values()]
-    worst = max(table["ratio"] for table in tables.values())
-    rows = [
-        [
-            "Coverage on ordinary rows",
-            f"{mean['covered']:.1%}; {min(covered):.1%} to {max(covered):.1%} over {len(tables)} tables",
-        ],
-        ["Missed below, and above", f"{mean['below']:.1%}, {mean['above']:.1%}"],
-    ]
-    if "quiet below" in mean:
-        halves = [f"{mean[f'{half} below']:.1%}, {mean[f'{half} above']:.1%}" for half in ["quiet", "loud"]]
-        rows.append(["The same in the skewed tables: quiet half; loud half", "; ".join(halves)])
-    score = f"{mean['ratio']:.2f} as a geometric mean; {worst:.2f} at worst"
-    rows.append(["Interval score over conformalised CatBoost's", score])
-    rows.append(["Ordinary rows with a familiarity under 0.01", f"{mean['unfamiliar']:.1%}"])
-    return rows
-
-
-def uncertainty(records: Records) -> list[str]:
-    """The made-up tables are recorded, but have no place here."""
-    rows = _ordinary_rows(records["ordinary"]["cases"]) if "ordinary" in records else []
-    if "beyond" in records:
-        covered = [case["covered"] for name, case in records["beyond"]["cases"].items() if name != "mean"]
-        poor = f"{sum(share < 0.75 for share in covered)} of {len(covered)} cases under 75%"
-        summary = f"{statistics.mean(covered):.1%}; {poor}, and {min(covered):.0%} at worst"
-        rows.append(["Coverage beyond the range", summary])
-    if "classes" in records:
-        classes = records["classes"]["cases"]["all"]
-        summary = f"{classes['covered']:.1%}; {classes['worst']:.1%} at worst"
-        rows.append(["Coverage of each class with 20 or more test rows", summary])
-    if not rows:
-        return []
-    efforts = " and ".join(sorted({record["effort"] for record in records.values()}))
-    return [
-        markdown_table(["", "Measured"], rows),
-        f"The effort is {efforts}. {provenance(records, 'numba', 'catboost')}",
-    ]
-
-
 def train_headline(records: Records) -> list[str]:
     leads = figures.median_leads(records).values()
     if not leads:
@@ -335,18 +221,6 @@ def train_headline(records: Records) -> list[str]:
         f"A training step is {statistics.geometric_mean(leads):.1f} times as fast as the fastest "
         f"peer's, as the geometric mean of {len(leads)} networks,\nand {min(leads):.1f} times at worst "
         "([method](docs/performance.md))."
-    ]
-
-
-def suite_headline(records: Records) -> list[str]:
-    ratios = figures.over_catboost(records, "standard").values()
-    if not ratios:
-        return []
-    return [
-        f"On {len(ratios)} public tables, with both at their defaults, the loss is "
-        f"{_suite_loss(records, 'standard')} of CatBoost's as a geometric mean.\n"
-        f"thinned wins on {sum(ratio < 1 for ratio in ratios)}, and its worst ratio is {max(ratios):.2f} "
-        "([method](docs/accuracy.md#the-suite))."
     ]
 
 
@@ -378,9 +252,11 @@ SECTIONS: dict[str, Callable[[Records], list[str]]] = {
     "predict": predict,
     "frames": frames,
     "mnist": mnist,
-    "suite": suite,
-    "suite-headline": suite_headline,
-    "suite-bagged": suite_bagged,
+    "suite": suite_sections.summary,
+    "suite-headline": suite_sections.headline,
+    "suite-tables": suite_sections.tables,
+    "suite-bagged": suite_sections.bagged_summary,
+    "suite-bagged-tables": suite_sections.bagged_tables,
     "large": large_sections.tables,
     "large-memory": large_sections.memory,
     "ablation": ablation,
@@ -390,6 +266,7 @@ SECTIONS: dict[str, Callable[[Records], list[str]]] = {
     "experiments-rate": dropout_sections.rate,
     "experiments-features": dropout_sections.features,
     "text": text,
-    "uncertainty": uncertainty,
+    "uncertainty": uncertainty_sections.real_tables,
+    "uncertainty-synthetic": uncertainty_sections.synthetic_tables,
     "study": study_sections.verdicts,
 }

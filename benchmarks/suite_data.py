@@ -29,7 +29,7 @@ class NamedDataset(NamedTuple):
         return [Split(*rows) for rows in splitter.split(self.X, self.y)]
 
     def for_catboost(self) -> tuple[pd.DataFrame, list[str]]:
-        """The frame with its gaps in categories as text, and the names of those columns."""
+        """The frame with its missing categories as text, and the names of those columns."""
         categories = list(self.X.select_dtypes(exclude=["number", "bool"]))
         return self.X.fillna(dict.fromkeys(categories, "missing")), categories
 

@@ -200,7 +200,12 @@ def classes(trial: Trial) -> dict[str, Any]:
     return shown(figures, "Each class")
 
 
-def _made_up_cases(trial: Trial) -> Iterator[tuple[str, Any, pd.DataFrame, np.ndarray]]:
+def _parabola(X: pd.DataFrame, noise: np.ndarray) -> np.ndarray:
+    """The target is a wave in `a`, a line in `b` and a parabola in `c`."""
+    return (10 + np.sin(2 * X["a"]) + X["b"] + 0.5 * X["c"] ** 2 + 0.3 * noise).to_numpy()
+
+
+def _synthetic_cases(trial: Trial) -> Iterator[tuple[str, Any, pd.DataFrame, np.ndarray]]:
     """For each kind of trouble: an estimator, and new rows."""
     random = np.random.default_rng(0)
     X = pd.DataFrame(random.normal(size=(12_000, 4)), columns=list("abcd"))
@@ -210,33 +215,52 @@ def _made_up_cases(trial: Trial) -> Iterator[tuple[str, Any, pd.DataFrame, np.nd
     new = slice(2000, None)
 
     y = np.exp(X["a"] / 2 + X["b"] / 2 + noise * 0.7).to_numpy()
-    yield "log-normal", trial.fit(X[old], y[old]), X[new], y[new]
+    yield "A log-normal target", trial.fit(X[old], y[old]), X[new], y[new]
 
     y = (10 + 2 * X["a"] + 4 * (X["kind"] == "p") + 0.3 * noise).to_numpy()
     model = trial.fit(X[old], y[old])
-    yield "nothing new", model, X[new], y[new]
-    yield "a new gap", model, X[new].assign(a=np.nan), y[new]
-    yield "a new category", model, X[new].assign(kind="z"), y[new]
-    yield "a useless number far out", model, X[new].assign(d=8.0), y[new]
+    yield "A linear target", model, X[new], y[new]
+    yield "The same, with a missing value that training never had", model, X[new].assign(a=np.nan), y[new]
+    yield "The same, with a new category", model, X[new].assign(kind="z"), y[new]
+    yield "The same, with an outlier in an irrelevant column", model, X[new].assign(d=8.0), y[new]
 
     y = (10 + X["a"] + noise).to_numpy()
     copies = np.repeat(np.arange(300), 4)
-    yield "300 rows", trial.fit(X[:300], y[:300]), X[new], y[new]
-    yield "four copies of each", trial.fit(X.iloc[copies], y[copies]), X[new], y[new]
+    yield "300 training rows", trial.fit(X[:300], y[:300]), X[new], y[new]
+    yield "The same, with four copies of each row", trial.fit(X.iloc[copies], y[copies]), X[new], y[new]
 
     few = X[["a", "b", "c"]].round().clip(-1, 1)
     y = (10 + few["a"] * few["b"] + few["c"] + noise).round().to_numpy()
-    yield "chance repeats", trial.fit(few[old], y[old]), few[new], y[new]
-    yield "those, each row a group", trial.fit(few[old], y[old], groups=np.arange(2000)), few[new], y[new]
+    yield "Rows that repeat by chance", trial.fit(few[old], y[old]), few[new], y[new]
+    yield (
+        "The same, with each row as its own group",
+        trial.fit(few[old], y[old], groups=np.arange(2000)),
+        few[new],
+        y[new],
+    )
 
     X["week"] = np.arange(len(X)) // 20
     y = (10 + X["a"] + X["week"] / 30 + 3 * (X["week"] >= 85) + noise / 2).to_numpy()
-    yield "the next ten weeks", trial.fit(X[old], y[old], times=X["week"][old]), X[2000:2200], y[2000:2200]
+    yield (
+        "The next ten weeks, after a trend and a step",
+        trial.fit(X[old], y[old], times=X["week"][old]),
+        X[2000:2200],
+        y[2000:2200],
+    )
+
+    # The widening beyond the range cannot keep up with a target that steepens.
+    inputs = pd.DataFrame(random.uniform(-2, 2, size=(len(X), 3)), columns=list("abc"))
+    y = _parabola(inputs, noise)
+    model = trial.fit(inputs[old], y[old])
+    yield "A parabola", model, inputs[new], y[new]
+    for distance in [1, 2, 4]:
+        moved = inputs.assign(c=inputs["c"][old].max() + distance * inputs["c"][old].std())
+        yield f"The same, {distance} SD beyond the range", model, moved[new], _parabola(moved, noise)[new]
 
 
-def made_up(trial: Trial) -> dict[str, Any]:
+def synthetic(trial: Trial) -> dict[str, Any]:
     results = {}
-    for name, model, X, y in _made_up_cases(trial):
+    for name, model, X, y in _synthetic_cases(trial):
         ends = model.predict_interval(X, COVERAGE)
         results[name] = misses(ends, y) | {
             "width": np.diff(ends).mean(),
@@ -244,10 +268,10 @@ def made_up(trial: Trial) -> dict[str, Any]:
             "unfamiliar": np.mean(model.predict_familiarity(X) < UNFAMILIAR),
             **halves(model, X, y),
         }
-    return shown(pd.DataFrame(results.values(), list(results)), "Made-up tables")
+    return shown(pd.DataFrame(results.values(), list(results)), "Synthetic tables")
 
 
-PARTS = {"ordinary": ordinary, "beyond": beyond, "classes": classes, "made-up": made_up}
+PARTS = {"ordinary": ordinary, "beyond": beyond, "classes": classes, "synthetic": synthetic}
 
 
 def run(

@@ -32,7 +32,6 @@ class Workload:
     batch_norm: bool = False
     optimizer: str = "adam"
     mnist: bool = False
-    hidden_kind: Literal["Dropout", "NodeDropout"] = "Dropout"  # only thinned has NodeDropout
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
@@ -50,7 +49,7 @@ class Workload:
                 layers.append(("BatchNorm1d", (n_out,)))
             layers.append((self.activation, ()))
             if self.hidden_dropout:
-                layers.append((self.hidden_kind, (self.hidden_dropout,)))
+                layers.append(("Dropout", (self.hidden_dropout,)))
         return [*layers, ("Linear", self.shapes[-1])]
 
     def training_rows(self, data: Path) -> tuple[np.ndarray, np.ndarray]:

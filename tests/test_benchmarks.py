@@ -9,7 +9,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from benchmarks import ablation, crossings, large, publish, results, sections, suite, synthetic
+from benchmarks import (
+    ablation,
+    crossings,
+    large,
+    publish,
+    results,
+    sections,
+    suite,
+    suite_sections,
+    synthetic,
+)
+from benchmarks.__main__ import COMMANDS, build_parser
 from benchmarks.suite_data import NamedDataset
 
 from thinned import DropoutClassifier, DropoutRegressor
@@ -76,7 +87,8 @@ def test_a_lead_is_taken_within_each_run(measured):
 
 
 def test_the_suite_floors_easy_wins_and_shows_every_table(measured):
-    summary, notes, tables = sections.suite(measured["suite"])
+    summary, notes = suite_sections.summary(measured["suite"])
+    [tables] = suite_sections.tables(measured["suite"])
     assert "| thinned | 1.200 | 1 of 2 | 1.80 (`hard`) | 3.00 | 0.500 | 0.625 |" in summary
     assert "index.csv" in notes
     assert [line.split()[1] for line in tables.splitlines()[2:]] == ["alone", "easy", "hard"]
@@ -87,7 +99,7 @@ def test_the_suites_standard_error_is_that_of_each_seeds_mean(measured):
     records["easy, standard"]["seed_losses"] = {"11": 0.05, "12": 0.15}
     records["hard, standard"]["seed_losses"] = {"11": 2.5, "12": 4.9}
     # With the easy table at the floor, the seeds' means are 1.0 and 1.4.
-    summary, notes, _ = sections.suite(records)
+    summary, notes = suite_sections.summary(records)
     assert "| thinned | 1.200 ± 0.200 |" in summary
     assert "seeds are 11, 12." in notes
 
@@ -102,12 +114,13 @@ def test_the_suite_averages_over_seeds_and_splits(monkeypatch):
 
 def test_bagged_catboost_is_compared_on_the_first_split_only(measured):
     records = measured["suite"]
-    without = sections.suite(records)
-    assert sections.suite_bagged(records) == []
+    without = suite_sections.summary(records), suite_sections.tables(records)
+    assert suite_sections.bagged_summary(records) == []
     records["hard, standard"]["split_losses"] = [2.7, 4.5]
     records["hard, bagged_catboost"] = fitted("hard", "bagged_catboost", 3.0, 20) | {"split_losses": [3.0]}
-    assert "0.900 of bagged CatBoost's, in 0.100 of its CPU time" in sections.suite_bagged(records)[0]
-    assert sections.suite(records) == without
+    assert "0.900 of bagged CatBoost's, in 0.100 of its CPU time" in suite_sections.bagged_summary(records)[0]
+    assert "| hard | 0.900 | 2.700 | 3.000 | 20.0 |" in suite_sections.bagged_tables(records)[0]
+    assert (suite_sections.summary(records), suite_sections.tables(records)) == without
 
 
 def test_large_tables_are_summarised_by_group_and_seed():
@@ -165,13 +178,14 @@ def test_an_ablation_is_paired_by_table_and_seed():
 def predictions_and_default():
     table, split = synthetic.draw("noise_columns", 0)
     table = table._replace(X=table.X.iloc[:, :30])
+    # Only the guarded recipe trains with consistency, and it enters the blend where every column is weak.
+    weak, _ = synthetic.draw("weak_columns", 0)
 
     def predictions():
         model = DropoutRegressor(random_state=0, n_networks=2, n_jobs=1).fit(table.X[:400], table.y[:400])
-        classifier = DropoutClassifier(effort="quick", random_state=0, n_networks=2, n_jobs=1)
-        classifier.fit(table.X.iloc[:200, :3], table.y[:200] > 0)
+        classifier = DropoutClassifier(random_state=0, n_networks=2, n_jobs=1).fit(weak.X[:200], weak.y[:200])
         rows = table.X.iloc[split.test[:20]]
-        probabilities = classifier.predict_proba(rows.iloc[:, :3])
+        probabilities = classifier.predict_proba(weak.X[-20:])
         return model.predict(rows).tolist(), model.recipes_.folds.tolist(), probabilities.tolist()
 
     return predictions, predictions()
@@ -192,6 +206,20 @@ def test_a_new_record_makes_its_pages_and_chart_stale(measured, tmp_path):
     assert publish.stale(tmp_path, measured) == []
     measured["suite"]["hard, standard"]["loss"] = 1.0
     assert publish.stale(tmp_path, measured) == ["README.md", "docs/accuracy.md", "suite.svg"]
+
+
+def test_a_figure_does_not_outlive_its_record():
+    page = publish.rewritten(ROOT, "docs/accuracy.md", {})
+    regions = [match[0].splitlines()[1:-1] for match in publish.REGION.finditer(page)]
+    assert regions
+    assert all(lines == ["", publish.NO_RECORDS, ""] for lines in regions)
+
+
+def test_every_command_records_and_every_record_has_a_command():
+    parser = build_parser()
+    for command in COMMANDS:
+        assert parser.parse_args([command, "--record"]).record
+    assert set(results.read()) <= set(COMMANDS)
 
 
 def test_merges_at_once_lose_nothing(tmp_path):

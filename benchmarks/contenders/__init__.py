@@ -9,7 +9,6 @@ from benchmarks.workloads import Workload
 
 DEFAULT = ["thinned", "jax", "torch"]
 BEST_FORMS = [*DEFAULT, "torch_bfloat16"]
-ALL = [*BEST_FORMS, "sklearn"]
 
 
 class Trainer(Protocol):

@@ -44,9 +44,3 @@ def predictor(workload: Workload, weights: dict[str, np.ndarray]) -> Callable[[n
     model = network(workload)
     model.load_state_dict(weights)
     return model.predict
-
-
-def sampler(workload: Workload, weights: dict[str, np.ndarray]) -> Callable[[np.ndarray, int], np.ndarray]:
-    model = network(workload)
-    model.load_state_dict(weights)
-    return model.sample

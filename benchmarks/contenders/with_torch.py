@@ -59,15 +59,3 @@ def predictor(workload: Workload, weights: dict[str, np.ndarray]) -> Callable[[n
             return model(torch.from_numpy(X)).numpy()
 
     return predict
-
-
-def sampler(workload: Workload, weights: dict[str, np.ndarray]) -> Callable[[np.ndarray, int], np.ndarray]:
-    model = network(workload).train()
-    model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-
-    def sample(X: np.ndarray, n_samples: int) -> np.ndarray:
-        with torch.inference_mode():
-            rows = torch.from_numpy(X)
-            return torch.stack([model(rows) for _ in range(n_samples)]).numpy()
-
-    return sample
