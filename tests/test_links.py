@@ -17,20 +17,27 @@ MARKDOWN = MarkdownIt().enable("table").use(anchors_plugin, max_level=6)
 
 
 @functools.cache
-def attributes(page, names):
-    """List the values of the named HTML attributes in the rendered page. Code is escaped, so it has none."""
-    html = MARKDOWN.render(page.read_text(encoding="utf-8"))
-    return re.findall(rf'<\w[^>]*? (?:{names})="([^"]*)"', html)
+def html(page):
+    return MARKDOWN.render(page.read_text(encoding="utf-8"))
+
+
+def links(page):
+    return re.findall(r'<\w[^>]*? (?:href|src)="([^"]*)"', html(page))
+
+
+def anchors(page):
+    """Only headings count, because Sphinx cannot link to an anchor that is written in HTML."""
+    return re.findall(r'<h\d id="([^"]*)"', html(page))
 
 
 def broken_links(page):
     broken = []
-    for link in attributes(page, "href|src"):
+    for link in links(page):
         url = urlsplit(link)
         if url.scheme:
             continue
         target = page.parent / unquote(url.path) if url.path else page
-        if not target.exists() or (url.fragment and unquote(url.fragment) not in attributes(target, "id")):
+        if not target.exists() or (url.fragment and unquote(url.fragment) not in anchors(target)):
             broken.append(link)
     return broken
 
@@ -41,7 +48,7 @@ def test_a_page_has_no_broken_link(page):
 
 
 def test_the_readme_links_to_every_page():
-    linked = {ROOT / urlsplit(link).path for link in attributes(ROOT / "README.md", "href|src")}
+    linked = {ROOT / urlsplit(link).path for link in links(ROOT / "README.md")}
     assert set(ROOT.glob("docs/*.md")) <= linked
 
 
