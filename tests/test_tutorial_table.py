@@ -54,7 +54,7 @@ def test_the_tutorial_ends_in_a_ranked_list_with_reasons_and_a_report(tmp_path, 
         if output:
             Path(output).write_text(result.stdout)
     call = pd.read_csv("call.csv")
-    assert list(call) == blocks("text")[1].splitlines()[0].split(",")
+    assert list(call) == blocks("text")[0].splitlines()[0].split(",")
     assert call.probability_Yes.is_monotonic_decreasing
     assert (call.merge(table).Contract == "Month-to-month").sum() == 100
     assert call.reason_1.mode()[0] == "Contract = Month-to-month"
