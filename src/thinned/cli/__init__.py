@@ -1,4 +1,4 @@
-"""The `thinned` command. Each command imports its work when it runs, so that `--help` answers at once."""
+"""Define the `thinned` command. Each subcommand imports its work on use, so that `--help` is quick."""
 
 from typing import Annotated
 
@@ -32,7 +32,7 @@ for command in (commands.fit, commands.predict, commands.show, commands.export, 
 
 @app.command()
 def demo(
-    epochs: Annotated[int, typer.Option(min=1, help="Passes over the training images.")] = 60,
+    epochs: Annotated[int, typer.Option(min=1, help="Train for this many epochs.")] = 60,
     seed: Seed = 0,
 ) -> None:
     """Train on scikit-learn's bundled digits with and without dropout, and compare accuracy and time."""
@@ -42,5 +42,5 @@ def demo(
 
 
 def main() -> None:
-    """The entry point of the `thinned` script."""
+    """Run the `thinned` script."""
     app(prog_name="thinned")

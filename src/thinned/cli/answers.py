@@ -1,4 +1,4 @@
-"""The columns that `thinned predict` writes for some rows."""
+"""Compute the columns that `thinned predict` writes for a chunk of rows."""
 
 import functools
 import warnings
@@ -14,7 +14,7 @@ from thinned.report.scores import positive_class
 from thinned.tabular.parsed import Array, Values
 
 Columns = dict[str, Array]
-_LONGEST_VALUE = 60  # characters, in a reason
+_LONGEST_VALUE = 60  # A reason quotes at most this many characters.
 
 
 def _rounded(shares: Array) -> Array:
@@ -27,11 +27,13 @@ def _reason(name: str, value: object) -> str:
     if value != value or value in ("", "NaT"):
         return as_text(f"{name} is missing")
     text = f"{value:z.15g}" if isinstance(value, float) else " ".join(str(value).split())
-    return as_text(f"{name} = {text[:_LONGEST_VALUE]}{'…' * (len(text) > _LONGEST_VALUE)}")
+    if len(text) > _LONGEST_VALUE:
+        text = text[:_LONGEST_VALUE] + "…"
+    return as_text(f"{name} = {text}")
 
 
 def _reasons(why: Explanation, effects: Array, count: int, ending: str) -> Iterator[tuple[str, Array]]:
-    """The strongest of each row's effects, which are (rows, columns). One of 0 is no reason."""
+    """Yield the largest of each row's effects, which are (rows, columns). An effect of 0 is no reason."""
     rows = np.arange(len(effects))
     strongest = np.argsort(-np.abs(effects), axis=1, kind="stable")
     for rank in range(count):
@@ -52,7 +54,7 @@ def _refuse(options: dict[str, object], reason: str) -> None:
 
 
 class Answers:
-    """What is asked of an estimator. An option that does not suit it raises ValueError."""
+    """It computes the requested outputs. An option that does not suit the estimator raises ValueError."""
 
     def __init__(self, estimator: Estimator, asked: Asked, endings: list[str]) -> None:
         """`endings` tell apart the columns of several targets or labels."""
@@ -69,7 +71,7 @@ class Answers:
         raise NotImplementedError
 
     def ranking(self, predictions: Array) -> Array:
-        """For each row, what `--top` goes by."""
+        """Return the value by which `--top` ranks each row."""
         raise NotImplementedError
 
     def columns(self, X: Values, predictions: Array) -> Columns:
@@ -157,7 +159,7 @@ class NumberAnswers(Answers):
         return predictions[:, 0]
 
     def _intervals(self, X: Values) -> Array:
-        """(rows, targets, 2). NaN if the estimator lacks the held-out rows to promise the coverage."""
+        """Return (rows, targets, 2), which is NaN if too few rows were held out for the coverage."""
         if self.has_intervals:
             try:
                 return self.estimator.predict_interval(X, self.asked.coverage).reshape(X.rows, -1, 2)

@@ -1,4 +1,4 @@
-"""`thinned fit`, `predict`, `show` and `export`: their options. Their work is imported when they run."""
+"""Declare the options of `thinned fit`, `predict`, `show` and `export`. Their work is imported on use."""
 
 import dataclasses
 from pathlib import Path
@@ -28,7 +28,7 @@ from thinned.cli.outputs import check_outputs, check_standard_output
 from thinned.cli.terminal import emit, plain_errors, printable, say
 
 ModelFile = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="A file that fit, or save in Python, wrote.")
+    Path, typer.Argument(metavar="MODEL", help="A model file from 'thinned fit', or from save() in Python.")
 ]
 
 
@@ -36,31 +36,38 @@ def fit(
     file: File,
     roles: Roles,
     reading: Reading,
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")],
-    report: Annotated[Path | None, typer.Option(metavar="HTML", help="Write a report, as one file.")] = None,
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="Save the model in this file.")],
+    report: Annotated[Path | None, typer.Option(metavar="HTML", help="Also write an HTML report.")] = None,
     positive: Annotated[
         str | None,
-        typer.Option(metavar="LABEL", help="The class to look for; of two, the rarer unless given."),
+        typer.Option(metavar="LABEL", help="Set the positive class. Of two, the default is the rarer."),
     ] = None,
     weight: Weight = None,
     increasing: Increasing = None,
     decreasing: Decreasing = None,
     seed: Seed = 0,
-    effort: Annotated[Effort, typer.Option(help="How long to search for a good model.")] = Effort.STANDARD,
-    loss: Annotated[Loss | None, typer.Option(help="For regression; squared_error unless given.")] = None,
+    effort: Annotated[
+        Effort, typer.Option(help="Set how long to search for a good model.")
+    ] = Effort.STANDARD,
+    loss: Annotated[
+        Loss | None, typer.Option(help="Set the regression loss. The default is squared_error.")
+    ] = None,
     outliers: Outliers = OutlierRule.AUTO,
     dropout: Annotated[
-        float | None, typer.Option(min=0, max=0.95, help="The chance of dropping a unit.")
+        float | None, typer.Option(min=0, max=0.95, help="Fix the dropout rate. By default, fit chooses it.")
     ] = None,
-    epochs: Annotated[int | None, typer.Option(min=1, help="The most passes over the rows.")] = None,
+    epochs: Annotated[int | None, typer.Option(min=1, help="Train for at most this many epochs.")] = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Train on a table, save the model, and print its scores on held-out rows."""
+    """Train on a table, save the model, and print its cross-validated scores.
+
+    Example: thinned fit customers.csv --target Churn --out churn.safetensors --report churn.html
+    """
     with plain_errors():
         check_outputs([out, report], [file])
         if loss and roles.task == TaskName.CLASSIFICATION:
             raise ValueError("--loss is for regression. Leave it out, or leave out --task.")
-        if loss:  # or a few counts would be taken for classes
+        if loss:  # Otherwise a few distinct counts would be taken for classes.
             roles = dataclasses.replace(roles, task=TaskName.REGRESSION)
         directions = [(name, 1) for name in increasing or ()] + [(name, -1) for name in decreasing or ()]
         training = roles.read(file, reading, outliers, weight, directions)
@@ -91,7 +98,10 @@ def fit(
 
 
 def predict(model: ModelFile, file: File, asked: Asked, reading: Reading) -> None:
-    """Write a prediction for each row, with probabilities or an interval, to standard output as CSV."""
+    """Write a prediction for each row, with probabilities or an interval, to standard output as CSV.
+
+    Example: thinned predict churn.safetensors new.csv --copy customerID > predictions.csv
+    """
     with plain_errors():
         asked.check()
         check_standard_output([model, file])
@@ -101,7 +111,7 @@ def predict(model: ModelFile, file: File, asked: Asked, reading: Reading) -> Non
 
 
 def show(model: ModelFile) -> None:
-    """Describe a saved model: its layers, its columns and its score."""
+    """Describe a saved model: its layers, its columns and its scores."""
     with plain_errors():
         from thinned.cli.showing import description
 
@@ -110,10 +120,12 @@ def show(model: ModelFile) -> None:
 
 def export(
     model: ModelFile,
-    onnx: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the graph.")],
-    samples: Annotated[int, typer.Option(min=0, help="Sub-networks for a mean and a spread.")] = 0,
+    onnx: Annotated[Path, typer.Option(metavar="FILE", help="Write the graph to this file.")],
+    samples: Annotated[
+        int, typer.Option(min=0, help="Add the mean and spread of this many dropout samples.")
+    ] = 0,
     coverage: Annotated[
-        float | None, typer.Option(help="Add the interval that holds this share of true values.")
+        float | None, typer.Option(help="Add a prediction interval with this coverage, such as 0.9.")
     ] = None,
 ) -> None:
     """Write a saved model as an ONNX graph."""

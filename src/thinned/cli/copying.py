@@ -1,4 +1,4 @@
-"""An input file's cells in the output: as they were written, and never as a spreadsheet's formula."""
+"""Copy input cells to the output as they were written, and never as a spreadsheet's formula."""
 
 import re
 from typing import Any
@@ -10,7 +10,7 @@ _SIGNED_NUMBER = re.compile(r"[-+]((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?)?")
 
 
 def as_text(label: object) -> str:
-    """With a leading apostrophe where a spreadsheet would run it. Numbers and lone signs are safe."""
+    """Add a leading apostrophe where a spreadsheet would run the text. Numbers and lone signs are safe."""
     text = str(label)
     return "'" + text if _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text) else text
 
@@ -26,6 +26,6 @@ def _written(column: "pd.Series[Any]") -> list[str]:
 
 
 def as_written(cells: pd.DataFrame) -> pd.DataFrame:
-    """All as text, with the columns numbered, since their names may repeat."""
+    """Return all cells as text, with the columns numbered, since their names may repeat."""
     columns = {k: _written(column) for k, (_, column) in enumerate(cells.items())}
     return pd.DataFrame(columns, index=range(len(cells)), dtype=object)

@@ -1,4 +1,4 @@
-"""`thinned demo`: one network trained on 8x8 digits, with and without dropout."""
+"""Run `thinned demo`, which trains one network on 8x8 digits, with and without dropout."""
 
 import time
 from typing import Any
@@ -30,7 +30,7 @@ def compare(epochs: int, seed: int) -> None:
     for heading in ("dropout", "test accuracy", "test loss", "training time"):
         table.add_column(heading, justify="right")
     for rate in RATES:
-        # Thrown away: it compiles or loads every kernel, so that the clock sees only training.
+        # This warm-up compiles or loads every kernel, so that the clock sees only training.
         _train(X, y, rate, min(epochs, 3), seed)
         model, seconds = _train(X, y, rate, epochs, seed)
         accuracy = accuracy_score(y_test, model.predict(X_test).argmax(axis=1))
@@ -41,7 +41,7 @@ def compare(epochs: int, seed: int) -> None:
 
 
 def _train(X: NDArray[Any], y: NDArray[Any], rate: float, epochs: int, seed: int) -> tuple[Model, float]:
-    """A trained model, and the seconds that training took. Every rate starts from the same weights."""
+    """Return a trained model and its training time in seconds. Every rate starts from the same weights."""
     prng.seed(seed, 1)
     model = Model()
     for n_in in (X.shape[1], WIDTH):

@@ -1,4 +1,4 @@
-"""The work of `thinned fit`: training with progress, and scores from rows that were held out."""
+"""Run `thinned fit`: train with a progress bar, and score the out-of-fold predictions."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,7 +16,7 @@ from thinned.report.verdict import Verdict, verdict_of
 from thinned.serialization import values
 from thinned.tabular.training import Training, notes_of
 
-_MAX_LEAKS = 5  # that are named
+_MAX_LEAKS = 5  # A warning names at most this many columns.
 _MAX_OUTLIERS = 10
 
 
@@ -40,7 +40,7 @@ def fitted(
     scheduler: str | None = None,
     **settings: Any,
 ) -> tuple[Estimator, scores.Outcomes]:
-    """An estimator whose `source_` also has its scores. Settings that are None keep their defaults."""
+    """Fit an estimator, and add its scores to `source_`. Settings that are None keep their defaults."""
     are_classes = training.task == "classification"
     if positive is not None and not are_classes:
         raise ValueError(
@@ -56,7 +56,7 @@ def fitted(
     if source["constraints"]:
         given["monotonic_cst"], positive = _monotonic_cst(training, positive)
     estimator = estimator_for(training.task, random_state=seed, **given)
-    table = training.table.used()  # since `feature_names_in_` says what a later table must have
+    table = training.table.used()  # `feature_names_in_` must list only the columns that prediction needs.
     has_bar = can_draw()
     with progress() as show:
 
@@ -98,7 +98,7 @@ def positive_lines(estimator: Estimator, named: str | None) -> Iterator[str]:
 
 
 def score_lines(source: Mapping[str, Any]) -> Iterator[str]:
-    """The scores, and any reason to doubt them."""
+    """Yield the scores, and any reason to doubt them."""
     yield from scores.lines([scores.Score(*score) for score in source.get("scores", ())])
     if verdict := source.get("verdict"):
         yield Verdict(*verdict).sentence

@@ -1,4 +1,4 @@
-"""The options that commands share. `--help` imports this, so heavy libraries load only inside functions."""
+"""Declare the shared options. `--help` imports this, so heavy libraries load only inside functions."""
 
 import contextlib
 import dataclasses
@@ -71,38 +71,56 @@ Scheduler = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Train the networks on the Dask cluster of this scheduler."),
 ]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the splits, weights and masks.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed the splits, weights and dropout masks.")]
 Weight = Annotated[
-    str | None, _column("Count each row by this number, such as the exposure of a rate. Not a feature.")
+    str | None, _column("Use this column as sample weights, such as exposure. It is not a feature.")
 ]
-Increasing = Annotated[list[str] | None, _columns("The prediction never falls as this column rises.")]
-Decreasing = Annotated[list[str] | None, _columns("The prediction never rises as this column rises.")]
-Outliers = Annotated[OutlierRule, typer.Option(help="With keep, no distant target is left out as a typo.")]
+Increasing = Annotated[
+    list[str] | None, _columns("Monotonic constraint: the prediction never falls as this column rises.")
+]
+Decreasing = Annotated[
+    list[str] | None, _columns("Monotonic constraint: the prediction never rises as this column rises.")
+]
+Outliers = Annotated[
+    OutlierRule, typer.Option(help="auto leaves out targets that are clearly typos; keep leaves none out.")
+]
 
 
 @dataclasses.dataclass
 class Reading:
     """Messages about a file name these options, so a command that reads one takes them all."""
 
-    no_header: Annotated[bool, _reading("--no-header", "The first row is data.")] = False
-    header_row: Annotated[int | None, _reading("--header-row", "The header's row, from 1.", "N", 1)] = None
+    no_header: Annotated[bool, _reading("--no-header", "Read the first row as data.")] = False
+    header_row: Annotated[
+        int | None, _reading("--header-row", "Use row N as the header, counting from 1.", "N", 1)
+    ] = None
     skip_rows: Annotated[
         str | None,
-        _reading("--skip-rows", "3 is the first three; 3-3, 2,10-12 or 50- are those rows.", "ROWS"),
+        _reading(
+            "--skip-rows", "Skip rows: 3 skips the first three; 3-3, 2,10-12 or 50- skip those rows.", "ROWS"
+        ),
     ] = None
     skip_footer: Annotated[int, _reading("--skip-footer", "Skip the last N rows.", "N", 0)] = 0
     keep_rows: Annotated[
-        str | None, _reading("--keep-rows", "Rows that are data, such as 7, 2,10-12 or all.", "ROWS")
+        str | None, _reading("--keep-rows", "Read these rows as data, such as 7, 2,10-12 or all.", "ROWS")
     ] = None
     encoding: Annotated[
-        str | None, _reading("--encoding", "Such as cp1251. Detected unless given.", "NAME")
+        str | None,
+        _reading("--encoding", "Set the encoding, such as cp1251. By default it is detected.", "NAME"),
     ] = None
-    separator: Annotated[str | None, _reading("--separator", "Such as ';', tab or space.", "CHAR")] = None
-    sheet: Annotated[str | None, _reading("--sheet", "The sheet of a workbook.", "NAME")] = None
-    decimal: Annotated[DecimalMark | None, _reading("--decimal", "Settles 1.234 against 1,234.")] = None
-    dates: Annotated[DateOrder | None, _reading("--dates", "Settles 01/02/2024.")] = None
+    separator: Annotated[
+        str | None, _reading("--separator", "Set the delimiter, such as ';', tab or space.", "CHAR")
+    ] = None
+    sheet: Annotated[str | None, _reading("--sheet", "Read this sheet of a workbook.", "NAME")] = None
+    decimal: Annotated[
+        DecimalMark | None, _reading("--decimal", "Set the decimal mark, for numbers such as 1,234.")
+    ] = None
+    dates: Annotated[
+        DateOrder | None, _reading("--dates", "Set the date order, for dates such as 01/02/2024.")
+    ] = None
     missing: Annotated[
-        list[str] | None, _reading("--missing", "A word for a missing value. Repeatable.", "WORD")
+        list[str] | None,
+        _reading("--missing", "Read this word or number as a missing value. Repeatable.", "WORD"),
     ] = None
 
     def options(self) -> "Options":
@@ -113,15 +131,27 @@ class Reading:
 
 @dataclasses.dataclass
 class Roles:
-    """What the columns of a training file are for."""
+    """These options give the roles of a training file's columns."""
 
-    target: Annotated[str, typer.Option(metavar="COL", help="What to predict: a name, a position or 'last'.")]
-    task: Annotated[TaskName | None, typer.Option(help="Inferred from the target unless given.")] = None
+    target: Annotated[
+        str, typer.Option(metavar="COL", help="Predict this column: a name, a position from 1, or 'last'.")
+    ]
+    task: Annotated[
+        TaskName | None, typer.Option(help="By default, the task is inferred from the target.")
+    ] = None
     drop: Annotated[list[str] | None, _columns("Leave a column out.")] = None
-    category: Annotated[list[str] | None, _columns("Read it as categories, as they are spelled.")] = None
-    keep: Annotated[list[str] | None, _columns("Use a column that would be left out.")] = None
-    group: Annotated[str | None, _column("Hold out together the rows that share a value.")] = None
-    time: Annotated[str | None, _column("Hold out later rows, by these dates or numbers.")] = None
+    category: Annotated[
+        list[str] | None, _columns("Read a column as categorical, exactly as it is spelled.")
+    ] = None
+    keep: Annotated[
+        list[str] | None, _columns("Use a column that looks like an identifier or a row number.")
+    ] = None
+    group: Annotated[str | None, _column("Keep rows that share a value in one fold, as GroupKFold does.")] = (
+        None
+    )
+    time: Annotated[
+        str | None, _column("Validate on later rows, in the order of these dates or numbers.")
+    ] = None
 
     def read(
         self,
@@ -131,7 +161,7 @@ class Roles:
         weight: str | None = None,
         directions: Sequence[tuple[str, int]] = (),
     ) -> "Training":
-        """It says on standard error how it read each column."""
+        """Read the training file, and say on standard error how each column was read."""
         from thinned.tabular.training import describe, read_training
 
         keep = list(self.keep or ())
@@ -166,28 +196,40 @@ def _answer(name: str, text: str, metavar: str | None = None, minimum: int | Non
 
 @dataclasses.dataclass
 class Asked:
-    """What `predict` is to write."""
+    """These options say what `predict` writes."""
 
     copy: Annotated[
-        list[str] | None, _answer("--copy", "An input column, as it was written. Repeatable.", "COL")
+        list[str] | None,
+        _answer("--copy", "Copy an input column, such as an ID, to the output. Repeatable.", "COL"),
     ] = None
-    reasons: Annotated[int | None, _answer("--reasons", "Each row's N strongest reasons.", "N", 1)] = None
-    top: Annotated[int | None, _answer("--top", "Only the N highest rows, highest first.", "N", 1)] = None
+    reasons: Annotated[
+        int | None, _answer("--reasons", "Add each row's N largest feature contributions.", "N", 1)
+    ] = None
+    top: Annotated[
+        int | None, _answer("--top", "Write only the N highest predictions, highest first.", "N", 1)
+    ] = None
     threshold: Annotated[
         float | None, _answer("--threshold", "Predict the positive class from this probability up.", "P")
     ] = None
     positive: Annotated[
-        str | None, _answer("--positive", "The class for --threshold, --top and --reasons.", "LABEL")
+        str | None,
+        _answer("--positive", "Set the positive class for --threshold, --top and --reasons.", "LABEL"),
     ] = None
-    sets: Annotated[bool, _answer("--sets", "The classes that cannot be ruled out.")] = False
-    quantiles: Annotated[str | None, _answer("--quantiles", "Such as 0.1,0.5,0.9.", "LEVELS")] = None
+    sets: Annotated[
+        bool, _answer("--sets", "Add the prediction set: the classes that cannot be ruled out.")
+    ] = False
+    quantiles: Annotated[
+        str | None, _answer("--quantiles", "Add these quantiles, such as 0.1,0.5,0.9.", "LEVELS")
+    ] = None
     coverage: Annotated[
-        float, _answer("--coverage", "The share of true values that intervals and sets hold.", "SHARE")
+        float, _answer("--coverage", "Set the coverage of prediction intervals and sets.", "SHARE")
     ] = 0.9
-    familiarity: Annotated[bool, _answer("--familiarity", "Near 0 for a row unlike any in training.")] = False
+    familiarity: Annotated[
+        bool, _answer("--familiarity", "Add a score that is near 0 for an out-of-distribution row.")
+    ] = False
 
     def levels(self) -> list[float]:
-        """Of the quantiles."""
+        """Parse the levels of the quantiles."""
         words = [] if self.quantiles is None else self.quantiles.split(",")
         with contextlib.suppress(ValueError):
             levels = list(dict.fromkeys(map(float, words)))
@@ -198,7 +240,7 @@ class Asked:
         )
 
     def check(self) -> None:
-        """What is wrong for any model raises ValueError."""
+        """Raise ValueError for an option that is wrong for any model."""
         check_coverage(self.coverage)
         self.levels()
         if self.threshold is not None and not 0 <= self.threshold <= 1:

@@ -1,4 +1,4 @@
-"""Checks, before any work, that a command's outputs can be written and spare its inputs."""
+"""Check, before any work, that a command's outputs can be written and do not replace its inputs."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from thinned import atomic
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
-    """Each output can be written, and is neither an input nor another output."""
+    """Check that each output can be written, and is neither an input nor another output."""
     taken = list(inputs)
     for output in filter(None, outputs):
         for other in taken:
@@ -26,6 +26,6 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> Non
 def check_standard_output(inputs: Iterable[Path]) -> None:
     """`>> FILE` would feed predictions back into the file that is being read."""
     for path in inputs:
-        with contextlib.suppress(OSError):  # no such input, or an output that is no file
+        with contextlib.suppress(OSError):  # The input may not exist, or the output may not be a file.
             if path.is_file() and os.path.samestat(os.fstat(sys.stdout.fileno()), path.stat()):
                 raise ValueError(f"The output is redirected to the input {path}. Choose another name.")

@@ -1,4 +1,4 @@
-"""The work of `thinned predict`: a file's rows in, chunk by chunk, and CSV out."""
+"""Run `thinned predict`: read a file chunk by chunk, and write CSV."""
 
 import csv
 from collections.abc import Iterable, Iterator
@@ -22,11 +22,11 @@ from thinned.tabular.parsed import Array, Values
 from thinned.tabular.schema import Schema
 
 UNFAMILIAR = 0.01
-_MAX_CELLS = 2_000_000  # of output or of contributions at a time, which counts where there are many classes
+_MAX_CELLS = 2_000_000  # This limits the outputs or contributions in memory, for many classes.
 
 
 class _Part(NamedTuple):
-    """Some rows of the output."""
+    """A part holds consecutive rows of the output."""
 
     cells: pd.DataFrame
     ranking: Array | None
@@ -41,7 +41,7 @@ def _csv(cells: pd.DataFrame) -> str:
 
 
 def _highest(ranking: Array, count: int) -> Array:
-    """Their indices. Of equal rows the earlier comes first."""
+    """Return the indices of the highest rows. In a tie, the earlier row comes first."""
     return np.argsort(-ranking, kind="stable")[:count]
 
 
@@ -67,7 +67,7 @@ class _Job:
         self.schema = estimator.schema_ or Schema([Number(k) for k in numbered(estimator.n_features_in_)])
 
     def names(self) -> list[str]:
-        """Of the answers. Answering a blank row finds them, and any option that the model cannot serve."""
+        """Return the output's column names. Predicting a blank row also finds any unsupported option."""
         blank = self.schema.blank_row()
         names = list(self.answers.columns(blank, self.answers.predictions(blank)))
         return [*names, "familiarity"] if self.asked.familiarity else names
@@ -81,7 +81,7 @@ class _Job:
         self.unfamiliar += int(np.sum(familiarity < UNFAMILIAR))
         rows: Array | slice = slice(None)
         ranking = None
-        if self.asked.top:  # the others need no reasons
+        if self.asked.top:  # The other rows need no reasons.
             rows = _highest(self.answers.ranking(predictions), self.asked.top)
             ranking = self.answers.ranking(predictions[rows])
         columns = [column.to_numpy()[rows] for _, column in copied.items()]

@@ -1,4 +1,4 @@
-"""The work of `thinned show`."""
+"""Describe a saved model for `thinned show`."""
 
 from collections.abc import Iterator
 from typing import Any

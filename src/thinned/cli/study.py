@@ -1,4 +1,4 @@
-"""`thinned study`: does dropout help on this table?"""
+"""Run `thinned study`, which tests whether dropout helps on a table."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,14 +23,21 @@ def study(
     file: File,
     roles: Roles,
     reading: Reading,
-    report: Annotated[Path | None, _output("--report", "HTML", "Write the report, as one file.")] = None,
+    report: Annotated[Path | None, _output("--report", "HTML", "Write an HTML report.")] = None,
     json: Annotated[Path | None, _output("--json", "FILE", "Write the verdict and its figures.")] = None,
     out: Annotated[Path | None, _output("--out", "MODEL", "Fit the winner on all rows, and save it.")] = None,
-    trials: Annotated[int | None, _budget("Settings for each arm to try; 9 unless given.", min=1)] = None,
-    seconds: Annotated[float | None, _budget("Search for about so long instead.", "S", min=1)] = None,
-    folds: Annotated[int | None, _budget("Parts that are tested in turn; 5 unless given.", min=3)] = None,
-    max_rows: Annotated[int | None, _budget("Sample a larger table; 20,000 unless it is wide.")] = None,
-    jobs: Annotated[int | None, _budget("Processes; one for each core unless given.", min=1)] = None,
+    trials: Annotated[
+        int | None, _budget("Try N hyperparameter settings in each arm. The default is 9.", min=1)
+    ] = None,
+    seconds: Annotated[
+        float | None, _budget("Search for about S seconds, in place of --trials.", "S", min=1)
+    ] = None,
+    folds: Annotated[int | None, _budget("Use N cross-validation folds. The default is 5.", min=3)] = None,
+    max_rows: Annotated[
+        int | None,
+        _budget("Sample a larger table down to N rows. The default is 20,000, or fewer if it is wide."),
+    ] = None,
+    jobs: Annotated[int | None, _budget("Use N processes. The default is one for each core.", min=1)] = None,
     scheduler: Scheduler = None,
     margin: Annotated[
         float,

@@ -1,4 +1,4 @@
-"""What a command writes: data, messages, progress and errors."""
+"""Write a command's data, messages, progress and errors."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ def printable(text: str) -> str:
 
 
 def listed(items: Sequence[object], limit: int) -> str:
-    """The first of them, and how many more there are."""
+    """Return the first items as text, with a count of the rest."""
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(map(str, items[:limit])) + more
 
@@ -27,7 +27,7 @@ def _abandon(stream: TextIO) -> None:
 
 
 def say(text: str) -> None:
-    """One line on standard error, since standard output is for data. The work goes on if nobody reads it."""
+    """Write one line to standard error, since standard output is for data. A closed pipe is ignored."""
     try:
         print(printable(text), file=sys.stderr)
     except BrokenPipeError:
@@ -35,7 +35,7 @@ def say(text: str) -> None:
 
 
 def emit(text: str) -> bool:
-    """Data on standard output, in UTF-8 whatever the locale. False if nobody reads it any more."""
+    """Write data to standard output, in UTF-8 whatever the locale. Return False if the pipe is closed."""
     try:
         sys.stdout.buffer.write(text.encode())
         sys.stdout.buffer.flush()
@@ -47,7 +47,7 @@ def emit(text: str) -> bool:
 
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[str, float, int], None]]:
-    """A function of a stage, its steps done and its steps in all. Off a terminal it prints each new stage."""
+    """Yield a callback of a stage, its steps done and its total. Off a terminal, it prints each new stage."""
     from thinned.model import display  # The help must not wait for the package to load.
 
     if display.can_draw():

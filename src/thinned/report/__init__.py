@@ -1,4 +1,4 @@
-"""A study or a fit as one HTML page, and the study's plots for any `Model`."""
+"""Write a study or a fit as one HTML page, and draw the study's plots for any `Model`."""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""What a fit chose as its dropout, in words."""
+"""Describe the dropout rates that a fit chose."""
 
 import math
 from collections.abc import Mapping, Sequence

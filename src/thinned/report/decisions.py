@@ -1,4 +1,4 @@
-"""What would have come of acting on the out-of-fold predictions: thresholds, calibration and errors."""
+"""Compute thresholds, calibration and errors from the out-of-fold predictions."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Measurements as figures. They are narrow enough for a phone, and never touch pyplot's global state."""
+"""Draw measurements as figures. They are narrow enough for a phone, and avoid pyplot's global state."""
 
 import math
 from collections.abc import Mapping
@@ -98,7 +98,7 @@ def curves(
 def calibration(named: Mapping[str, Calibration]) -> Figure:
     figure, (axes,) = figures.panels()
     if len(kinds := {one.kind for one in named.values()}) != 1:
-        raise ValueError("These models' losses claim different things. Plot each by itself.")
+        raise ValueError("These models predict different kinds of target. Plot each separately.")
     axes.set_prop_cycle(color=SERIES)
     lines = [axes.plot(one.claimed, one.observed, "o-", markersize=4)[0] for one in named.values()]
     for one, line in zip(named.values(), lines, strict=True):

@@ -1,4 +1,4 @@
-"""What a column does to the prediction, for each range of its values, beside what happened in those rows."""
+"""Compute a column's effect on the prediction, and the mean target, for each range of its values."""
 
 import itertools
 import re

@@ -1,4 +1,4 @@
-"""The look of every plot. Figures are narrow enough for a phone, and never touch pyplot's global state."""
+"""Set the style of every plot. Figures are narrow enough for a phone, and avoid pyplot's global state."""
 
 import base64
 import io

@@ -1,4 +1,4 @@
-"""A fitted estimator as one HTML page: how good it is on held-out rows, and what it goes by."""
+"""Write a fitted estimator's out-of-fold scores, importances and effects as one HTML page."""
 
 import math
 import os
@@ -88,7 +88,7 @@ def _decisions(outcomes: Outcomes, positive: int | None) -> dict[str, object]:
 
 
 def html(estimator: Estimator, table: ReadTable, outcomes: Outcomes, source: Mapping[str, Any]) -> str:
-    """`table` is that of training. `source` has the scores and the verdict, and what else a command knows."""
+    """Render the report for the training `table`. `source` has the scores, the verdict and the notes."""
     task = estimator.fitted_.ensemble.task
     classes = list(task.classes) if isinstance(task, Classes) else None
     positive = positive_class(task, source.get("positive")) if isinstance(task, Classes) else None
@@ -181,12 +181,12 @@ def write_fit(
     predictions = getattr(estimator, "held_out_predictions_", np.nan)
     if np.isnan(predictions).all():
         raise ValueError(
-            "A report needs held-out predictions. Write it after a fit without X_val, and not from a file."
+            "A report needs out-of-fold predictions. Write it after a fit without X_val, not after load."
         )
     table = ReadTable(schema, schema.read(X, estimator.reading))
     rows = len(estimator.held_out_predictions_)
     if table.values.rows != rows or len(targets) != rows:
-        raise ValueError(f"A report is made from the {rows:,} rows of fit. Give that X and that y.")
+        raise ValueError(f"A report is made from the {rows:,} rows of fit. Pass the same X and y.")
     outcomes = outcomes_of(estimator, table, targets, sample_weight)
     are_classes = isinstance(estimator, DropoutClassifier)
     units = None if groups is None else np.asarray(groups)

@@ -1,4 +1,4 @@
-"""Columns that alone predict the target almost perfectly, as one does that was filled in after the event.
+"""Detect target leakage: a column that alone predicts the target almost perfectly.
 
 Rows are sorted by the column, and each one's target is compared with its neighbour's, as in Chatterjee's
 coefficient of correlation (2021). That fits nothing, and finds a relation of any shape.

@@ -1,4 +1,4 @@
-"""A template as one HTML file, with everything inside it."""
+"""Render a template as one self-contained HTML file."""
 
 import os
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""The report's plots, for any `Model`. Each gives a Matplotlib figure, and leaves the model as it is."""
+"""Draw the plots for any `Model`. Each returns a Matplotlib figure, and does not change the model."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -75,7 +75,7 @@ def plot_curves(model: Model, X: Any, y: Any, validation_data: tuple[Any, ...], 
 
 
 def plot_calibration(models: Models, X: Any, y: Any) -> Figure:
-    """Plot what a model claims against what happens, on samples that it has not seen.
+    """Plot a calibration curve: predicted against observed frequency, on held-out samples.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""The metrics of a Poisson, gamma or Tweedie fit, whose targets are often rates with exposure as weights."""
+"""Compute the metrics of a Poisson, gamma or Tweedie fit, whose targets are often rates per exposure."""
 
 import numpy as np
 from scipy import special

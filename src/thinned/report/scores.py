@@ -1,4 +1,4 @@
-"""The usual metrics of the out-of-fold predictions, beside those of a constant and of a linear model."""
+"""Score the out-of-fold predictions, and those of a constant and of a linear baseline."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -19,12 +19,12 @@ from thinned.kernels.matrix import Array
 from thinned.report import pricing
 from thinned.tabular.schema import ReadTable
 
-_OTHER_ROWS = "The fit held out other rows. Give the sample_weight that it was given."
+_OTHER_ROWS = "The fit held out other rows. Pass the same sample_weight as to fit."
 _RATIOS = "AUC", "R²", "Gini", "predicted over actual total"
 
 
 class Outcomes(NamedTuple):
-    """What became of the training rows that were held out."""
+    """These are the targets and the out-of-fold predictions of the held-out rows."""
 
     rows: Array  # These are indices into the table.
     truth: Array  # (rows,) numbers, or indices of classes
@@ -35,7 +35,7 @@ class Outcomes(NamedTuple):
 
     @property
     def row_weights(self) -> Array:
-        """Ones, if the rows have no weights."""
+        """Return the sample weights, or ones if there are none."""
         return np.ones(len(self.rows)) if self.weights is None else self.weights
 
 
@@ -56,7 +56,7 @@ class Score(NamedTuple):
 
     @property
     def is_no_better(self) -> bool:
-        """Whether this is a loss, and the constant's is as low."""
+        """Return whether this is a loss, and the constant's is as low."""
         return self.name in ("log loss", "RMSE", "deviance") and self.own >= self.constant
 
 

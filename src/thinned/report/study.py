@@ -1,4 +1,4 @@
-"""A study as one HTML file, with everything inside it."""
+"""Write a study as one self-contained HTML file."""
 
 import os
 
@@ -48,7 +48,7 @@ def html(study: Study, name: str | None = None) -> str:
         ),
         "calibration": drawing.calibration({k.lower(): arm.calibration for k, arm in arms.items()}),
     }
-    if with_.layers and without.layers:  # a user can fix an arm to have no hidden layer
+    if with_.layers and without.layers:  # A user can fix an arm to have no hidden layer.
         drawn["drops_with"], drawn["drops_without"] = (drawing.drops(a.layers) for a in arms.values())
         drawn["correlation"] = drawing.correlation({k.lower(): arm.layers for k, arm in arms.items()})
     filters = {"in_words": _in_words, "loss": "{:#.3g}".format}

@@ -1,4 +1,4 @@
-"""One sentence on how good a fit is, and on whether it beats a linear model by more than chance."""
+"""Say in one sentence how good a fit is, and whether it beats a linear model by more than chance."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class Verdict(NamedTuple):
 
 
 class Gain(NamedTuple):
-    """By how much one loss is below another, as a share of that other."""
+    """A gain is the amount by which one loss is below another, as a share of that other."""
 
     share: float
     margin: float  # This is half the width of the share's confidence interval.

@@ -1,4 +1,4 @@
-"""The target column of a training file: its task, its labels or amounts, and the rows that have one."""
+"""Read the target column of a training file: its task, its labels or numbers, and the rows that have one."""
 
 import re
 from typing import NamedTuple
@@ -15,23 +15,23 @@ from thinned.tabular.options import Choices
 from thinned.tabular.parsed import Array
 
 MIN_ROWS = 5
-_MAX_SENTINELS = 100  # on each side
+_MAX_SENTINELS = 100  # Only this many distinct values at each end can be sentinels.
 MAX_NUMBERED_CLASSES = 20
 _NINES = re.compile(r"(-9+|99+)(\.9+)?")
 _GREATEST = [2**bits - 1 for bits in (15, 16, 31, 32)]
 
 
 class Target(NamedTuple):
-    y: Array  # for the rows that have one
-    has: Array  # for every row
+    y: Array  # It has only the rows that have a target.
+    has: Array  # It says for every row whether it has a target.
     task: str
-    style: str | None  # its decimal mark, if it shows one
+    style: str | None  # It is the decimal mark, if the column shows one.
     note: str
     remarks: list[str]
 
 
 def task_of(numbers: Array) -> str:
-    """For a target of numbers: a few whole ones that repeat are classes."""
+    """Infer the task of a numeric target. A few integers that repeat are classes."""
     distinct = np.unique(numbers)
     is_few = len(distinct) <= min(MAX_NUMBERED_CLASSES, len(numbers) / 3)
     is_whole = (distinct == distinct.round()).all()
@@ -61,14 +61,14 @@ def _spec(cells: Cells, task: str | None, choices: Choices) -> Number | Category
 
 def _style(spec: ColumnSpec, cells: Cells, frame: Frame, choices: Choices) -> str | None:
     columns = [(spec, cells)]
-    if len(spec.possible_styles(cells, choices)) > 1:  # the other columns may show it
+    if len(spec.possible_styles(cells, choices)) > 1:  # The other columns may show the style.
         others = (Cells(name, vector, choices.missing) for name, vector in zip(*frame[:2], strict=True))
         columns += [(ColumnSpec.of(other, choices), other) for other in others]
     return settled_styles(columns, choices)[0]
 
 
 def _labels(cells: Cells, exact: bool) -> Array:
-    """Each row's label, or "". R's NA is none, unless it is one of two labels or of codes such as EU."""
+    """Return each row's label, or "". R's NA is missing, except among two labels or codes such as EU."""
     if exact:
         return np.array(cells.texts, object)[cells.codes]
     usual = cells.categories(exact)
@@ -91,7 +91,7 @@ def _is_nines(number: float) -> bool:
 
 
 def _sentinels(numbers: Array) -> list[float]:
-    """The repeated values, such as -999 or 65535, that look made up and lie far from all others."""
+    """Return the repeated values, such as -999 or 65535, that look made up and lie far from all others."""
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     # Only the ends can lie far from the others.
     is_at_an_end = np.ones(len(values), bool)
@@ -109,7 +109,7 @@ def _sentinels(numbers: Array) -> list[float]:
 
 
 def _numbers(spec: Number, cells: Cells, task: str | None, choices: Choices) -> tuple[Array, list[float]]:
-    """With NaN where there is no target, and the sentinels that were taken for none."""
+    """Return the targets with NaN where they are missing, and the sentinels that were read as missing."""
     numbers = spec.training_values(cells, choices, [] if task else ["--task classification"])
     sentinels = [] if spec.name in choices.keep else _sentinels(numbers)
     others = np.where(np.isin(numbers, sentinels), np.nan, numbers)
@@ -145,7 +145,7 @@ def read_weights(frame: Frame, index: int, choices: Choices) -> Array:
 
 
 def read_target(frame: Frame, index: int, task: str | None, choices: Choices) -> Target:
-    """Without a `task`, it is inferred. What cannot be a target raises ValueError."""
+    """Read the target, and infer the `task` if it is None. An unusable target raises ValueError."""
     name = frame.names[index]
     task = task or ("classification" if name in choices.category else None)
     cells = Cells(name, frame.columns[index], choices.missing, frame.row_numbers)
@@ -181,7 +181,7 @@ def read_target(frame: Frame, index: int, task: str | None, choices: Choices) ->
         )
     note = f"the target: classification, {len(distinct):,} classes"
     spelled = np.array(cells.texts, object)[cells.codes[has]]
-    if spec.is_number:  # a class keeps its first spelling, though 1 and 1.0 are one class
+    if spec.is_number:  # A class keeps its first spelling, though 1 and 1.0 are one class.
         y = spelled[np.unique(codes, return_index=True)[1]][codes]
         if len(distinct) > 2:
             note += " (for an amount, pass --task regression)"
