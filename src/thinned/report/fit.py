@@ -181,7 +181,7 @@ def write_fit(
     predictions = getattr(estimator, "held_out_predictions_", np.nan)
     if np.isnan(predictions).all():
         raise ValueError(
-            "A report needs out-of-fold predictions. Write it after a fit without X_val, not after load."
+            "A report needs out-of-fold predictions. Write it after a fit without X_val, not from a file."
         )
     table = ReadTable(schema, schema.read(X, estimator.reading))
     rows = len(estimator.held_out_predictions_)
