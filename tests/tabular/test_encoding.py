@@ -292,7 +292,7 @@ def test_cells_that_pandas_cannot_hash_or_store_as_text(cells, dtype):
 
 
 def test_a_whole_number_too_large_for_a_float():
-    with pytest.raises(ValueError, match=r"'x'.*no float"):
+    with pytest.raises(ValueError, match=r"'x'.*too large for float64"):
         encoded_table(pd.DataFrame({"x": pd.Series([1, 10**400], dtype=object)}))
 
 
