@@ -56,6 +56,8 @@ _HOMES = {
     "set_num_threads": "kernels.threads",
     "study": "studies",
 }
+# These are not in nn/lacking.py, because importing nn for a failed look-up would load the kernels.
+_PYTORCH_NAMES = {"no_grad": "Use thinned.autograd.no_grad().", "manual_seed": "Use thinned.prng.seed(seed)."}
 
 
 def __getattr__(name: str) -> Any:
@@ -63,7 +65,8 @@ def __getattr__(name: str) -> Any:
         return getattr(importlib.import_module(f"thinned.{_HOMES[name]}"), name)
     if name in __all__:
         return importlib.import_module(f"thinned.{name}")
-    raise AttributeError(f"module 'thinned' has no attribute {name!r}")
+    advice = _PYTORCH_NAMES.get(name, "")
+    raise AttributeError(f"module 'thinned' has no attribute {name!r}. {advice}".strip())
 
 
 def __dir__() -> list[str]:

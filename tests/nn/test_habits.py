@@ -100,6 +100,10 @@ def test_lacking_names_give_our_spelling():
         nn.L1Loss()
     with pytest.raises(AttributeError, match="not built in"):
         nn.LSTM(4, 4)
+    with pytest.raises(AttributeError, match="param_groups"):
+        thinned.optim.lr_scheduler.StepLR(None, 1)
+    with pytest.raises(AttributeError, match=r"prng\.seed"):
+        thinned.manual_seed(0)
 
 
 def test_a_recording_sees_classes_globals_and_closures(monkeypatch):

@@ -107,7 +107,7 @@ def test_the_verdict_and_the_conclusion(result, gain, noise, constant, verdict, 
 def test_what_to_do_next(result):
     undecided = with_gains(result, 0, 0.4)
     # The interval reaches 0.062 and the margin 0.01, so 39 times the 240 rows would just do.
-    assert "Add rows; as a rough guess it takes 20,000." in undecided.conclusion
+    assert "Add rows; a decision takes roughly 20,000 in all." in undecided.conclusion
     assert "Raise max_rows" in dataclasses.replace(undecided, rows_given=50_000).conclusion
     assert dataclasses.replace(undecided, margin=0.2).outcome == "negligible"
     assert "linear" not in undecided.conclusion

@@ -76,10 +76,18 @@ Weight = Annotated[
     str | None, _column("Use this column as sample weights, such as exposure. It is not a feature.")
 ]
 Increasing = Annotated[
-    list[str] | None, _columns("Monotonic constraint: the prediction never falls as this column rises.")
+    list[str] | None,
+    _columns(
+        "Monotonic constraint: the prediction, or the probability of the --positive class, "
+        "never falls as this column rises."
+    ),
 ]
 Decreasing = Annotated[
-    list[str] | None, _columns("Monotonic constraint: the prediction never rises as this column rises.")
+    list[str] | None,
+    _columns(
+        "Monotonic constraint: the prediction, or the probability of the --positive class, "
+        "never rises as this column rises."
+    ),
 ]
 Outliers = Annotated[
     OutlierRule, typer.Option(help="auto leaves out targets that are clearly typos; keep leaves none out.")

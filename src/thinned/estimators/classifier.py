@@ -56,7 +56,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):  # type: ignore[misc
     monotonic_cst : dict or array-like of shape (n_features,), default=None
         The monotonic constraints: 1, 0 or -1 for each column, or for some columns by name. The probability of
         `classes_[1]` never falls as a column with 1 rises, and never rises with one of -1. There must be two
-        classes.
+        classes. They are sorted, so of "bad" and "good" the constraint is on "good".
     loss : {"log_loss"}, default="log_loss"
         The loss that training minimises.
     label_smoothing : float, default=0.0

@@ -272,8 +272,9 @@ class Study:
         text = (
             f"On unseen rows, the {self.metric} is {self.with_dropout.loss:#.3g} with dropout and "
             f"{self.without_dropout.loss:#.3g} without: "
-            f"{abs(self.relative_effect):.1%} {'lower' if self.effect > 0 else 'higher'}. The gain is "
-            f"{self.effect:+.2g}, with a {CONFIDENCE:.0%} interval from {low:+.2g} to {high:+.2g}. "
+            f"{abs(self.relative_effect):.1%} {'lower' if self.effect > 0 else 'higher'}. "
+            f"The loss without dropout minus that with it is {self.effect:+.2g}, "
+            f"with a {CONFIDENCE:.0%} interval from {low:+.2g} to {high:+.2g}. "
             f"A linear model has {self.linear_loss:#.3g}, and a constant {self.constant_loss:#.3g}."
         )
         if self.rows < self.rows_given:
@@ -305,7 +306,8 @@ class Study:
             cure = "Raise max_rows" if self.rows < self.rows_given else "Add rows"
             text = (
                 f"There are too few rows to tell: the difference may be 0, or more than {margin}. {cure}; "
-                f"as a rough guess it takes {self._rows_to_decide():,}. Until then, use the best settings."
+                f"a decision takes roughly {self._rows_to_decide():,} in all. "
+                "Until then, use the best settings."
             )
         else:
             text = f"{'Use' if self.outcome == 'helps' else 'Leave out'} dropout, as the best settings do."

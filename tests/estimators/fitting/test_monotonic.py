@@ -127,6 +127,7 @@ def test_it_learns_concave_effects_interactions_and_free_missing_values():
         ({"monotonic_cst": {"free": 2}}, "2 for 'free'"),
         ({"monotonic_cst": [1, 0]}, "5 features"),
         ({"activation": "gelu"}, "gelu"),
+        ({"monotonic_cst": {"Amount": 1}}, "Did you mean 'amount'"),
     ],
 )
 def test_refusals(settings, message):

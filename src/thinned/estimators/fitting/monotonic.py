@@ -8,6 +8,7 @@ either shape (Runje and Shankaranarayana 2023). The result is an ordinary networ
 and a positive temperature all keep its direction.
 """
 
+import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -75,7 +76,9 @@ def _by_index(given: Mapping[Any, Any], names: Sequence[str] | None) -> list[Any
         )
     known = set(names)
     if unknown := [name for name in given if name not in known]:
-        raise ValueError(f"monotonic_cst names the column {unknown[0]!r}, which X does not have.")
+        close = difflib.get_close_matches(str(unknown[0]), names, 1, 0.75)
+        cure = f"Did you mean {close[0]!r}?" if close else "Check the name."
+        raise ValueError(f"monotonic_cst names the column {unknown[0]!r}, which X does not have. {cure}")
     return [given.get(name, 0) for name in names]
 
 
