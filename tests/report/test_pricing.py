@@ -92,7 +92,7 @@ def test_the_margin_is_that_of_a_paired_test_and_a_group_counts_once():
         ((0.3, 0.6), r"explains 9\d.\d% of the variance, and it beats a linear model"),
         ((0.6, 0.3), "but it loses to a linear model"),
         ((0.5, 0.5), "by no more than chance"),
-        ((2.0, 0.5), "no better than a constant"),
+        ((2.0, 0.5), "no better than a constant, and it loses"),
     ],
 )
 def test_the_verdict_allows_for_chance(noises, words):

@@ -75,13 +75,18 @@ def _quality(task: Task, scores: Sequence[Score], over_constant: Gain) -> str:
     return f"misses by {amount(own['mean absolute error'])} on average"
 
 
-def _against_linear(gain: Gain, loss: str) -> str:
-    size = f"{abs(gain.share):.1%} {'lower' if gain.share > 0 else 'higher'}"
+def _against_linear(gain: Gain, loss: str, beats_constant: bool) -> str:
     if gain.share > gain.margin:
-        return f"and it beats a linear model by more than chance ({size} {loss})"
-    if gain.share < -gain.margin:
-        return f"but it loses to a linear model by more than chance ({size} {loss})"
-    return f"and it differs from a linear model by no more than chance ({size} {loss})"
+        conjunction = "and" if beats_constant else "but"
+        outcome = "beats a linear model by more than chance"
+    elif gain.share < -gain.margin:
+        conjunction = "but" if beats_constant else "and"
+        outcome = "loses to a linear model by more than chance"
+    else:
+        conjunction = "and"
+        outcome = "differs from a linear model by no more than chance"
+    side = "lower" if gain.share > 0 else "higher"
+    return f"{conjunction} it {outcome} ({abs(gain.share):,.1%} {side} {loss})"
 
 
 def verdict_of(
@@ -105,5 +110,5 @@ def verdict_of(
         quality = "is no better than a constant, allowing for chance"
     else:
         quality = "is no better than a constant"
-    comparison = _against_linear(over_linear, _loss_name(task))
+    comparison = _against_linear(over_linear, _loss_name(task), beats_constant)
     return Verdict(f"On unseen rows the model {quality}, {comparison}.", beats_constant)

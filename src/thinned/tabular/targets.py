@@ -128,7 +128,8 @@ def read_weights(frame: Frame, index: int, choices: Choices) -> Array:
     name = frame.names[index]
     cells = Cells(name, frame.columns[index], choices.missing, frame.row_numbers)
     spec = Number(name, units=spellings.units_of(cells.words))
-    if cells.days is not None or (cells.is_written and not spec.fits(cells).any()):
+    has_only_words = not (cells.is_typed or cells.plain or spec.fits(cells).any())
+    if cells.days is not None or has_only_words:
         raise ValueError(f"--weight needs numbers, and {name!r} holds others. Choose another column.")
     spec.style = _style(spec, cells, frame, choices)
     weights = spec.training_values(cells, choices, [])
