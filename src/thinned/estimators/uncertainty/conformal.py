@@ -152,7 +152,9 @@ def _zero_log_odds(room: Array, deviations: Array, is_zero: Array) -> Array:
     """Fit the log odds of a target of 0. Return an intercept, and slopes on log room and log deviation."""
     if is_zero.all() or not is_zero.any():
         return np.array([special.logit(float(is_zero[0])), 0, 0])
-    model = LogisticRegression(C=10).fit(np.log(np.c_[room, deviations]), is_zero)
+    # The weights make the penalty a tenth of its default. Its parameter has no name that all versions accept.
+    weights = np.full(len(is_zero), 10.0)
+    model = LogisticRegression().fit(np.log(np.c_[room, deviations]), is_zero, weights)
     return np.append(model.intercept_, model.coef_)
 
 
