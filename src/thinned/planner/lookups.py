@@ -19,8 +19,7 @@ LAG_PARTS = "weights", "base", "momentum", "square", "steps", "table", "clock"
 
 def densified(stages: Stages, batch: SparseBatch) -> Buffer:
     x = Buffer(batch.rows, batch.width)
-    entries = {"starts": batch.starts, "columns": batch.columns, "values": batch.values}
-    stages.by_rows(lookups.spread_out, batch.rows, 100 + batch.width / 4, x=x, **entries)
+    stages.by_rows(lookups.spread_out, batch.rows, 100 + batch.width / 4, x=x, **batch.arguments)
     return x
 
 

@@ -4,11 +4,10 @@ import numpy as np
 
 from thinned.kernels import connections, masks, pcg
 from thinned.kernels.buffers import Buffer, Size, as_count, unpadded
-from thinned.kernels.matrix import Array, Padding
 from thinned.planner.activations import activated
 from thinned.planner.arithmetic import broadcast, column_sums
 from thinned.planner.nodes import Node
-from thinned.planner.operands import Backward, Deferred, Forward, Value
+from thinned.planner.operands import Backward, Deferred, Forward, Value, integers
 
 ROWS = -1  # in the size of a mask: as many as `like` has rows
 
@@ -53,9 +52,6 @@ def spread_columns(forward: Forward, node: Node) -> Deferred:
     (kept,) = node.operands
     columns = np.array(node.options)
 
-    def listed(values: Array) -> Buffer:
-        return Buffer(1, len(values), "int64", Padding.NONE, initial=lambda: values)
-
     def make() -> Value:
         ends = np.cumsum([0, *np.bincount(columns, minlength=kept.dims[-1])])
         mask = Buffer(kept.rows, len(columns))
@@ -64,13 +60,13 @@ def spread_columns(forward: Forward, node: Node) -> Deferred:
             mask.rows,
             len(columns) / 2,
             kept=kept.buffer,
-            starts=listed(ends),
-            inputs=listed(np.argsort(columns)),
+            starts=integers(ends),
+            inputs=integers(np.argsort(columns)),
             mask=mask,
         )
         return Value(mask, node.dims)
 
-    return Deferred(kept.rows, make, by_column=(kept.buffer, listed(columns)))
+    return Deferred(kept.rows, make, by_column=(kept.buffer, integers(columns)))
 
 
 def anchor(forward: Forward, node: Node) -> Value:

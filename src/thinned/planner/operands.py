@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from thinned.kernels.buffers import Buffer, Count, Size
+from thinned.kernels.matrix import Padding
 from thinned.kernels.stages import Bound, Stages
 
 Dims = tuple[int, ...]
@@ -39,6 +41,12 @@ class SparseBatch:
     rows: Size
     width: int
     groups: tuple[Buffer, Count] | None = None  # its entries by column, and the columns in use
+
+    @property
+    def arguments(self) -> dict[str, Buffer]:
+        """Its three matrices, under the names that kernels give them."""
+        return {"starts": self.starts, "columns": self.columns, "values": self.values}
+
     before_dropout: SparseBatch | None = None  # It has the same starts and columns.
 
     @property
@@ -188,3 +196,9 @@ class Forward(Stages):
 def filled(rows: int, width: int, values: Callable[[], object]) -> Buffer:
     """A buffer of floats that are the same in every run."""
     return Buffer(rows, width, initial=lambda: np.asarray(values(), np.float32))
+
+
+def integers(values: ArrayLike) -> Buffer:
+    """A row of integers that are the same in every run."""
+    row = np.asarray(values)
+    return Buffer(1, len(row), "int64", Padding.NONE, initial=lambda: row)

@@ -2,15 +2,22 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from thinned.kernels import batches, curves, tables
 from thinned.kernels.buffers import Buffer, Size, constants, unpadded
 from thinned.kernels.host import LANES, PANEL
 from thinned.kernels.matrix import Padding, padded_shape
 from thinned.planner.arithmetic import column_sums
 from thinned.planner.nodes import Node
-from thinned.planner.operands import Backward, Deferred, Forward, Gradient, SparseBatch, TableBatch, Value
+from thinned.planner.operands import (
+    Backward,
+    Deferred,
+    Forward,
+    Gradient,
+    SparseBatch,
+    TableBatch,
+    Value,
+    integers,
+)
 from thinned.planner.rules import storing
 
 # The kinds of a table's parts: numbers that are yet to be encoded, stored values, or those with indices.
@@ -28,20 +35,12 @@ class PartShape(NamedTuple):
     code: int = 0  # Numbers have one of those in `kernels.curves`.
 
 
-def _integers(*values: int) -> Buffer:
-    return Buffer(1, len(values), "int64", Padding.NONE, initial=lambda: np.array(values))
-
-
-def _entries(batch: SparseBatch) -> dict[str, Buffer]:
-    return {"starts": batch.starts, "columns": batch.columns, "values": batch.values}
-
-
 def _deferred(forward: Forward, table: TableBatch) -> Deferred:
     batch = table.entries
 
     def make() -> Value:
         x = Buffer(batch.rows, batch.width)
-        arguments = {"curves": table.curves, "factors": table.factors, **_entries(batch)}
+        arguments = {"curves": table.curves, "factors": table.factors, **batch.arguments}
         forward.by_rows(tables.spread_out, batch.rows, 100 + 2 * batch.width, x=x, **arguments)
         return Value(x, (int(batch.rows), batch.width))
 
@@ -54,7 +53,7 @@ def _encoded(
     """Append the stages that fill each part's slots, for the rows at `picks`."""
     slots = sum(part.slots for part in parts)
     size = int(rows) * slots
-    starts = _integers(*range(0, size + 1, slots))
+    starts = integers(range(0, size + 1, slots))
     inputs = sum(part.inputs for part in parts)
     batch = SparseBatch(starts, unpadded(1, size, "int32"), unpadded(1, size), rows, inputs)
     results = {"picks": picks, "indices": batch.columns, "values": batch.values}
@@ -64,7 +63,7 @@ def _encoded(
     for part in parts:
         if part.kind == NUMBERS:
             arguments = {name: next(remaining) for name in ("numbers", *NUMBER_TABLES)}
-            layout = _integers(part.code, slots, first_slot, first_input)
+            layout = integers([part.code, slots, first_slot, first_input])
             cycles = _CYCLES_FOR_A_NUMBER * part.slots
             forward.by_rows(curves.encode, rows, cycles, layout=layout, **arguments, **results)
         else:
@@ -101,7 +100,7 @@ def gather(forward: Forward, node: Node) -> Value | Deferred:
     )
     if [part.kind for part in parts] == [DENSE] and not is_masked:
         x = Buffer(rows, node.dims[1]).owned_like()
-        arguments = {"source": matrices[0], "order": picks, "cursor": _integers(0, 0, 0, 0, 0), "halt": halt}
+        arguments = {"source": matrices[0], "order": picks, "cursor": integers([0] * 5), "halt": halt}
         forward.by_blocks(batches.gather("float32"), x, 30 * int(rows) + x.size, batch=x, **arguments)
         return Value(x, node.dims)
     table = TableBatch(_encoded(forward, parts, matrices, picks, rows), tiles, tiled_curves, factors, tallest)
@@ -124,7 +123,7 @@ def masked(
         noise=noise,
         rows=unpadded(1, batch.rows, "int64"),
         result=result,
-        **_entries(batch),
+        **batch.arguments,
     )
     entries = SparseBatch(batch.starts, batch.columns, result, batch.rows, batch.width)
     return _deferred(forward, table._replace(entries=entries))
@@ -153,7 +152,7 @@ def product(forward: Forward, node: Node, table: TableBatch, w: Value, bias: Val
     outputs = int(w.buffer.width)
     z = Buffer(batch.rows, outputs).owned_like()
     cycles = (int(batch.values.width) + 4 * batch.width) * outputs / LANES
-    common = {"tiles": table.tiles, "curves": table.curves, "factors": table.factors, **_entries(batch)}
+    common = {"tiles": table.tiles, "curves": table.curves, "factors": table.factors, **batch.arguments}
     forward.end_chain()
     # A task that has all the rows makes each look-up table once.
     forward.by_columns(
